@@ -1,0 +1,89 @@
+"""The one event loop on which model calls run, and how a synchronous caller waits for it."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import Context
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+_starting = threading.Lock()
+
+
+@cache
+def _start(pid: int) -> asyncio.AbstractEventLoop:
+    started = asyncio.new_event_loop()
+    spawn(started.run_forever, "calls")
+    return started
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _start(os.getpid())
+
+
+def spawn(target: Callable[[], object], name: str) -> threading.Thread:
+    """Start a thread of our own, which belongs to no block even if model code caused it."""
+    thread = threading.Thread(target=target, name=f"rlm-{name}", daemon=True)
+    Context().run(thread.start)
+    return thread
+
+
+def soon(callback: Callable[..., object], *arguments: Any) -> None:
+    loop().call_soon_threadsafe(callback, *arguments, context=Context())
+
+
+def later(seconds: float, callback: Callable[[], object]) -> None:
+    soon(loop().call_later, seconds, callback)
+
+
+def at_exit(close: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    pid = os.getpid()
+    atexit.register(lambda: pid == os.getpid() and Pending(close()).done.wait(1))
+
+
+def wait(event: threading.Event) -> None:
+    while not event.wait(0.1):  # A wait with no timeout ignores Ctrl-C on Windows.
+        pass
+
+
+class Pending(Generic[T]):
+    """A coroutine on the loop. If its waiter is interrupted, it is cancelled and has cleaned up first."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self.done = threading.Event()
+        soon(self._begin, coroutine)
+
+    def _begin(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._task = asyncio.ensure_future(coroutine)
+        self._task.add_done_callback(lambda _: self.done.set())
+
+    def cancel(self) -> None:
+        soon(lambda: self._task.cancelling() or self._task.cancel())
+
+    def result(self) -> T:
+        try:
+            wait(self.done)
+        except BaseException:
+            self.cancel()
+            self.done.wait(2)
+            raise
+        return self._task.result()
+
+
+async def together(work: Iterable[Awaitable[None]]) -> None:
+    """Run all of `work`. The first error cancels the rest and is raised as it is."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise

@@ -1,0 +1,139 @@
+"""Loads a context, describes it to the model within bounds, and fingerprints it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from . import files, values
+from .errors import TraceError
+from .events import Context
+from .files import Folder
+from .masking import LONGEST, mask
+from .text import head, plural
+
+STORED_LIMIT = 1_000_000
+_SAMPLE = 1000
+
+
+class Inputs(dict[str, Any]):
+    """Several inputs by name, of which each `Path` is read."""
+
+
+def load(given: Any) -> tuple[Any, str | dict[str, str] | None]:
+    """The context for what the user gave, and the paths that it came from."""
+    if isinstance(given, Path):
+        return files.read(given), str(given.expanduser().absolute())
+    if isinstance(given, Inputs):
+        loaded = {name: load(item) for name, item in given.items()}
+        paths = {name: path for name, (_, path) in loaded.items() if isinstance(path, str)}
+        return {name: item for name, (item, _) in loaded.items()}, paths if len(paths) == len(given) else None
+    return given, None
+
+
+def record(context: Any, *, keep: bool) -> Context:
+    """What a trace holds of a context. A child's is not kept, since its parent's code rebuilds it."""
+    found = Context(description=describe(context), fingerprint=fingerprint(context))
+    if keep and "kind" in (stored := values.store(context, STORED_LIMIT)):
+        found["value"] = {"type": stored["type"], "kind": stored["kind"], "data": stored["data"]}
+    return found
+
+
+def recover(recorded: Context) -> Any:
+    """The context of a stored run, from the trace or from its path."""
+    if "value" in recorded:
+        return values.restore(recorded["value"])
+    source = recorded.get("source") or {}
+    paths = [source] if isinstance(source, str) else list(source.values())
+    if not paths or not all(Path(path).exists() for path in paths):
+        where = f", and not at {', '.join(paths)}" if paths else ""
+        raise TraceError(
+            f"The context is not in the trace{where}. Supply it as context=. {headline(recorded)}"
+        )
+    given = Path(source) if isinstance(source, str) else Inputs({name: Path(p) for name, p in source.items()})
+    return verify(load(given)[0], recorded)
+
+
+def verify(context: Any, recorded: Context) -> Any:
+    if (found := fingerprint(context)) != recorded["fingerprint"]:
+        raise TraceError(
+            f"This context is not the recorded one: its fingerprint is {found}, not "
+            f"{recorded['fingerprint']}. {headline(recorded)}"
+        )
+    return context
+
+
+def headline(recorded: Context) -> str:
+    first = recorded["description"].partition("\n")[0]
+    return f"The run's context was {first}"
+
+
+def describe(value: Any, room: int = 1200) -> str:
+    """Type, size and shape on the first line; then a sample of about `room` characters."""
+    name = type(value).__name__
+    if value is None:
+        return "None."
+    if isinstance(value, str):
+        lines = value.count("\n") + (not value.endswith("\n") and value != "")
+        start = f"a str of {values.size(value)} in {plural(lines, 'line')}."
+        if len(value) <= room // 2:
+            return f"{start}\nAll of it: {mask(value)!r}"
+        end = mask(value[-room // 6 - LONGEST :])[-room // 6 :]
+        return f"{start}\nIt starts: {head(value, room // 3)!r}\nIt ends: {end!r}"
+    if isinstance(value, Path):
+        return f"the Path of a file that is not text; open it with a suitable library.\nPath: {value}"
+    if isinstance(value, Folder):
+        total = plural(sum(value.sizes.values()), "byte")
+        return (
+            f"a read-only mapping of relative path to text, with {values.size(value)} and {total}.\n"
+            f"A file that is not text gives its Path. Some keys: {values.preview([*values.spread(value, 20)], room)}"
+        )
+    if values.is_pandas(value):
+        shown = values.table(value, rows=3, columns=40)
+        types = [value.dtype] if value.ndim == 1 else value.dtypes.iloc[:40]
+        columns = ", ".join(
+            f"{column!r}: {kind}" for column, kind in zip(shown["columns"][1:], types, strict=True)
+        )
+        rows = values.preview([row[1:] for row in shown["rows"]], room)
+        return f"a pandas {name} of shape {value.shape}.\nColumns: {head(columns, room)}\nFirst rows: {rows}"
+    start = f"a {name}{f' of {count}' if (count := values.size(value)) else ''}."
+    if (
+        isinstance(value, dict)
+        and 0 < len(value) <= 8
+        and room > 400
+        and any(map(values.size, value.values()))
+    ):
+        parts = (f"- {values.preview(key, 60)}: {describe(item, 400)}" for key, item in value.items())
+        return "\n".join([start, *parts])
+    return f"{start}\nSample: {values.preview(value, room // 2)}"
+
+
+def fingerprint(value: Any) -> str:
+    """A hash of all of a text, of a folder's names and sizes, and of a sample of a large collection."""
+    hashed = hashlib.sha256()
+    for piece in islice(_pieces(value, 0), 50 * _SAMPLE):
+        hashed.update(piece if isinstance(piece, bytes) else piece.encode("utf-8", "replace"))
+    return hashed.hexdigest()[:16]
+
+
+def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
+    if isinstance(value, str | bytes):
+        yield f"{len(value)}:"
+        yield from (value[start : start + 2**18] for start in range(0, len(value), 2**18))
+    elif isinstance(value, Folder):
+        yield repr(value.sizes)
+    elif isinstance(value, Path):
+        yield f"{value.name} {value.is_file() and value.stat().st_size}"
+    elif values.is_pandas(value):
+        yield f"{value.shape}" + value.iloc[:: max(len(value) // _SAMPLE, 1)].to_csv(lineterminator="\n")
+    elif isinstance(value, list | tuple | dict) and depth < 8:
+        yield f"[{len(value)}"
+        for item in values.spread(value.items() if isinstance(value, dict) else value, _SAMPLE):
+            yield from _pieces(item, depth + 1)
+    elif isinstance(value, set | frozenset):
+        yield f"set {len(value)}"  # Its order differs between processes.
+    else:
+        yield values.preview(value) + ","

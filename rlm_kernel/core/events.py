@@ -1,0 +1,251 @@
+"""Everything that can happen in a run, as frozen events whose fields are JSON.
+
+An event's `parent` is the span that it happened in. The `...Started` events open a span, named by
+their `id`: run > iteration > cell > batch > call. A child run lies in a batch; the root call lies in
+its iteration. Stored events are the trace format (docs/traces.md): add fields only with defaults.
+"""
+
+from __future__ import annotations
+
+import json
+import time as clock
+from dataclasses import dataclass, field
+from typing import Any, Literal, dataclass_transform
+
+from typing_extensions import TypedDict
+
+FORMAT = 1
+TABLE = "application/vnd.rlm.table+json"
+
+Status = Literal["running", "returned", "max_iterations", "budget", "interrupted", "failed", "crashed"]
+CellStatus = Literal["running", "ok", "error", "returned", "held", "rejected", "skipped", "interrupted"]
+Source = Literal["live", "replayed", "cached", "user"]
+BatchKind = Literal["llm", "llm_batch", "llm_map", "rlm", "rlm_batch"]
+Output = dict[str, Any]  # An nbformat output. Its data is only ever text/plain, PNG, JPEG or TABLE.
+
+
+class Table(TypedDict):
+    """The first rows of a table as text, the index being the first column."""
+
+    columns: list[str]
+    rows: list[list[str]]
+    shape: list[int]
+
+
+class Value(TypedDict, total=False):
+    """An object as a trace holds it. With no `kind` it was not stored, only described."""
+
+    type: str
+    preview: str
+    table: Table
+    kind: Literal["json", "frame", "series"]
+    data: Any
+
+
+class Context(TypedDict, total=False):
+    description: str
+    fingerprint: str
+    value: Value
+    source: str | dict[str, str]  # The path that it was read from, or several by name.
+    input: str  # The file that shell blocks find at $RLM_INPUT.
+
+
+class Variable(TypedDict):
+    name: str
+    type: str
+    size: str
+    preview: str
+
+
+class ModelRecord(TypedDict):
+    name: str
+    caveat: str  # To be shown beside every result of this model, as for a scripted one.
+    window: int | None
+    max_output: int | None
+
+
+class Origin(TypedDict):
+    kind: Literal["ask", "resume", "replay", "fork"]
+    run: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    parent: str | None
+    time: float = field(default_factory=clock.time)
+
+
+class Transient(Event):
+    """Shown while it happens and never stored; a later stored event holds its result."""
+
+
+_TYPES: dict[str, type[Event]] = {}
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def _event(cls: Any) -> Any:
+    _TYPES[cls.__name__] = dataclass(frozen=True, kw_only=True)(cls)
+    return cls
+
+
+@_event
+class Started(Event):
+    id: str
+
+
+@_event
+class RunStarted(Started):
+    query: str
+    depth: int
+    model: ModelRecord
+    sub_model: ModelRecord
+    settings: dict[str, Any]  # Those that the user gave, without keys.
+    limits: dict[str, float | None]
+    context: Context
+    returns: str | None = None
+    schema: dict[str, Any] | None = None
+    tools: dict[str, str] = field(default_factory=dict)
+    key: str = ""
+    index: int = 0
+    origin: Origin | None = None
+    plain: bool = False  # The run is one call that holds the whole context, and has no iterations.
+
+
+@_event
+class RunEnded(Event):
+    status: Status
+    error: str | None = None
+    value: Value | None = None
+    rebound: list[str] = field(default_factory=list)
+
+
+@_event
+class Notice(Event):
+    text: str
+
+
+@_event
+class Departed(Event):
+    """The first place where re-executed code gave another result than the record."""
+
+    text: str
+
+
+@_event
+class MessageAdded(Event):
+    role: str
+    content: str
+    aside: str = ""  # Sent after the content. It varies from run to run, so no call's key holds it.
+
+
+@_event
+class MessageShortened(Event):
+    index: int
+    content: str
+
+
+@_event
+class IterationStarted(Started):
+    number: int
+
+
+@_event
+class NoteAdded(Event):
+    text: str
+
+
+@_event
+class CellStarted(Started):
+    code: str
+    proposed: str | None = None  # The model's code, where the user edited it.
+
+
+@_event
+class CellEnded(Event):
+    status: CellStatus
+    outputs: list[Output] = field(default_factory=list)
+    error: str | None = None
+    variables: list[Variable] = field(default_factory=list)
+    needs: dict[str, str] = field(default_factory=dict)  # The types of the user variables that it reads.
+
+
+@_event
+class BatchStarted(Started):
+    kind: BatchKind
+    total: int
+    key: str = ""
+    system: str | None = None
+    model: ModelRecord | None = None
+
+
+@_event
+class BatchEnded(Event):
+    answered: int
+    failures: dict[str, int] = field(default_factory=dict)  # How many of each kind.
+    causes: dict[str, str] = field(default_factory=dict)  # The first message of each kind.
+    refused: str | None = None
+
+
+@_event
+class CallStarted(Started):
+    model: str
+    key: str
+    options: str = ""  # A hash of `model_options`.
+    prompt: str = ""  # Empty for a root call, whose prompt is the run's history.
+    index: int | None = None  # Its slot in the batch; None for a pack of records.
+    records: int = 1
+    source: Source = "live"
+
+
+@_event
+class CallRetried(Event):
+    reason: str
+    delay: float
+
+
+@_event
+class CallEnded(Event):
+    reply: str | None = None
+    reasoning: str = ""
+    finish: str = "stop"
+    failure: str | None = None
+    error: str | None = None
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cached_tokens: int | None = 0
+    cost: float | None = 0.0
+
+
+@_event
+class ReplyStreamed(Transient):
+    text: str = ""
+    reasoning: str = ""
+
+
+@_event
+class OutputChanged(Transient):
+    outputs: list[Output]
+
+
+@_event
+class BatchProgressed(Transient):
+    answered: int
+    failed: int
+
+
+@_event
+class Waiting(Transient):
+    """The tree waits for the user: paused, or with `code` to review. `reason=None` ends the wait."""
+
+    reason: Literal["paused", "step"] | None
+    code: str = ""
+    ticket: str = ""
+
+
+def encode(event: Event) -> str:
+    return json.dumps({"event": type(event).__name__, **vars(event)})
+
+
+def decode(line: str | bytes) -> Event:
+    fields = json.loads(line)
+    return _TYPES[fields.pop("event")](**fields)

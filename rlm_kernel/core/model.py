@@ -1,0 +1,85 @@
+"""The protocol of a model: a request goes in, and a reply or a fault comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+from .events import ModelRecord
+
+FATAL = frozenset({"auth", "unknown_model"})
+TRANSIENT = frozenset({"rate_limit", "server", "connection", "unreachable", "timeout", "broken_stream"})
+
+OnText = Callable[[str, str], None]  # Takes a piece of the reply and a piece of the reasoning.
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+    aside: str = ""
+
+    @staticmethod
+    def wire(messages: Iterable[Message]) -> list[dict[str, str]]:
+        """Chat messages whose roles alternate, as some providers insist."""
+        merged: list[dict[str, str]] = []
+        for message in messages:
+            text = f"{message.content}\n\n{message.aside}" if message.aside else message.content
+            if merged and merged[-1]["role"] == message.role:
+                merged[-1]["content"] += f"\n\n{text}"
+            else:
+                merged.append({"role": message.role, "content": text})
+        return merged
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[dict[str, str]]
+    max_tokens: int
+    schema: dict[str, Any] | None = None  # For structured output. The prompt states it too.
+    options: dict[str, Any] = field(default_factory=dict)
+    root: bool = False  # A turn of a run, whose history is worth caching.
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    finish: str = "stop"  # stop, length or refusal
+    reasoning: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost: float | None = None  # Where the route knows better than the plain price.
+
+
+class Fault(Exception):
+    """A request got no reply. `kind` becomes that of the `Failure`."""
+
+    def __init__(self, kind: str, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind, self.message, self.retry_after = kind, message, retry_after
+        self.window: int | None = None  # The model's limits, where the error states them.
+        self.max_output: int | None = None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    window: int | None = None
+    max_output: int | None = None
+    price: tuple[float, float] | None = None  # USD per million input and output tokens.
+    caveat: str = ""  # Shown beside every result.
+    notice: str = ""  # Announced before the first request.
+    compact: bool = False  # It gets the prompt for small models.
+
+    def record(self) -> ModelRecord:
+        return ModelRecord(name=self.name, caveat=self.caveat, window=self.window, max_output=self.max_output)
+
+
+@runtime_checkable
+class Model(Protocol):
+    info: ModelInfo
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        """Make one attempt, streaming if `on_text` is given. Raises `Fault`."""

@@ -1,0 +1,106 @@
+"""Words everything that a run's model is told."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from .model import Message, ModelInfo
+from .settings import Settings
+from .spans import Cell
+from .task import Task
+from .text import head, plural
+
+_SECTION = re.compile(r"<!-- if (\w+) -->\n(.*?)<!-- end -->\n", re.DOTALL)
+_MOST_NAMES = 50
+
+HELD = (
+    "RETURN was held: its value was written before you could see the output above. "
+    "Check it against that output, then RETURN again."
+)
+
+
+@cache
+def template(name: str) -> str:
+    return files("rlm_kernel.core").joinpath("prompts", name).read_text(encoding="utf-8")
+
+
+def preamble(settings: Settings, depth: int, model: ModelInfo) -> list[Message]:
+    """What comes before the question. It describes only what this run can use."""
+    calls = settings.max_calls != 0
+    has = {"calls": calls, "no_calls": not calls, "children": calls and depth + 1 < settings.max_depth}
+    text = _SECTION.sub(lambda section: section[2] if has[section[1]] else "", template("system.md")).strip()
+    if settings.sandbox:
+        text += "\n\nThe session is sandboxed: no network, and only /tmp is writable. RETURN JSON data or a DataFrame."
+    return [Message("system", text)]
+
+
+def question(
+    task: Task, settings: Settings, model: ModelInfo, *, root_query: str | None, follows: bool
+) -> str:
+    parts = []
+    if root_query is not None:
+        parts.append(
+            f"Another agent gave you this part of its work on: {head(root_query, 500)}\nAnswer only your part."
+        )
+    if follows:
+        parts.append("A follow-up question. Your variables are still there.")
+    parts.append(f"`context` is {task.context['description']}")
+    if task.tools:
+        parts.append(
+            "You can also call these functions:\n" + "\n".join(f"- {tool}" for tool in task.tools.values())
+        )
+    if settings.instructions:
+        parts.append(f"Instructions:\n{settings.instructions}")
+    parts.append(f"Question: {task.query}")
+    if task.returns:
+        parts.append(f"RETURN must be given: {task.returns}")
+    return "\n\n".join(parts)
+
+
+def variables(names: dict[str, str]) -> str:
+    if not names:
+        return ""
+    listed = ", ".join(f"{name} ({kind})" for name, kind in list(names.items())[-_MOST_NAMES:])
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return f"The user's own variables, which you may read but should not overwrite: {head(listed, 3000)}{more}.\n"
+
+
+def status(number: int, settings: Settings, depth: int, left: list[str], model: ModelInfo) -> str:
+    text = f"Iteration {number} of {settings.max_iterations}, depth {depth}."
+    text += f" Left: {', '.join(left)}." if left else ""
+    if number == settings.max_iterations:
+        text += " This is your last iteration: call RETURN now if the data supports an answer."
+    return f"[{text}]"
+
+
+def observation(cells: Sequence[Cell], proposed: int, notes: Sequence[str]) -> str:
+    parts = [
+        _report(cell, f"Block {at}" if proposed > 1 else "The block") for at, cell in enumerate(cells, 1)
+    ]
+    if len(cells) < proposed:
+        parts.append(f"The {plural(proposed - len(cells), 'block')} after that did not run.")
+    return "\n\n".join([*parts, *notes])
+
+
+def _report(cell: Cell, name: str) -> str:
+    if cell.status == "skipped":
+        return f"{name} was skipped by the user."
+    lines = [f"The user changed this block to:\n{cell.code}\n"] if cell.proposed is not None else []
+    if output := cell.output.rstrip():
+        lines.append(f"{name} gave:\n{output}")
+    elif cell.status == "ok":
+        lines.append(f"{name} ran and printed nothing.")
+    failures: Counter[str] = sum((Counter(batch.failures) for batch in cell.batches), Counter())
+    if failures:
+        causes = {kind: cause for batch in cell.batches for kind, cause in batch.causes.items()}
+        lines.append(
+            f"{failures.total():,} of {plural(sum(b.total for b in cell.batches), 'sub-call result')} failed, retries included:"
+        )
+        lines += [f"- {count:,} {kind}: {causes[kind]}" for kind, count in sorted(failures.items())]
+    if cell.status in ("held", "rejected", "returned"):
+        lines.append(cell.error or "RETURN was accepted.")
+    return "\n".join(lines)

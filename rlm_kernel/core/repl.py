@@ -1,0 +1,51 @@
+"""The protocol of a REPL: code goes in, and outputs come out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from . import events as ev
+from .errors import Halt
+from .run import Objects
+
+OnOutput = Callable[[list[ev.Output]], None]
+
+
+@dataclass(frozen=True)
+class Block:
+    code: str
+    timeout: float | None
+    max_chars: int
+
+
+@dataclass
+class Outcome:
+    """What a block did. With `returned`, `value` is the answer and `stored` its form in a trace."""
+
+    status: Literal["ok", "error", "returned", "rejected", "interrupted"]
+    outputs: list[ev.Output] = field(default_factory=list)
+    error: str | None = None
+    variables: list[ev.Variable] = field(default_factory=list)
+    needs: dict[str, str] = field(default_factory=dict)
+    stored: ev.Value | None = None
+    value: Any = None
+
+
+class Crashed(Exception):
+    """The REPL is gone, and its variables with it."""
+
+
+class Repl(Protocol):
+    def open(self) -> dict[str, str]:
+        """Get ready, and give the names and types of the user's variables."""
+
+    def execute(self, block: Block, on_output: OnOutput) -> Outcome:
+        """Run a block. An interrupt is an outcome, so that the output so far is kept."""
+
+    def stop(self, reason: Halt) -> None:
+        """Interrupt the block that is running, from any thread."""
+
+    def close(self, objects: Objects) -> None:
+        """End what model code started, give the user's bindings back, and note the variables in `objects`."""

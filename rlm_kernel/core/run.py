@@ -1,0 +1,236 @@
+"""`Run`: the record of one question, and what a user can do with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from . import events as ev
+from . import values
+from .errors import RunError, TraceError
+from .model import Message
+from .spans import BatchSpan, Call, Cell, Iteration, Span, Totals, Usage
+from .text import head, plural
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+UNSET: Any = object()
+
+
+class Actions(Protocol):
+    """The methods of a `Run` that need more than its events. `rlm_kernel.api` supplies them."""
+
+    def save(self, run: Run, path: Path, data: bool) -> Path: ...
+    def derive(self, run: Run, kind: str, settings: dict[str, Any], **how: Any) -> Run: ...
+    def display(self, run: Run) -> None: ...
+    def html(self, run: Run) -> str: ...
+
+
+@dataclass
+class Objects:
+    """What only the process that made a run has."""
+
+    value: Any = UNSET
+    variables: dict[str, Any] | None = None
+    namespace: dict[str, Any] | None = None
+    shared: bool = False  # Whether that namespace is the user's.
+    displaced: dict[str, Any] = field(default_factory=dict)  # The user's bindings that the run changed.
+    read: dict[str, Any] = field(default_factory=dict)  # The user's bindings that it read.
+    arguments: dict[str, Any] = field(default_factory=dict)  # Its context, tools, `returns` and settings.
+
+
+class Run(Span):
+    """The record of one question: its answer, iterations, calls, children and cost.
+
+    `status` is running, returned, max_iterations, budget, interrupted, failed or crashed, and `error` says
+    why there is no answer. `rebound` names the user's variables that the run replaced or deleted.
+    `departure` is where a replay first left the record. `earlier` is the run that this one follows up.
+    """
+
+    _actions: ClassVar[Actions]
+
+    def __init__(self, event: ev.RunStarted, parent: Span | None, trace: Trace, earlier: Run | None = None):
+        super().__init__(event, parent)
+        self.query, self.depth, self.earlier = event.query, event.depth, earlier
+        self.model, self.sub_model = event.model["name"], event.sub_model["name"]
+        self.status: ev.Status = "running"
+        self.error: str | None = None
+        self.departure: str | None = None
+        self.iterations: list[Iteration] = []
+        self.batches: list[BatchSpan] = []  # Only for a run that is one plain call; others lie in cells.
+        self.rebound: list[str] = []
+        self.notices = list(dict.fromkeys(m["caveat"] for m in (event.model, event.sub_model) if m["caveat"]))
+        self._start, self._trace = event, trace
+        self._history: list[Message] = list(earlier._history) if earlier else []
+        self._stored: ev.Value | None = None
+        self._objects = Objects()
+
+    @property
+    def value(self) -> Any:
+        """The returned object; None when there is no answer."""
+        if self._objects.value is not UNSET:
+            return self._objects.value
+        if self._stored is None:
+            return None
+        if "kind" not in self._stored:
+            raise TraceError(
+                f"The answer of run {self.id}, a {self._stored['type']}, is not in its trace: only JSON and "
+                f"tables of up to {values.VALUE_LIMIT // 10**6} MB are. replay() computes it again."
+            )
+        return values.restore(self._stored)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """What model code bound, by name."""
+        if self._objects.variables is None:
+            raise TraceError(
+                f"The variables of run {self.id} are not in this process. replay() rebuilds them."
+            )
+        return self._objects.variables
+
+    @property
+    def calls(self) -> list[Call]:
+        """Its own sub-calls. Those of its children are in `.children`."""
+        return [call for batch in self._batches() for call in batch.calls]
+
+    @property
+    def children(self) -> list[Run]:
+        return [child for batch in self._batches() for child in batch.children]
+
+    @property
+    def parent(self) -> Run | None:
+        span = self._parent
+        while span is not None and not isinstance(span, Run):
+            span = span._parent
+        return span
+
+    @property
+    def usage(self) -> Usage:
+        root, sub = self._turns(), list(self._below())
+        return Usage(Totals.of(root), Totals.of(sub), Totals.of(root + sub))
+
+    @property
+    def path(self) -> Path | None:
+        """Its folder, if it has one."""
+        return self._trace.path
+
+    @property
+    def events(self) -> list[ev.Event]:
+        """Its stored events, in order."""
+        return (
+            list(self._trace.events)
+            if self is self._trace.run
+            else [self._start, *self._trace.within(self.id)]
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The run in brief, as JSON data."""
+        return {
+            "id": self.id,
+            "query": self.query,
+            "status": self.status,
+            "value": self._stored and self._stored.get("preview")
+            if self._lost
+            else values.jsonable(self.value),
+            "error": self.error,
+            "model": self.model,
+            "iterations": len(self.iterations),
+            "seconds": round(self.seconds, 3),
+            "usage": asdict(self.usage),
+            "notices": self.notices,
+            "departure": self.departure,
+            "path": self.path and str(self.path),
+        }
+
+    def save(self, path: str | Path, *, data: bool = True) -> Path:
+        """Write the run as a notebook that stands alone and that Run All re-executes.
+
+        `data=False` keeps code, counts and the answer, and leaves out the context, outputs and sub-call text.
+        """
+        return self._actions.save(self, Path(path), data)
+
+    def undo(self) -> list[str]:
+        """Put back the user's variables that the run rebound or deleted, and give their names.
+
+        Objects that were changed in place stay changed.
+        """
+        if self._objects.namespace is None:
+            raise TraceError(
+                f"The namespace of run {self.id} is not in this process. replay() builds a new one."
+            )
+        self._objects.namespace.update(self._objects.displaced)
+        return list(self._objects.displaced)
+
+    def ask(self, query: str, **settings: Any) -> Run:
+        """Follow up, with the history and variables in place. Takes `context=`, `returns=`, `tools=`, settings."""
+        return self._actions.derive(self, "ask", settings, query=query)
+
+    def resume(self, **settings: Any) -> Run:
+        """Go on after a crash, an interrupt or a spent limit, paying only for calls that had not finished.
+
+        If the namespace is gone, the recorded cells run again first, side effects and all.
+        """
+        return self._actions.derive(self, "resume", settings)
+
+    def replay(self, **settings: Any) -> Run:
+        """Re-execute the cells in a new namespace with no model call. See `.departure` of the result."""
+        return self._actions.derive(self, "replay", settings)
+
+    def fork(self, at: int, *, code: str | None = None, note: str | None = None, **settings: Any) -> Run:
+        """Keep the iterations before `at` (counted from 1), then take another road in a new namespace.
+
+        `code` stands in for the model's reply in iteration `at`; `note` is sent to the model there.
+        """
+        return self._actions.derive(self, "fork", settings, at=at, code=code, note=note)
+
+    @property
+    def _lost(self) -> bool:
+        return self._objects.value is UNSET and self._stored is not None and "kind" not in self._stored
+
+    def _answer(self) -> Any:
+        if self.status != "returned":
+            raise RunError(self)
+        return self.value
+
+    def _chain(self) -> list[Run]:
+        """The runs that this one follows up, oldest first, and itself."""
+        return [*self.earlier._chain(), self] if self.earlier else [self]
+
+    def _cells(self) -> list[Cell]:
+        return [cell for iteration in self.iterations for cell in iteration.cells]
+
+    def _batches(self) -> list[BatchSpan]:
+        return self.batches + [batch for cell in self._cells() for batch in cell.batches]
+
+    def _turns(self) -> list[Call]:
+        return [call for iteration in self.iterations for call in iteration._attempts]
+
+    def _below(self) -> Iterator[Call]:
+        yield from self.calls
+        for child in self.children:
+            yield from child._turns()
+            yield from child._below()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.events, self.path)
+
+    def __repr__(self) -> str:
+        result = self._stored.get("preview", "") if self._stored else self.error or ""
+        counts = f"{plural(len(self.iterations), 'iteration')}, {plural(len(self.calls), 'call')}"
+        remarks = "".join(f" {text}" for text in (self.departure, *self.notices) if text)
+        return f"<Run {self.id} {self.status} ({counts}): {head(result, 200)}{remarks and ' |'}{remarks}>"
+
+    def _ipython_display_(self) -> None:
+        self._actions.display(self)
+
+    def _repr_html_(self) -> str:
+        return self._actions.html(self)
+
+
+def _rebuild(events: list[ev.Event], path: Path | None) -> Run | None:
+    from .trace import Trace
+
+    return Trace(events, path).run

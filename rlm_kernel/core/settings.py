@@ -1,0 +1,189 @@
+"""The settings: their defaults, where they come from, and what a child may change."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from . import files, masking
+from .errors import ConfigError, suggestion
+from .model import Model
+
+
+def _setting(default: Any, text: str, least: float | None = None) -> Any:
+    return field(default=default, metadata={"help": text, "least": least})
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Any = _setting(None, "Model of root and child runs: a litellm name, endpoint/NAME or local.")
+    sub_model: Any = _setting(None, "Model of llm, llm_batch and llm_map; by default the same.")
+    api_base: str | None = _setting(None, "Address of the model's server.")
+    api_key: str | None = _setting(None, "Key for the model.")
+    api_key_file: Path | None = _setting(Path("/etc/rlm/api-key"), "File with an OpenRouter key.")
+    model_options: dict[str, Any] | None = _setting(
+        None, "JSON passed to the provider: temperature and so on."
+    )
+    instructions: Any = _setting(None, "Text, or a Markdown file, added to this run's prompt.")
+    max_iterations: int = _setting(15, "Replies of the model in one run.", 1)
+    max_depth: int = _setting(3, "Depth at which a child is one plain call.", 0)
+    max_tokens: int = _setting(16384, "Tokens in one reply of a run.", 1)
+    sub_max_tokens: int = _setting(4096, "Tokens in one reply to a sub-call.", 1)
+    context_window: int | None = _setting(None, "Window in tokens of a model that has none listed.", 256)
+    max_calls: int | None = _setting(1000, "Calls in the whole tree, but for the root's own.", 0)
+    max_total_tokens: int | None = _setting(None, "Tokens in the whole tree.", 0)
+    max_cost: float | None = _setting(5.0, "USD for the whole tree.", 0)
+    max_seconds: float | None = _setting(None, "Seconds for the whole tree.", 0)
+    price: tuple[float, float] | None = _setting(None, "USD per million input and output tokens, as 3,15.", 0)
+    concurrency: int = _setting(32, "Requests in flight.", 1)
+    max_children: int = _setting(4, "Child kernels at work on each depth.", 1)
+    call_timeout: float = _setting(240.0, "Seconds for one request.", 0.001)
+    retries: int = _setting(3, "Further attempts after a passing fault.", 0)
+    cell_timeout: float | None = _setting(300.0, "Seconds for one block, waits on models apart.", 0.001)
+    max_output_chars: int = _setting(20000, "Characters of one block's output that the model sees.", 10)
+    step: bool = _setting(False, "Wait for the user before each block.")
+    quiet: bool = _setting(False, "Show no widget or progress.")
+    trace_dir: Path | None = _setting(Path(".rlm"), "Folder for traces; none writes nothing.")
+    cache: bool = _setting(False, "Serve identical requests from earlier runs.")
+    sandbox: bool = _setting(False, "Run model code under bubblewrap.")
+    sandbox_memory: int = _setting(4096, "Megabytes of address space for each sandboxed process.", 512)
+    kernel: str | None = _setting(None, "Kernelspec in which model code runs.")
+    given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # All that is not a default.
+
+    def shown(self) -> dict[str, Any]:
+        masked = {name: masking.mask_json(getattr(self, name)) for name in HELP}
+        return masked | {"api_key": self.api_key and masking.MASK}
+
+    def recorded(self) -> dict[str, Any]:
+        """What a later resume or fork should inherit, as JSON."""
+        kept = {name: value for name, value in self.given.items() if name not in _OF_THIS_PLACE}
+        kept = {name: value for name, value in kept.items() if not isinstance(value, Model)}
+        recorded: dict[str, Any] = json.loads(json.dumps(kept, default=str))
+        return recorded
+
+
+HELP: dict[str, str] = {each.name: each.metadata["help"] for each in fields(Settings) if each.metadata}
+FLAGS = frozenset(each.name for each in fields(Settings) if each.type == "bool")
+_LEAST = {each.name: each.metadata.get("least") for each in fields(Settings)}
+_OF_THIS_PLACE = frozenset({"api_key", "api_key_file", "trace_dir", "cache", "step", "quiet"})
+_CHILD_MAY_LOWER = (
+    "max_iterations",
+    "max_depth",
+    "max_tokens",
+    "sub_max_tokens",
+    "cell_timeout",
+    "max_output_chars",
+)
+_configured: dict[str, Any] = {}
+
+
+@cache
+def _adapter(name: str) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(get_type_hints(Settings)[name], config=ConfigDict(allow_inf_nan=False))
+
+
+def _from_text(name: str, text: str) -> Any:
+    """A flag or an environment variable as the value that it spells."""
+    if name != "instructions" and text.strip().lower() in ("none", ""):
+        return None
+    if name == "price":
+        return text.strip("()[] ").split(",")
+    return json.loads(text) if name == "model_options" else text
+
+
+def _parse(name: str, value: Any) -> Any:
+    value = _from_text(name, value) if isinstance(value, str) else value
+    if name in ("model", "sub_model") and not (value is None or isinstance(value, str | Model)):
+        raise ValueError("it takes a model's name or a Scripted")
+    if isinstance(value, bool) and name not in FLAGS:
+        raise ValueError("it is not a switch")
+    value = _adapter(name).validate_python(value)
+    least = _LEAST[name]
+    if value is not None and least is not None and min(value if name == "price" else [value]) < least:
+        raise ValueError(f"the least is {least}")
+    if name == "api_base" and value and not value.startswith(("http://", "https://")):
+        raise ValueError("it must start with http:// or https://")
+    if name == "api_key" and value and not (value := value.strip()).isprintable():
+        raise ValueError("it holds a line break or a control character")
+    return _instructions(value) if name == "instructions" else value
+
+
+def _instructions(value: Any) -> str | None:
+    if isinstance(value, list | tuple):
+        return "\n\n".join(filter(None, map(_instructions, value)))
+    if (
+        isinstance(value, str)
+        and value.endswith(".md")
+        and (value.split() == [value] or os.path.isfile(value))
+    ):
+        value = Path(value)
+    text = files.read(value) if isinstance(value, Path) else value
+    if text is not None and not isinstance(text, str):
+        raise ValueError("it takes text, a text file, or a list of those")
+    return text
+
+
+def validate(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    checked = {}
+    for name, value in given.items():
+        if name not in HELP:
+            raise ConfigError(f"There is no setting named {name!r}.{suggestion(name, HELP)}")
+        try:
+            checked[name] = _parse(name, value)
+        except ValueError as error:
+            reason = error.errors()[0]["msg"] if hasattr(error, "errors") else error
+            shown = "" if name == "api_key" else f" {value!r}"
+            raise ConfigError(
+                f"Bad value{shown} for {(prefix and prefix + name.upper()) or name}: {reason}."
+            ) from None
+    return checked
+
+
+def _environment() -> dict[str, Any]:
+    found = {name[4:].lower(): text for name, text in os.environ.items() if name.startswith("RLM_") and text}
+    for name in found.keys() - HELP.keys():
+        # Other programs use this prefix too, so only a near miss counts as a mistake.
+        if hint := suggestion(f"RLM_{name.upper()}", (f"RLM_{known.upper()}" for known in HELP), cutoff=0.88):
+            raise ConfigError(f"RLM_{name.upper()} in the environment is not a setting.{hint}")
+    return validate({name: text for name, text in found.items() if name in HELP}, prefix="RLM_")
+
+
+def resolve(keywords: Mapping[str, Any]) -> Settings:
+    """The settings in force: a keyword beats `configure`, which beats the environment."""
+    given = _environment() | _configured | validate(keywords)
+    settings = Settings(**given, given=given)
+    masking.remember_named()
+    masking.remember_named(given)
+    return settings
+
+
+def configure(keywords: Mapping[str, Any]) -> Settings:
+    _configured.update(validate(keywords))
+    return resolve({})
+
+
+def for_child(root: Settings, parent: Settings, depth: int, keywords: Mapping[str, Any]) -> Settings:
+    """A child's settings. They come from model code, so nothing here may read a file or raise a limit."""
+    asked = dict(keywords)
+    instructions = asked.pop("instructions", None)
+    asked = validate(asked)
+    for name, value in asked.items():
+        if name == "model":
+            continue
+        if name not in _CHILD_MAY_LOWER:
+            raise ConfigError(
+                f"A child cannot set {name}: the whole tree shares it. "
+                f"It may set model, instructions, {', '.join(_CHILD_MAY_LOWER)}."
+            )
+        limit = getattr(root if name == "max_iterations" else parent, name)
+        if limit is not None and (value is None or value > limit):
+            raise ConfigError(f"A child's {name} can be at most {limit}, not {value}.")
+    defaults = {"max_iterations": min({1: 7, 2: 4}.get(depth, 3), root.max_iterations), "model": None}
+    return replace(parent, **defaults | asked, instructions=instructions and str(instructions), given={})

@@ -1,0 +1,186 @@
+"""The parts of a run: iterations, cells, batches and calls, and what they used."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from . import events as ev
+from .model import Message
+from .text import head
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+class Span:
+    """Something that starts and ends. Times are seconds since the epoch."""
+
+    def __init__(self, event: ev.Started, parent: Span | None) -> None:
+        self.id = event.id
+        self.started = event.time
+        self.ended: float | None = None
+        self._parent = parent
+
+    @property
+    def seconds(self) -> float:
+        return (time.time() if self.ended is None else self.ended) - self.started
+
+
+class Call(Span):
+    """One request to a model. `failure` is the kind of its failure, or None."""
+
+    def __init__(self, event: ev.CallStarted, parent: Span | None) -> None:
+        super().__init__(event, parent)
+        self.model, self.prompt, self.source = event.model, event.prompt, event.source
+        self.index, self.records = event.index, event.records
+        self.retries: list[str] = []
+        self.reply: str | None = None
+        self.reasoning = ""
+        self.failure: str | None = None
+        self.error: str | None = None
+        self._start = event
+        self._end: ev.CallEnded | None = None
+
+    @property
+    def status(self) -> str:
+        """running, done or failed."""
+        return "running" if self.ended is None else "failed" if self.failure else "done"
+
+    @property
+    def usage(self) -> Totals:
+        return Totals.of([self])
+
+    def __repr__(self) -> str:
+        result = self.error if self.failure else self.reply
+        return f"<Call {self.status} {head(self.prompt, 40)!r} -> {head(result or '', 40)!r}>"
+
+
+class BatchSpan(Span):
+    """One use of `llm`, `llm_batch`, `llm_map`, `rlm` or `rlm_batch`. Counts are of slots, not calls."""
+
+    def __init__(self, event: ev.BatchStarted, parent: Span | None) -> None:
+        super().__init__(event, parent)
+        self.kind, self.total, self.system, self.model = event.kind, event.total, event.system, event.model
+        self.calls: list[Call] = []
+        self.children: list[Run] = []
+        self.answered = self.failed = 0
+        self.failures: dict[str, int] = {}
+        self.causes: dict[str, str] = {}
+        self.refused: str | None = None
+        self._key = event.key
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}: {self.answered} of {self.total} answered, {self.failed} failed>"
+
+
+class Cell(Span):
+    """One block of a reply as it ran. `outputs` are nbformat outputs."""
+
+    def __init__(self, event: ev.CellStarted, parent: Span | None) -> None:
+        super().__init__(event, parent)
+        self.code, self.proposed = event.code, event.proposed
+        self.status: ev.CellStatus = "running"
+        self.outputs: list[ev.Output] = []
+        self.error: str | None = None
+        self.variables: list[ev.Variable] = []
+        self.needs: dict[str, str] = {}
+        self.batches: list[BatchSpan] = []
+
+    @property
+    def output(self) -> str:
+        """The outputs as the text that the model reads."""
+        return "".join(map(_as_text, self.outputs))
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for batch in self.batches for call in batch.calls]
+
+    @property
+    def _finished(self) -> bool:
+        return self.status not in ("running", "interrupted")
+
+    def __repr__(self) -> str:
+        return f"<Cell {self.status} {head(self.code, 60)!r}>"
+
+
+def _as_text(output: ev.Output) -> str:
+    if output["output_type"] == "stream":
+        return str(output["text"])
+    if output["output_type"] == "error":
+        return "\n".join(output["traceback"]) + "\n"
+    return f"{output['data'].get('text/plain', '[an image]')}\n"
+
+
+class Iteration(Span):
+    """One reply of the model and the cells that it ran. `call` is the request that gave the reply."""
+
+    def __init__(self, event: ev.IterationStarted, parent: Span | None) -> None:
+        super().__init__(event, parent)
+        self.number = event.number
+        self.notes: list[str] = []
+        self.cells: list[Cell] = []
+        self._attempts: list[Call] = []
+        self._sent: tuple[Message, ...] = ()
+
+    @property
+    def call(self) -> Call | None:
+        return self._attempts[-1] if self._attempts else None
+
+    @property
+    def reply(self) -> str:
+        return (self.call and self.call.reply) or ""
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """Exactly what the model was sent."""
+        return Message.wire(self._sent)
+
+    @property
+    def calls(self) -> list[Call]:
+        """The sub-calls of its cells."""
+        return [call for cell in self.cells for call in cell.calls]
+
+    def __repr__(self) -> str:
+        return f"<Iteration {self.number}: {len(self.cells)} cells, {len(self.calls)} calls>"
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What calls used, as the provider reported it. None is unknown. Reused calls add only to `reused`."""
+
+    calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cost: float | None
+    reused: int = 0
+
+    @property
+    def tokens(self) -> int | None:
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return self.input_tokens + self.output_tokens
+
+    @classmethod
+    def of(cls, calls: Iterable[Call]) -> Totals:
+        calls = list(calls)
+        live = [call for call in calls if call.source == "live"]
+        ends = [call._end for call in live if call._end]
+        sums = []
+        for name in ("input_tokens", "output_tokens", "cached_tokens", "cost"):
+            values = [getattr(end, name) for end in ends]
+            sums.append(None if None in values else sum(values))
+        reused = sum(call.source in ("replayed", "cached") for call in calls)
+        return cls(len(live), sums[0], sums[1], sums[2], sums[3], reused)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`root` is the run's own turns; `sub` is every other call below it, its children's turns included."""
+
+    root: Totals
+    sub: Totals
+    total: Totals

@@ -1,0 +1,151 @@
+"""Folds events into runs, the same way for a live run and a loaded one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import events as ev
+from .model import Message
+from .run import Run
+from .spans import BatchSpan, Call, Cell, Iteration
+
+
+class Trace:
+    """The events of one tree and the spans that they describe.
+
+    A follow-up's trace starts with the runs that it follows, so `run` is the latest one at the top.
+    """
+
+    def __init__(self, events: Iterable[ev.Event] = (), path: Path | None = None) -> None:
+        self.path = path
+        self.events: list[ev.Event] = []
+        self.spans: dict[str | None, Any] = {None: None}
+        self.run: Run | None = None
+        self.batches: list[BatchSpan] = []  # Those made outside any run.
+        self.waiting: ev.Waiting | None = None
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: ev.Event) -> None:
+        parent = self.spans.get(event.parent)
+        if isinstance(event, ev.Transient):
+            self._show(event, parent)
+            return
+        self.events.append(event)
+        if isinstance(event, ev.Started):
+            self.spans[event.id] = self._open(event, parent)
+        else:
+            self._update(event, parent)
+
+    def within(self, span: str) -> list[ev.Event]:
+        """The events that lie in a span, at any depth."""
+        inside, found = {span}, []
+        for event in self.events:
+            if event.parent in inside:
+                found.append(event)
+                if isinstance(event, ev.Started):
+                    inside.add(event.id)
+        return found
+
+    def mark_crashed(self) -> None:
+        """Close what a dead process left open."""
+        for span in self.spans.values():
+            if span is None or span.ended is not None:
+                continue
+            span.ended = self.events[-1].time
+            if isinstance(span, Run):
+                span.status, span.error = "crashed", "Its process died. resume() goes on from the journal."
+            elif isinstance(span, Cell):
+                span.status = "interrupted"
+            elif isinstance(span, Call):
+                span.failure, span.error = "interrupted", "The process died before the reply came."
+            elif isinstance(span, BatchSpan) and span.kind != "llm_map":
+                span.answered = sum(call._end is not None and not call.failure for call in span.calls)
+
+    def _open(self, event: ev.Started, parent: Any) -> Any:
+        span: Any = None
+        match event:
+            case ev.CallStarted():
+                span = Call(event, parent)
+                if isinstance(parent, Iteration):
+                    parent._attempts.append(span)
+                    parent._sent = tuple(self.spans[parent._parent and parent._parent.id]._history)
+                else:
+                    parent.calls.append(span)
+            case ev.BatchStarted():
+                span = BatchSpan(event, parent)
+                (parent or self).batches.append(span)
+            case ev.CellStarted():
+                span = Cell(event, parent)
+                parent.cells.append(span)
+            case ev.IterationStarted():
+                span = Iteration(event, parent)
+                _end_iteration(parent, event.time)
+                parent.iterations.append(span)
+            case ev.RunStarted() if parent is None:
+                span = self.run = Run(event, None, self, earlier=self.run)
+            case ev.RunStarted():
+                span = Run(event, parent, self)
+                parent.children.append(span)
+                parent.children.sort(key=lambda child: child._start.index)
+        return span
+
+    def _update(self, event: ev.Event, span: Any) -> None:
+        match event:
+            case ev.CallEnded():
+                span.ended, span._end, span.failure, span.error = (
+                    event.time,
+                    event,
+                    event.failure,
+                    event.error,
+                )
+                span.reply, span.reasoning = event.reply, event.reasoning
+            case ev.CallRetried():
+                span.retries.append(event.reason)
+                span.reply, span.reasoning = None, ""
+            case ev.BatchEnded():
+                span.ended, span.answered, span.refused = event.time, event.answered, event.refused
+                span.failures, span.causes, span.failed = (
+                    event.failures,
+                    event.causes,
+                    sum(event.failures.values()),
+                )
+            case ev.CellEnded():
+                span.ended, span.status, span.error = event.time, event.status, event.error
+                span.outputs, span.variables, span.needs = event.outputs, event.variables, event.needs
+            case ev.MessageAdded():
+                span._history.append(Message(event.role, event.content, event.aside))
+            case ev.MessageShortened():
+                span._history[event.index] = replace(span._history[event.index], content=event.content)
+            case ev.NoteAdded():
+                span.notes.append(event.text)
+            case ev.Notice() if span is not None:
+                span.notices.append(event.text)
+            case ev.Departed():
+                span.departure = event.text
+            case ev.RunEnded():
+                span.ended, span.status, span.error = event.time, event.status, event.error
+                span.rebound, span._stored = event.rebound, event.value
+                _end_iteration(span, event.time)
+
+    def _show(self, event: ev.Transient, span: Any) -> None:
+        match event:
+            case ev.Waiting():
+                self.waiting = event if event.reason else None
+            case _ if span.ended is not None:
+                pass
+            case ev.ReplyStreamed():
+                span.reply = (span.reply or "") + event.text
+                span.reasoning += event.reasoning
+            case ev.OutputChanged():
+                span.outputs = event.outputs
+            case ev.BatchProgressed():
+                span.answered, span.failed = event.answered, event.failed
+
+
+def _end_iteration(run: Run, time: float) -> None:
+    if run.iterations:
+        run.iterations[-1].ended = time

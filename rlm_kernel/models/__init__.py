@@ -1,0 +1,1 @@
+"""The models: each takes a request and gives a reply."""

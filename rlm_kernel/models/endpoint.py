@@ -1,0 +1,89 @@
+"""A server of the OpenAI protocol, reached without litellm, whose calls cost several times the CPU."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+from ..core import background
+from ..core.model import Fault, ModelInfo, OnText, Reply, Request
+from . import protocol
+
+
+@cache
+def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=2**22,  # Also the longest line of a stream.
+    )
+    background.at_exit(session.close)
+    return session
+
+
+class Endpoint:
+    def __init__(self, info: ModelInfo, served_as: str, api_base: str, api_key: str | None) -> None:
+        self.info = info
+        self._served_as, self._base = served_as, api_base
+        self._url = api_base.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        address = urlsplit(api_base)
+        direct = address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc)
+        self._proxy = None if direct else getproxies().get(address.scheme)
+        self._takes_schema = True
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        body = {
+            **request.options,
+            "model": self._served_as,
+            "messages": request.messages,
+            "max_tokens": request.max_tokens,
+        }
+        if on_text:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        if request.schema and self._takes_schema:
+            try:
+                return await self._post(
+                    body | {"response_format": protocol.response_format(request.schema)}, on_text
+                )
+            except Fault as fault:
+                if not protocol.refuses_schema(fault):
+                    raise
+                self._takes_schema = False
+        return await self._post(body, on_text)
+
+    async def _post(self, body: dict[str, Any], on_text: OnText | None) -> Reply:
+        name = self.info.name
+        assembly = protocol.Assembly(name, on_text)
+        session = _session(asyncio.get_running_loop())
+        try:
+            async with session.post(
+                self._url, json=body, headers=self._headers, proxy=self._proxy
+            ) as response:
+                if response.status >= 400:
+                    raise protocol.classify(
+                        name, response.status, await response.text(errors="replace"), response.headers
+                    )
+                if response.content_type == "text/event-stream":
+                    async for line in response.content:
+                        if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"[DONE]", b""):
+                            assembly.add(json.loads(data))
+                else:
+                    assembly.add(json.loads(await response.read()))
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL):
+            raise protocol.unreachable(name, self._base) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:
+            kind = "broken_stream" if assembly.begun else "connection"
+            raise Fault(kind, f"The connection to {name} broke: {type(error).__name__}.") from None
+        except (ValueError, AttributeError, TypeError, KeyError):
+            raise Fault(
+                "server", f"{self._url} did not answer with a chat completion: check api_base."
+            ) from None
+        return assembly.reply()

@@ -1,0 +1,173 @@
+"""Any provider that litellm knows. Importing this module imports litellm, which takes seconds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+import httpx
+
+from ..core import background
+from ..core.errors import SetupError
+from ..core.model import Fault, ModelInfo, OnText, Reply, Request
+from . import protocol
+
+# Without these, the import fetches a price list and loads any .env file above the working folder.
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+
+import litellm as _litellm
+
+litellm: Any = _litellm
+litellm.suppress_debug_info = True
+background.at_exit(litellm.close_litellm_async_clients)
+
+_CACHED = {"type": "ephemeral"}
+
+
+class LiteLLM:
+    def __init__(self, name: str, api_base: str | None, api_key: str | None) -> None:
+        try:
+            self._model, self._provider, *_ = litellm.get_llm_provider(name)
+        except litellm.BadRequestError:
+            raise SetupError(
+                f"The model {name!r} names no known provider: write it as provider/model, as endpoint/NAME or as local.",
+                "unknown_model",
+            ) from None
+        self._key_name = "api_key" if api_key or api_base else f"{self._provider.upper()}_API_KEY"
+        if not api_key and not api_base and self._provider in ("openai", "anthropic", "openrouter", "gemini"):
+            if not litellm.validate_environment(name)["keys_in_environment"]:
+                raise SetupError(
+                    f"There is no key for {name}: set {self._key_name}, or pass api_key.", "auth"
+                )
+        # Given no key, litellm would send the provider's own from the environment to `api_base`.
+        self._where = {"api_base": api_base, "api_key": api_key or ("none" if api_base else None)}
+        listed = self._listing(name)
+        prices = (listed.get("input_cost_per_token") or 0, listed.get("output_cost_per_token") or 0)
+        free = self._provider in ("ollama", "ollama_chat") or (listed and name.endswith(":free"))
+        price = (prices[0] * 1e6, prices[1] * 1e6) if any(prices) or free else None
+        self.info = ModelInfo(name, listed.get("max_input_tokens"), listed.get("max_output_tokens"), price)
+        self._takes_schema = bool(listed.get("supports_response_schema"))
+
+    def _listing(self, name: str) -> dict[str, Any]:
+        """The entry in litellm's bundled list. `get_model_info` would ask some providers over the network."""
+        for candidate in (f"{self._provider}/{self._model}", name, self._model):
+            listed: dict[str, Any] = litellm.model_cost.get(candidate, {})
+            if listed.get("litellm_provider", "").startswith(self._provider):
+                return listed
+        return {}
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        arguments = {
+            **request.options,
+            **self._where,
+            "model": self.info.name,
+            "max_tokens": request.max_tokens,
+        }
+        arguments |= {
+            "messages": self._marked(request),
+            "num_retries": 0,
+            "max_retries": 0,
+            "timeout": 86_400,
+        }
+        if on_text:
+            arguments |= {"stream": True, "stream_options": {"include_usage": True}}
+        if request.schema and self._takes_schema:
+            try:
+                return await self._send(
+                    arguments | {"response_format": protocol.response_format(request.schema)}, on_text
+                )
+            except Fault as fault:
+                if not protocol.refuses_schema(fault):
+                    raise
+                self._takes_schema = False
+        return await self._send(arguments, on_text)
+
+    def _marked(self, request: Request) -> list[dict[str, Any]]:
+        """Claude caches only up to a marker: put one after the system prompt and one after a run's history."""
+        messages: list[dict[str, Any]] = [dict(message) for message in request.messages]
+        if "claude" in self.info.name.lower():
+            for message in messages:
+                if message["role"] == "system" or (request.root and message is messages[-1]):
+                    message["content"] = [
+                        {"type": "text", "text": message["content"], "cache_control": _CACHED}
+                    ]
+        return messages
+
+    async def _send(self, arguments: dict[str, Any], on_text: OnText | None) -> Reply:
+        assembly = protocol.Assembly(self.info.name, on_text)
+        try:
+            response = await litellm.acompletion(**arguments)
+            usage = await self._drain(response, assembly) if on_text else self._take(response, assembly)
+        except Fault:
+            raise
+        except Exception as error:
+            raise self._fault(error, assembly.begun) from None
+        reply = assembly.reply()
+        if not reply.input_tokens:  # litellm writes zeros where the provider reported nothing.
+            return replace(reply, input_tokens=None, output_tokens=None, cached_tokens=None)
+        return replace(reply, cost=self._cost(usage))
+
+    def _take(self, response: Any, assembly: protocol.Assembly) -> Any:
+        message, usage = response.choices[0].message, getattr(response, "usage", None)
+        part = {
+            "content": message.content,
+            "reasoning_content": getattr(message, "reasoning_content", None),
+            "refusal": (getattr(message, "provider_specific_fields", None) or {}).get("refusal"),
+        }
+        choice = {"message": part, "finish_reason": response.choices[0].finish_reason}
+        assembly.add({"choices": [choice], "usage": usage and usage.model_dump()})
+        return usage
+
+    async def _drain(self, stream: Any, assembly: protocol.Assembly) -> Any:
+        usage = None
+        try:
+            async for chunk in stream:
+                usage = getattr(chunk, "usage", None) or usage
+                assembly.add(chunk.model_dump())
+        finally:
+            with suppress(Exception):
+                await stream.aclose()
+        # When a stream just ends, litellm makes up a last chunk that says "stop".
+        if not (stream.received_finish_reason or getattr(stream, "intermittent_finish_reason", None)):
+            raise Fault("broken_stream", f"The reply of {self.info.name} broke off before its end.")
+        return usage
+
+    def _cost(self, usage: Any) -> float | None:
+        if isinstance(billed := getattr(usage, "cost", None), float) and self._provider == "openrouter":
+            return billed
+        if self.info.price is None:
+            return None
+        with suppress(Exception):  # The plain price stands in.
+            costs = litellm.cost_per_token(
+                model=self.info.name, custom_llm_provider=self._provider, usage_object=usage
+            )
+            return float(sum(costs)) or None
+        return None
+
+    def _fault(self, error: Exception, begun: bool) -> Fault:
+        name, chain = self.info.name, list(_causes(error))
+        if any(isinstance(cause, httpx.ConnectError | aiohttp.ClientConnectorError) for cause in chain):
+            return protocol.unreachable(name, self._where["api_base"])
+        if begun or any(isinstance(cause, httpx.TransportError | aiohttp.ClientError) for cause in chain):
+            return Fault(
+                "broken_stream" if begun else "connection",
+                f"The connection to {name} broke: {type(chain[-1]).__name__}.",
+            )
+        # litellm remaps status codes and drops headers, so prefer the provider's own response.
+        answers = [cause.response for cause in chain if isinstance(cause, httpx.HTTPStatusError)]
+        status = answers[-1].status_code if answers else getattr(error, "status_code", 400)
+        headers = answers[-1].headers if answers else getattr(error, "litellm_response_headers", None) or {}
+        return protocol.classify(name, status, str(error).removeprefix("litellm."), headers, self._key_name)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__

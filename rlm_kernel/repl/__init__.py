@@ -1,0 +1,1 @@
+"""The places where model code runs: each takes code and gives outputs."""

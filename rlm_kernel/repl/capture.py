@@ -1,0 +1,188 @@
+"""Collects a block's outputs in bounded memory, keeping only forms that cannot carry markup."""
+
+from __future__ import annotations
+
+import base64
+import io
+import re
+import sys
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from ..core import values
+from ..core.events import TABLE, Output
+from ..core.masking import LONGEST, mask
+from ..core.text import clip, encodable, gap, head
+from .guard import CELL_PREFIX
+
+IMAGES = ("image/png", "image/jpeg")
+_IMAGE_BYTES = 20_000_000  # For one block.
+_DISPLAY_WEIGHT = 100  # The least that a display counts for, so that their number is bounded too.
+_ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_PACKAGE = str(Path(__file__).parents[1])
+
+_Piece = tuple[str, Any, int]  # A stream's name and text, or an output type and its data; then its size.
+
+
+class Capture:
+    """Keeps the first and last `limit / 2` characters. Any thread may write."""
+
+    def __init__(self, limit: int, changed: Callable[[], None]) -> None:
+        self.limit = limit
+        self.fresh = False  # Whether anything came since `outputs` was last read.
+        self._changed = changed
+        self._side = limit // 2 + LONGEST
+        self._head: list[_Piece] = []
+        self._tail: deque[_Piece] = deque()
+        self._head_size = self._tail_size = self._total = self._image_bytes = 0
+        self._lock = threading.RLock()
+
+    def write(self, name: str, text: str) -> None:
+        with self._lock:
+            self._total += len(text)
+            room = max(self._side - self._head_size, 0) if not self._tail else 0
+            if room and text:
+                self._add(name, text[:room], min(len(text), room), first=True)
+            if len(text) > room:
+                rest = text[max(room, len(text) - self._side) :]
+                self._add(name, rest, len(rest), first=False)
+
+    def display(self, bundle: Mapping[str, Any], kind: str = "display_data") -> None:
+        data = inert(bundle, self.limit)
+        with self._lock:
+            self._image_bytes += sum(len(data.get(form, "")) for form in IMAGES)
+            if self._image_bytes > _IMAGE_BYTES:
+                data = {form: item for form, item in data.items() if form not in IMAGES}
+            size = min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._side)
+            self._total += size
+            self._add(kind, data, size, first=not self._tail and self._head_size < self._side)
+
+    def _add(self, name: str, content: Any, size: int, *, first: bool) -> None:
+        if first:
+            self._head.append((name, content, size))
+            self._head_size += size
+        else:
+            self._tail.append((name, content, size))
+            self._tail_size += size
+            while self._tail_size - self._tail[0][2] >= self._side:
+                self._tail_size -= self._tail.popleft()[2]
+        if not self.fresh:
+            self.fresh = True
+            self._changed()
+
+    def outputs(self) -> list[Output]:
+        with self._lock:
+            self.fresh = False
+            first, last, total = list(self._head), list(self._tail), self._total
+        if total <= self.limit + 2 * _DISPLAY_WEIGHT and total == sum(size for *_, size in first + last):
+            return list(map(_output, _merged(first + last)))
+        half = self.limit // 2
+        whole = total == sum(size for *_, size in first + last)
+        start = _take(_merged(first), half, from_end=False)
+        end = _take(_merged(first + last if whole else last), min(half, total - half), from_end=True)
+        end = [
+            piece
+            for piece in end
+            if not any(piece[1] is other[1] for other in start if isinstance(other[1], dict))
+        ]
+        left_out = total - sum(size for *_, size in start + end)
+        between = [("stdout", gap(left_out), 0)] if left_out > 0 else []
+        return list(map(_output, _merged(start + between + end)))
+
+
+def _merged(pieces: list[_Piece]) -> list[_Piece]:
+    merged: list[_Piece] = []
+    for name, group in groupby(pieces, key=lambda piece: piece[0]):
+        if name in ("stdout", "stderr"):
+            text = mask("".join(content for _, content, _ in group))
+            merged.append((name, text, len(text)))
+        else:
+            merged.extend(group)
+    return merged
+
+
+def _take(pieces: list[_Piece], room: int, *, from_end: bool) -> list[_Piece]:
+    taken: list[_Piece] = []
+    for name, content, size in reversed(pieces) if from_end else pieces:
+        if room <= 0:
+            break
+        if isinstance(content, str) and size > room:
+            content, size = content[-room:] if from_end else content[:room], room
+        taken.append((name, content, size))
+        room -= size
+    return taken[::-1] if from_end else taken
+
+
+def _output(piece: _Piece) -> Output:
+    name, content, _ = piece
+    if isinstance(content, str):
+        return {"output_type": "stream", "name": name, "text": encodable(_ANSI.sub("", content))}
+    counted = {"execution_count": None} if name == "execute_result" else {}
+    return {"output_type": name, "data": content, "metadata": {}, **counted}
+
+
+def inert(bundle: Mapping[str, Any], limit: int) -> dict[str, Any]:
+    """Of a MIME bundle, only text, raster images and our own table form: no HTML, SVG or script."""
+    data: dict[str, Any] = {
+        "text/plain": encodable(clip(str(bundle.get("text/plain", "[a rich output]")), limit))
+    }
+    for form in IMAGES:
+        image = bundle.get(form)
+        if isinstance(image, bytes):
+            data[form] = base64.b64encode(image).decode()
+        elif isinstance(image, str) and re.fullmatch(r"[A-Za-z0-9+/=\n]*", image):
+            data[form] = image
+    match bundle.get(TABLE):
+        case {"columns": list(columns), "rows": list(rows), "shape": [int(height), int(width)]}:
+            cells = [
+                [head(str(cell), 201) for cell in row[:21]]
+                for row in [columns, *rows[:20]]
+                if isinstance(row, list)
+            ]
+            data[TABLE] = {"columns": cells[0], "rows": cells[1:], "shape": [height, width]}
+    return data
+
+
+def bundle_of(value: Any, limit: int, formatter: Callable[..., Any]) -> dict[str, Any]:
+    if isinstance(value, str | bytes) and len(value) > limit:
+        half = limit // 2 + LONGEST  # A repr of the whole could double the memory in use.
+        start, end = (mask(repr(part)) for part in (value[:half], value[-half:]))
+        return {"text/plain": start[: limit // 3] + gap(len(value) - 2 * (limit // 3)) + end[-(limit // 3) :]}
+    if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+        image = io.BytesIO()
+        value.savefig(image, format="png", bbox_inches="tight")
+        return {"text/plain": "[a figure, shown to the user]", "image/png": image.getvalue()}
+    if values.is_pandas(value):
+        return {"text/plain": repr(value), **({TABLE: values.table(value)} if value.ndim == 2 else {})}
+    data: dict[str, Any] = formatter(value, include=("text/plain", *IMAGES))[0]
+    return data
+
+
+def error_output(name: str, message: str, lines: list[str] | None = None) -> Output:
+    return {
+        "output_type": "error",
+        "ename": name,
+        "evalue": message,
+        "traceback": lines or [f"{name}: {message}"],
+    }
+
+
+def describe_error(error: BaseException, limit: int) -> Output:
+    """An error with a traceback of model code and the place that raised, without the driver's frames."""
+    report = link = traceback.TracebackException.from_exception(error)
+    while True:
+        cells = [frame for frame in link.stack if frame.filename.startswith(CELL_PREFIX)]
+        raiser = [
+            f for f in link.stack[-1:] if cells and f not in cells and not f.filename.startswith(_PACKAGE)
+        ]
+        link.stack[:] = cells + raiser
+        if not (cause := link.__cause__ or link.__context__):
+            break
+        link = cause
+    text = encodable(clip("".join(report.format()).rstrip(), limit))
+    return error_output(type(error).__name__, encodable(head(str(report), 1000)), text.split("\n"))

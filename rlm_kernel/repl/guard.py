@@ -1,0 +1,214 @@
+"""Stops a block: on RETURN, at its time limit, or when the user or the tree says so."""
+
+from __future__ import annotations
+
+import ast
+import ctypes
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..core import background
+
+if TYPE_CHECKING:
+    from .live import LiveRepl
+
+T = TypeVar("T")
+CELL_PREFIX = "<cell "
+HAS_ALARM = hasattr(signal, "SIGALRM")
+_AGAIN = 0.5  # Seconds that cleanup code gets before a swallowed stop is raised again.
+_CATCHES_STOPS = {"BaseException", "KeyboardInterrupt", "SystemExit"}
+
+# The REPL whose model code this thread or task is running.
+current: ContextVar[LiveRepl | None] = ContextVar("rlm_repl", default=None)
+
+
+class Stop(SystemExit):
+    """Unwinds model code. As a `SystemExit` it passes `except Exception`, and ends a thread silently."""
+
+
+class Returned(Stop):
+    pass
+
+
+class TimedOut(Stop):
+    pass
+
+
+def check() -> None:
+    """Raise the pending stop again. `rethrow_stops` puts calls to this into model code."""
+    if repl := current.get():
+        repl.guard.check()
+
+
+def rethrow_stops(tree: ast.Module) -> None:
+    """Keep `except:` and `suppress(BaseException)` from swallowing a stop."""
+
+    def catches(node: ast.AST | None) -> bool:
+        return node is None or any(getattr(part, "id", None) in _CATCHES_STOPS for part in ast.walk(node))
+
+    def call(near: ast.AST) -> ast.stmt:
+        statement = ast.parse(f"__import__({__name__!r}, fromlist='_').check()").body[0]
+        for part in ast.walk(statement):
+            ast.copy_location(part, near)
+        return statement
+
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.ExceptHandler) and catches(node.type):
+            node.body.insert(0, call(node))
+        for name in ("body", "orelse", "finalbody"):
+            body = getattr(node, name, None)
+            for at, statement in reversed(list(enumerate(body if isinstance(body, list) else ()))):
+                if isinstance(statement, ast.With | ast.AsyncWith) and any(map(catches, statement.items)):
+                    getattr(node, name).insert(at + 1, call(statement))
+
+
+def _model_code(work: Callable[[], T]) -> T:
+    return work()  # This frame marks the stack: a stop may be raised above it and nowhere else.
+
+
+def _in_model_code(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code not in (_model_code.__code__, Guard.wait.__code__):
+        frame = frame.f_back
+    return frame is not None and frame.f_code is _model_code.__code__
+
+
+def _raise_in(thread: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Stop))
+
+
+def stop_threads(threads: list[threading.Thread]) -> None:
+    """Raise a stop in those of the threads that are inside model code."""
+    frames = sys._current_frames()
+    for thread in threads:
+        frame = frames.get(thread.ident or 0)
+        while frame is not None and not frame.f_code.co_filename.startswith(CELL_PREFIX):
+            frame = frame.f_back
+        if frame is not None:
+            _raise_in(thread.ident or 0)
+
+
+_lock = threading.RLock()
+_on_main: list[Guard] = []  # Guards of nested runs on the main thread. The alarm serves the last.
+
+
+class Guard:
+    """On the main thread a signal delivers stops. Elsewhere they arrive only between two bytecodes."""
+
+    def __init__(self, unblock: Callable[[], None]) -> None:
+        self.pending: BaseException | None = None
+        self._unblock = unblock
+        self._thread = threading.get_ident()
+        self._handlers: dict[int, Any] = {}
+        self._running = False
+        self._deadline: float | None = None
+        self._waiters = 0
+        self._waiting_since = 0.0
+
+    def open(self) -> None:
+        self._thread = threading.get_ident()
+        if HAS_ALARM and threading.current_thread() is threading.main_thread():
+            with _lock:
+                self._timer, self._opened = signal.setitimer(signal.ITIMER_REAL, 0), time.monotonic()
+                self._handlers = {
+                    signal.SIGALRM: signal.signal(signal.SIGALRM, lambda _, frame: self._alarm(frame)),
+                    signal.SIGINT: signal.signal(signal.SIGINT, _interrupt),
+                }
+                _on_main.append(self)
+
+    def close(self) -> None:
+        self.pending, self._unblock = None, lambda: None
+        if self in _on_main:
+            with _lock:
+                _on_main.remove(self)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                for number, handler in self._handlers.items():
+                    signal.signal(number, signal.SIG_DFL if handler is None else handler)
+                if left := self._timer[0]:  # The host program had an alarm of its own.
+                    signal.setitimer(
+                        signal.ITIMER_REAL, max(left - time.monotonic() + self._opened, 0.001), self._timer[1]
+                    )
+
+    def run(self, work: Callable[[], T], timeout: float | None) -> T:
+        with _lock:
+            self._waiting_since = time.monotonic()
+            self._deadline = None if timeout is None else self._waiting_since + timeout
+            self._running = True
+            self._arm()
+        try:
+            self.check()
+            return _model_code(work)
+        finally:
+            self._running = False
+            self._arm()
+
+    def wait(self, work: Callable[[], T]) -> T:
+        """Run the host's own code for a block. The clock stands still, and no alarm lands in it."""
+        self.check()
+        token = current.set(None)
+        with _lock:
+            self._waiters += 1
+            if self._waiters == 1:
+                self._waiting_since = time.monotonic()
+        try:
+            return work()
+        finally:
+            current.reset(token)
+            with _lock:
+                self._waiters -= 1
+                if not self._waiters and self._deadline is not None:
+                    self._deadline += time.monotonic() - self._waiting_since
+                self._arm()
+
+    def abort(self, reason: BaseException, *, after: float = 0.001) -> None:
+        """Stop the block, from any thread."""
+        with _lock:
+            if self.pending is None or not isinstance(reason, Stop):
+                self.pending = reason
+            self._arm(after)
+
+    def check(self) -> None:
+        if self.pending is not None:
+            raise self.pending.with_traceback(None)
+
+    def _arm(self, after: float = _AGAIN) -> None:
+        with _lock:
+            delay = None
+            if self._running and self.pending is not None:
+                delay = after
+            elif self._running and self._deadline is not None and not self._waiters:
+                delay = max(self._deadline - time.monotonic(), 0.001)
+            if _on_main and _on_main[-1] is self:
+                signal.setitimer(signal.ITIMER_REAL, min(delay or 0, 1e8))
+            elif delay is not None and self not in _on_main:
+                background.later(delay, self._tick)
+
+    def _due(self) -> bool:
+        late = self._deadline is not None and not self._waiters and time.monotonic() >= self._deadline
+        if self._running and late and self.pending is None:
+            self.pending = TimedOut()
+        return self._running and self.pending is not None
+
+    def _alarm(self, frame: FrameType | None) -> None:
+        due = self._due()
+        self._arm()
+        if due and _in_model_code(frame):
+            self.check()
+
+    def _tick(self) -> None:
+        if self._due():
+            self._unblock()
+            if _in_model_code(sys._current_frames().get(self._thread)):
+                _raise_in(self._thread)
+            self._arm()
+
+
+def _interrupt(*_: object) -> None:
+    for guard in _on_main:
+        guard.abort(KeyboardInterrupt(), after=_AGAIN)
+    raise KeyboardInterrupt

@@ -1,0 +1,117 @@
+"""Lends a namespace to a run: keeps our names true in it, and tracks what model code does to the rest."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+from ..core import values
+from ..core.events import Variable
+from ..core.run import Objects
+from .shell import Compiled
+
+_SHELLS_OWN = ("_", "__", "___", "_exit_code")
+_MOST_SHOWN = 50
+
+
+class Loan:
+    """`shared`: the namespace is the user's, so our names must leave it again."""
+
+    def __init__(
+        self, namespace: dict[str, Any], ours: dict[str, Any], hidden: Mapping[str, Any], shared: bool
+    ):
+        self._namespace, self._ours, self._shared = namespace, ours, shared
+        self._set_aside = {name: namespace[name] for name in (*ours, *_SHELLS_OWN) if name in namespace}
+        self._shadowed = {
+            name: value for name, value in self._set_aside.items() if name in ours and value is not ours[name]
+        }
+        self._users = {
+            name: value
+            for name, value in self._variables().items()
+            if shared and not (name in hidden and hidden[name] is value)
+        }
+        self._bound: dict[str, None] = {}
+        self._read: dict[str, Any] = {}
+
+    def _variables(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in list(self._namespace.items())
+            if isinstance(name, str)
+            and name not in self._ours
+            and name not in _SHELLS_OWN
+            and name[:2] != "__"
+        }
+
+    def offered(self) -> dict[str, str]:
+        return {name: _kind(value) for name, value in self._users.items() if name[0] != "_"}
+
+    def lend_tool(self, name: str, tool: Callable[..., Any]) -> None:
+        """A tool from this namespace must still find the user's own `llm` or `context` there."""
+        code = getattr(tool, "__code__", None)
+        if code is None or getattr(tool, "__globals__", None) is not self._namespace or not self._shadowed:
+            return
+
+        @wraps(tool)
+        def with_users_names(*arguments: Any, **options: Any) -> Any:
+            self._namespace.update(self._shadowed)
+            try:
+                return tool(*arguments, **options)
+            finally:
+                self._namespace.update({name: self._ours[name] for name in self._shadowed})
+
+        self._ours[name] = with_users_names
+
+    def begin(self) -> None:
+        self._namespace.update(self._ours)
+        self._before = {name: (value, values.size(value)) for name, value in self._variables().items()}
+        self._builtins = dict(vars(builtins))
+
+    def restore_builtins(self) -> None:
+        """A rebound `builtins.len` would break the kernel itself, so this uses none of them."""
+        builtins.__dict__.update(self._builtins)
+
+    def end(self, block: Compiled | None) -> tuple[list[Variable], dict[str, str]]:
+        """What the block made or changed, and the user's variables that it read."""
+        untouched = {name for name in self._users if name not in self._bound}
+        read, bound = block.names(untouched) if block and untouched else (set(), set())
+        self._read |= {name: self._users[name] for name in read}
+        changed = []
+        for name, value in self._variables().items():
+            before = self._before.get(name)
+            if before is None or before[0] is not value or name in bound:
+                self._bound[name] = None
+            elif before[1] == values.size(value):
+                continue
+            if name[0] != "_" and not isinstance(value, ModuleType) and len(changed) < _MOST_SHOWN:
+                changed.append(
+                    Variable(
+                        name=name, type=_kind(value), size=values.size(value), preview=values.preview(value)
+                    )
+                )
+        self._before = {}
+        return changed, {name: _kind(self._users[name]) for name in sorted(read)}
+
+    def give_back(self, objects: Objects) -> None:
+        namespace = self._namespace
+        if self._shared:
+            for name in (*self._ours, *_SHELLS_OWN):
+                namespace.pop(name, None)
+            namespace.update(self._set_aside)
+        objects.namespace, objects.shared = namespace, self._shared
+        objects.read |= self._read
+        objects.variables = (objects.variables or {}) | {
+            name: namespace[name] for name in self._bound if name in namespace
+        }
+        objects.displaced = {
+            name: value
+            for name, value in self._users.items()
+            if name not in namespace or namespace[name] is not value
+        }
+
+
+def _kind(value: Any) -> str:
+    return f"module {value.__name__}" if isinstance(value, ModuleType) else type(value).__name__

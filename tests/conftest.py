@@ -1,0 +1,44 @@
+"""Gives every test an empty folder, no keys and no settings, and offers a loopback server and real kernels."""
+
+import os
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from helpers import BIN, Notebook
+from loopback import Server
+from rlm_kernel.core import settings
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _clean_slate(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("RLM_") or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("RLM_API_KEY_FILE", "none")
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
+    monkeypatch.setattr(settings, "_configured", {})
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A loopback server that is the model of this process and of those that it starts."""
+    started = Server()
+    for name, value in started.environment.items():
+        monkeypatch.setenv(name, value)
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def kernel(server):
+    started = Notebook()
+    yield started
+    started.close()
