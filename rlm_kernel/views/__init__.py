@@ -1,0 +1,1 @@
+"""The views: each only reads events."""
