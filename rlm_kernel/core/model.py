@@ -72,6 +72,7 @@ class ModelInfo:
     caveat: str = ""  # Shown beside every result.
     notice: str = ""  # Announced before the first request.
     compact: bool = False  # It gets the prompt for small models.
+    concurrency: int | None = None  # The most that it serves at once. More would queue against call_timeout.
 
     def record(self) -> ModelRecord:
         return ModelRecord(name=self.name, caveat=self.caveat, window=self.window, max_output=self.max_output)

@@ -15,7 +15,9 @@ from .task import Task
 from .text import head, plural
 
 _SECTION = re.compile(r"<!-- if (\w+) -->\n(.*?)<!-- end -->\n", re.DOTALL)
+_TURN = re.compile(r"<!-- (user|assistant) -->\n")
 _MOST_NAMES = 50
+_COMPACT_SAMPLE = 160  # A small model copies from a longer sample instead of writing code.
 
 HELD = (
     "RETURN was held: its value was written before you could see the output above. "
@@ -32,10 +34,13 @@ def preamble(settings: Settings, depth: int, model: ModelInfo) -> list[Message]:
     """What comes before the question. It describes only what this run can use."""
     calls = settings.max_calls != 0
     has = {"calls": calls, "no_calls": not calls, "children": calls and depth + 1 < settings.max_depth}
-    text = _SECTION.sub(lambda section: section[2] if has[section[1]] else "", template("system.md")).strip()
+    source = template("compact.md" if model.compact else "system.md")
+    whole = _SECTION.sub(lambda section: section[2] if has[section[1]] else "", source)
+    text, *turns = (part.strip() for part in _TURN.split(whole))
     if settings.sandbox:
-        text += "\n\nThe session is sandboxed: no network, and only /tmp is writable. RETURN JSON data or a DataFrame."
-    return [Message("system", text)]
+        text += "\n\nThe session is sandboxed: no network, and only /tmp is writable. "
+        text += "RETURN JSON data or a DataFrame."
+    return [Message("system", text), *map(Message, turns[::2], turns[1::2])]
 
 
 def question(
@@ -44,11 +49,12 @@ def question(
     parts = []
     if root_query is not None:
         parts.append(
-            f"Another agent gave you this part of its work on: {head(root_query, 500)}\nAnswer only your part."
+            f"Another agent gave you this part of its work on: {head(root_query, 500)}\n"
+            "Answer only your part."
         )
     if follows:
         parts.append("A follow-up question. Your variables are still there.")
-    parts.append(f"`context` is {task.context['description']}")
+    parts.append(f"`context` is {_described(task.context['description'], model)}")
     if task.tools:
         parts.append(
             "You can also call these functions:\n" + "\n".join(f"- {tool}" for tool in task.tools.values())
@@ -61,15 +67,25 @@ def question(
     return "\n\n".join(parts)
 
 
+def _described(description: str, model: ModelInfo) -> str:
+    if not model.compact:
+        return description
+    headline, _, sample = description.partition("\n")
+    return f"{headline}\n{head(sample, _COMPACT_SAMPLE)}".strip()
+
+
 def variables(names: dict[str, str]) -> str:
     if not names:
         return ""
     listed = ", ".join(f"{name} ({kind})" for name, kind in list(names.items())[-_MOST_NAMES:])
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return f"The user's own variables, which you may read but should not overwrite: {head(listed, 3000)}{more}.\n"
+    shown = head(listed, 3000) + more
+    return f"The user's own variables, which you may read but should not overwrite: {shown}.\n"
 
 
 def status(number: int, settings: Settings, depth: int, left: list[str], model: ModelInfo) -> str:
+    if model.compact:  # Its turns must look like the worked ones, and it cannot plan around a budget.
+        return "This is your last iteration: call RETURN." if number == settings.max_iterations else ""
     text = f"Iteration {number} of {settings.max_iterations}, depth {depth}."
     text += f" Left: {', '.join(left)}." if left else ""
     if number == settings.max_iterations:
@@ -97,9 +113,8 @@ def _report(cell: Cell, name: str) -> str:
     failures: Counter[str] = sum((Counter(batch.failures) for batch in cell.batches), Counter())
     if failures:
         causes = {kind: cause for batch in cell.batches for kind, cause in batch.causes.items()}
-        lines.append(
-            f"{failures.total():,} of {plural(sum(b.total for b in cell.batches), 'sub-call result')} failed, retries included:"
-        )
+        results = plural(sum(batch.total for batch in cell.batches), "sub-call result")
+        lines.append(f"{failures.total():,} of {results} failed, retries included:")
         lines += [f"- {count:,} {kind}: {causes[kind]}" for kind, count in sorted(failures.items())]
     if cell.status in ("held", "rejected", "returned"):
         lines.append(cell.error or "RETURN was accepted.")

@@ -58,7 +58,7 @@ class Route:
         )
         self.options = settings.model_options or {}
         self.options_key = digest(sorted(self.options.items())) if self.options else ""
-        self.throttle = Throttle(settings.concurrency)
+        self.throttle = Throttle(min(settings.concurrency, info.concurrency or settings.concurrency))
         self.window, self.max_output = self.info.window, self.info.max_output  # Errors may teach us these.
         self.down = False
 

@@ -13,7 +13,8 @@ import pandas as pd
 import rlm_kernel
 
 LOG = "".join(
-    f"09:{n:02} {'WARN' if n % 7 == 0 else 'INFO'} {('upload', 'login', 'sync')[n % 3]} took {n * 13 % 97} ms\n"
+    f"09:{n:02} {'WARN' if n % 7 == 0 else 'INFO'} {('upload', 'login', 'sync')[n % 3]} "
+    f"took {n * 13 % 97} ms\n"
     for n in range(60)
 )
 STORY = (
