@@ -17,7 +17,7 @@ from .text import head, plural
 _SECTION = re.compile(r"<!-- if (\w+) -->\n(.*?)<!-- end -->\n", re.DOTALL)
 _TURN = re.compile(r"<!-- (user|assistant) -->\n")
 _MOST_NAMES = 50
-_COMPACT_SAMPLE = 160  # A small model copies from a longer sample instead of writing code.
+_COMPACT_LINE = 300
 
 HELD = (
     "RETURN was held: its value was written before you could see the output above. "
@@ -34,6 +34,7 @@ def preamble(settings: Settings, depth: int, model: ModelInfo) -> list[Message]:
     """What comes before the question. It describes only what this run can use."""
     calls = settings.max_calls != 0
     has = {"calls": calls, "no_calls": not calls, "children": calls and depth + 1 < settings.max_depth}
+    # The worked turns first rename `context` after its type, which makes a small model pick fitting methods.
     source = template("compact.md" if model.compact else "system.md")
     whole = _SECTION.sub(lambda section: section[2] if has[section[1]] else "", source)
     text, *turns = (part.strip() for part in _TURN.split(whole))
@@ -68,10 +69,11 @@ def question(
 
 
 def _described(description: str, model: ModelInfo) -> str:
+    """Given a sample, a small model copies from it instead of writing code. Keys and columns stay."""
     if not model.compact:
         return description
-    headline, _, sample = description.partition("\n")
-    return f"{headline}\n{head(sample, _COMPACT_SAMPLE)}".strip()
+    kept = 1 if description.startswith(("a str ", "a list ")) else 2
+    return "\n".join(head(line, _COMPACT_LINE) for line in description.split("\n")[:kept])
 
 
 def variables(names: dict[str, str]) -> str:

@@ -33,7 +33,7 @@ class Endpoint:
         self.info = info
         self._served_as, self._base = served_as, api_base
         self._url = api_base.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self.headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         address = urlsplit(api_base)
         direct = address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc)
         self._proxy = None if direct else getproxies().get(address.scheme)
@@ -65,7 +65,7 @@ class Endpoint:
         session = _session(asyncio.get_running_loop())
         try:
             async with session.post(
-                self._url, json=body, headers=self._headers, proxy=self._proxy
+                self._url, json=body, headers=self.headers, proxy=self._proxy
             ) as response:
                 if response.status >= 400:
                     raise protocol.classify(

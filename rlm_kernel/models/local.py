@@ -84,6 +84,7 @@ class _Local:
         except SetupError as error:
             raise Fault(error.kind, str(error)) from None
         endpoint = Endpoint(self.info, "local", f"{serving.address}/v1", self._server.key)
+        endpoint.headers["Connection"] = "close"  # llama.cpp drops a connection after a stream, unannounced.
         return await endpoint.complete(self._fitted(request), on_text)
 
     def _fitted(self, request: Request) -> Request:
