@@ -1,0 +1,47 @@
+"""A recursive language model that works in your notebook's namespace. Start with `rlm?`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .api.calls import llm, llm_batch, llm_map
+from .api.children import rlm_batch
+from .api.entry import playback, rlm
+from .api.returning import RETURN
+from .core import __version__ as __version__
+from .core.batch import Batch, Failure
+from .core.errors import BudgetError, CallError, ConfigError, RLMError, RunError, TraceError
+from .core.run import Run
+from .core.text import partition
+from .models.scripted import Scripted
+
+__all__ = [
+    "RETURN",
+    "Batch",
+    "BudgetError",
+    "CallError",
+    "ConfigError",
+    "Failure",
+    "RLMError",
+    "Run",
+    "RunError",
+    "Scripted",
+    "TraceError",
+    "llm",
+    "llm_batch",
+    "llm_map",
+    "partition",
+    "playback",
+    "rlm",
+    "rlm_batch",
+]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext rlm_kernel`: add the magics, and make this package's names builtins."""
+    import builtins
+
+    from .magics import RLMMagics
+
+    vars(builtins).update({name: globals()[name] for name in __all__ if name != "playback"})
+    shell.register_magics(RLMMagics)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from . import files, values
-from .errors import TraceError
+from .errors import ConfigError, TraceError
 from .events import Context
 from .files import Folder
 from .masking import LONGEST, mask
 from .text import head, plural
 
 STORED_LIMIT = 1_000_000
+PIPED = "input"  # The name of piped input in a run's folder.
 _SAMPLE = 1000
+
+
+class Piped(type(Path())):  # type: ignore[misc]
+    """A temporary file with what came on stdin, of which a run keeps a copy in its folder."""
 
 
 class Inputs(dict[str, Any]):
@@ -26,12 +31,50 @@ class Inputs(dict[str, Any]):
 def load(given: Any) -> tuple[Any, str | dict[str, str] | None]:
     """The context for what the user gave, and the paths that it came from."""
     if isinstance(given, Path):
-        return files.read(given), str(given.expanduser().absolute())
+        return files.read(Path(given)), PIPED if isinstance(given, Piped) else str(
+            given.expanduser().absolute()
+        )
     if isinstance(given, Inputs):
         loaded = {name: load(item) for name, item in given.items()}
         paths = {name: path for name, (_, path) in loaded.items() if isinstance(path, str)}
         return {name: item for name, (item, _) in loaded.items()}, paths if len(paths) == len(given) else None
     return given, None
+
+
+def _items(context: Any) -> Iterable[Any]:
+    return (
+        context.values()
+        if isinstance(context, dict)
+        else context
+        if isinstance(context, list | tuple)
+        else [context]
+    )
+
+
+def piped_in(given: Any) -> Path | None:
+    return next(
+        (
+            item
+            for item in (_items(given) if isinstance(given, Inputs) else [given])
+            if isinstance(item, Piped)
+        ),
+        None,
+    )
+
+
+def files_in(context: Any) -> Iterator[Path]:
+    """The files and folders that code needs in order to read a context."""
+    found = (item for item in _items(context) if isinstance(item, Path | Folder))
+    return (item.root if isinstance(item, Folder) else item for item in found)
+
+
+def whole(context: Any) -> str:
+    """All of a context as text, for a prompt."""
+    if isinstance(context, Path):
+        raise ConfigError(f"{context} is not text, so it cannot be put in a prompt.")
+    if values.is_pandas(context):
+        return str(context.to_csv(lineterminator="\n"))
+    return "" if context is None else values.as_text(context)
 
 
 def record(context: Any, *, keep: bool) -> Context:
@@ -42,19 +85,19 @@ def record(context: Any, *, keep: bool) -> Context:
     return found
 
 
-def recover(recorded: Context) -> Any:
-    """The context of a stored run, from the trace or from its path."""
+def recover(recorded: Context, folder: Path | None, hint: str = "Supply it as context=.") -> Any:
+    """The context of a stored run, from the trace or from its path, which may be relative to `folder`."""
     if "value" in recorded:
         return values.restore(recorded["value"])
     source = recorded.get("source") or {}
-    paths = [source] if isinstance(source, str) else list(source.values())
-    if not paths or not all(Path(path).exists() for path in paths):
-        where = f", and not at {', '.join(paths)}" if paths else ""
-        raise TraceError(
-            f"The context is not in the trace{where}. Supply it as context=. {headline(recorded)}"
-        )
-    given = Path(source) if isinstance(source, str) else Inputs({name: Path(p) for name, p in source.items()})
-    return verify(load(given)[0], recorded)
+    paths = {
+        name: Path(folder or "", path)
+        for name, path in ({"": source} if isinstance(source, str) else source).items()
+    }
+    if not paths or not all(path.exists() for path in paths.values()):
+        where = f", and not at {', '.join(map(str, paths.values()))}" if paths else ""
+        raise TraceError(f"The context is not in the trace{where}. {hint} {headline(recorded)}")
+    return verify(load(paths[""] if isinstance(source, str) else Inputs(paths))[0], recorded)
 
 
 def verify(context: Any, recorded: Context) -> Any:

@@ -12,9 +12,10 @@ from . import background, packing
 from . import events as ev
 from .batch import Failure
 from .calls import Ask, Caller, Result
-from .errors import BudgetError
+from .errors import BudgetError, ConfigError
 from .masking import mask, mask_json
 from .model import Message
+from .route import Route
 from .shapes import Shape
 from .text import byte_length, digest, head
 from .tree import Tree
@@ -35,6 +36,13 @@ class Job:
     model: str | None = None
     max_tokens: int | None = None
     per_call: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_tokens", "per_call"):
+            if (value := getattr(self, name)) is not None and (type(value) is not int or value < 1):
+                raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}.")
+        if not isinstance(self.system, str | None):
+            raise ConfigError(f"system must be a str, not a {type(self.system).__name__}.")
 
 
 class Tally:
@@ -82,9 +90,9 @@ class Tally:
 class Work:
     """One job under way."""
 
-    def __init__(self, caller: Caller, job: Job, shape: Shape | None) -> None:
+    def __init__(self, caller: Caller, job: Job, shape: Shape | None, route: Route | None = None) -> None:
         self._caller, self._job, self._shape = caller, job, shape
-        self._route = caller.tree.choose(job.model, caller.tree.sub_route)
+        self._route = route or caller.tree.choose(job.model, caller.tree.sub_route)
         self._schema = (shape and shape.schema) or {"type": "string"}
         self._max_tokens = job.max_tokens or caller.settings.sub_max_tokens
         self._system = [Message("system", job.system)] if job.system else []

@@ -35,7 +35,14 @@ class Loop:
     _answer: ev.Value | None = None
 
     def begin(
-        self, id: str, parent: str | None, depth: int, index: int = 0, origin: ev.Origin | None = None
+        self,
+        id: str,
+        parent: str | None,
+        depth: int,
+        index: int = 0,
+        *,
+        plain: bool,
+        origin: ev.Origin | None = None,
     ) -> Run:
         tree, settings, task = self.caller.tree, self.caller.settings, self.task
         start = ev.RunStarted(
@@ -49,6 +56,7 @@ class Loop:
             key=task.key,
             index=index,
             origin=origin,
+            plain=plain,
             **vars(task),
         )
         tree.emit(start)

@@ -77,7 +77,7 @@ def _problem(fence: _Fence, labels: tuple[str, ...], finish: str) -> str:
         return "A block was empty."
     if not fence.closed and finish == "length":
         return CUT_OFF
-    if not fence.closed and _tree(fence.code) is None:
+    if not fence.closed and syntax(fence.code) is None:
         return "The last block was never closed and is not whole, so it did not run."
     return ""
 
@@ -168,7 +168,7 @@ def _scan(line: str, quote: str) -> tuple[str, bool]:
     return quote if len(quote) == 3 else "", False
 
 
-def _tree(code: str) -> ast.Module | None:
+def syntax(code: str) -> ast.Module | None:
     python = "pass" if code.startswith("%%") else re.sub(r"(?m)^([ \t]*)(\w+ *= *)?[!%].*$", r"\1pass", code)
     try:
         return ast.parse(python)
@@ -178,7 +178,7 @@ def _tree(code: str) -> ast.Module | None:
 
 def returns_literal(code: str) -> bool:
     """Whether the block's only RETURN is unconditional and of a value that was written out."""
-    tree = _tree(code) or ast.Module([], [])
+    tree = syntax(code) or ast.Module([], [])
     calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and getattr(n.func, "id", "") in _RETURNS]
     if len(calls) != 1 or not any(
         isinstance(node, ast.Expr) and node.value is calls[0] for node in tree.body

@@ -39,7 +39,9 @@ class Objects:
     shared: bool = False  # Whether that namespace is the user's.
     displaced: dict[str, Any] = field(default_factory=dict)  # The user's bindings that the run changed.
     read: dict[str, Any] = field(default_factory=dict)  # The user's bindings that it read.
-    arguments: dict[str, Any] = field(default_factory=dict)  # Its context, tools, `returns` and settings.
+    bindings: Any = None  # Its context, tools and `returns`.
+    settings: dict[str, Any] | None = None  # Those that were given, keys and scripted models included.
+    resumed: Run | None = None
 
 
 class Run(Span):

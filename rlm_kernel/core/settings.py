@@ -71,7 +71,7 @@ HELP: dict[str, str] = {each.name: each.metadata["help"] for each in fields(Sett
 FLAGS = frozenset(each.name for each in fields(Settings) if each.type == "bool")
 _LEAST = {each.name: each.metadata.get("least") for each in fields(Settings)}
 _OF_THIS_PLACE = frozenset({"api_key", "api_key_file", "trace_dir", "cache", "step", "quiet"})
-_CHILD_MAY_LOWER = (
+CHILD_MAY_LOWER = (
     "max_iterations",
     "max_depth",
     "max_tokens",
@@ -177,10 +177,10 @@ def for_child(root: Settings, parent: Settings, depth: int, keywords: Mapping[st
     for name, value in asked.items():
         if name == "model":
             continue
-        if name not in _CHILD_MAY_LOWER:
+        if name not in CHILD_MAY_LOWER:
             raise ConfigError(
                 f"A child cannot set {name}: the whole tree shares it. "
-                f"It may set model, instructions, {', '.join(_CHILD_MAY_LOWER)}."
+                f"It may set model, instructions, {', '.join(CHILD_MAY_LOWER)}."
             )
         limit = getattr(root if name == "max_iterations" else parent, name)
         if limit is not None and (value is None or value > limit):

@@ -26,12 +26,12 @@ class Shape:
         self._adapter: Any = None
         self._validator: Any = None
         self.schema: dict[str, Any] | None
-        self._frame = returns is getattr(sys.modules.get("pandas"), "DataFrame", object())
+        self.is_frame = returns is getattr(sys.modules.get("pandas"), "DataFrame", object())
         if isinstance(returns, dict):
             self.schema, self._validator = returns, _validator(returns, patterns)
         else:
             self._adapter, self.schema = _adapter(returns)
-        if self._frame:
+        if self.is_frame:
             self.schema = {"type": "array", "items": {"type": "object"}}
         self.label = label or _label(returns)
 
@@ -40,13 +40,17 @@ class Shape:
         return None if returns is None else returns if isinstance(returns, Shape) else cls(returns)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shape, (self.returns,)
+        return Shape, (self.returns,), {"label": self.label}
+
+    def require_json(self, what: str) -> None:
+        if self.schema is None:
+            raise ConfigError(f"{what} is JSON data, which cannot express returns={self.label}.")
 
     @property
     def stated(self) -> str:
         """The label, with the fields of a class, which its name does not give away."""
         detailed = (
-            self._adapter and not self._frame and self.schema and "properties" in json.dumps(self.schema)
+            self._adapter and not self.is_frame and self.schema and "properties" in json.dumps(self.schema)
         )
         return (
             f"{self.label} (a dict will do), with the JSON Schema {json.dumps(self.schema)}"
@@ -64,7 +68,7 @@ class Shape:
             return value if type(checked) is type(value) or isinstance(value, list | dict) else checked
         except ValueError as error:
             reason = _reason(error)
-        if self.schema is None or self._frame or not _has_json_form(value):
+        if self.schema is None or self.is_frame or not _has_json_form(value):
             raise Misfit(reason)
         try:
             return self._adapter.validate_json(json.dumps(values.jsonable(_answers_only(value))), strict=True)
@@ -84,7 +88,7 @@ class Shape:
             if error is not None:
                 raise Misfit(head(f"{error.json_path}: {error.message}", 500))
             return data
-        if self._frame:
+        if self.is_frame:
             if not (isinstance(data, list) and all(isinstance(row, dict) for row in data)):
                 raise Misfit("a table is an array of objects, one for each row")
             return self.returns(data)
@@ -98,10 +102,8 @@ class Shape:
     def parse(self, text: str) -> Any:
         """A model's whole reply as a value."""
         schema = self.schema or {}
-        if schema.get("type") == "string" or _labels(schema):
-            data = _bare(text, schema)
-        else:
-            data = read_json(text)
+        is_text = schema.get("type") == "string" or _labels(schema)
+        data = _bare(text, schema) if is_text else read_json(text)
         if _is_wrapped(schema) and isinstance(data, dict) and data.keys() == {"value"}:
             data = data["value"]
         return self.convert(data)

@@ -10,6 +10,7 @@ from typing import Any
 
 from . import events as ev
 from .errors import ConfigError
+from .shapes import Shape
 from .text import digest, head, steady
 
 RESERVED = frozenset(
@@ -27,6 +28,13 @@ class Task:
     returns: str | None = None
     schema: dict[str, Any] | None = None
     tools: dict[str, str] = field(default_factory=dict)  # The signature and docstring of each.
+
+    @classmethod
+    def of(cls, query: object, context: ev.Context, shape: Shape | None, tools: Tools) -> Task:
+        described = {name: describe_tool(name, tool) for name, tool in tools.items()}
+        if shape is None:
+            return cls(check_query(query), context, tools=described)
+        return cls(check_query(query), context, shape.stated, shape.schema, described)
 
     @property
     def key(self) -> str:

@@ -81,6 +81,8 @@ class Tree:
         """The route that model code means by `model=name`."""
         if name is None:
             return default
+        if not isinstance(name, str):
+            raise ConfigError("Inside a run a model is chosen by its name.")
         named = {self.settings.model: self.route, self.route.info.name: self.route}
         named |= {self.settings.sub_model: self.sub_route, self.sub_route.info.name: self.sub_route}
         if name not in named:
@@ -90,11 +92,11 @@ class Tree:
             raise ConfigError(f"Inside a run the model must be {allowed}, not {name!r}.")
         return named[name]
 
-    def miss(self, what: str) -> NoReturn:
-        message = f"{what} is not in the record, and no model is in use."
-        self.missed = self.missed or message
+    def miss(self, what: str | None) -> NoReturn:
+        """Raise for a call that is not in the record; with no `what`, again for the first such call."""
+        self.missed = self.missed or f"{what} is not in the record, and no model is in use."
         raise TraceError(
-            f"{message} To send such calls to a model, fork the run, or set live=True in its notebook."
+            f"{self.missed} To pay for such calls, fork the run, or set live=True in its notebook."
         )
 
     def start_clock(self) -> None:

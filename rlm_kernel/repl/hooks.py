@@ -89,7 +89,7 @@ def install(shell: Any, stack: ExitStack) -> None:
         (shell.hooks, "show_in_pager", _page),
     ]
     if POSIX:
-        hooks += [(os, "system", _system), (shell, "system", _bang)]
+        hooks += [(os, "system", _system), (shell, "system", _bang), (shell, "run_cell_magic", _script)]
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         hooks += [
@@ -176,6 +176,15 @@ def _bang(repl: LiveRepl, _: Any, command: str) -> None:
     repl.namespace["_exit_code"] = code
     if code and repl.guard.pending is None:
         repl.write("stderr", f"[exit status {code}]\n")
+
+
+def _script(repl: LiveRepl, original: Any, name: str, line: str, cell: str) -> Any:
+    """IPython feeds `%%bash` its script on stdin, where a command such as `rlm` would read the rest of it."""
+    if name not in ("bash", "sh") or line.strip():
+        return original(name, line, cell)
+    if (code := subprocess.call([name, "-c", cell])) and repl.guard.pending is None:
+        raise subprocess.CalledProcessError(code, f"%%{name}")
+    return None
 
 
 def _within(repl: LiveRepl | None, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

@@ -6,6 +6,7 @@ so a block runs on the thread that asked for its run, and nothing is served that
 
 from __future__ import annotations
 
+import json
 import queue
 import secrets
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..core import errors
+from ..core.masking import mask
 from ..core.repl import Crashed
 
 MESSAGE = "rlm_relay"
@@ -46,7 +48,7 @@ class Link:
             inbox.put((content, buffers))
 
     def tell(self, within: str, op: str, body: dict[str, Any]) -> None:
-        self._send({"within": within, "id": "", "op": op, "body": body}, [])
+        self._send({"within": within, "id": "", "op": op, "body": json.dumps(body)}, [])
 
     def call(
         self,
@@ -60,12 +62,13 @@ class Link:
         id = secrets.token_hex(8)
         inbox = self._inboxes[id] = queue.Queue()
         try:
-            self._send({"within": within, "id": id, "op": op, "body": packet.body}, packet.buffers)
+            self._send(
+                {"within": within, "id": id, "op": op, "body": json.dumps(packet.body)}, packet.buffers
+            )
             while not self.broken:
                 with suppress(queue.Empty):
                     content, buffers = inbox.get(timeout=0.05)
-                    if not isinstance(body := content.get("body"), dict):
-                        raise Crashed("The kernel sent a malformed message.")
+                    body = _body(content)
                     if content.get("op") == "reply":
                         return Packet(body, buffers)
                     if content.get("op") == "error":
@@ -81,10 +84,22 @@ class Link:
     def answer(self, request: Incoming, handler: Callable[[Incoming], Packet]) -> None:
         try:
             reply = handler(request)
-            self._send({"within": request.id, "op": "reply", "body": reply.body}, reply.buffers)
+            self._send({"within": request.id, "op": "reply", "body": json.dumps(reply.body)}, reply.buffers)
         except (Exception, errors.Halt) as error:
-            body = {"type": type(error).__name__, "message": str(error), "kind": getattr(error, "kind", "")}
+            body = {
+                "type": type(error).__name__,
+                "message": mask(str(getattr(error, "message", error))),
+                "kind": getattr(error, "kind", ""),
+            }
             self.tell(request.id, "error", body)
+
+
+def _body(content: dict[str, Any]) -> dict[str, Any]:
+    """A body travels as a string, since Jupyter's own encoder refuses huge integers and lone surrogates."""
+    with suppress(KeyError, TypeError, ValueError, RecursionError):
+        if isinstance(body := json.loads(content["body"]), dict):
+            return body
+    raise Crashed("The kernel sent a malformed message.")
 
 
 def _error(body: dict[str, Any]) -> BaseException:

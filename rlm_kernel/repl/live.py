@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,6 +51,7 @@ class LiveRepl:
         namespace: dict[str, Any],
         *,
         shared: bool,
+        own: Mapping[str, Any] | None = None,
     ) -> None:
         self.bindings, self.builtins, self.scope, self.namespace = bindings, builtins, scope, namespace
         self.is_open = False
@@ -61,7 +63,7 @@ class LiveRepl:
             lambda name, text: self.capture.write(name, text), self._commands.environment
         )
         self.guard = Guard(self.processes.kill)
-        self._shared, self._pid = shared, os.getpid()
+        self._shared, self._own, self._pid = shared, own or {}, os.getpid()
         self._stack = ExitStack()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._answer: list[Any] = []
@@ -72,7 +74,7 @@ class LiveRepl:
         self.namespace.setdefault("__name__", "__main__")
         ours = {"get_ipython": self.shell.get_ipython, "context": self.bindings.context}
         ours |= self.builtins | self.bindings.tools
-        self._loan = Loan(self.namespace, ours, self.shell.user_ns_hidden, self._shared)
+        self._loan = Loan(self.namespace, ours, {**self.shell.user_ns_hidden, **self._own}, self._shared)
         for name, tool in self.bindings.tools.items():
             self._loan.lend_tool(name, tool)
         hooks.install(self.shell, self._stack)

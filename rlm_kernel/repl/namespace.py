@@ -18,7 +18,10 @@ _MOST_SHOWN = 50
 
 
 class Loan:
-    """`shared`: the namespace is the user's, so our names must leave it again."""
+    """`shared`: the namespace is the user's, so our names must leave it again.
+
+    `hidden` are bindings in it that are not the user's: the shell's, and those of earlier runs.
+    """
 
     def __init__(
         self, namespace: dict[str, Any], ours: dict[str, Any], hidden: Mapping[str, Any], shared: bool
@@ -31,7 +34,7 @@ class Loan:
         self._users = {
             name: value
             for name, value in self._variables().items()
-            if shared and not (name in hidden and hidden[name] is value)
+            if not (name in hidden and hidden[name] is value)
         }
         self._bound: dict[str, None] = {}
         self._read: dict[str, Any] = {}
@@ -103,14 +106,15 @@ class Loan:
             namespace.update(self._set_aside)
         objects.namespace, objects.shared = namespace, self._shared
         objects.read |= self._read
-        objects.variables = (objects.variables or {}) | {
-            name: namespace[name] for name in self._bound if name in namespace
-        }
-        objects.displaced = {
+        made = (*(objects.variables or ()), *self._bound)
+        objects.variables = {name: namespace[name] for name in made if name in namespace}
+        users = self._users if self._shared else {}
+        gone = {
             name: value
-            for name, value in self._users.items()
+            for name, value in users.items()
             if name not in namespace or namespace[name] is not value
         }
+        objects.displaced = gone | objects.displaced
 
 
 def _kind(value: Any) -> str:

@@ -7,13 +7,12 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from ..core.errors import ConfigError
-from ..core.files import Folder, is_hidden
+from ..core.files import is_hidden
 
 _SCRATCH_BYTES = 512 * 2**20
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"]
@@ -86,25 +85,13 @@ def _packages() -> list[str]:
     return [*users, *site.getsitepackages()]
 
 
-def _files(context: Any) -> Iterator[Path | Folder]:
-    items = (
-        context.values()
-        if isinstance(context, dict)
-        else context
-        if isinstance(context, list | tuple)
-        else [context]
-    )
-    return (item for item in items if isinstance(item, Path | Folder))
-
-
 class Sandbox:
-    def __init__(self, context: Any, piped: str | None, memory: int) -> None:
+    def __init__(self, files: Iterable[Path], piped: str | None, memory: int) -> None:
         if reason := unavailable():
             raise ConfigError(f"sandbox=True is refused, and nothing ran: {reason}")
         self._memory = memory
         self._mounts = _read_only([piped] if piped else [])
-        for item in _files(context):
-            root = (item.root if isinstance(item, Folder) else item).absolute()
+        for root in (path.expanduser().absolute() for path in files):
             self._mounts += [*_read_only([str(root)]), *_cover_hidden(root)]
 
     def command(self, sockets: Path) -> list[str]:

@@ -1,0 +1,80 @@
+"""`rlm_batch`, and `rlm` as model code calls it: turns their arguments into children."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..core import values
+from ..core.batch import Batch
+from ..core.errors import ConfigError
+from ..core.shapes import Shape
+from . import scope, slots
+from .scope import Child, Scope
+
+if TYPE_CHECKING:
+    from ..core.run import Run
+    from ..repl.live import Bindings
+
+
+def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, **settings: Any) -> Batch:
+    """Run several child runs side by side, and give a `Batch` of their answers in input order.
+
+    An item is a query or `(query, context)`. Each child works in a kernel of its own, `max_children` at
+    a time, on a copy of its context and tools. One with no answer leaves a `Failure`.
+
+    >>> rlm_batch([("List the decisions.", chapter) for chapter in chapters], returns=list[str])
+    """
+    items, index = slots.listed(tasks, "tasks")
+    pairs = [(item, None) if isinstance(item, str) else item for item in items]
+    for at, pair in enumerate(pairs):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ConfigError(
+                f"Item {at} of tasks must be a query or (query, context), not {values.preview(pair, 80)}."
+            )
+    shape = Shape.of(returns)
+
+    def send(positions: list[int], fill: Any, again: bool) -> None:
+        from . import bare, crossing
+
+        def run(inside: Scope, keywords: dict[str, Any], sandbox: Any = None) -> None:
+            children = []
+            for at in positions:
+                child, bindings = _describe(inside, *pairs[at], shape, tools, keywords)
+                if child.text is None:
+                    child.cargo = crossing.pack(bindings, f"Item {at} of tasks", sandboxed=bool(sandbox))
+                children.append(child)
+            inside.children(children, fill)
+
+        if (inside := scope.find()) is None:
+            bare.children(run, [pairs[at][1] for at in positions], settings, again=again)
+        else:
+            scope.waiting(lambda: run(inside, settings))
+
+    return slots.gather(len(pairs), send, index)
+
+
+def run_child(
+    inside: Scope, query: str, context: Any, returns: Any, tools: Any, keywords: dict[str, Any]
+) -> Run:
+    return scope.waiting(
+        lambda: inside.child(*_describe(inside, query, context, Shape.of(returns), tools, keywords))
+    )
+
+
+def _describe(
+    inside: Scope, query: str, given: Any, shape: Shape | None, tools: Any, keywords: dict[str, Any]
+) -> tuple[Child, Bindings]:
+    from ..core import context
+    from ..core.settings import validate
+    from ..core.task import Task, name_tools
+    from ..repl.live import Bindings
+
+    bindings = Bindings(context.load(given)[0], name_tools(tools), shape)
+    task = Task.of(query, context.record(bindings.context, keep=False), shape, bindings.tools)
+    child = Child(task, keywords, shape)
+    if inside.depth + 1 >= validate({"max_depth": keywords.get("max_depth", inside.max_depth)})["max_depth"]:
+        if shape:
+            shape.require_json("At max_depth a child is one plain call, whose reply")
+        child.text = context.whole(bindings.context)
+    return child, bindings

@@ -1,0 +1,88 @@
+"""How objects cross between kernels: pickled where the sender is trusted, and otherwise only as data."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+
+from ..core import values
+from ..core.errors import ConfigError
+from ..core.events import Value
+from ..core.shapes import Misfit, Shape
+from ..repl.live import Bindings
+from . import scope
+
+
+def dumps(value: Any, what: str) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(value)
+    except Exception as error:  # An object's own __reduce__ may raise anything.
+        raise ConfigError(f"{what} cannot be copied to another kernel: {error}.") from None
+    return data
+
+
+def loads(data: bytes, what: str) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise ConfigError(
+            f"{what} cannot be rebuilt in this kernel: {type(error).__name__}: {error}."
+        ) from None
+
+
+def pack(bindings: Bindings, whose: str, *, sandboxed: bool) -> bytes:
+    """`sandboxed`: the answer will be data, which the host turns into the class that was asked for."""
+    shape = bindings.shape
+    if sandboxed and shape:
+        shape.require_json("What leaves the sandbox")
+        bindings = replace(
+            bindings, shape=shape if shape.is_frame else Shape(shape.schema, label=shape.label)
+        )
+    try:
+        return dumps(bindings, whose)
+    except ConfigError:
+        dumps(bindings.context, f"{whose}: its context")
+        for name, tool in bindings.tools.items():
+            dumps(tool, f"{whose}: the tool {name}")
+        raise
+
+
+def as_data(value: Any, limit: int = values.VALUE_LIMIT) -> Value:
+    stored = values.store(_with_lists(value), limit)
+    if "kind" not in stored:
+        raise Misfit(
+            f"only JSON data (with str keys) and tables of up to {limit // 10**6} MB can leave the sandbox, "
+            f"and this {stored['type']} is neither"
+        )
+    return stored
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return [_with_lists(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+class HostTool:
+    """Stands for a function of the user's in another kernel."""
+
+    def __init__(self, name: str, tool: Any) -> None:
+        self.__name__, self.__doc__ = name, inspect.getdoc(tool)
+        self._awaited = inspect.iscoroutinefunction(tool)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        inside: Any = scope.find()
+        result = scope.waiting(lambda: inside.tool(self.__name__, arguments, options))
+
+        async def ready() -> Any:
+            return result
+
+        return ready() if self._awaited else result
+
+
+def relay_tools(bindings: Bindings) -> Bindings:
+    return replace(bindings, tools={name: HostTool(name, tool) for name, tool in bindings.tools.items()})

@@ -1,0 +1,138 @@
+"""Plans a run that builds on another: `ask`, `resume`, `replay` and `fork`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ..core import context as contexts
+from ..core import events as ev
+from ..core.errors import ConfigError, TraceError
+from ..core.record import Record
+from ..core.run import UNSET, Objects, Run
+from ..core.script import Script, Turn, half_done
+from ..core.settings import Settings
+from ..core.shapes import Shape
+from ..core.task import check_query
+from ..core.tree import new_run_id
+from ..repl.shell import users_shell
+from ..views import store
+from . import inherit, routes, scope
+from .launch import Launch, Part, new_part
+from .sites import Here
+
+
+def derive(run: Run, kind: Any, keywords: dict[str, Any], *, query: str = "", **fork: Any) -> Launch:
+    scope.refuse_in_model_code(f"{kind}()")
+    if run.status == "running":
+        raise TraceError(f"Run {run.id} is still going. Stop it, or wait for its end and load it again.")
+    keywords = dict(keywords)
+    context, returns = keywords.pop("context", UNSET), keywords.pop("returns", None)
+    tools, supplied = keywords.pop("tools", None), keywords.pop("namespace", None)
+    closed = kind == "replay" or (kind == "resume" and run.status == "returned")
+    settings = inherit.settings(run, keywords, offline=closed)
+    alive = kind in ("ask", "resume") and run._objects.namespace is not None
+    alive = alive and not (settings.sandbox or settings.kernel)
+    notices: list[str] = []
+    attempts = [attempt._chain() for attempt in _attempts(run)]
+    parts = []
+    for position, earlier in enumerate(attempts[0]):
+        same = [chain[position] for chain in attempts if position < len(chain)]
+        part = _repeat(same, _offered(earlier, run, kind, context), tools, alive, settings)
+        if part.task.context["fingerprint"] != earlier._start.context["fingerprint"]:
+            notices = ["This context is not the recorded one, so the recorded calls may not match."]
+        parts.append(part)
+        part.script.copied = alive and not (kind == "resume" and half_done(run))
+    last = parts[-1]
+    if kind == "ask":
+        parts.append(last := _follow_up(check_query(query), last, context, returns, tools, settings))
+    else:
+        last.id, last.script.closed = new_run_id(), closed
+        last.bindings.shape = Shape.of(returns) or last.bindings.shape
+        if kind == "fork":
+            last.script = _fork(run, last.script, **fork)
+    last.origin = ev.Origin(kind=kind, run=run.id)
+    if alive:
+        old = run._objects
+        assert old.namespace is not None
+        here = Here(old.namespace, shared=old.shared, own=old.variables)
+        displaced = old.displaced if kind == "resume" else {}
+        last.objects = Objects(variables=old.variables, read=dict(old.read), displaced=dict(displaced))
+    else:
+        shell = users_shell()
+        turns = [turn for part in parts for turn in part.script.turns]
+        sources = [
+            supplied or {},
+            *(each._objects.read for each in reversed(attempts[0])),
+            shell.user_ns if shell else {},
+        ]
+        here = Here(inherit.variables([cell for turn in turns for cell in turn.cells], sources))
+    tree, announced = (routes.offline(settings, run), []) if closed else routes.online(settings)
+    piped = contexts.piped_in(context) or inherit.piped(run)
+    return Launch(tree, parts, here, announced + notices, piped)
+
+
+def _attempts(run: Run) -> list[Run]:
+    """The run, then those that it resumed: one that was cut short may not have repeated all their work."""
+    attempts = [run]
+    while (origin := attempts[-1]._start.origin) and origin["kind"] == "resume" and run.status != "returned":
+        try:
+            earlier = attempts[-1]._objects.resumed or store.load(origin["run"], run.path and run.path.parent)
+        except TraceError:
+            break
+        if any(earlier.id == attempt.id for attempt in attempts):
+            break
+        attempts.append(earlier)
+    return attempts
+
+
+def _offered(earlier: Run, run: Run, kind: str, given: Any) -> Any:
+    """The context that the user gave, if it is meant for this run of the chain."""
+    recorded = earlier._start.context
+    if given is UNSET or recorded["fingerprint"] != run._start.context["fingerprint"]:
+        return UNSET
+    if kind == "resume":
+        contexts.verify(contexts.load(given)[0], recorded)
+    if kind == "ask" and contexts.fingerprint(contexts.load(given)[0]) != recorded["fingerprint"]:
+        return UNSET
+    return given
+
+
+def _repeat(attempts: list[Run], context: Any, tools: Any, alive: bool, settings: Settings) -> Part:
+    run, start = attempts[0], attempts[0]._start
+    shape, needed = inherit.shape(run), inherit.tools(run, tools)
+    part = new_part(
+        run.query, inherit.context(run, alive) if context is UNSET else context, shape, needed, settings
+    )
+    if context is UNSET:
+        part.task = replace(part.task, context=start.context)
+        part.bindings.input = start.context.get("input")
+    part.task = replace(
+        part.task, returns=start.returns, schema=start.schema, tools=start.tools | part.task.tools
+    )
+    # A namespace that is alive holds the work of this very run, not that of an attempt which got further.
+    part.script = Script.of(attempts[:1] if alive else attempts, closed=True)
+    part.id, part.record, part.plain = run.id, Record(attempts), start.plain
+    part.objects.resumed = run
+    return part
+
+
+def _follow_up(query: str, before: Part, context: Any, returns: Any, tools: Any, settings: Settings) -> Part:
+    given = before.bindings.context if context is UNSET else context
+    part = new_part(
+        query, given, Shape.of(returns), before.bindings.tools if tools is None else tools, settings
+    )
+    if context is UNSET:  # The earlier run holds it already.
+        recorded: Any = {name: item for name, item in before.task.context.items() if name != "value"}
+        part.task, part.bindings.input = replace(part.task, context=recorded), before.bindings.input
+    return part
+
+
+def _fork(run: Run, script: Script, at: int, code: str | None, note: str | None) -> Script:
+    most = len(script.turns) + (run.status != "returned")
+    if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
+        raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
+    notes = [note] if note else []
+    if code is None:
+        return Script(None, script.turns[: at - 1], notes)
+    return Script(None, [*script.turns[: at - 1], Turn.by_user(code, notes)])

@@ -1,0 +1,138 @@
+"""Does what a run's code asks for, in the process that holds the keys, the budget and the journal."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from ..core import background
+from ..core import events as ev
+from ..core.batch import Failure
+from ..core.calls import Caller
+from ..core.conversation import Conversation
+from ..core.errors import BudgetError, Halt
+from ..core.jobs import Fill, Job, Tally, Work
+from ..core.loop import Loop
+from ..core.plain import answer_plainly
+from ..core.record import Record
+from ..core.repl import Repl
+from ..core.run import Run
+from ..core.script import Script
+from ..core.settings import for_child
+from ..core.shapes import Shape
+from ..core.text import digest
+from ..core.tree import new_run_id
+from ..repl.live import Bindings
+from .scope import Child
+from .sites import Here
+
+if TYPE_CHECKING:
+    from .sites import Kernels
+
+
+class Host:
+    """The scope of one run. With no `loop`, that of code outside any."""
+
+    def __init__(self, caller: Caller, kernels: Kernels, loop: Loop | None = None) -> None:
+        self.caller, self.kernels, self._loop = caller, kernels, loop
+        self.depth, self.max_depth = loop.run.depth if loop else 0, caller.settings.max_depth
+
+    def work(self, job: Job, shape: Shape | None, fill: Fill) -> None:
+        self.caller.tree.wait(Work(self.caller, job, shape).run(self._loop and self._loop.cell, fill))
+
+    def child(self, child: Child, bindings: Bindings) -> Run:
+        return self.nested(child, lambda host: Here({}).repl(bindings, host))
+
+    def nested(self, child: Child, repl: Callable[[Host], Repl]) -> Run:
+        """Run one child on this thread."""
+        loop = self._plan(child)
+        with self._batch("rlm", [child], lambda *_: None) as tally:
+            run = self._drive(loop, child, tally, 0, repl)
+            tally.fill(0, _failure(run, 0) if run.status != "returned" else None)
+        self.caller.tree.check()
+        return run
+
+    def children(self, children: list[Child], fill: Fill, *, sealed: bool = False) -> None:
+        """`sealed`: the answers are for another kernel, so they stay pickled."""
+        tree, loops = self.caller.tree, [self._plan(child) for child in children]
+        waiting, bugs = iter(range(len(children))), []
+
+        def work(done: threading.Event) -> None:
+            try:
+                with suppress(Halt):
+                    for at in waiting:
+                        tree.check()
+                        tally.fill(at, self._elsewhere(loops[at], children[at], tally, at, sealed))
+            except BaseException as bug:
+                bugs.append(bug)
+            finally:
+                done.set()
+
+        plain = all(child.text is not None for child in children)
+        workers = [
+            threading.Event()
+            for _ in children[: tree.settings.concurrency if plain else tree.settings.max_children]
+        ]
+        with self._batch("rlm_batch", children, fill) as tally:
+            for done in workers:
+                background.spawn(lambda done=done: work(done), "child")  # type: ignore[misc]
+            try:
+                for done in workers:
+                    background.wait(done)
+            except BaseException:
+                tree.halt("interrupted", "Interrupted.")
+                for done in workers:
+                    background.wait(done)
+                raise
+        if bugs:
+            raise bugs[0]
+        tree.check()
+
+    def _plan(self, child: Child) -> Loop:
+        """Children are planned in input order, so that identical ones find their own records again."""
+        tree = self.caller.tree
+        settings = for_child(tree.settings, self.caller.settings, self.depth + 1, child.keywords)
+        attempts = self.caller.record.child(child.task.key)
+        faithful = self.caller.faithful and bool(attempts)
+        caller = Caller(tree, settings, Record(attempts), faithful)
+        route = tree.choose(settings.model, tree.route)
+        return Loop(caller, route, child.task, Conversation(caller), Script.of(attempts, closed=faithful))
+
+    @contextmanager
+    def _batch(self, kind: ev.BatchKind, children: list[Child], fill: Fill) -> Iterator[Tally]:
+        tree = self.caller.tree
+        tree.check()
+        key = digest(kind, len(children), [child.task.key for child in children[:20]])
+        before = self.caller.record.batch(key)
+        parent = self._loop and self._loop.cell
+        start = ev.BatchStarted(parent=parent, id=tree.new_id(), kind=kind, total=len(children), key=key)
+        with Tally(tree, start, fill) as tally:
+            if not (before and self.caller.faithful):
+                tree.budget.check_calls(len(children))
+            elif before.refused:
+                raise BudgetError(before.refused)
+            yield tally
+
+    def _drive(self, loop: Loop, child: Child, tally: Tally, index: int, repl: Callable[[Host], Repl]) -> Run:
+        plain = child.text is not None
+        id = self.caller.tree.new_id() if self._loop else new_run_id()  # With no parent, it gets a folder.
+        run = loop.begin(id, tally.id, self.depth + 1, index, plain=plain)
+        if child.text is None:
+            loop.drive(repl(Host(loop.caller, self.kernels, loop)))
+        else:
+            answer_plainly(loop, child.text, child.shape)
+        return run
+
+    def _elsewhere(self, loop: Loop, child: Child, tally: Tally, index: int, sealed: bool) -> Any:
+        with closing(self.kernels.borrow(self.caller.tree, self.depth + 1, wait=child.text is None)) as site:
+            run = self._drive(loop, child, tally, index, lambda host: site.packed(child, host, sealed=sealed))
+        if run.status != "returned":
+            return _failure(run, index)
+        return site.sealed if sealed and child.text is None else run.value
+
+
+def _failure(run: Run, index: int) -> Failure:
+    kind = next((call.failure for call in reversed(run.calls) if run._start.plain), None)
+    return Failure(index, kind or run.status, run.error or "")

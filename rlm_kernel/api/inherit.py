@@ -1,0 +1,102 @@
+"""Finds again what a run was given: its settings, context, tools, `returns` and the user's variables."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..core import context as contexts
+from ..core.errors import ConfigError, TraceError, require
+from ..core.run import Run
+from ..core.settings import Settings, resolve, validate
+from ..core.shapes import Shape
+from ..core.spans import Cell
+from ..core.task import Tools, name_tools
+from ..repl.shell import users_shell
+
+_OF_THE_MODEL = ("api_base", "api_key", "price", "context_window", "model_options")
+
+
+def settings(run: Run, keywords: dict[str, Any], *, offline: bool) -> Settings:
+    asked = validate(keywords)
+    given = dict(run._start.settings if run._objects.settings is None else run._objects.settings)
+    given.pop("step", None)
+    if given.get("sandbox") and asked.get("sandbox") is False:
+        raise ConfigError(f"Run {run.id} was sandboxed, so its code runs again only in the sandbox.")
+    if run.path:
+        given["trace_dir"] = run.path.parent
+    if "model" in asked and _provider(asked["model"]) != _provider(given.get("model")):
+        given = {name: value for name, value in given.items() if name not in _OF_THE_MODEL}
+    found = resolve(given | asked)
+    if not offline and run.model == "scripted" and found.model is None:
+        raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
+    return found
+
+
+def _provider(model: Any) -> Any:
+    return model.partition("/")[0] if isinstance(model, str) else model
+
+
+def context(run: Run, alive: bool) -> Any:
+    """The object itself while it is unchanged or its namespace goes on; else that of the trace or its path."""
+    recorded, bindings = run._start.context, run._objects.bindings
+    if bindings and (alive or contexts.fingerprint(bindings.context) == recorded["fingerprint"]):
+        return bindings.context
+    return contexts.recover(holder(run)._start.context, run.path)
+
+
+def holder(run: Run) -> Run:
+    """The first run of a chain with this context: a follow-up does not store it again."""
+    fingerprint = run._start.context["fingerprint"]
+    return next(each for each in run._chain() if each._start.context["fingerprint"] == fingerprint)
+
+
+def piped(run: Run) -> Path | None:
+    path = run.path and run.path / contexts.PIPED
+    return path if path and path.exists() else None
+
+
+def shape(run: Run) -> Shape | None:
+    """A class is not in a trace, so a loaded run checks its answer against the class's schema."""
+    start, bindings = run._start, run._objects.bindings
+    if bindings:
+        return bindings.shape  # type: ignore[no-any-return]
+    if start.returns == "DataFrame":
+        return Shape(require("pandas", "tables").DataFrame)
+    return None if start.schema is None else Shape(start.schema, label=start.returns)
+
+
+def tools(run: Run, given: Any) -> Tools:
+    shell, bindings = users_shell(), run._objects.bindings
+    known = (bindings.tools if bindings else {}) | name_tools(given)
+    for name in run._start.tools.keys() - known.keys():
+        if shell and callable(shell.user_ns.get(name)):
+            known[name] = shell.user_ns[name]
+        elif any(name in cell.code for cell in run._cells()):
+            raise TraceError(
+                f"Run {run.id} used the tool {name}, which is not in its trace. Supply it as tools=."
+            )
+    return known
+
+
+def variables(cells: Iterable[Cell], sources: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The user's variables that the cells read. Modules are imported again."""
+    found, missing = {}, []
+    for name, kind in {name: kind for cell in cells for name, kind in cell.needs.items()}.items():
+        if (source := next((source for source in sources if name in source), None)) is not None:
+            found[name] = source[name]
+        elif kind.startswith("module "):
+            try:
+                found[name] = importlib.import_module(kind.removeprefix("module "))
+            except ImportError:
+                missing.append(f"{name} ({kind})")
+        else:
+            missing.append(f"{name} ({kind})")
+    if missing:
+        raise TraceError(
+            f"The code read variables of the user's, which are not in the trace: {', '.join(missing)}. "
+            "Define them, or supply them as namespace={name: value}."
+        )
+    return found

@@ -1,0 +1,164 @@
+"""Sets a tree up from a user's arguments, runs it, and leaves its trace."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..core import context as contexts
+from ..core import events as ev
+from ..core.calls import Caller
+from ..core.conversation import Conversation
+from ..core.errors import ConfigError
+from ..core.loop import Loop
+from ..core.plain import answer_plainly
+from ..core.record import Record
+from ..core.run import Objects, Run
+from ..core.script import Script
+from ..core.settings import Settings, resolve
+from ..core.shapes import Shape
+from ..core.task import Task, check_query, name_tools
+from ..core.tree import Tree, new_run_id
+from ..repl.live import Bindings
+from ..repl.shell import users_shell
+from ..views import store
+from . import routes, scope
+from .host import Host
+from .sites import Borrowed, Here, Kernels, Site
+
+
+@dataclass
+class Part:
+    """One run of a trace: the new one, or one that it follows up and that is repeated first."""
+
+    task: Task
+    bindings: Bindings
+    id: str = field(default_factory=new_run_id)
+    script: Script = field(default_factory=Script)
+    record: Record = field(default_factory=Record)
+    origin: ev.Origin | None = None
+    objects: Objects = field(default_factory=Objects)
+    plain: bool = False
+
+
+class Launch:
+    """`here` is where its code runs, unless the settings or `here=None` send it to another kernel."""
+
+    def __init__(
+        self, tree: Tree, parts: list[Part], here: Here | None, notices: list[str], piped: Path | None
+    ):
+        self.tree, self._parts, self._notices = tree, parts, notices
+        settings = tree.settings
+        self._here = None if settings.sandbox or settings.kernel else here
+        self._folder = settings.trace_dir and settings.trace_dir.expanduser().absolute() / parts[-1].id
+        if piped and self._folder:
+            piped = store.keep_input(piped, self._folder)
+        for part in parts:
+            if part.task.context.get("input") == contexts.PIPED and piped:
+                part.bindings.input = str(piped)
+        files = [item for part in parts for item in contexts.files_in(part.bindings.context)]
+        self._kernels = Kernels(settings, files, parts[-1].bindings.input)
+
+    def run(self) -> Run:
+        tree = self.tree
+        with ExitStack() as stack:
+            if self._folder:
+                tree.journal = journal = stack.enter_context(
+                    store.journal(self._folder.parent, self._folder.name)
+                )
+                tree.trace.path = journal.folder
+                stack.callback(self._write_notebook)
+            stack.callback(
+                tree.halt, "interrupted", "The run has ended."
+            )  # For threads that it left calling.
+            stack.enter_context(self._kernels)
+            site = stack.enter_context(closing(self._site()))
+            tree.start_clock()
+            conversation, interrupt = Conversation(Caller(tree, tree.settings)), None
+            for part in self._parts:
+                try:
+                    self._run(part, site, conversation)
+                except KeyboardInterrupt as raised:  # The later parts end at once, and the trace is whole.
+                    interrupt = raised
+            if interrupt:
+                raise interrupt
+        assert tree.trace.run
+        return tree.trace.run
+
+    def _site(self) -> Site:
+        if self._here is None:
+            return Borrowed(self._kernels)
+        return self._here if self._here.claim() else Here({})
+
+    def _run(self, part: Part, site: Site, conversation: Conversation) -> None:
+        tree = self.tree
+        tree.budget.calls = 0  # Those of earlier runs were counted when they were made.
+        loop = Loop(
+            Caller(tree, tree.settings, part.record), tree.route, part.task, conversation, part.script
+        )
+        run = loop.begin(part.id, None, 0, origin=part.origin, plain=part.plain)
+        run._objects = replace(part.objects, bindings=part.bindings, settings=dict(tree.settings.given))
+        for notice in self._notices if part is self._parts[-1] else ():
+            tree.notify(notice)
+        if part.plain:
+            answer_plainly(loop, contexts.whole(part.bindings.context), part.bindings.shape)
+        else:
+            loop.drive(site.repl(part.bindings, Host(loop.caller, self._kernels, loop)))
+
+    def _write_notebook(self) -> None:
+        run = self.tree.trace.run
+        if run and run.path and (problem := store.write_notebook(run, run.path)):
+            self.tree.notify(problem)
+
+
+def prepare(
+    query: str,
+    context: Any,
+    keywords: dict[str, Any],
+    *,
+    returns: Any = None,
+    tools: Any = None,
+    namespace: dict[str, Any] | None = None,
+    isolated: bool = False,
+    plain: bool = False,
+) -> Launch:
+    """Check everything that can be checked before a request. `isolated`: run the code in a child kernel."""
+    scope.refuse_in_model_code("a run that is not its child")
+    settings = resolve(keywords)
+    part = new_part(check_query(query), context, Shape.of(returns), tools, settings)
+    part.plain = plain
+    if plain and part.bindings.shape:
+        part.bindings.shape.require_json("A direct reply")
+    here = None if isolated else _namespace(namespace, settings)
+    tree, notices = routes.online(settings)
+    return Launch(tree, [part], here, notices, contexts.piped_in(context))
+
+
+def new_part(query: str, given: Any, shape: Shape | None, tools: Any, settings: Settings) -> Part:
+    context, source = contexts.load(given)
+    recorded = contexts.record(context, keep=True)
+    bindings = Bindings(context, name_tools(tools), shape)
+    if source:
+        recorded["source"] = source
+    if contexts.piped_in(given):
+        recorded["input"], bindings.input = contexts.PIPED, str(contexts.piped_in(given))
+    elif isinstance(source, str) and Path(source).is_file():
+        recorded["input"] = bindings.input = source
+    if shape and settings.sandbox:
+        shape.require_json("What leaves the sandbox")
+    return Part(Task.of(query, recorded, shape, bindings.tools), bindings)
+
+
+def _namespace(given: dict[str, Any] | None, settings: Settings) -> Here:
+    if given is None:
+        shell = users_shell()
+        return Here(shell.user_ns, shared=True) if shell else Here({})
+    if not isinstance(given, dict):
+        raise ConfigError(f"namespace must be a dict, not a {type(given).__name__}.")
+    if settings.sandbox or settings.kernel:
+        raise ConfigError(
+            "With sandbox or kernel the code runs elsewhere, and cannot use namespace. Pass a context."
+        )
+    return Here(given, shared=True)

@@ -1,0 +1,42 @@
+"""Builds a tree: opens its models, or stands in for those of a record."""
+
+from __future__ import annotations
+
+from ..core.events import ModelRecord
+from ..core.model import ModelInfo
+from ..core.route import Route
+from ..core.run import Run
+from ..core.settings import Settings
+from ..core.tree import Tree
+from ..models.choice import choose, choose_sub
+from ..repl.guard import HAS_ALARM
+from ..views import store
+
+
+def online(settings: Settings, *, calls_only: bool = False) -> tuple[Tree, list[str]]:
+    """The tree, and what the user must be told before its first request."""
+    choices = (choose_sub(settings),) if calls_only else choose(settings)
+    models = [choice.open() for choice in (choices[:1] if choices[0] is choices[-1] else choices)]
+    routes = [Route(model, model.info, settings) for model in models]
+    tree = Tree(settings, routes[0], routes[-1])
+    if settings.cache and settings.trace_dir:
+        tree.cache = store.cache(settings.trace_dir)
+    notices = [
+        *(choice.reason for choice in choices),
+        *(model.info.notice for model in models),
+        tree.budget.notice,
+    ]
+    if not HAS_ALARM and not calls_only:
+        notices.append(
+            "On Windows, cell_timeout cannot stop a block that sleeps or waits, and there is no sandbox."
+        )
+    return tree, [notice for notice in dict.fromkeys(notices) if notice]
+
+
+def offline(settings: Settings, run: Run) -> Tree:
+    """A tree whose calls can only come from the record."""
+
+    def route(model: ModelRecord) -> Route:
+        return Route(None, ModelInfo(price=(0, 0), **model), settings)
+
+    return Tree(settings, route(run._start.model), route(run._start.sub_model))

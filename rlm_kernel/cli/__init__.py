@@ -1,0 +1,26 @@
+"""The commands: `rlm` (`ask`), `rlm-kernel` (`main`) and, for shell blocks, `RETURN` (`give`)."""
+
+from __future__ import annotations
+
+import click
+
+from ..core import __version__
+from . import measure, setup, traces
+from .asking import ask, give, llm
+from .options import Group
+
+__all__ = ["ask", "give", "main"]
+
+
+@click.group(cls=Group)
+@click.version_option(__version__, prog_name="rlm-kernel")
+def main() -> None:
+    """Set up the RLM kernel, work with traces and measure. To ask a question, use the `rlm` command."""
+
+
+for _command in (
+    *(setup.install, setup.lab, setup.doctor, llm),
+    *(traces.runs, traces.show, traces.resume, traces.replay, traces.clean),
+    *(measure.compare, measure.eval_command, measure.analyze),
+):
+    main.add_command(_command)

@@ -1,0 +1,115 @@
+"""`rlm`, `rlm-kernel llm` and `RETURN`. In a block's shell they join that block's run."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..core import __version__, context, values
+from ..core.errors import ConfigError
+from ..repl import commands
+from .options import Command, conclude, given, put, read_inputs, setting_options
+
+_TYPES = {
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
+
+returns_option = click.option(
+    "--returns", metavar="TYPE", help=f"The answer's type: {', '.join(_TYPES)}, list[TYPE], or a JSON Schema."
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the run's summary instead of the answer."
+)
+
+
+def _schema(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    if text in _TYPES:
+        return {"type": _TYPES[text]}
+    if text.startswith("list[") and text.endswith("]"):
+        return {"type": "array", "items": _schema(text[5:-1])}
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError):
+        raise ConfigError(
+            f"--returns takes {', '.join(_TYPES)}, list[TYPE] or a JSON Schema, not {text!r}."
+        ) from None
+
+
+@click.command(cls=Command, options_metavar="[OPTIONS]")
+@click.argument("query")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@returns_option
+@json_option
+@setting_options
+@click.version_option(__version__, prog_name="rlm-kernel")
+def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, **keywords: Any) -> None:
+    """Answer QUERY about files, folders or piped input, of any size.
+
+    Only the answer goes to stdout: a string as it is, and anything else as JSON. With no answer the exit
+    status is 1. The model's code runs with your privileges unless you pass --sandbox. Each setting can also
+    be given as RLM_<NAME> in the environment.
+
+    \b
+      rlm "How many rows have a value over 1000?" < data.csv
+      rlm "Where are retries handled?" src/ --max-cost 1
+    """
+    options = given(keywords) | {"returns": _schema(returns)}
+    inputs = read_inputs(paths)
+    if commands.ADDRESS not in os.environ:
+        from ..api.launch import prepare
+
+        schema = options.pop("returns")
+        conclude(prepare(query, inputs, options, returns=schema), as_json=as_json)
+    elif as_json:
+        raise ConfigError("--json is not available inside a run.")
+    else:
+        named = inputs if isinstance(inputs, dict) else {} if inputs is None else {"": inputs}
+        located = {name: str(Path(path).absolute()) for name, path in named.items()}
+        put(commands.send({"command": "rlm", "query": query, "paths": located, "options": options}))
+
+
+@click.command(cls=Command)
+@click.argument("prompt")
+@click.option("--system", help="The system prompt.")
+@returns_option
+@setting_options
+def llm(prompt: str, system: str | None, returns: str | None, **keywords: Any) -> None:
+    """Make one plain model call, with stdin appended to PROMPT."""
+    from .. import llm as call
+    from .. import rlm
+
+    if piped := context.whole(context.load(read_inputs(()))[0]):
+        prompt = f"{prompt}\n\n{piped}"
+    settings = given(keywords)
+    most = settings.pop("max_tokens", None)
+    if most is not None and not most.isdecimal():
+        raise ConfigError(f"--max-tokens takes a whole number, not {most!r}.")
+    options = {"system": system, "returns": _schema(returns), "max_tokens": most and int(most)}
+    if commands.ADDRESS not in os.environ:
+        rlm.configure(**settings | ({"sub_model": settings["model"]} if "model" in settings else {}))
+        put(values.as_text(call(prompt, **options)))
+    elif shared := sorted(settings.keys() - {"model"}):
+        raise ConfigError(f"Inside a run, {', '.join(shared)} cannot be set: the whole tree shares it.")
+    else:
+        put(commands.send({"command": "llm", "prompt": prompt, "options": options | settings}))
+
+
+@click.command(cls=Command, add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1)
+def give(words: tuple[str, ...]) -> None:
+    """End the run with the arguments as its answer, or with stdin if there are none."""
+    commands.send(
+        {"command": "RETURN", "value": " ".join(words) if words else sys.stdin.read().removesuffix("\n")}
+    )

@@ -1,0 +1,139 @@
+"""What the commands share: settings as flags, inputs, errors as one line, and a stdout for the answer alone."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import select
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..core import values
+from ..core.context import PIPED, Inputs, Piped
+from ..core.errors import ConfigError, RLMError
+from ..core.run import Run
+from ..core.settings import FLAGS, HELP, Settings
+from ..core.text import encodable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Command(click.Command):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except RLMError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            raise SystemExit(130) from None
+
+
+class Group(Command, click.Group):
+    pass
+
+
+def printable(text: str) -> str:
+    """Text from a model or the data, without the control characters that would drive a terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else " " for char in text)
+
+
+def setting_options(command: F) -> F:
+    """Add every setting as a flag. Pass what the command receives through `given`."""
+    for name, text in reversed(HELP.items()):
+        flag, default = name.replace("_", "-"), getattr(Settings, name)
+        if name in FLAGS:
+            command = click.option(f"--{flag}/--no-{flag}", default=None, help=text)(command)
+        else:
+            shown = text if default is None else f"{text}  [default: {default}]"
+            command = click.option(f"--{flag}", metavar="VALUE", multiple=name == "instructions", help=shown)(
+                command
+            )
+    return command
+
+
+def given(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value not in (None, ())}
+
+
+def read_inputs(paths: Sequence[str | Path]) -> Any:
+    """The context from PATH arguments and stdin. Several inputs become a dict by name."""
+    names = list(map(str, paths))
+    inputs = Inputs({name: Path(name) for name in names if name != "-"})
+    for name, path in inputs.items():
+        if not path.expanduser().exists():
+            raise ConfigError(f"There is no file or folder {name}.")
+    if ("-" in names or _is_piped(wait=not names)) and (piped := _spool()):
+        inputs["stdin"] = piped
+    return inputs if len(inputs) > 1 else next(iter(inputs.values()), None)
+
+
+def _is_piped(*, wait: bool) -> bool:
+    """Beside paths, a silent pipe is more likely one that a parent program never closes."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    if (
+        wait
+        or stat.S_ISREG(os.fstat(0).st_mode)
+        or (os.name == "posix" and select.select([0], [], [], 0.5)[0])
+    ):
+        return True
+    click.echo("Nothing has come on stdin, so it is not read. To wait for it, give - as a path.", err=True)
+    return False
+
+
+def _spool() -> Piped | None:
+    folder = tempfile.mkdtemp(prefix="rlm-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path = Piped(folder, PIPED)
+    with path.open("wb") as file:
+        shutil.copyfileobj(sys.stdin.buffer, file)
+    return path if path.stat().st_size else None
+
+
+@contextmanager
+def _stdout_reserved() -> Iterator[None]:
+    """Send stdout to stderr at the level of the descriptor, where C libraries write too."""
+    sys.stdout.flush()
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(real, 1)
+        os.close(real)
+
+
+def put(text: str) -> None:
+    if sys.stdout.isatty():
+        text = printable(text)
+    click.echo(encodable(text).encode(), nl=not text.endswith("\n"))
+
+
+def conclude(launch: Any, *, as_json: bool) -> Run:
+    """Run with progress on stderr, then print the answer. Without one, fail."""
+    from ..api.entry import perform
+
+    os.environ.setdefault("MPLBACKEND", "agg")
+    try:
+        with _stdout_reserved():
+            run = perform(launch, progress=True)
+    finally:
+        if launch.tree.trace.path and not launch.tree.settings.quiet:
+            click.echo(f"Trace: {launch.tree.trace.path / 'trace.ipynb'}", err=True)
+    if as_json:
+        put(json.dumps(run.summary(), ensure_ascii=False, indent=2))
+    answer = run._answer()
+    if not as_json:
+        put(values.as_text(answer))
+    return run

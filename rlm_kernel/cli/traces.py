@@ -1,0 +1,136 @@
+"""`rlm-kernel runs`, `show`, `resume`, `replay` and `clean`."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..core.errors import TraceError
+from ..core.run import Run
+from ..core.settings import resolve
+from ..core.text import plural
+from .asking import json_option
+from .options import Command, conclude, given, printable, put, setting_options
+
+_run = click.argument("run", required=False)
+_trace_dir = click.option("--trace-dir", metavar="FOLDER", help="Folder of the traces.  [default: .rlm]")
+_context = click.option(
+    "--context", type=click.Path(exists=True, path_type=Path), help="If it is not in the trace."
+)
+
+
+def _folder(trace_dir: str | None) -> Path | None:
+    return resolve(given({"trace_dir": trace_dir})).trace_dir
+
+
+def _find(run: str | None, trace_dir: str | None) -> Run:
+    from ..views import journal, store
+
+    folder = _folder(trace_dir)
+    if run is None and not store.folders(folder):
+        raise TraceError(f"There are no runs in {folder}.")
+    return store.load(
+        run or max(store.folders(folder), key=lambda each: (each / journal.NAME).stat().st_mtime), folder
+    )
+
+
+@click.command(cls=Command)
+@_trace_dir
+@click.option("--json", "as_json", is_flag=True, help="Print a summary of each run, one a line.")
+def runs(trace_dir: str | None, as_json: bool) -> None:
+    """List the stored runs."""
+    from ..views import listing, store
+
+    found = listing.Runs(store.runs(_folder(trace_dir)))
+    for line in (json.dumps(run.summary()) for run in found) if as_json else [repr(found)]:
+        put(line)
+
+
+@click.command(cls=Command)
+@_run
+@_trace_dir
+@json_option
+def show(run: str | None, trace_dir: str | None, as_json: bool) -> None:
+    """Print a run's code, output and answer. RUN is an id, folder or notebook; by default the latest."""
+    found = _find(run, trace_dir)
+    put(
+        json.dumps(found.summary(), ensure_ascii=False, indent=2)
+        if as_json
+        else printable(_transcript(found))
+    )
+
+
+def _transcript(run: Run) -> str:
+    lines = [f"Question: {run.query}"]
+    for iteration in run.iterations:
+        lines += [
+            f"\n--- Iteration {iteration.number}",
+            *(f"Note: {note}" for note in iteration.notes),
+            iteration.reply,
+        ]
+        for cell in iteration.cells:
+            lines += [] if cell.proposed is None else [f"Edited by the user to:\n{cell.code}"]
+            lines += [f"[{cell.status}]", *map(repr, cell.batches[:20]), cell.output.rstrip()]
+    return "\n".join([*filter(None, lines), "", repr(run)])
+
+
+def _derive(kind: str, run: str | None, as_json: bool, keywords: dict[str, Any]) -> Run:
+    from ..api.derive import derive
+
+    return conclude(derive(_find(run, keywords["trace_dir"]), kind, given(keywords)), as_json=as_json)
+
+
+@click.command(cls=Command)
+@_run
+@_context
+@json_option
+@setting_options
+def resume(run: str | None, as_json: bool, **keywords: Any) -> None:
+    """Go on with a run that was cut short. Its cells run again; its finished calls are not paid again."""
+    _derive("resume", run, as_json, keywords)
+
+
+@click.command(cls=Command)
+@_run
+@_context
+@json_option
+@setting_options
+def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
+    """Execute a run's code again with no model. The exit status is 1 if it departs from the record."""
+    if departure := _derive("replay", run, as_json, keywords).departure:
+        raise TraceError(f"The replay departs from the record. {departure}")
+
+
+@click.command(cls=Command)
+@_trace_dir
+@click.option(
+    "--older-than", type=click.FloatRange(0), default=0, metavar="DAYS", help="Only runs of this age."
+)
+@click.option("--keep", type=click.IntRange(0), default=0, metavar="N", help="Spare the latest N runs.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> None:
+    """Delete stored runs and cached calls. Runs that are still going stay."""
+    from ..views import journal, store
+
+    def written(each: Path) -> float:
+        return (each / journal.NAME).stat().st_mtime
+
+    folder = _folder(trace_dir)
+    found = sorted(store.folders(folder), key=written)
+    found = [*found[: max(len(found) - keep, 0)], *store.folders(folder and folder / store.CALLS)]
+    old = [each for each in found if written(each) <= time.time() - older_than * 86_400]
+    doomed = [
+        each
+        for each in old
+        if journal.is_ours(each / journal.NAME) and not journal.is_running(each / journal.NAME)
+    ]
+    if doomed and not yes:
+        click.confirm(f"Delete {plural(len(doomed), 'trace')} from {folder}?", abort=True, err=True)
+    for each in doomed:
+        shutil.rmtree(each)
+    click.echo(f"Deleted {plural(len(doomed), 'trace')}.", err=True)

@@ -1,0 +1,195 @@
+"""The `%%rlm` and `%rlm` magics."""
+
+from __future__ import annotations
+
+import keyword
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+from .api.entry import rlm
+from .core.errors import ConfigError, RLMError, suggestion
+from .core.run import Run
+
+_COMMANDS = ("config", "runs", "save", "undo")
+_OWN_OPTIONS = ("-o", "--returns", "--tools", "--continue")
+
+
+@dataclass
+class _Line:
+    words: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@magics_class
+class RLMMagics(Magics):
+    shell: Any
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        shell.set_hook("complete_command", _complete, re_key=r"%{1,2}rlm\b")
+
+    @no_var_expand
+    @line_cell_magic
+    def rlm(self, line: str, cell: str | None = None) -> Any:
+        """Ask a question about data. The cell's body is the question, taken literally.
+
+        %%rlm [VARIABLE or PATH ...] [-o NAME] [--returns EXPR] [--continue] [--SETTING VALUE ...]
+
+          VARIABLE or PATH  The context. Several become a dict by name.
+          -o NAME           Put the answer in this variable.
+          --returns EXPR    The answer's type, such as int or list[str].
+          --tools EXPR      Functions that the model may call, such as [lookup, search].
+          --continue        Follow up on the last run, with its history and variables.
+          --SETTING VALUE   Any setting, such as --model local, --max-cost 1 or --step.
+
+        %rlm config [NAME=VALUE ...]  Set defaults, and show the settings in force.
+        %rlm runs                     List the runs in trace_dir.
+        %rlm save PATH [--no-data]    Save the last run as a notebook.
+        %rlm undo                     Put back the variables that the last run rebound.
+        """
+        try:
+            return self._command(line) if cell is None else self._ask(_parse(line), cell.strip())
+        except RLMError as error:
+            raise _without_traceback(error) from None
+
+    def _ask(self, line: _Line, query: str) -> Any:
+        options = line.options
+        name, follows = options.pop("o", None), options.pop("continue", False)
+        if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
+            raise ConfigError(f"-o takes the name of a variable, not {name!r}.")
+        for option in options.keys() & {"returns", "tools"}:
+            options[option] = self._evaluate(option, options[option])
+        for option in options.keys() & {"model", "sub_model"}:
+            if hasattr(model := self.shell.user_ns.get(options[option]), "complete"):
+                options[option] = model
+        if line.words:
+            options["context"] = self._context(line.words)
+        run = _last().ask(query, **options) if follows else rlm.run(query, **options)
+        answer = run._answer()
+        if name is None:
+            return answer
+        self.shell.user_ns[name] = answer
+        return None
+
+    def _evaluate(self, option: str, expression: str) -> Any:
+        import typing
+
+        try:
+            return eval(expression, vars(typing) | self.shell.user_ns)
+        except Exception as error:
+            raise ConfigError(f"Cannot evaluate --{option} {expression}: {error}.") from None
+
+    def _context(self, words: list[str]) -> Any:
+        from .core.context import Inputs
+
+        namespace, inputs = self.shell.user_ns, Inputs()
+        for word in words:
+            if word not in namespace and not Path(word).expanduser().exists():
+                raise ConfigError(
+                    f"{word!r} is neither a variable nor a path.{suggestion(word, map(str, namespace))}"
+                )
+            inputs[word] = namespace[word] if word in namespace else Path(word)
+        return inputs if len(inputs) > 1 else inputs[words[0]]
+
+    def _command(self, text: str) -> Any:
+        line = _parse(text)
+        match line.words:
+            case ["config", *pairs] if all("=" in pair for pair in pairs):
+                named = (pair.split("=", 1) for pair in pairs)
+                return rlm.configure(
+                    **line.options, **{name.replace("-", "_"): value for name, value in named}
+                )
+            case ["runs"]:
+                return rlm.runs()
+            case ["save", path] if line.options.keys() <= {"data"}:
+                print(f"Saved {_last().save(path, **line.options)}")
+            case ["undo"]:
+                names = _last().undo()
+                print(
+                    f"Put back: {', '.join(names) or 'nothing'}. Objects that were changed in place stay changed."
+                )
+            case _:
+                raise UsageError(
+                    "%rlm takes config, runs, save PATH or undo. Ask a question with %%rlm; see %%rlm?"
+                )
+        return None
+
+
+def _last() -> Run:
+    if rlm.last is None:
+        raise ConfigError("There is no run yet in this kernel. rlm.load(id) gives an earlier one.")
+    return rlm.last
+
+
+def _without_traceback(error: RLMError) -> RLMError:
+    """The frames would be ours, and the message says it all."""
+    error._render_traceback_ = lambda: [f"{type(error).__name__}: {error}"]  # type: ignore[attr-defined]
+    return error
+
+
+def _split(text: str) -> list[str]:
+    """Split at spaces outside quotes and brackets, so that `Literal["a", "b"]` is one word as it stands."""
+    words, depth, quote = [""], 0, ""
+    for char in text:
+        if quote:
+            quote = "" if char == quote else quote
+        elif char in "'\"" and (depth or words[-1][-1:] in ("", "=")):
+            quote = char
+        else:
+            depth += (char in "([{") - (char in ")]}")
+        if char.isspace() and not quote and depth <= 0:
+            words.append("")
+        else:
+            words[-1] += char
+    if quote or depth > 0:
+        raise ConfigError(f"A quote or bracket is not closed in: {text}")
+    return [word for word in words if word]
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1] if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"" else word
+
+
+def _parse(text: str) -> _Line:
+    from .core.settings import FLAGS, HELP
+
+    switches, line, words = {*FLAGS, "continue", "data"}, _Line(), _split(text)
+    while words:
+        flag, equals, value = (word := words.pop(0)).partition("=")
+        name = flag.lstrip("-").replace("-", "_")
+        if not word.startswith("-"):
+            line.words.append(
+                flag + equals + _unquoted(value) if equals and word == _unquoted(word) else _unquoted(word)
+            )
+        elif name.removeprefix("no_") in switches and not equals:
+            spelled = bool(words) and words[0].lower() in ("true", "false")
+            line.options[name.removeprefix("no_")] = (
+                words.pop(0).lower() == "true" if spelled else name in switches
+            )
+        elif name not in (*HELP, "o", "returns", "tools"):
+            raise ConfigError(f"There is no option {flag}.{suggestion(flag, _options())}")
+        elif not equals and not words:
+            raise ConfigError(f"{flag} needs a value.")
+        else:
+            line.options[name] = _unquoted(value if equals else words.pop(0))
+    return line
+
+
+def _options() -> list[str]:
+    from .core.settings import HELP
+
+    return [*_OWN_OPTIONS, *(f"--{name.replace('_', '-')}" for name in HELP)]
+
+
+def _complete(_: Any, event: Any) -> list[str]:
+    from IPython.core.error import TryNext
+
+    if event.symbol.startswith("-"):
+        return _options()
+    if not event.line.startswith("%%") and len(event.line.split()) <= 1 + bool(event.symbol):
+        return list(_COMMANDS)
+    raise TryNext

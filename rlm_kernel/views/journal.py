@@ -1,0 +1,117 @@
+"""The journal format: a header line, then one event a line. A notebook carries the same lines, compressed."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import sys
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..core import __version__
+from ..core import events as ev
+from ..core.errors import TraceError
+
+NAME = "events.jsonl"
+_HEADER = json.dumps({"format": ev.FORMAT, "writer": f"rlm-kernel {__version__}"})
+
+
+def _lock(file: int, *, write: bool) -> bool:
+    """A writer holds this lock for as long as it lives, which tells a running run from a crashed one."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX if write else fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:  # Some network file systems have no locks.
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+class Journal:
+    """Each line goes to the system unbuffered, so it survives the death of this process."""
+
+    def __init__(self, folder: Path | None, problem: str | None = None) -> None:
+        self.folder, self._problem = folder, problem
+        self._file: int | None = None
+        if folder:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+            self._file = os.open(folder / NAME, flags, 0o600)
+            _lock(self._file, write=True)
+            self._problem = self.append(_HEADER)
+
+    def append(self, line: str) -> str | None:
+        data = memoryview(f"{line}\n".encode())
+        try:
+            while data and self._file is not None:
+                data = data[os.write(self._file, data) :]
+        except OSError as error:
+            self.close()
+            self._problem = unwritable(self.folder, error)
+        problem, self._problem = self._problem, None
+        return problem
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            os.close(file)
+
+    def __enter__(self) -> Journal:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def unwritable(place: Path | None, error: OSError) -> str:
+    return f"Cannot write the trace to {place}: {error.strerror}. The run is kept in memory: save() it elsewhere."
+
+
+def is_ours(path: Path) -> bool:
+    """Other programs write files of this name too."""
+    with path.open("rb") as file:
+        return b'"writer": "rlm-kernel ' in file.readline(200)
+
+
+def is_running(path: Path) -> bool:
+    with path.open("rb") as file:
+        return not _lock(file.fileno(), write=False)
+
+
+def parse(data: bytes, name: object) -> list[ev.Event]:
+    """The events of a journal. A last line that a crash tore is left out."""
+    header, *lines = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    try:
+        version = json.loads(header)["format"]
+        newer = version > ev.FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise TraceError(f"{name} is not a journal of rlm-kernel: its first line gives no format.") from None
+    if newer:
+        raise TraceError(
+            f"{name} has trace format {version}, and this rlm-kernel reads up to {ev.FORMAT}. Upgrade it."
+        )
+    events = []
+    for number, line in enumerate(lines, 2):
+        try:
+            events += [ev.decode(line)] if line.strip() else []
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            if number <= len(lines):
+                raise TraceError(f"Line {number} of {name} is damaged: {error!r}.") from None
+    return events
+
+
+def dump(events: Iterable[ev.Event]) -> bytes:
+    return "".join(f"{line}\n" for line in (_HEADER, *map(ev.encode, events))).encode()
+
+
+def pack(events: Iterable[ev.Event]) -> str:
+    return base64.b64encode(zlib.compress(dump(events), 3)).decode()
+
+
+def unpack(record: str, name: object) -> list[ev.Event]:
+    try:
+        return parse(zlib.decompress(base64.b64decode(record)), name)
+    except (ValueError, zlib.error):
+        raise TraceError(f"The record in the second code cell of {name} is damaged.") from None

@@ -1,0 +1,146 @@
+"""The folder of traces: makes a run's folder, and finds runs and paid replies in it again."""
+
+from __future__ import annotations
+
+import shutil
+import warnings
+from collections import defaultdict
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from ..core import events as ev
+from ..core.context import PIPED
+from ..core.errors import TraceError
+from ..core.record import Cache
+from ..core.run import Run
+from ..core.trace import Trace
+from . import notebook
+from .journal import NAME, Journal, dump, is_running, parse, unwritable
+
+CALLS = "calls"  # Holds the journals of batches made outside a run, for the cache.
+NOTEBOOK = "trace.ipynb"
+
+_Replies = dict[tuple[str, str, str], list[ev.CallEnded]]
+
+
+def _make(trace_dir: Path, name: str) -> Path:
+    trace_dir = trace_dir.expanduser().absolute()
+    trace_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A folder that holds other things is the user's, and must stay visible to git.
+    if not any(trace_dir.iterdir()):
+        (trace_dir / ".gitignore").write_text("*\n")
+    folder = trace_dir / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def journal(trace_dir: Path, name: str) -> Journal:
+    try:
+        return Journal(_make(trace_dir, name))
+    except OSError as error:
+        return Journal(None, unwritable(trace_dir, error))
+
+
+def keep_input(piped: Path, folder: Path) -> Path:
+    """Copy piped input into a run's folder. If that fails the journal will too, and will say so."""
+    with suppress(OSError):
+        return Path(shutil.copyfile(piped, _make(folder.parent, folder.name) / PIPED))
+    return piped
+
+
+def write_notebook(run: Run, folder: Path) -> str | None:
+    try:
+        notebook.write(run, folder / NOTEBOOK, data=True)
+    except OSError as error:
+        return unwritable(folder, error)
+    return None
+
+
+def keep(run: Run, trace_dir: Path) -> str | None:
+    """Give a finished run a folder of its own."""
+    try:
+        folder = _make(trace_dir, run.id)
+        (folder / NAME).write_bytes(dump(run.events))
+    except OSError as error:
+        return unwritable(trace_dir, error)
+    return write_notebook(run, folder)
+
+
+def folders(trace_dir: Path | None) -> list[Path]:
+    """The folders of runs. Their names start with their times."""
+    return (
+        sorted(path.parent for path in trace_dir.expanduser().absolute().glob(f"*/{NAME}"))
+        if trace_dir
+        else []
+    )
+
+
+def runs(trace_dir: Path | None) -> list[Run]:
+    found = []
+    for folder in folders(trace_dir):
+        try:
+            found.append(_read(folder / NAME))
+        except TraceError as error:
+            warnings.warn(f"A run is left out. {error}", stacklevel=3)
+    return sorted(found, key=lambda run: run.started)
+
+
+def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:
+    """An id may be shortened to a start or an end that only one run has."""
+    path, name = Path(id_or_path).expanduser().absolute(), str(id_or_path)
+    if path.exists():
+        return _read(path / NAME if path.is_dir() else path)
+    found = [each for each in folders(trace_dir) if each.name.startswith(name) or each.name.endswith(name)]
+    if len(found) > 1:
+        raise TraceError(f"{name!r} fits {len(found)} runs, such as {found[0].name} and {found[1].name}.")
+    if not found:
+        raise TraceError(f"There is no file {path}, and no run {name!r} in trace_dir={trace_dir}.")
+    return _read(found[0] / NAME)
+
+
+def _read(path: Path) -> Run:
+    try:
+        running = path.suffix != ".ipynb" and is_running(path)
+        data = path.read_bytes()
+    except OSError as error:
+        raise TraceError(f"Cannot read {path}: {error.strerror}.") from None
+    events = notebook.events(data, path) if path.suffix == ".ipynb" else parse(data, path)
+    try:
+        trace = Trace(
+            events, path.parent if path.name in (NAME, NOTEBOOK) and (path.parent / NAME).exists() else None
+        )
+    except (AttributeError, KeyError, TypeError, IndexError):
+        raise TraceError(f"{path} is damaged: an event names a parent that is not in it.") from None
+    if trace.run is None:
+        raise TraceError(f"{path} holds no run: its process died before the run began.")
+    if not running:
+        trace.mark_crashed()
+    return trace.run
+
+
+def cache(trace_dir: Path) -> Cache:
+    """For each request, the replies of the earliest journal that has the most, so that results stay put."""
+    replies: _Replies = {}
+    for folder in sorted([*folders(trace_dir), *folders(trace_dir / CALLS)], key=lambda folder: folder.name):
+        with suppress(OSError, TraceError):
+            for request, ends in _replies(folder / NAME, (folder / NAME).stat().st_size).items():
+                replies[request] = max(replies.get(request, []), ends, key=len)
+    return Cache(replies)
+
+
+@lru_cache(maxsize=4096)
+def _replies(path: Path, size: int) -> _Replies:
+    events = parse(path.read_bytes(), path)
+    ends = {event.parent: event for event in events if isinstance(event, ev.CallEnded) and not event.failure}
+    found: _Replies = defaultdict(list)
+    for event in events:
+        # A turn that was repeated from a record did not answer the history that it now follows.
+        if (
+            isinstance(event, ev.CallStarted)
+            and event.id in ends
+            and (event.prompt or event.source in ("live", "cached"))
+        ):
+            found[event.key, event.model, event.options].append(ends[event.id])
+    return found
