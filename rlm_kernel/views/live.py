@@ -1,34 +1,65 @@
-"""Chooses how a tree is shown while it runs, and a run afterwards."""
+"""Chooses how a tree is shown while it runs, and a run afterwards.
+
+The views are imported only where they are shown: rich and anywidget take longer to load than a short run.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from ..core import events as ev
-from ..core.errors import ConfigError
 from ..core.run import Run
 from ..core.tree import Tree
+from . import plain, stepping
+
+_PATIENCE = 10  # Seconds in which a front end that shows widgets has drawn ours.
+
+
+def _kernel() -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None)
 
 
 @contextmanager
 def watch(tree: Tree, *, progress: bool = False) -> Iterator[None]:
-    """Show `tree` from before its first event until after its last."""
+    """Show `tree` from before its first event until after its last, and set up step mode.
+
+    `progress` is for a command, which prints the answer itself and wants progress lines in a log.
+    """
+    kernel, steering, dialogue = _kernel(), tree.steering, None
     if tree.settings.step:
-        raise ConfigError("step=True needs a front end that can review blocks, and there is none.")
-    notices: list[str] = []
-    tree.views.append(lambda event: notices.append(event.text) if isinstance(event, ev.Notice) else None)
-    try:
+        dialogue = stepping.in_kernel(steering, kernel) if kernel else stepping.on_terminal(steering)
+        steering.prompt = dialogue
+    with ExitStack() as stack:
+        if tree.settings.quiet:
+            tree.views.append(plain.Lines(tree.trace, "notices"))
+        elif kernel:
+            from . import output
+
+            widget = stack.enter_context(output.live(tree))
+            if dialogue and widget.steerable and widget.answered.wait(_PATIENCE):
+                steering.prompt = None
+        elif sys.stderr is not None and sys.stderr.isatty():
+            from .terminal import Screen
+
+            screen = Screen(tree, alone=not progress)
+            stack.callback(screen.close)
+            if dialogue:
+                dialogue.around = screen.cleared
+        else:
+            tree.views.append(plain.Lines(tree.trace, "progress" if progress else "caveats"))
         yield
-    finally:
-        for notice in notices:
-            print(notice, file=sys.stderr)
 
 
 def display(run: Run) -> None:
-    from IPython.display import display as show
+    """Show the explorer in a notebook, and text in a terminal."""
+    if _kernel():
+        from . import output
 
-    from .html import render
+        output.explore(run)
+    else:
+        from IPython.display import display as show
 
-    show({"text/plain": repr(run), "text/html": render(run)}, raw=True)
+        show({"text/plain": plain.summary(run._trace, run)}, raw=True)

@@ -1,0 +1,47 @@
+"""The kernel speaks Jupyter's protocol as ipykernel does, by Jupyter's own conformance tests."""
+
+import os
+import tempfile
+from typing import ClassVar
+from unittest import mock
+
+import jupyter_kernel_test
+
+from helpers import BIN
+
+
+class TestProtocol(jupyter_kernel_test.KernelTests):
+    kernel_name = "rlm"
+    language_name = "python"
+    file_extension = ".py"
+    code_hello_world = "print('hello, world')"
+    code_stderr = "import sys; print('oops', file=sys.stderr)"
+    code_generate_error = "raise ValueError"
+    code_page_something = "rlm?"
+    code_inspect_sample = "llm_batch"
+    code_clear_output = "from IPython.display import clear_output; clear_output()"
+    code_history_pattern = "1?2*"
+    supported_history_operations = ("tail", "search")  # The test of "range" fails on ipykernel itself.
+    completion_samples: ClassVar = [{"text": "llm_ba", "matches": {"llm_batch"}}]
+    complete_code_samples: ClassVar = ["1", "print('hello')", "%%rlm\nHow many?\n\n"]
+    incomplete_code_samples: ClassVar = ["print('''hello", "def f(x):\n  x*2"]
+    invalid_code_samples: ClassVar = ["import = 7q"]
+    code_execute_result: ClassVar = [
+        {"code": "1+2+3", "result": "6"},
+        {"code": "partition('a b', 2, separator=' ')", "result": "['a ', 'b']"},
+    ]
+    code_display_data: ClassVar = [
+        {"code": "from IPython.display import HTML; display(HTML('<b>x</b>'))", "mime": "text/html"}
+    ]
+
+    @classmethod
+    def setUpClass(cls):
+        home = cls.enterClassContext(tempfile.TemporaryDirectory())
+        with mock.patch.dict(os.environ, IPYTHONDIR=home, PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}"):
+            super().setUpClass()
+
+    def test_it_names_itself(self):
+        self.flush_channels()
+        info = self.kc.kernel_info(reply=True, timeout=60)["content"]
+        assert info["implementation"] == "rlm-kernel"
+        assert "%%rlm" in info["banner"]

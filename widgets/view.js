@@ -1,0 +1,136 @@
+// One picture on the page: applies the kernel's frames and passes on what the user does.
+import { Grid } from "./grid.js";
+import { arrange, morph, morphChildren, parse, touched } from "./morph.js";
+
+export class View {
+  root = document.createElement("div");
+  sections = new Map(); // By key: the element, and the markup that it shows.
+  grids = new WeakMap();
+  loaded = new WeakMap();
+  scrolled = new Set();
+  focused = null;
+
+  constructor(link) {
+    this.link = link;
+    const { root } = this;
+    root.className = "rlm tex2jax_ignore mathjax_ignore";
+    root.dataset.live = "";
+    root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes Enter, the arrows and letters.
+    root.addEventListener("click", (event) => this.click(event));
+    root.addEventListener("keydown", (event) => this.key(event));
+    root.addEventListener("pointermove", (event) => this.drag(event));
+    root.addEventListener("change", ({ target }) => target.name === "at" && this.slide(target.value));
+    root.addEventListener("toggle", () => this.fill(), true);
+    root.addEventListener("scroll", ({ target }) => this.noteScroll(target), true);
+    root.addEventListener("focusin", ({ target }) => (this.focused = target));
+    root.addEventListener("focusout", () => {
+      setTimeout(() => root.isConnected && !root.matches(":focus-within") && (this.focused = null));
+    });
+  }
+
+  noteScroll(element) {
+    element.rlmScroll = [element.scrollLeft, element.scrollTop];
+    this.scrolled.add(element);
+  }
+
+  /** Move into `host`. An element that leaves the page forgets its scrolling and focus, so put them back. */
+  attach(host) {
+    host.replaceChildren(this.root);
+    for (const element of this.scrolled) {
+      if (element.isConnected) element.scrollTo(...element.rlmScroll);
+      else this.scrolled.delete(element);
+    }
+    this.focused?.focus({ preventScroll: true });
+  }
+
+  show(sections, deaf) {
+    const before = this.sections;
+    this.sections = new Map();
+    for (const [key, html] of sections) {
+      let element = before.get(key)?.element;
+      if (!element) element = parse(html).firstChild;
+      else if (before.get(key).html !== html) morph(element, parse(html).firstChild);
+      this.sections.set(key, { element, html });
+    }
+    const elements = [...this.sections.values()].map(({ element }) => element);
+    arrange(this.root, elements);
+    this.root.toggleAttribute("data-deaf", deaf);
+    const review = elements.find((element) => element.dataset.ticket);
+    // Whoever answered the last block from the keyboard can answer this one without looking for it.
+    if (review && this.reviewing && this.reviewing !== review) {
+      if (!document.activeElement.matches("input, textarea, [contenteditable]")) {
+        review.querySelector("textarea").focus();
+      }
+      this.reviewing = null;
+    }
+    this.fill();
+  }
+
+  /** Start the grids, and fetch what open folds lack. */
+  fill() {
+    this.startGrids();
+    for (const fold of this.root.querySelectorAll("details[data-ask][open]")) {
+      const { ask, id, version } = fold.dataset;
+      const loaded = this.loaded.get(fold);
+      if (loaded === "pending" || (version && loaded === version)) continue;
+      this.loaded.set(fold, "pending");
+      this.link.ask(ask, id).then((html) => {
+        this.loaded.set(fold, version);
+        morphChildren(fold.lastElementChild, parse(html ?? ""));
+        if (fold.dataset.version === version) this.startGrids();
+        else this.fill();
+      });
+    }
+  }
+
+  startGrids() {
+    for (const element of this.root.querySelectorAll("[data-grid]")) {
+      if (!this.grids.has(element)) this.grids.set(element, new Grid(element, this.link.ask));
+      this.grids.get(element).update();
+    }
+  }
+
+  click({ target }) {
+    for (let fold = target.closest("details"); fold; fold = fold.parentElement.closest("details")) {
+      touched.add(fold);
+    }
+    const button = target.closest("[data-action]");
+    if (button) this.act(button.dataset.action, button);
+  }
+
+  key(event) {
+    const { target } = event;
+    if (event.key !== "Enter" || event.isComposing) return;
+    const runs = target.matches("textarea") && (event.shiftKey || event.ctrlKey || event.metaKey);
+    const action = runs ? "run" : target.dataset.enter;
+    if (!action) return;
+    event.preventDefault();
+    this.act(action, target);
+  }
+
+  async act(action, source) {
+    if (action === "copy") {
+      await navigator.clipboard.writeText(source.previousElementSibling.textContent);
+      source.textContent = "Copied";
+      setTimeout(() => (source.textContent = "Copy"), 1200);
+      return;
+    }
+    const panel = source.closest(".rlm-panel");
+    const field = panel?.querySelector("textarea, input");
+    this.link.send({ action, ticket: panel?.dataset.ticket, text: field?.value });
+    if (action === "note") field.value = "";
+    else if (panel) this.reviewing = panel;
+  }
+
+  drag({ buttons, target }) {
+    const stop = buttons === 1 && target.closest(".rlm-slider label")?.control;
+    if (stop && !stop.checked) stop.click();
+  }
+
+  slide(number) {
+    for (const fold of this.root.querySelectorAll(":scope > [data-number]")) {
+      touched.add(fold);
+      fold.open = fold.dataset.number === number;
+    }
+  }
+}
