@@ -1,0 +1,154 @@
+"""`compare`: one task three ways at the same time."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..core import background, values
+from ..core.errors import ConfigError, require
+from ..core.run import Run
+from ..views import lanes as view
+from ..views.lanes import Lane
+from . import attempt, scoring, strategies
+from .scoring import Scorer
+
+if TYPE_CHECKING:
+    from ..api.launch import Launch
+    from ..views.tabular import Table
+
+_GRACE = 15  # Seconds that each lane gets to end after an interrupt.
+
+
+class Comparison(Mapping[str, Run]):
+    """The `Run` of "direct", "code" and "rlm". It shows as a table."""
+
+    def __init__(self, lanes: list[Lane], table: Table) -> None:
+        self._runs = {lane.name: run for lane in lanes if (run := lane.tree.trace.run)}
+        self._scores = {lane.name: lane.score for lane in lanes}
+        self._table = table
+        self._shown_in: int | None = None
+
+    def __getitem__(self, name: str) -> Run:
+        return self._runs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        """Each lane's score from 0 to 1, or None if nothing was expected. A lane with no answer scores 0."""
+        return dict(self._scores)
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """Each lane in brief, as JSON data."""
+        return {
+            name: {"answer": attempt.answer(run), "score": self._scores[name]}
+            | attempt.facts(run)
+            | {"trace": run.path and str(run.path)}
+            for name, run in self.items()
+        }
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each lane."""
+        return require("pandas", "tables").DataFrame.from_dict(self.summary(), orient="index")
+
+    def __repr__(self) -> str:
+        return repr(self._table)
+
+    def _repr_html_(self) -> str:
+        return self._table._repr_html_()
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if self._shown_in != _cell():  # The cell that ran it shows the table already.
+            display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
+
+
+def _cell() -> int:
+    return int(sys.modules["IPython"].get_ipython().execution_count)
+
+
+def compare(
+    query: str,
+    context: Any,
+    *,
+    expected: Any = None,
+    scorer: str | Scorer = "auto",
+    returns: Any = None,
+    tools: Any = None,
+    **settings: Any,
+) -> Comparison:
+    """Run the three lanes side by side. Each has the limits in `settings` to itself."""
+    comparison, interrupted = run_lanes(query, context, expected, scorer, returns, tools, settings)
+    if interrupted:
+        raise KeyboardInterrupt
+    return comparison
+
+
+def run_lanes(
+    query: str,
+    context: Any,
+    expected: Any,
+    scorer: str | Scorer,
+    returns: Any,
+    tools: Any,
+    settings: dict[str, Any],
+) -> tuple[Comparison, bool]:
+    """The comparison as far as it came, and whether an interrupt ended it."""
+    score = scoring.find(scorer)
+    if expected is None and scorer != "auto":
+        raise ConfigError("A scorer needs the expected answer: give expected too.")
+    launches = {
+        name: strategies.prepare(name, query, context, settings, returns, tools)
+        for name in strategies.STRATEGIES
+    }
+    lanes = [Lane(name, launch.tree) for name, launch in launches.items()]
+    wanted = None if expected is None else values.preview(expected, 200)
+    errors: list[Exception] = []
+
+    def work(lane: Lane, launch: Launch, done: threading.Event) -> None:
+        try:
+            with suppress(KeyboardInterrupt):  # No signal reaches this thread: it can only be model code's.
+                launch.run()
+            run = lane.tree.trace.run
+            if expected is not None and run:
+                answered = run.status == "returned"
+                judged = scoring.judge(score, attempt.answer(run), expected) if answered else (0.0, None)
+                lane.score, lane.problem = judged
+        except Exception as error:
+            errors.append(error)
+            _stop(lanes)
+        finally:
+            done.set()
+
+    ends, interrupted = [threading.Event() for _ in lanes], False
+    with view.watch(query, lanes, wanted) as stays:
+        try:
+            for lane, done in zip(lanes, ends, strict=True):
+                background.spawn(partial(work, lane, launches[lane.name], done), lane.name)
+            for done in ends:
+                background.wait(done)
+        except KeyboardInterrupt:
+            interrupted = True
+            _stop(lanes)
+            for done in ends:
+                done.wait(_GRACE)
+    if errors:
+        raise errors[0]
+    comparison = Comparison(lanes, view.table(query, lanes, wanted))
+    comparison._shown_in = _cell() if stays else None
+    return comparison, interrupted
+
+
+def _stop(lanes: list[Lane]) -> None:
+    for lane in lanes:
+        lane.tree.steering.stop()

@@ -1,0 +1,278 @@
+"""`evaluate`: runs every task that has no result yet, scores it, and appends it to the results file."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from ..core import __version__, background, masking, values
+from ..core import settings as configuration
+from ..core.errors import ConfigError, RLMError
+from ..core.settings import Settings
+from ..core.text import digest, head, plural
+from ..models import choice
+from . import scoring
+from .attempt import Job, Outcome, perform
+from .progress import Progress
+from .purse import Purse
+from .results import Plan, Result, Results, Setup, Writer, folder_in, mark_latest, writing
+from .strategies import choose
+from .tasks import Loaded, Suite, Task, at_least_one, load
+
+_PARALLEL = 4
+_STORED_CHARS = 2000
+_GRACE = 15  # Seconds that runs get to end and report, once the evaluation stops.
+# These say where and how fast the work is done, so a resume may change them.
+_FREE_SETTINGS = frozenset(
+    {"model", "sub_model", "api_base", "api_key", "api_key_file", "price", "concurrency", "max_children"}
+    | {
+        "call_timeout",
+        "retries",
+        "step",
+        "quiet",
+        "trace_dir",
+        "cache",
+        "sandbox",
+        "sandbox_memory",
+        "kernel",
+    }
+)
+
+
+def evaluate(
+    tasks: Suite | Iterable[Task],
+    *,
+    strategies: str | Iterable[str] = "rlm",
+    limit: int | None = None,
+    parallel: int | None = None,
+    budget: float | None = None,
+    budget_tokens: int | None = None,
+    output: str | Path | None = None,
+    scheduler: Any = None,
+    **settings: Any,
+) -> Results:
+    """Run and score the first `limit` tasks under each strategy. The same call again resumes.
+
+    `strategies` are any of direct, code and rlm, or all. `parallel` is how many runs go at once.
+    `budget` (USD) and `budget_tokens` hold for all the runs in the results file together; `settings` such as
+    `max_cost` hold for each. `output` is that file, by default under `trace_dir`.
+    `scheduler` is a Dask `Client`, or its scheduler's address.
+    """
+    suite, names = Suite.of(tasks), choose(strategies)
+    at_least_one(limit=limit, parallel=parallel, budget_tokens=budget_tokens)
+    if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
+        raise ConfigError(f"budget must be a number of USD, not {budget!r}.")
+    for scorer in {task.scorer for task in suite if isinstance(task.scorer, str)}:
+        scoring.find(scorer)
+    resolved = configuration.resolve(settings)
+    models = choice.choose(resolved)
+    setup = _setup(suite, resolved, models)
+    path = _path(output, resolved, setup)
+    traces = resolved.trace_dir and path.with_name(f"{path.stem}.traces")
+    # Workers get the settings and the choice of model that hold here, whatever their own environment says.
+    keywords = {**resolved.given, "model": resolved.model or models[0].model, "trace_dir": traces}
+    with writing(path, setup) as writer:
+        results, wanted = writer.results, [(task, name) for task in suite[:limit] for name in names]
+        done = _recorded(results, suite)
+        mark_latest(path, resolved.trace_dir)
+        pending = deque((task, name) for task, name in wanted if (task.id, name) not in done)
+        progress = Progress(results, len(wanted) - len(pending), len(wanted), resolved.quiet)
+        progress.say(f"{suite.name} on {setup.model}: {len(pending)} of {plural(len(wanted), 'run')} to do.")
+        for text in (models[0].reason, models[1].reason, suite.caveat, f"Results go to {path}"):
+            progress.say(text)
+        if not pending:
+            return results
+        if scheduler is None:
+            for model in models:
+                model.open()  # Importing litellm is only safe on this thread.
+        writer.append(
+            Plan(
+                tasks=len(suite[:limit]),
+                strategies=names,
+                revision=suite.revision,
+                version=__version__,
+                time=time.time(),
+            )
+        )
+        purse = Purse(writer, budget, budget_tokens)
+        with _workers(scheduler, purse) as workers, progress.shown():
+            session = _Session(suite, keywords, budget is not None, writer, purse, workers, progress)
+            session.work(pending, parallel or workers.slots or _PARALLEL)
+        if left := len(wanted) - len({(task.id, name) for task, name in wanted} & _keys(results)):
+            why = purse.refusal or "A worker lost touch with this process."
+            more = " with a larger budget" if purse.refusal else ""
+            results.stopped = f"Stopped with {plural(left, 'run')} to do. {why} Run it again{more} to go on."
+        return results
+
+
+def _setup(suite: Suite, settings: Settings, models: tuple[choice.Choice, choice.Choice]) -> Setup:
+    model, sub_model = (
+        each.model if isinstance(each.model, str) else each.model.info.name for each in models
+    )
+    chosen = {
+        name: value
+        for name, value in sorted(settings.given.items())
+        if name not in _FREE_SETTINGS and value != getattr(Settings, name)
+    }
+    return Setup(
+        suite=suite.name,
+        options=values.jsonable(suite.options),
+        unit=suite.unit,
+        model=model,
+        sub_model=sub_model,
+        settings=masking.mask_json(values.jsonable(chosen)),
+    )
+
+
+def _path(output: str | Path | None, settings: Settings, setup: Setup) -> Path:
+    if output is not None:
+        return Path(output).expanduser().absolute()
+    if settings.trace_dir is None:
+        raise ConfigError("With trace_dir=None the results have no place to go. Give an output file.")
+    name = re.sub(r"[^\w]+", "-", f"{Path(setup.suite).stem} {setup.model.rpartition('/')[2]}")[:80]
+    identity = digest(asdict(setup) | {"format": None})[:8]
+    return (folder_in(settings.trace_dir) / f"{name}-{identity}.jsonl").absolute()
+
+
+def _keys(results: Results) -> set[tuple[str, str]]:
+    return {(result.task, result.strategy) for result in results}
+
+
+def _recorded(results: Results, suite: Suite) -> set[tuple[str, str]]:
+    """What has a result already. Each of those tasks must still be what it was."""
+    tasks = {task.id: task for task in suite}
+    for id, then in {result.task: result.hash for result in results}.items():
+        now = load(tasks[id]).hash if id in tasks else None
+        if now != then:
+            what = f"has changed (its hash was {then}, and is {now})" if now else "is gone"
+            revisions = [plan.revision for plan in results._plans if plan.revision]
+            back = f"Go back to revision {revisions[0]}" if revisions else "Put it back as it was"
+            raise ConfigError(
+                f"Task {id!r} of {suite.name} {what} since its result was written to {results.path}. "
+                f"{back}, or give another output."
+            )
+    return _keys(results)
+
+
+class _Workers(Protocol):
+    slots: int
+
+    def submit(self, job: Job) -> Future[Outcome]: ...
+    def outcome(self, future: Future[Outcome]) -> Outcome: ...
+
+
+@dataclass
+class _Threads:
+    purse: Purse
+    slots: int = _PARALLEL
+
+    def submit(self, job: Job) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(perform(job, self.purse.ask))
+            except BaseException as error:
+                future.set_exception(error)
+
+        background.spawn(work, "eval")
+        return future
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        return future.result()
+
+
+@contextmanager
+def _workers(scheduler: Any, purse: Purse) -> Iterator[_Workers]:
+    if scheduler is None:
+        yield _Threads(purse)
+    else:
+        from .cluster import connected
+
+        with connected(scheduler, purse) as cluster:
+            yield cluster
+
+
+@dataclass
+class _Session:
+    """One start or resume. Scoring happens here, so the expected answers stay in this process."""
+
+    suite: Suite
+    keywords: dict[str, Any]
+    priced: bool
+    writer: Writer
+    purse: Purse
+    workers: _Workers
+    progress: Progress
+    running: dict[Future[Outcome], tuple[Task, str, Loaded]] = field(default_factory=dict)
+
+    def work(self, pending: deque[tuple[Task, str]], parallel: int) -> None:
+        latest: tuple[Task, Loaded] | None = None
+        if not self.workers.slots:
+            self.progress.say("The Dask scheduler has no workers yet. Waiting for one.")
+        try:
+            while self.running or (pending and not self.purse.refusal):
+                while pending and not self.purse.refusal and len(self.running) < parallel:
+                    task, strategy = pending.popleft()
+                    latest = latest if latest and latest[0] is task else (task, load(task))
+                    job = Job(strategy, task.query, latest[1].context, self.keywords, self.priced)
+                    self.running[self.workers.submit(job)] = task, strategy, latest[1]
+                for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
+                    self._collect(future)
+                if self.purse.error:
+                    raise self.purse.error
+        finally:
+            self._wind_down()
+
+    def _wind_down(self) -> None:
+        """Stop what still runs, and keep the answers that came in the meantime."""
+        self.purse.stopped = True
+        try:
+            for future in wait(self.running, _GRACE).done:
+                with suppress(RLMError):
+                    self._collect(future)
+        finally:
+            for future in self.running:
+                future.cancel()
+            self.purse.close()
+
+    def _collect(self, future: Future[Outcome]) -> None:
+        task, strategy, loaded = self.running.pop(future)
+        outcome = self.workers.outcome(future)
+        for name, data in outcome.files.items():
+            assert outcome.trace
+            outcome.trace.mkdir(parents=True, exist_ok=True)
+            (outcome.trace / name).write_bytes(data)
+        if outcome.cut:
+            return
+        facts, score = dict(outcome.facts), 0.0
+        if facts["status"] == "returned":
+            score, problem = scoring.judge(scoring.find(task.scorer), outcome.answer, task.answer)
+            facts |= {"cause": "scorer", "error": problem} if problem else {}
+        facts["caveats"] = list(dict.fromkeys(filter(None, [*facts.get("caveats", ()), self.suite.caveat])))
+        result = Result(
+            task=task.id,
+            strategy=strategy,
+            hash=loaded.hash,
+            length=loaded.length,
+            score=score,
+            answer=_brief(outcome.answer),
+            expected=_brief(values.jsonable(task.answer)),
+            trace="/".join(outcome.trace.parts[-2:]) if outcome.trace else None,
+            **facts,
+        )
+        self.writer.append(result)
+        self.progress.add(result)
+
+
+def _brief(data: Any) -> Any:
+    """JSON data as it is, or the start of its text. The trace has the whole of an answer."""
+    return data if len(text := values.as_text(data)) <= _STORED_CHARS else head(text, _STORED_CHARS)
