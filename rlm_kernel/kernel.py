@@ -3,6 +3,8 @@
 # mypy: disable-error-code="no-untyped-call"
 from __future__ import annotations
 
+import sys
+import sysconfig
 from collections.abc import Callable
 from typing import Any
 
@@ -58,5 +60,16 @@ class RLMKernel(IPythonKernel):
         return True
 
 
+def main() -> None:
+    app = IPKernelApp.instance(kernel_class=RLMKernel)
+    app.initialize()
+    # The kernelspec passes -P, so that a random.py beside the notebook cannot break the start. IPython then
+    # leaves that folder off the path, so put it where ipykernel has it: after the standard library.
+    if "" not in sys.path:
+        packages = sysconfig.get_path("purelib")
+        sys.path.insert(sys.path.index(packages) if packages in sys.path else len(sys.path), "")
+    app.start()
+
+
 if __name__ == "__main__":
-    IPKernelApp.launch_instance(kernel_class=RLMKernel)
+    main()

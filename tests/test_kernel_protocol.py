@@ -7,7 +7,7 @@ from unittest import mock
 
 import jupyter_kernel_test
 
-from helpers import BIN
+from helpers import BIN, Notebook
 
 
 class TestProtocol(jupyter_kernel_test.KernelTests):
@@ -45,3 +45,13 @@ class TestProtocol(jupyter_kernel_test.KernelTests):
         info = self.kc.kernel_info(reply=True, timeout=60)["content"]
         assert info["implementation"] == "rlm-kernel"
         assert "%%rlm" in info["banner"]
+
+
+def test_modules_beside_the_notebook_import_but_do_not_shadow_the_standard_library(tmp_path):
+    (tmp_path / "random.py").write_text("raise SystemExit")
+    (tmp_path / "mine.py").write_text("answer = 42")
+    kernel = Notebook()
+    try:
+        assert kernel.value("import mine, random\nrandom.choice([mine.answer])") == "42"
+    finally:
+        kernel.close()

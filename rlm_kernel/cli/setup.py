@@ -33,7 +33,7 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
     """Register this interpreter's kernel, for a Jupyter server in another environment."""
     from jupyter_client.kernelspec import KernelSpecManager
 
-    argv = [sys.executable, "-m", "rlm_kernel.kernel", "-f", "{connection_file}"]
+    argv = [sys.executable, "-P", "-m", "rlm_kernel.kernel", "-f", "{connection_file}"]
     spec = {"argv": argv, "display_name": display_name, "language": "python", "metadata": {"debugger": True}}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
