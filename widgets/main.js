@@ -56,7 +56,9 @@ class Link {
       this.hosts.delete(gone);
     }
     if (this.sections.size) this.draw(host);
-    else this.hello();
+    // A frame may come before the first host does, and the kernel must still learn that we adopt.
+    if (!this.sections.size || !this.greeted) this.hello();
+    this.greeted = true;
   }
 
   draw(host) {
