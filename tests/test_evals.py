@@ -45,7 +45,8 @@ def test_each_strategy_is_scored_and_has_its_own_trace(server):
 
 
 def test_a_task_sees_nothing_of_the_one_before_nor_of_the_gold(server):
-    look = "import gc\nseen = 'mark' in dir()\nmark = 1\nkinds = {type(each).__module__ for each in gc.get_objects()}\n"
+    look = "import gc\nseen = 'mark' in dir()\nmark = 1\n"
+    look += "kinds = {type(each).__module__ for each in gc.get_objects()}\n"
     server.turn = repl(f"{look}RETURN([seen, 'rlm_kernel.evals.tasks' in kinds])")
     results = evaluate([Task(name, "Look", "text", "GOLDEN") for name in "ab"], parallel=1)
     assert [result.answer for result in results] == [[False, False]] * 2

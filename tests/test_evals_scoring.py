@@ -14,7 +14,7 @@ from rlm_kernel import ConfigError
 from rlm_kernel.evals import oolong_scoring, scoring, statistics
 
 CASES = [json.loads(line) for line in (ROOT / "tests/cases/oolong-scores.jsonl").read_text().splitlines()]
-LABEL = "Give your final answer in the form 'Label: answer' where answer is one of: description and abstract concept."
+LABEL = "Give your final answer in the form 'Label: answer' with one of: description and abstract concept."
 BEFORE = (
     "Give your final answer in the form 'Answer: ham is [X] before 2023-01-01', where [X] is 'more common'."
 )

@@ -158,7 +158,8 @@ def test_any_rows_come_back_from_jsonl_and_csv(tmp_path_factory, items, delimite
         ),
         (
             "l.csv",
-            'Things\n\nText;Label\na pear;fruit\n;\na saw;tool\nthe crème apple, ripe;fruit\n"the 3"" nail";tool',
+            "Things\n\nText;Label\na pear;fruit\n;\na saw;tool\n"
+            'the crème apple, ripe;fruit\n"the 3"" nail";tool',
         ),
         ("l.jsonl", jsonl({"text": text, "label": label} for label in LABELLED for text in LABELLED[label])),
     ],

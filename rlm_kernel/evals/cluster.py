@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from typing import Any
 
 from ..core import background
 from ..core.errors import ConfigError, require
+from ..core.text import head
 from .attempt import Job, Outcome, perform
 from .purse import Amount, Purse, Standing, Verdict
 
@@ -27,24 +28,29 @@ class Cluster:
         self._distributed = require("distributed", "dask")
         self._client, self._purse = client, purse
         self.slots = sum(client.nthreads().values())
-        self._executor = client.get_executor(pure=False)
+        self._futures: set[Any] = set()
         self._inbox = self._distributed.Queue(f"rlm-{secrets.token_hex(8)}", client=client)
         self._desk = background.spawn(self._serve, "purse")
 
-    def submit(self, job: Job) -> Future[Outcome]:
+    def perform(self, job: Job) -> Outcome:
         # Inside a partial, Dask does not search the context for keys and futures.
-        future: Future[Outcome] = self._executor.submit(partial(rlm_task, job, self._inbox.name))
-        return future
-
-    def outcome(self, future: Future[Outcome]) -> Outcome:
+        future = self._client.submit(partial(rlm_task, job, self._inbox.name), pure=False)
+        self._futures.add(future)
         try:
-            return future.result()
+            outcome: Outcome = future.result()
         except self._distributed.KilledWorker:
             error = "Dask gave it up, after each worker that ran it had died."
             return Outcome({"status": "crashed", "cause": "crashed", "error": error})
+        except (CancelledError, OSError) as error:
+            raise _lost(error) from None
+        finally:
+            self._futures.discard(future)
+            future.release()  # Or Dask runs it again, and pays again, when the worker that holds it dies.
+        return outcome
 
     def close(self) -> None:
         with suppress(Exception):  # The scheduler may be what ended the evaluation.
+            self._client.cancel(list(self._futures))
             self._inbox.put(None)
             self._desk.join(5)
             self._inbox.close()
@@ -63,10 +69,14 @@ class Cluster:
                 if ended:
                     replies.pop(name).close()
         except Exception as error:
-            self._purse.error = ConfigError(
-                f"The Dask scheduler was lost ({error!r}). Run this again to resume."
-            )
+            self._purse.error = _lost(error)
             self._purse.stopped = True
+
+
+def _lost(error: BaseException) -> ConfigError:
+    return ConfigError(
+        f"The Dask cluster dropped the work ({head(repr(error), 200)}). Run this again to resume."
+    )
 
 
 @contextmanager

@@ -7,29 +7,29 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from ..core import __version__, background, masking, values
+from ..core import __version__, masking, values
 from ..core import settings as configuration
-from ..core.errors import ConfigError, RLMError
+from ..core.errors import ConfigError
 from ..core.settings import Settings
-from ..core.text import digest, head, plural
+from ..core.text import digest, plural
 from ..models import choice
 from . import scoring
-from .attempt import Job, Outcome, perform
+from .attempt import perform
+from .cluster import connected
 from .progress import Progress
 from .purse import Purse
-from .results import Plan, Result, Results, Setup, Writer, folder_in, mark_latest, writing
+from .results import Plan, Results, Setup, folder_in, mark_latest, writing
+from .session import Perform, Session
 from .strategies import choose
-from .tasks import Loaded, Suite, Task, at_least_one, load
+from .tasks import Suite, Task, at_least_one, load
 
 _PARALLEL = 4
-_STORED_CHARS = 2000
-_GRACE = 15  # Seconds that runs get to end and report, once the evaluation stops.
 # These say where and how fast the work is done, so a resume may change them.
 _FREE_SETTINGS = frozenset(
     {"model", "sub_model", "api_base", "api_key", "api_key_file", "price", "concurrency", "max_children"}
@@ -103,9 +103,10 @@ def evaluate(
             )
         )
         purse = Purse(writer, budget, budget_tokens)
-        with _workers(scheduler, purse) as workers, progress.shown():
-            session = _Session(suite, keywords, budget is not None, writer, purse, workers, progress)
-            session.work(pending, parallel or workers.slots or _PARALLEL)
+        with _workers(scheduler, purse) as (worker, slots), progress.shown():
+            progress.say("" if slots else "The Dask scheduler has no workers yet. Waiting for one.")
+            session = Session(suite, keywords, budget is not None, writer, purse, worker, progress)
+            session.work(pending, parallel or slots or _PARALLEL)
         if left := len(wanted) - len({(task.id, name) for task, name in wanted} & _keys(results)):
             why = purse.refusal or "A worker lost touch with this process."
             more = " with a larger budget" if purse.refusal else ""
@@ -162,117 +163,11 @@ def _recorded(results: Results, suite: Suite) -> set[tuple[str, str]]:
     return _keys(results)
 
 
-class _Workers(Protocol):
-    slots: int
-
-    def submit(self, job: Job) -> Future[Outcome]: ...
-    def outcome(self, future: Future[Outcome]) -> Outcome: ...
-
-
-@dataclass
-class _Threads:
-    purse: Purse
-    slots: int = _PARALLEL
-
-    def submit(self, job: Job) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-
-        def work() -> None:
-            try:
-                future.set_result(perform(job, self.purse.ask))
-            except BaseException as error:
-                future.set_exception(error)
-
-        background.spawn(work, "eval")
-        return future
-
-    def outcome(self, future: Future[Outcome]) -> Outcome:
-        return future.result()
-
-
 @contextmanager
-def _workers(scheduler: Any, purse: Purse) -> Iterator[_Workers]:
+def _workers(scheduler: Any, purse: Purse) -> Iterator[tuple[Perform, int]]:
+    """What performs a job, and how many it can at once."""
     if scheduler is None:
-        yield _Threads(purse)
+        yield partial(perform, ask=purse.ask), _PARALLEL
     else:
-        from .cluster import connected
-
         with connected(scheduler, purse) as cluster:
-            yield cluster
-
-
-@dataclass
-class _Session:
-    """One start or resume. Scoring happens here, so the expected answers stay in this process."""
-
-    suite: Suite
-    keywords: dict[str, Any]
-    priced: bool
-    writer: Writer
-    purse: Purse
-    workers: _Workers
-    progress: Progress
-    running: dict[Future[Outcome], tuple[Task, str, Loaded]] = field(default_factory=dict)
-
-    def work(self, pending: deque[tuple[Task, str]], parallel: int) -> None:
-        latest: tuple[Task, Loaded] | None = None
-        if not self.workers.slots:
-            self.progress.say("The Dask scheduler has no workers yet. Waiting for one.")
-        try:
-            while self.running or (pending and not self.purse.refusal):
-                while pending and not self.purse.refusal and len(self.running) < parallel:
-                    task, strategy = pending.popleft()
-                    latest = latest if latest and latest[0] is task else (task, load(task))
-                    job = Job(strategy, task.query, latest[1].context, self.keywords, self.priced)
-                    self.running[self.workers.submit(job)] = task, strategy, latest[1]
-                for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
-                    self._collect(future)
-                if self.purse.error:
-                    raise self.purse.error
-        finally:
-            self._wind_down()
-
-    def _wind_down(self) -> None:
-        """Stop what still runs, and keep the answers that came in the meantime."""
-        self.purse.stopped = True
-        try:
-            for future in wait(self.running, _GRACE).done:
-                with suppress(RLMError):
-                    self._collect(future)
-        finally:
-            for future in self.running:
-                future.cancel()
-            self.purse.close()
-
-    def _collect(self, future: Future[Outcome]) -> None:
-        task, strategy, loaded = self.running.pop(future)
-        outcome = self.workers.outcome(future)
-        for name, data in outcome.files.items():
-            assert outcome.trace
-            outcome.trace.mkdir(parents=True, exist_ok=True)
-            (outcome.trace / name).write_bytes(data)
-        if outcome.cut:
-            return
-        facts, score = dict(outcome.facts), 0.0
-        if facts["status"] == "returned":
-            score, problem = scoring.judge(scoring.find(task.scorer), outcome.answer, task.answer)
-            facts |= {"cause": "scorer", "error": problem} if problem else {}
-        facts["caveats"] = list(dict.fromkeys(filter(None, [*facts.get("caveats", ()), self.suite.caveat])))
-        result = Result(
-            task=task.id,
-            strategy=strategy,
-            hash=loaded.hash,
-            length=loaded.length,
-            score=score,
-            answer=_brief(outcome.answer),
-            expected=_brief(values.jsonable(task.answer)),
-            trace="/".join(outcome.trace.parts[-2:]) if outcome.trace else None,
-            **facts,
-        )
-        self.writer.append(result)
-        self.progress.add(result)
-
-
-def _brief(data: Any) -> Any:
-    """JSON data as it is, or the start of its text. The trace has the whole of an answer."""
-    return data if len(text := values.as_text(data)) <= _STORED_CHARS else head(text, _STORED_CHARS)
+            yield cluster.perform, cluster.slots

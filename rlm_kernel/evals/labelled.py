@@ -122,8 +122,9 @@ def _ask(
         case 3:
             choices = ("same frequency as", "more common than", "less common than")
             question = (
-                f"Is the label '{one}' more common, less common, or the same frequency as '{other}'? Give your "
-                f"final answer in the form 'Answer: {one} is [X] {other}', where [X] is one of {choices}."
+                f"Is the label '{one}' more common, less common, or the same frequency as '{other}'? "
+                f"Give your final answer in the form 'Answer: {one} is [X] {other}', "
+                f"where [X] is one of {choices}."
             )
             return (
                 question,

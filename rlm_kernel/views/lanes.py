@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from .tabular import Link, Table
 
 ABOUT = {
-    "direct": "the whole context in one prompt",
-    "code": "code, no sub-calls",
+    "direct": "all in one prompt",
+    "code": "no sub-calls",
     "rlm": "code and sub-calls",
 }
 

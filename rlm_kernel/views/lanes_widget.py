@@ -16,9 +16,9 @@ from . import controls, html
 from .lanes import ABOUT, Lane
 from .markup import Html, button, spaced, tag
 from .output import _SAVE_EVERY, _WIDGET
-from .pump import Pump
+from .pump import Pump, harmless
 from .tabular import Table
-from .widget import RunWidget
+from .widget import RunWidget, _finished
 
 
 class Board(RunWidget):
@@ -37,6 +37,7 @@ class Board(RunWidget):
         self._pump.close()
         table = self._draw()
         self._lanes, self._draw = [], lambda: table
+        _finished.append(self)  # It is closed in its turn, as the lanes' widgets are.
         self._frame()
 
     def html(self) -> str:
@@ -71,23 +72,29 @@ def live(lanes: list[Lane], draw: Callable[[], Table]) -> Iterator[None]:
         return {"text/plain": repr(draw()), "text/html": board.html() + columns}
 
     def refresh() -> None:
-        # An autosave must find HTML, so it replaces the widgets as soon as they can all take it over.
+        # An autosave must find HTML, so it replaces the widgets as soon as they can take it over.
         nonlocal due
         with publishing:
-            if all(each.adopts for each in (board, *widgets)) and time.monotonic() >= due:
+            if board.adopts and time.monotonic() >= due:
                 due = time.monotonic() + _SAVE_EVERY
                 cell.run(handle.update, bundle(), raw=True)
 
-    grid = ipywidgets.Box([ipywidgets.VBox([ipywidgets.HTML(_heading(lane)), each]) for lane, each in pairs])
-    grid.add_class("rlm-lanes")
+    headings = [ipywidgets.HTML(_heading(lane)) for lane in lanes]
+    grid = ipywidgets.Box([*map(ipywidgets.VBox, zip(headings, widgets, strict=True))]).add_class("rlm-lanes")
+    page = ipywidgets.VBox([board, grid])
     try:
-        view = {"version_major": 2, "version_minor": 0, "model_id": ipywidgets.VBox([board, grid]).model_id}
+        view = {"version_major": 2, "version_minor": 0, "model_id": page.model_id}
         handle.display({"text/plain": "Running…", _WIDGET: view}, raw=True)
         board.after_frame = refresh
         yield
     finally:
         with publishing:
             due, board.after_frame = float("inf"), lambda: None
-        for each in (board, *widgets):
-            each.finish()
-        handle.update(bundle(), raw=True)
+        last = {"text/plain": "The comparison could not be drawn."}
+        with harmless():
+            for each in (board, *widgets):
+                each.finish()
+            last = bundle()
+        handle.update(last, raw=True)
+        for box in (page, grid, *grid.children, *headings):
+            box.close()
