@@ -58,6 +58,8 @@ class Server:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
+                # Threads that spin while they wait are many times slower once other work shares the cores.
+                env={"OMP_WAIT_POLICY": "passive", **os.environ},
                 start_new_session=True,  # An interrupt goes to the kernel's whole process group.
             )
             assert process.stdin and process.stdout
@@ -69,10 +71,11 @@ class Server:
             status = process.wait()
             log.seek(0)
             said = log.read().decode(errors="replace").strip().partition("\n")[0] or f"exit status {status}"
+        advice = "check that it is a whole GGUF file, and that it fits in memory"
+        if "libgomp" in said:  # The wheel does not bundle it, and slim images lack it.
+            advice = "install the OpenMP library, as with apt-get install libgomp1"
         raise SetupError(
-            f"llama.cpp cannot load {self._path} ({head(said, 300)}): "
-            "check that it is a whole GGUF file, and that it fits in memory.",
-            "unknown_model",
+            f"llama.cpp cannot load {self._path} ({head(said, 300)}): {advice}.", "unknown_model"
         )
 
     def _release(self) -> None:
@@ -87,6 +90,6 @@ class Server:
 
 
 def _threads() -> int:
-    """llama.cpp's threads spin while they wait, so more of them than cores is very slow."""
+    """llama.cpp's threads wait for each other at every step, so more of them than cores only slows it."""
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 8
     return min(psutil.cpu_count(logical=False) or 1, allowed, 8)

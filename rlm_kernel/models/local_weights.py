@@ -16,6 +16,7 @@ from ..core.errors import SetupError, require
 from ..core.text import head
 
 hub = require("huggingface_hub", "local")
+hub_errors, hub_constants = (require(f"huggingface_hub.{name}", "local") for name in ("errors", "constants"))
 
 LARGE_REPO, LARGE_FILE = "unsloth/Qwen3.5-4B-GGUF", "Qwen3.5-4B-Q4_K_M.gguf"
 LARGE = f"{LARGE_REPO}/{LARGE_FILE}"
@@ -89,7 +90,7 @@ def _free_memory() -> int:
 
 def _pick(repo: str) -> str:
     """The repository's one model, or its 4-bit one. A cached file comes first, so that this works offline."""
-    snapshots = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+    snapshots = Path(hub_constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
     cached = {path.name for path in snapshots.glob("*/*.gguf")}
     files = [
         file
@@ -120,7 +121,7 @@ def _download(repo: str, file: str, revision: str | None = None) -> Path:
     if cached := _cached(repo, file, revision):
         return cached
     size = _size(_metadata(repo, file, revision).size)
-    print(f"Downloading {repo} ({size}) to {hub.constants.HF_HUB_CACHE}, once.", file=sys.stderr)
+    print(f"Downloading {repo} ({size}) to {hub_constants.HF_HUB_CACHE}, once.", file=sys.stderr)
     return Path(hub.hf_hub_download(repo, file, revision=revision))
 
 
@@ -148,8 +149,8 @@ def _size(count: int) -> str:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, hub.errors.HfHubHTTPError):
+    if isinstance(error, hub_errors.HfHubHTTPError):
         return f"HTTP {error.response.status_code}"
-    if isinstance(error, hub.errors.OfflineModeIsEnabled):
+    if isinstance(error, hub_errors.OfflineModeIsEnabled):
         return "HF_HUB_OFFLINE is set"
     return head(" ".join(str(error).split()), 150) or type(error).__name__
