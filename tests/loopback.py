@@ -172,7 +172,10 @@ class Server:
             error = {"type": "error", "error": {"type": "api_error", "message": answer.message}}
             return web.json_response(error, status=answer.code, headers=answer.headers)
         await asyncio.sleep(answer.delay)
-        tokens = (sum(map(len, seen.texts)) // 4 + 1, len(answer.text or "") // 4 + 1)
+        tokens = (
+            len(str(seen.body.get("system", "")) + "".join(seen.texts)) // 4 + 1,
+            len(answer.text or "") // 4 + 1,
+        )
         whole, stream = (_anthropic if seen.path.endswith("/messages") else _openai)(answer, *tokens)
         if not seen.body.get("stream"):
             return web.json_response(whole)

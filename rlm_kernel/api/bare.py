@@ -38,9 +38,9 @@ def children(run: Callable[..., None], contexts: list[Any], keywords: dict[str, 
         try:
             run(Host(Caller(tree, settings), kernels), own, kernels.sandbox)
         finally:
-            for batch in tree.trace.batches if settings.trace_dir else ():
+            for batch in tree.trace.batches:
                 for child in batch.children:
-                    if problem := store.keep(child, settings.trace_dir):
+                    if settings.trace_dir and (problem := store.keep(child, settings.trace_dir)):
                         tree.notify(problem)
 
 

@@ -40,7 +40,7 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
         def run(inside: Scope, keywords: dict[str, Any], sandbox: Any = None) -> None:
             children = []
             for at in positions:
-                child, bindings = _describe(inside, *pairs[at], shape, tools, keywords)
+                child, bindings = _describe(inside, pairs[at][0], pairs[at][1], shape, tools, keywords)
                 if child.text is None:
                     child.cargo = crossing.pack(bindings, f"Item {at} of tasks", sandboxed=bool(sandbox))
                 children.append(child)

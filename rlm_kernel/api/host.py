@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..core import background
@@ -39,8 +40,17 @@ class Host:
         self.caller, self.kernels, self._loop = caller, kernels, loop
         self.depth, self.max_depth = loop.run.depth if loop else 0, caller.settings.max_depth
 
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The variables that the runs before this one made."""
+        return (self._loop.run._objects.variables or {}) if self._loop else {}
+
+    @property
+    def _cell(self) -> str | None:
+        return self._loop.cell if self._loop else None
+
     def work(self, job: Job, shape: Shape | None, fill: Fill) -> None:
-        self.caller.tree.wait(Work(self.caller, job, shape).run(self._loop and self._loop.cell, fill))
+        self.caller.tree.wait(Work(self.caller, job, shape).run(self._cell, fill))
 
     def child(self, child: Child, bindings: Bindings) -> Run:
         return self.nested(child, lambda host: Here({}).repl(bindings, host))
@@ -57,7 +67,8 @@ class Host:
     def children(self, children: list[Child], fill: Fill, *, sealed: bool = False) -> None:
         """`sealed`: the answers are for another kernel, so they stay pickled."""
         tree, loops = self.caller.tree, [self._plan(child) for child in children]
-        waiting, bugs = iter(range(len(children))), []
+        waiting = iter(range(len(children)))
+        bugs: list[BaseException] = []
 
         def work(done: threading.Event) -> None:
             try:
@@ -77,12 +88,14 @@ class Host:
         ]
         with self._batch("rlm_batch", children, fill) as tally:
             for done in workers:
-                background.spawn(lambda done=done: work(done), "child")  # type: ignore[misc]
+                background.spawn(partial(work, done), "child")
             try:
                 for done in workers:
                     background.wait(done)
-            except BaseException:
-                tree.halt("interrupted", "Interrupted.")
+            except BaseException as stop:
+                tree.interrupt() if isinstance(stop, KeyboardInterrupt) else tree.halt(
+                    "interrupted", "Stopped."
+                )
                 for done in workers:
                     background.wait(done)
                 raise
@@ -106,8 +119,7 @@ class Host:
         tree.check()
         key = digest(kind, len(children), [child.task.key for child in children[:20]])
         before = self.caller.record.batch(key)
-        parent = self._loop and self._loop.cell
-        start = ev.BatchStarted(parent=parent, id=tree.new_id(), kind=kind, total=len(children), key=key)
+        start = ev.BatchStarted(parent=self._cell, id=tree.new_id(), kind=kind, total=len(children), key=key)
         with Tally(tree, start, fill) as tally:
             if not (before and self.caller.faithful):
                 tree.budget.check_calls(len(children))

@@ -76,14 +76,14 @@ class Launch:
             stack.enter_context(self._kernels)
             site = stack.enter_context(closing(self._site()))
             tree.start_clock()
-            conversation, interrupt = Conversation(Caller(tree, tree.settings)), None
+            conversation = Conversation(Caller(tree, tree.settings))
             for part in self._parts:
                 try:
                     self._run(part, site, conversation)
-                except KeyboardInterrupt as raised:  # The later parts end at once, and the trace is whole.
-                    interrupt = raised
-            if interrupt:
-                raise interrupt
+                except KeyboardInterrupt:  # The later parts end at once, so that the trace is whole.
+                    tree.interrupt()
+        if tree.interrupted:
+            raise KeyboardInterrupt
         assert tree.trace.run
         return tree.trace.run
 
@@ -100,6 +100,8 @@ class Launch:
         )
         run = loop.begin(part.id, None, 0, origin=part.origin, plain=part.plain)
         run._objects = replace(part.objects, bindings=part.bindings, settings=dict(tree.settings.given))
+        if run.earlier and run._objects.variables is None:
+            run._objects.variables = run.earlier._objects.variables
         for notice in self._notices if part is self._parts[-1] else ():
             tree.notify(notice)
         if part.plain:

@@ -31,5 +31,5 @@ def for_blocks(*, calls: bool) -> dict[str, Any]:
     if calls:
         names |= {"llm": llm, "llm_batch": llm_batch, "llm_map": llm_map, "Failure": Failure}
         names |= {"rlm": rlm, "rlm_batch": rlm_batch, "rlm_query": rlm, "rlm_query_batched": rlm_batch}
-        names |= {"llm_query": llm_query, "llm_query_batched": llm_query_batched}
+        names.update(llm_query=llm_query, llm_query_batched=llm_query_batched)
     return names

@@ -36,7 +36,7 @@ class Results:
 
     def fill(self, position: int, result: Any) -> None:
         if isinstance(result, Failure):
-            slot = {"failure": [result.kind, result.message]}
+            slot: dict[str, Any] = {"failure": [result.kind, result.message]}
         elif isinstance(result, Packet):
             slot = {"sealed": len(self.packet.buffers)}
             self.packet.buffers.append(b"".join(result.buffers))

@@ -101,14 +101,14 @@ class RemoteRepl:
             tree.check()
             raise
         except KeyboardInterrupt:
-            tree.halt("interrupted", "Interrupted.")
+            tree.interrupt()
             peer.kill("The run was interrupted.")
             raise
         finally:
             relay.settle(_GRACE if tree.halted else 0)
         outcome = checks.outcome(reply.body, block.max_chars)
-        if outcome.status == "interrupted" and not tree.halted:  # Its own code raised KeyboardInterrupt.
-            outcome.status, outcome.error = "error", "KeyboardInterrupt"
+        if outcome.status == "interrupted" and not tree.halted:  # It must not pass for the user's interrupt.
+            raise Crashed("The kernel was interrupted from outside.")
         if outcome.status == "returned":
             try:
                 outcome.value = self._take(outcome, reply)

@@ -50,7 +50,8 @@ class Here:
 
     def repl(self, bindings: Bindings, host: Host) -> Repl:
         builtins = names.for_blocks(calls=host.caller.settings.max_calls != 0)
-        return LiveRepl(bindings, builtins, host, self.namespace, shared=self.shared, own=self._own)
+        own = self._own or host.inherited
+        return LiveRepl(bindings, builtins, host, self.namespace, shared=self.shared, own=own)
 
     def close(self) -> None:
         if _lent.get(id(self.namespace)) is self:
@@ -63,6 +64,10 @@ class Kernels:
     def __init__(self, settings: Settings, files: list[Any], piped: str | None) -> None:
         if settings.sandbox and settings.kernel:
             raise ConfigError("sandbox and kernel cannot both be set: the sandbox runs this interpreter.")
+        if settings.kernel:
+            from ..repl.kernels import named_spec
+
+            named_spec(settings.kernel)  # Refuses a wrong name before there is a run.
         self.name = settings.kernel
         self.sandbox = Sandbox(files, piped, settings.sandbox_memory) if settings.sandbox else None
         self.tools: Tools = {}  # The user's, which run on the host when their run does not.
@@ -150,7 +155,7 @@ class Borrowed:
                         .body.get("clean")
                         is True
                     )
-                self._kernels.pool.give_back(kernel, self._kernels.most_idle if clean else 0)
+                self._kernels.pool.give_back(kernel, self._kernels.most_idle) if clean else kernel.kill()
         finally:
             if self._gate:
                 self._gate.release()

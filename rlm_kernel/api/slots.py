@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from ..core import values
 from ..core.batch import Batch, Failure
@@ -34,7 +34,7 @@ def listed(items: Any, name: str, *, rows: bool = False) -> tuple[list[Any], Any
     for item in found:
         if isinstance(item, Failure):
             item._refuse()
-    return found, items.index if values.is_pandas(items) else None
+    return found, cast(Any, items).index if values.is_pandas(items) else None
 
 
 def gather(count: int, send: Send, index: Any = None) -> Batch:

@@ -96,7 +96,11 @@ def llm(prompt: str, system: str | None, returns: str | None, **keywords: Any) -
     most = settings.pop("max_tokens", None)
     if most is not None and not most.isdecimal():
         raise ConfigError(f"--max-tokens takes a whole number, not {most!r}.")
-    options = {"system": system, "returns": _schema(returns), "max_tokens": most and int(most)}
+    options: dict[str, Any] = {
+        "system": system,
+        "returns": _schema(returns),
+        "max_tokens": most and int(most),
+    }
     if commands.ADDRESS not in os.environ:
         rlm.configure(**settings | ({"sub_model": settings["model"]} if "model" in settings else {}))
         put(values.as_text(call(prompt, **options)))

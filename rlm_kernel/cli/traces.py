@@ -28,15 +28,22 @@ def _folder(trace_dir: str | None) -> Path | None:
     return resolve(given({"trace_dir": trace_dir})).trace_dir
 
 
-def _find(run: str | None, trace_dir: str | None) -> Run:
+def _stored(folder: Path | None) -> dict[Path, float]:
+    """The folders of our journals and when each was last written, oldest first."""
     from ..views import journal, store
 
+    journals = [each / journal.NAME for each in store.folders(folder)]
+    written = {path.parent: path.stat().st_mtime for path in journals if journal.is_ours(path)}
+    return dict(sorted(written.items(), key=lambda pair: pair[1]))
+
+
+def _find(run: str | None, trace_dir: str | None) -> Run:
+    from ..views import store
+
     folder = _folder(trace_dir)
-    if run is None and not store.folders(folder):
+    if (found := run or next(reversed(_stored(folder)), None)) is None:
         raise TraceError(f"There are no runs in {folder}.")
-    return store.load(
-        run or max(store.folders(folder), key=lambda each: (each / journal.NAME).stat().st_mtime), folder
-    )
+    return store.load(found, folder)
 
 
 @click.command(cls=Command)
@@ -117,17 +124,10 @@ def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> Non
     """Delete stored runs and cached calls. Runs that are still going stay."""
     from ..views import journal, store
 
-    def written(each: Path) -> float:
-        return (each / journal.NAME).stat().st_mtime
-
-    folder = _folder(trace_dir)
-    found = sorted(store.folders(folder), key=written)
-    found = [*found[: max(len(found) - keep, 0)], *store.folders(folder and folder / store.CALLS)]
-    old = [each for each in found if written(each) <= time.time() - older_than * 86_400]
+    folder, before = _folder(trace_dir), time.time() - older_than * 86_400
+    found = [*reversed(_stored(folder).items())][keep:] + [*_stored(folder and folder / store.CALLS).items()]
     doomed = [
-        each
-        for each in old
-        if journal.is_ours(each / journal.NAME) and not journal.is_running(each / journal.NAME)
+        each for each, written in found if written <= before and not journal.is_running(each / journal.NAME)
     ]
     if doomed and not yes:
         click.confirm(f"Delete {plural(len(doomed), 'trace')} from {folder}?", abort=True, err=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -30,6 +31,7 @@ class Loop:
     task: Task
     conversation: Conversation
     script: Script = field(default_factory=Script)
+    run: Run = field(init=False)
     cell: str | None = None  # The latest cell, to which sub-calls belong.
     _repl_seen: bool = False
     _answer: ev.Value | None = None
@@ -60,7 +62,7 @@ class Loop:
             **vars(task),
         )
         tree.emit(start)
-        self.run: Run = tree.trace.spans[id]
+        self.run = tree.trace.spans[id]
         self.conversation.run, self.conversation.caller = id, self.caller
         return self.run
 
@@ -70,7 +72,7 @@ class Loop:
         status: ev.Status = "failed"
         error = None
         try:
-            with tree.on_halt(lambda: tree.halted and repl.stop(tree.halted)):
+            with tree.on_halt(lambda: repl.stop(tree.halted) if tree.halted else None):
                 status, error = self._iterate(repl)
         except Halt as halt:
             status, error = halt.status, halt.message
@@ -80,7 +82,7 @@ class Loop:
             error = str(problem)
         except KeyboardInterrupt:
             status, error = "interrupted", "Interrupted."
-            tree.halt(status, error)
+            tree.interrupt()
             raise
         except BaseException as bug:
             error = repr(bug)
@@ -251,7 +253,7 @@ class Loop:
         assert source
         for event in source._trace.within(then.id):
             event = replace(
-                event, parent=self.cell if event.parent == then.id else event.parent, time=ev.clock.time()
+                event, parent=self.cell if event.parent == then.id else event.parent, time=time.time()
             )
             if isinstance(event, ev.CallStarted):
                 event = replace(event, source="replayed")
@@ -264,7 +266,7 @@ class Loop:
             self.run._objects.value, self._answer = source._objects.value, source._stored
 
     def _other_answer(self) -> str | None:
-        now, then = self._answer, self.script.source and self.script.source._stored
+        now, then = self._answer, self.script.source._stored if self.script.source else None
         if now is None or then is None:
             return None
         field = "data" if now.get("kind") == then.get("kind") == "json" else "preview"

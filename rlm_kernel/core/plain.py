@@ -33,7 +33,7 @@ def answer_plainly(loop: Loop, text: str, shape: Shape | None) -> None:
         status, error = "budget" if isinstance(problem, BudgetError) else "failed", str(problem)
     except KeyboardInterrupt:
         status, error = "interrupted", "Interrupted."
-        caller.tree.halt(status, error)
+        caller.tree.interrupt()
         raise
     finally:
         caller.tree.emit(ev.RunEnded(parent=run.id, status=status, error=error, value=stored))

@@ -11,8 +11,8 @@ from .run import Run
 from .spans import BatchSpan, Call
 
 
-def _keyed(run: Run) -> Iterable[tuple[str, Any]]:
-    for batch in run._batches():
+def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
+    for batch in batches:
         yield batch._key, batch
         yield from ((call._start.key, call) for call in batch.calls)
         yield from ((child._start.key, child) for child in batch.children)
@@ -30,7 +30,7 @@ class Record:
         self._tables: list[dict[str, list[Any]]] = []
         for run in runs:
             self._tables.append(table := defaultdict(list))
-            for key, span in _keyed(run):
+            for key, span in _keyed(run._batches()):
                 table[key].append(span)
 
     def _next(self, key: str) -> list[Any]:
@@ -57,8 +57,7 @@ class Record:
 
     def skip(self, batches: Iterable[BatchSpan]) -> None:
         """Count work as having come before, without doing it again."""
-        for batch in batches:
-            self.seen.update([batch._key, *(span._start.key for span in (*batch.calls, *batch.children))])
+        self.seen.update(key for key, _ in _keyed(batches))
 
 
 class Cache:

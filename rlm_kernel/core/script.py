@@ -71,7 +71,7 @@ def half_done(run: Run) -> bool:
     made = {variable["name"] for cell in cells[:-1] for variable in cell.variables}
     changed = {variable["name"] for variable in cells[-1].variables}
     for node in ast.walk(replies.syntax(cells[-1].code) or ast.Pass()):
-        target = node.target if isinstance(node, ast.AugAssign) else None
+        target: ast.expr | None = node.target if isinstance(node, ast.AugAssign) else None
         if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
             target = node
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):

@@ -185,5 +185,8 @@ def for_child(root: Settings, parent: Settings, depth: int, keywords: Mapping[st
         limit = getattr(root if name == "max_iterations" else parent, name)
         if limit is not None and (value is None or value > limit):
             raise ConfigError(f"A child's {name} can be at most {limit}, not {value}.")
-    defaults = {"max_iterations": min({1: 7, 2: 4}.get(depth, 3), root.max_iterations), "model": None}
+    defaults: dict[str, Any] = {
+        "max_iterations": min({1: 7, 2: 4}.get(depth, 3), root.max_iterations),
+        "model": None,
+    }
     return replace(parent, **defaults | asked, instructions=instructions and str(instructions), given={})

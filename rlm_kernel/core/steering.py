@@ -69,6 +69,8 @@ class Steering:
             return code
         with self._reviewing:
             self._tree.check()
+            if not self.stepping:  # The user ended step mode while this block waited its turn.
+                return code
             if self.prompt:
                 return self.prompt(code)
             self._ticket = ticket = self._tree.new_id()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from . import events as ev
 from .model import Message
@@ -72,7 +72,7 @@ class Trace:
                 span = Call(event, parent)
                 if isinstance(parent, Iteration):
                     parent._attempts.append(span)
-                    parent._sent = tuple(self.spans[parent._parent and parent._parent.id]._history)
+                    parent._sent = tuple(cast(Run, parent._parent)._history)
                 else:
                     parent.calls.append(span)
             case ev.BatchStarted():

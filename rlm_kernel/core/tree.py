@@ -49,6 +49,7 @@ class Tree:
         self.lock = threading.RLock()
         self.steering = Steering(self)
         self.halted: Halt | None = None
+        self.interrupted = False
         self.missed: str | None = None  # The first call that was needed, offline, and not in the record.
         self._on_halt: list[Callable[[], object]] = []
         self._prefix, self._numbers, self._pid = secrets.token_hex(3), count(1), os.getpid()
@@ -75,7 +76,7 @@ class Tree:
                 self.notify(problem)
 
     def notify(self, text: str) -> None:
-        self.emit(ev.Notice(parent=self.trace.run and self.trace.run.id, text=text))
+        self.emit(ev.Notice(parent=self.trace.run.id if self.trace.run else None, text=text))
 
     def choose(self, name: str | None, default: Route) -> Route:
         """The route that model code means by `model=name`."""
@@ -115,6 +116,11 @@ class Tree:
         for callback in callbacks:
             callback()
         self.steering.wake()
+
+    def interrupt(self) -> None:
+        """Halt for a `KeyboardInterrupt`, which the user must still get once the trace is whole."""
+        self.interrupted = True
+        self.halt("interrupted", "Interrupted.")
 
     def check(self) -> None:
         if self.halted:

@@ -25,13 +25,17 @@ _DEEPEST = 100
 
 def is_pandas(value: object, *names: str) -> bool:
     """Whether `value` is a DataFrame or a Series, without importing pandas."""
-    pandas = sys.modules.get("pandas")
-    return any(isinstance(value, getattr(pandas, name, ())) for name in names or ("DataFrame", "Series"))
+    return any(isinstance(value, loaded("pandas", name)) for name in names or ("DataFrame", "Series"))
+
+
+def loaded(module: str, name: str) -> Any:
+    """A class for `isinstance`, or none if its module is not imported, since then nothing is one."""
+    return getattr(sys.modules.get(module), name, ())
 
 
 def native(value: Any) -> Any:
     """A NumPy scalar as the Python value that it stands for."""
-    return value.item() if isinstance(value, getattr(sys.modules.get("numpy"), "generic", ())) else value
+    return value.item() if isinstance(value, loaded("numpy", "generic")) else value
 
 
 def size(value: Any) -> str:
@@ -43,7 +47,7 @@ def size(value: Any) -> str:
         return plural(len(value), "file")
     if isinstance(value, list | tuple | set | frozenset | dict | deque):
         return plural(len(value), "item")
-    if is_pandas(value) or isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+    if is_pandas(value) or isinstance(value, loaded("numpy", "ndarray")):
         return " x ".join(f"{side:,}" for side in value.shape)
     return ""
 
@@ -105,7 +109,7 @@ def jsonable(value: Any) -> Any:
         return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if value is getattr(sys.modules.get("pandas"), "NA", None) or type(value).__name__ == "NaTType":
         return None
-    if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+    if isinstance(value, loaded("numpy", "ndarray")):
         return jsonable(value.tolist())
     from pydantic_core import to_jsonable_python
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,8 @@ from ..core.errors import SetupError
 from ..core.model import Fault, ModelInfo, OnText, Reply, Request
 from . import protocol
 
-# Without these, the import fetches a price list and loads any .env file above the working folder.
+# Without these, litellm fetches lists from GitHub, and loads any .env file above the working folder.
+os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
 
@@ -24,6 +26,8 @@ import litellm as _litellm
 
 litellm: Any = _litellm
 litellm.suppress_debug_info = True
+# These are about litellm's own types, and would land in the user's notebook.
+warnings.filterwarnings("ignore", r"Item '\w+' on TypedDict class .* `ReadOnly`", UserWarning)
 background.at_exit(litellm.close_litellm_async_clients)
 
 _CACHED = {"type": "ephemeral"}
@@ -39,11 +43,14 @@ class LiteLLM:
                 "unknown_model",
             ) from None
         self._key_name = "api_key" if api_key or api_base else f"{self._provider.upper()}_API_KEY"
-        if not api_key and not api_base and self._provider in ("openai", "anthropic", "openrouter", "gemini"):
-            if not litellm.validate_environment(name)["keys_in_environment"]:
-                raise SetupError(
-                    f"There is no key for {name}: set {self._key_name}, or pass api_key.", "auth"
-                )
+        needs_key = not (api_key or api_base) and self._provider in (
+            "openai",
+            "anthropic",
+            "openrouter",
+            "gemini",
+        )
+        if needs_key and not litellm.validate_environment(name)["keys_in_environment"]:
+            raise SetupError(f"There is no key for {name}: set {self._key_name}, or pass api_key.", "auth")
         # Given no key, litellm would send the provider's own from the environment to `api_base`.
         self._where = {"api_base": api_base, "api_key": api_key or ("none" if api_base else None)}
         listed = self._listing(name)

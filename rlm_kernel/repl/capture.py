@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import re
-import sys
 import threading
 import traceback
 from collections import deque
@@ -153,7 +152,7 @@ def bundle_of(value: Any, limit: int, formatter: Callable[..., Any]) -> dict[str
         half = limit // 2 + LONGEST  # A repr of the whole could double the memory in use.
         start, end = (mask(repr(part)) for part in (value[:half], value[-half:]))
         return {"text/plain": start[: limit // 3] + gap(len(value) - 2 * (limit // 3)) + end[-(limit // 3) :]}
-    if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+    if isinstance(value, values.loaded("matplotlib.figure", "Figure")):
         image = io.BytesIO()
         value.savefig(image, format="png", bbox_inches="tight")
         return {"text/plain": "[a figure, shown to the user]", "image/png": image.getvalue()}

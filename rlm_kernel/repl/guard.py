@@ -208,6 +208,14 @@ class Guard:
             self._arm()
 
 
+def sees_interrupts() -> bool:
+    """Whether a real interrupt would be pending by now, unlike one that model code raised itself."""
+    return (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is _interrupt
+    )
+
+
 def _interrupt(*_: object) -> None:
     for guard in _on_main:
         guard.abort(KeyboardInterrupt(), after=_AGAIN)

@@ -14,12 +14,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
+from ..core.errors import Halt
 from .capture import bundle_of
-from .guard import current
+from .guard import Stop, current
 from .processes import POSIX
 
 if TYPE_CHECKING:
@@ -196,7 +197,13 @@ def _within(repl: LiveRepl | None, work: Callable[..., Any], /, *arguments: Any,
 
 
 def _start_thread(repl: LiveRepl, original: Any, thread: Any) -> None:
-    thread.run = partial(_within, repl, thread.run)
+    work = thread.run
+
+    def run() -> None:
+        with suppress(Stop, Halt):
+            _within(repl, work)
+
+    thread.run = run
     repl.threads.append(thread)
     original(thread)
 

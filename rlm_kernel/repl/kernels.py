@@ -53,8 +53,13 @@ def _launcher(pid: int) -> queue.SimpleQueue[tuple[Any, Future[None]]]:
                 done.set_exception(error)
 
     background.spawn(work, "launcher")
-    atexit.register(lambda: pid == os.getpid() and [kernel.kill() for kernel in list(_alive)])
+    atexit.register(_kill_all, pid)
     return launches
+
+
+def _kill_all(owner: int) -> None:
+    for kernel in list(_alive) if owner == os.getpid() else ():
+        kernel.kill()
 
 
 class _Manager(KernelManager):
@@ -65,10 +70,12 @@ class _Manager(KernelManager):
         return self.spec
 
 
-def _spec(name: str | None, sandbox: Sandbox | None, folder: Path) -> KernelSpec:
-    if name is None:
-        python = sandbox.command(folder) if sandbox else [sys.executable]
-        return KernelSpec(argv=[*python, *_LAUNCH], language="python", interrupt_mode="message")
+def _own_spec(sandbox: Sandbox | None, folder: Path) -> KernelSpec:
+    python = sandbox.command(folder) if sandbox else [sys.executable]
+    return KernelSpec(argv=[*python, *_LAUNCH], language="python", interrupt_mode="message")
+
+
+def named_spec(name: str) -> KernelSpec:
     try:
         spec: KernelSpec = KernelSpecManager().get_kernel_spec(name)
     except NoSuchKernel:
@@ -114,7 +121,7 @@ class Kernel:
     def _launch(self, log: Any) -> None:
         local = {"transport": "ipc", "ip": str(self._folder / "k")} if POSIX and self.name is None else {}
         manager = _Manager(kernel_name=self.name or "rlm-child", context=self._context, **local)
-        manager.spec = _spec(self.name, self.sandbox, self._folder)
+        manager.spec = named_spec(self.name) if self.name else _own_spec(self.sandbox, self._folder)
         manager.connection_file = str(self._folder / "kernel.json")
         self._manager: Any = manager
         environment = {name: value for name, value in os.environ.items() if not _holds_key(name, value)}
@@ -235,11 +242,12 @@ class Pool:
             kernel.kill()
 
     def give_back(self, kernel: Kernel, most: int) -> None:
+        """Keep the `most` kernels that were used last."""
         with self._lock:
-            if not kernel.link.broken and len(self._idle) < most:
-                self._idle.append(kernel)
-                return
-        kernel.kill()
+            self._idle.append(kernel)
+            surplus = [self._idle.pop(0) for _ in self._idle[most:]]
+        for each in surplus:
+            each.kill()
 
     def close(self) -> None:
         while self._idle:

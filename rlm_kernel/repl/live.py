@@ -22,7 +22,7 @@ from ..core.task import Tools
 from . import hooks
 from .capture import Capture, describe_error, error_output
 from .commands import Commands
-from .guard import Guard, Returned, Stop, TimedOut, current, stop_threads
+from .guard import Guard, Returned, Stop, TimedOut, current, sees_interrupts, stop_threads
 from .namespace import Loan
 from .processes import Processes
 from .shell import Compiled, get_shell, open_figures
@@ -59,7 +59,7 @@ class LiveRepl:
         self.aborted: weakref.WeakSet[Capture] = weakref.WeakSet()
         self.capture = Capture(1000, lambda: None)
         self._commands = Commands(self)
-        self.processes = Processes(
+        self.processes: Processes = Processes(
             lambda name, text: self.capture.write(name, text), self._commands.environment
         )
         self.guard = Guard(self.processes.kill)
@@ -128,8 +128,10 @@ class LiveRepl:
             self._loan.restore_builtins()
             sys.stdin, sys.stdout, sys.stderr = streams
             current.reset(token)
+        if isinstance(error, KeyboardInterrupt) and not sees_interrupts():
+            self.guard.abort(error)
         stop = self.guard.pending or error
-        if self.guard.pending or isinstance(error, KeyboardInterrupt):
+        if self.guard.pending:
             self.aborted.add(self.capture)
             self.processes.kill()
             stop_threads(self.threads[threads:])
@@ -137,7 +139,7 @@ class LiveRepl:
         variables, needs = self._loan.end(compiled)
         outcome = Outcome("ok", self.capture.outputs(), variables=variables, needs=needs)
         self.capture = Capture(1000, lambda: None)  # For threads that print between two blocks.
-        if isinstance(stop, KeyboardInterrupt | Halt):
+        if isinstance(self.guard.pending, KeyboardInterrupt) or isinstance(stop, Halt):
             outcome.status = "interrupted"
         elif self._answer:
             self._conclude(outcome, self._answer[0])
@@ -163,15 +165,14 @@ class LiveRepl:
         self._loan.begin()
 
     def _run(self, compiled: Compiled, figures: dict[int, Any]) -> None:
+        assert self._loan
         value = None
         try:
-            value = compiled.run(self.namespace, self._runner)
+            value = compiled.run(self.namespace, self._runner, self._loan.restore_builtins)
             if value is not None and (data := self.shell.display_formatter.format(value)[0]):
                 self.processes.drain()
                 self.capture.display(data, "execute_result")
         finally:
-            assert self._loan
-            self._loan.restore_builtins()
             for key, figure in open_figures().items():
                 if key not in figures:
                     sys.modules["matplotlib.pyplot"].close(figure)

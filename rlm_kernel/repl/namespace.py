@@ -82,7 +82,7 @@ class Loan:
         untouched = {name for name in self._users if name not in self._bound}
         read, bound = block.names(untouched) if block and untouched else (set(), set())
         self._read |= {name: self._users[name] for name in read}
-        changed = []
+        changed: list[Variable] = []
         for name, value in self._variables().items():
             before = self._before.get(name)
             if before is None or before[0] is not value or name in bound:

@@ -9,7 +9,7 @@ import inspect
 import linecache
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -22,7 +22,7 @@ _creating = threading.Lock()
 
 def users_shell() -> Any:
     """The IPython shell that the user types in, if there is one."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return None if hasattr(shell, "serves_a_script") else shell
 
 
@@ -73,10 +73,14 @@ class Compiled:
             compile(part, name, mode, flags, dont_inherit=True) for part, mode in parts
         ]
 
-    def run(self, namespace: dict[str, Any], runner: asyncio.Runner) -> Any:
+    def run(self, namespace: dict[str, Any], runner: asyncio.Runner, mend: Callable[[], None]) -> Any:
+        """`mend` repairs the builtins, before any code of ours needs them."""
         with _outside_event_loop(), self._as_users(namespace):
             for code in self._parts:
-                value = eval(code, namespace)
+                try:
+                    value = eval(code, namespace)
+                finally:
+                    mend()
                 if code.co_flags & inspect.CO_COROUTINE:
                     loop = runner.get_loop()
                     value = loop.run_until_complete(loop.create_task(value))

@@ -14,11 +14,12 @@ from ..core.run import Run
 from ..core.tree import Tree
 from . import plain, stepping
 
-_PATIENCE = 10  # Seconds in which a front end that shows widgets has drawn ours.
+# Seconds to wait for a front end to draw the widget. Notebooks name their cell, and consoles do not.
+_NOTEBOOK_PATIENCE, _CONSOLE_PATIENCE = 30, 2
 
 
 def _kernel() -> Any:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return getattr(shell, "kernel", None)
 
 
@@ -39,7 +40,9 @@ def watch(tree: Tree, *, progress: bool = False) -> Iterator[None]:
             from . import output
 
             widget = stack.enter_context(output.live(tree))
-            if dialogue and widget.steerable and widget.answered.wait(_PATIENCE):
+            notebook = "cellId" in kernel.get_parent().get("metadata", {})
+            patience = _NOTEBOOK_PATIENCE if notebook else _CONSOLE_PATIENCE
+            if dialogue and widget.steerable and widget.answered.wait(patience):
                 steering.prompt = None
         elif sys.stderr is not None and sys.stderr.isatty():
             from .terminal import Screen

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from ..core import events as ev
 from ..core.spans import Iteration
@@ -17,7 +18,7 @@ def without_data(events: list[ev.Event], trace: Trace) -> list[ev.Event]:
     top = events[0].parent
     kept = []
     for event in events:
-        span = trace.spans.get(event.parent)
+        span: Any = trace.spans.get(event.parent)
         match event:
             case ev.MessageAdded() | ev.MessageShortened() | ev.Departed():
                 continue
@@ -41,7 +42,11 @@ def without_data(events: list[ev.Event], trace: Trace) -> list[ev.Event]:
                 turn = (
                     span._parent if isinstance(span._parent, Iteration) and event.reply is not None else None
                 )
-                reply = turn and "\n".join(fenced(cell.proposed or cell.code, "repl") for cell in turn.cells)
+                reply = (
+                    "\n".join(fenced(cell.proposed or cell.code, "repl") for cell in turn.cells)
+                    if turn
+                    else None
+                )
                 event = replace(event, reply=reply, reasoning="", error=event.error and _LEFT_OUT)
         kept.append(event)
     return kept
