@@ -144,8 +144,6 @@ def test_one_bad_item_costs_the_others_nothing(server, answer, kind):
         lambda f: f == "x",
         lambda f: f.strip(),
         lambda f: "x" in f,
-    ]
-    + [
         lambda f: sum([1, f]),
         lambda f: Counter([f]),
         lambda f: ["a", f].count("b"),

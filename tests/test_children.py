@@ -99,7 +99,7 @@ def test_a_child_that_fails_crashes_or_hangs_costs_its_siblings_nothing(server):
     ] == "fine"
     assert "cell_timeout" in found[2].message
     assert repr(rlm.last.replay().value) == repr(found)
-    scripts.update(dict.fromkeys(["Idle", "Crash", "Hang"], [repl("RETURN('mended')")]))
+    scripts.update({name: [repl("RETURN('mended')")] for name in ("Idle", "Crash", "Hang")})
     assert found.retry() == ["mended"] * 3 + ["fine"]
 
 

@@ -38,7 +38,7 @@ attempts = dict(
     hidden=lambda: (folder / "data/.env").read_text(),
     link=lambda: (folder / "data/link").read_text(),
     write=lambda: (folder / "data/a.txt").write_text("x"),
-    key=lambda: any(b"sk-dummy" in p.read_bytes() for p in pathlib.Path("/proc").glob("[0-9]*/environ") if os.access(p, os.R_OK)),
+    key=lambda: "sk-dummy" in str(os.environ) or "sk-dummy" in open("/proc/%d/environ" % os.getppid()).read(),
     network=lambda: socket.create_connection(("127.0.0.1", {port})),
     memory=lambda: bytearray(5 * 2**30),
 )
@@ -61,7 +61,7 @@ def test_the_probe_finds_every_way_out_when_there_is_no_sandbox(server, tmp_path
         "bytearray(5 * 2**30)", "__import__('mmap').mmap(-1, 5 * 2**30)"
     )
     found = json.loads(command("rlm", "Probe.", "data").stdout)
-    assert {"canary", "hidden", "link", "write", "network", "memory"} <= set(found)
+    assert {"canary", "hidden", "link", "write", "key", "network", "memory"} <= set(found)
 
 
 @sandboxed

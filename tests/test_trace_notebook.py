@@ -174,7 +174,8 @@ def is_hostile(tag, attributes):
 def test_text_from_models_and_data_cannot_inject_html(server):
     text = " ".join(HOSTILE[:5])
     server.sub = text
-    code = "from IPython.display import *\ndisplay(HTML(context), Markdown(context)); llm(context); raise ValueError(context)"
+    code = "from IPython.display import *\ndisplay(HTML(context), Markdown(context))\n"
+    code += "llm(context); raise ValueError(context)"
     server.script(f"{text}\n{repl(code)}", repl("RETURN(context)"))
     run = rlm.run(text, text)
     notebook = nbformat.read(run.path / "trace.ipynb", 4)

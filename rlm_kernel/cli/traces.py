@@ -125,7 +125,7 @@ def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> Non
     from ..views import journal, store
 
     folder, before = _folder(trace_dir), time.time() - older_than * 86_400
-    found = [*reversed(_stored(folder).items())][keep:] + [*_stored(folder and folder / store.CALLS).items()]
+    found = [*_stored(folder and folder / store.CALLS).items(), *[*reversed(_stored(folder).items())][keep:]]
     doomed = [
         each for each, written in found if written <= before and not journal.is_running(each / journal.NAME)
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import cast
 
 from . import events as ev
 from . import prompt, replies
@@ -62,7 +63,7 @@ class Loop:
             **vars(task),
         )
         tree.emit(start)
-        self.run = tree.trace.spans[id]
+        self.run = cast(Run, tree.trace.spans[id])
         self.conversation.run, self.conversation.caller = id, self.caller
         return self.run
 

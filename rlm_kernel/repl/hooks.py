@@ -222,4 +222,4 @@ def _submit(repl: LiveRepl, original: Any, pool: Any, work: Any, /, *arguments: 
 
 
 if POSIX:
-    os.register_at_fork(before=lambda: (repl := active()) and repl.processes.open_pipes())
+    os.register_at_fork(before=lambda: repl.processes.open_pipes() if (repl := active()) else None)
