@@ -14,7 +14,8 @@ from helpers import ROOT, command
 from loopback import repl
 from rlm_kernel import ConfigError, TraceError
 from rlm_kernel.evals import Task, analyze, evaluate, load_results
-from rlm_kernel.evals.results import Plan, Result, Setup, writing
+from rlm_kernel.evals.results import Plan, Result, Setup
+from rlm_kernel.evals.writer import writing
 
 FIXTURE = ROOT / "tests/fixtures/results-format-1.jsonl"
 SETUP = Setup(suite="made", options={}, unit="characters", model="m", sub_model="m", settings={})
@@ -162,11 +163,14 @@ def test_the_command_saves_a_notebook_of_the_latest_results_that_runs_again(serv
     evaluate([Task("first", "One?", "x", 1)], strategies="direct")
     evaluate([Task("second", "Two?", "x", 2)], strategies="direct,rlm", output="sets/out.jsonl")
     done = command("rlm-kernel", "analyze")
-    assert re.search(r"rlm +wrong answer +1 +second +1, not 2 +sets/out.traces/\S+/trace.ipynb", done.stdout)
+    assert re.search(
+        r"rlm +wrong answer +1 +second +1, not 2 +\d{8}-\S+ *\nTraces are in sets/out.traces", done.stdout
+    )
     assert "rlm minus direct" in done.stdout
 
-    notebook = nbformat.read("sets/out.report.ipynb", 4)
-    nbformat.validate(notebook)
+    nbformat.validate(nbformat.read("out.report.ipynb", 4))
+
+    notebook = nbformat.read(analyze().save("sets/report.ipynb"), 4)
     links = re.findall(r'href=\\"(.*?)\\"', json.dumps(notebook))
     assert [Path("sets", link).exists() for link in links] == [True, True]
 

@@ -150,7 +150,7 @@ def test_any_rows_come_back_from_jsonl_and_csv(tmp_path_factory, items, delimite
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("l.txt", 'fruit a pear\n\ntool a saw\nFruit the crème apple, ripe\ntool  the 3" nail'),
+        ("l.txt", 'fruit a pear\n\ntool a saw\nFruit. the crème apple, ripe\ntool  the 3" nail'),
         ("l.tsv", 'fruit\ta pear\ntool\ta saw\nfruit\tthe crème apple, ripe\ntool\tthe 3" nail\n'),
         (
             "l.txt",

@@ -151,7 +151,7 @@ def _suite(tasks: str, options: dict[str, Any]) -> Suite:
 @click.command()
 @click.argument("results", required=False, type=_FILE)
 @click.argument("other", required=False, type=_FILE)
-@click.option("--output", "-o", type=_FILE, help="The notebook to write.  [default: one beside RESULTS]")
+@click.option("--output", "-o", type=_FILE, help="The notebook to write.  [default: NAME.report.ipynb, here]")
 @click.option("--notebook/--no-notebook", default=True, help="Whether to write the notebook.")
 @click.option("--trace-dir", metavar="VALUE", help="Where to look for the latest results.")
 def analyze(
@@ -160,7 +160,7 @@ def analyze(
     """Report on RESULTS, by default the latest. With OTHER, give their paired difference too."""
     from .. import evals
     from ..core.settings import resolve
-    from ..evals.results import latest
+    from ..evals.writer import latest
     from ..views.words import place, printable
 
     results = results or latest(resolve(given(keywords)).trace_dir)
@@ -168,5 +168,6 @@ def analyze(
     _print(*report.tables.values())
     if notebook:
         name = f"{results.stem}-vs-{other.stem}" if other else results.stem
-        saved = report.save(output or results.with_name(f"{name}.report.ipynb"))
+        # Not beside the results: JupyterLab does not show the hidden folder that they are usually in.
+        saved = report.save(output or f"{name}.report.ipynb")
         click.echo(printable(f"Notebook: {place(saved)}"), err=True)

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..api.scope import refuse_in_model_code
 from ..core import __version__, masking, values
 from ..core import settings as configuration
 from ..core.errors import ConfigError
@@ -24,26 +25,18 @@ from .attempt import perform
 from .cluster import connected
 from .progress import Progress
 from .purse import Purse
-from .results import Plan, Results, Setup, folder_in, mark_latest, writing
+from .results import Plan, Results, Setup
 from .session import Perform, Session
 from .strategies import choose
 from .tasks import Suite, Task, at_least_one, load
+from .writer import folder_in, mark_latest, writing
 
 _PARALLEL = 4
 # These say where and how fast the work is done, so a resume may change them.
 _FREE_SETTINGS = frozenset(
     {"model", "sub_model", "api_base", "api_key", "api_key_file", "price", "concurrency", "max_children"}
-    | {
-        "call_timeout",
-        "retries",
-        "step",
-        "quiet",
-        "trace_dir",
-        "cache",
-        "sandbox",
-        "sandbox_memory",
-        "kernel",
-    }
+    | {"call_timeout", "retries", "step", "quiet", "trace_dir", "cache"}
+    | {"sandbox", "sandbox_memory", "kernel"}
 )
 
 
@@ -66,6 +59,7 @@ def evaluate(
     `max_cost` hold for each. `output` is that file, by default under `trace_dir`.
     `scheduler` is a Dask `Client`, or its scheduler's address.
     """
+    refuse_in_model_code("evaluate")
     suite, names = Suite.of(tasks), choose(strategies)
     at_least_one(limit=limit, parallel=parallel, budget_tokens=budget_tokens)
     if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
@@ -92,7 +86,7 @@ def evaluate(
             return results
         if scheduler is None:
             for model in models:
-                model.open()  # Importing litellm is only safe on this thread.
+                progress.say(model.open().info.notice)  # Importing litellm is only safe on this thread.
         writer.append(
             Plan(
                 tasks=len(suite[:limit]),

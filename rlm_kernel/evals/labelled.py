@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import re
+import unicodedata
 from collections import Counter
 from datetime import date, timedelta
 from pathlib import Path
@@ -56,7 +57,7 @@ def counting(
 
 
 def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, list[str]]:
-    """The texts of each label. Labels that differ only in case are one, spelled as at first."""
+    """The texts of each label. Labels that differ only in case or a final stop count as one."""
     spelled: dict[str, str] = {}
     texts: dict[str, list[str]] = {}
     for row in rows.read(path, [label_column, text_column], headless=True):
@@ -64,7 +65,7 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
         label = _TREC.get(label.partition(":")[0], label) if ":" in label else label
         if odd := re.search(r"[:*\[\]]", label):
             raise row.error(f"Oolong's scoring cannot read {odd[0]!r} in the label {label!r}. Rename it")
-        label = spelled.setdefault(label.casefold(), label)
+        label = spelled.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
         if len(spelled) > _MOST_LABELS:
             raise row.error(
                 f"{label!r} makes more than {_MOST_LABELS} labels. Put the label first on each line, "

@@ -17,7 +17,8 @@ from typing import Literal, NamedTuple
 from ..core.budget import Budget
 from ..core.errors import BudgetError, ConfigError
 from ..core.tree import Tree
-from .results import Spend, Writer
+from .results import Spend
+from .writer import Writer
 
 _PULSE = 0.25  # Seconds between two reports of a run that asks for nothing.
 _SILENCE = 20  # Seconds after which nobody waits for a run to give back what it holds.

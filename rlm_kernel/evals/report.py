@@ -15,7 +15,8 @@ from ..views import words
 from ..views.tabular import Table
 from . import plots, tables
 from .plots import Plot
-from .results import Results, latest, load_results
+from .results import Results, load_results
+from .writer import latest
 
 _OPENING = """# Evaluation report
 

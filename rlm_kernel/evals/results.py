@@ -1,4 +1,4 @@
-"""The results file of an evaluation: its lines, how they are read, and how they are appended.
+"""The results file of an evaluation: its lines, and how they are read.
 
 It is stored data that every later release must open (docs/evaluation.md): add fields only with defaults.
 """
@@ -6,22 +6,16 @@ It is stored data that every later release must open (docs/evaluation.md): add f
 from __future__ import annotations
 
 import json
-import os
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..core import masking
-from ..core.errors import ConfigError, TraceError, require
-from ..core.text import head
-from ..views import store
+from ..core.errors import TraceError, require
+from ..core.text import head, plural
 
 FORMAT = 1
-_FOLDER = "evals"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,34 +162,9 @@ class Results:
 
     def __repr__(self) -> str:
         scores = ", ".join(f"{name} {score:.3f}" for name, score in self.scores.items()) or "none yet"
+        count = plural(len(self), "run")
         remarks = "".join(f" | {text}" for text in (self.stopped, *self.caveats) if text)
-        return f"<Results of {self.setup.model} on {self.setup.suite}, {len(self):,} runs: {scores}{remarks}>"
-
-
-def folder_in(trace_dir: Path) -> Path:
-    """Where results go by default. It is made as a run's folder is: private, and hidden from git."""
-    try:
-        return store._make(trace_dir, _FOLDER)
-    except OSError as error:
-        raise _unwritable(trace_dir, error) from None
-
-
-def mark_latest(path: Path, trace_dir: Path | None) -> None:
-    """Note where the latest results lie, as `output` may be anywhere. They do not depend on this note."""
-    if trace_dir:
-        with suppress(OSError, ConfigError):
-            folder = folder_in(trace_dir)
-            (folder / "latest").write_bytes(os.fsencode(os.path.relpath(path, folder)))
-
-
-def latest(trace_dir: Path | None) -> Path:
-    if trace_dir:
-        with suppress(OSError):
-            folder = trace_dir.expanduser() / _FOLDER
-            return Path(os.path.abspath(folder / os.fsdecode((folder / "latest").read_bytes())))
-    raise TraceError(
-        f"There are no results under {trace_dir}. Run `rlm-kernel eval`, or name a results file."
-    )
+        return f"<Results of {self.setup.model} on {self.setup.suite}, {count}: {scores}{remarks}>"
 
 
 def load_results(path: str | Path) -> Results:
@@ -205,7 +174,7 @@ def load_results(path: str | Path) -> Results:
         data = path.read_bytes()
     except OSError as error:
         raise TraceError(f"Cannot read the results in {path}: {error.strerror}.") from None
-    lines = [(number, text) for number, text in enumerate(_whole(data).split(b"\n"), 1) if text.strip()]
+    lines = [(number, text) for number, text in enumerate(whole_lines(data).split(b"\n"), 1) if text.strip()]
     results = Results(path.absolute(), _setup(path, lines[0][1] if lines else b""))
     for number, text in lines[1:]:
         try:
@@ -219,7 +188,7 @@ def load_results(path: str | Path) -> Results:
     return results
 
 
-def _whole(data: bytes) -> bytes:
+def whole_lines(data: bytes) -> bytes:
     """`data` up to and with its last whole line. A writer that was killed may have left part of one."""
     last = data.rpartition(b"\n")[2]
     try:
@@ -255,75 +224,3 @@ def _reason(error: Exception) -> str:
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     return head(repr(error), 120)
-
-
-def _encode(line: Line) -> bytes:
-    fields = {"kind": type(line).__name__.lower(), **asdict(line)}
-    return json.dumps(masking.mask_json(fields)).encode() + b"\n"
-
-
-class Writer:
-    """Appends to a results file from any thread, and keeps `results` in step with it."""
-
-    def __init__(self, results: Results) -> None:
-        self.results = results
-        self._lock = threading.Lock()
-
-    def append(self, line: Line) -> None:
-        with self._lock:
-            try:
-                with self.results.path.open("ab") as file:
-                    file.write(_encode(line))
-                    file.flush()
-                    os.fsync(file.fileno())  # Money is spent on the strength of a `Spend` line.
-            except OSError as error:
-                raise _unwritable(self.results.path, error) from None
-            self.results._apply(line)
-
-
-def _unwritable(path: Path, error: OSError) -> ConfigError:
-    return ConfigError(f"Cannot write results to {path}: {error.strerror}.")
-
-
-@contextmanager
-def writing(path: Path, setup: Setup) -> Iterator[Writer]:
-    """Start the file, or take it up where it ended. One process at a time may."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
-    try:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-            if not path.exists() or not path.read_bytes():
-                path.write_bytes(_encode(setup))
-            results = load_results(path)
-            _check_same(results, setup)
-            with path.open("r+b") as file:
-                file.seek(len(_whole(file.read())) - 1)
-                file.write(b"\n")
-                file.truncate()
-        except Timeout:
-            raise ConfigError(
-                f"Another evaluation is writing {path}. Wait, or give another output."
-            ) from None
-        except OSError as error:
-            raise _unwritable(path, error) from None
-        yield Writer(results)
-    finally:
-        lock.release()
-
-
-def _check_same(results: Results, setup: Setup) -> None:
-    def flat(each: Setup) -> dict[str, Any]:
-        named = {"suite": each.suite, "model": each.model, "sub_model": each.sub_model}
-        return dict(masking.mask_json(json.loads(json.dumps(named | each.options | each.settings))))
-
-    then, now = flat(results.setup), flat(setup)
-    for name in then | now:
-        if then.get(name) != now.get(name):
-            was, wanted = (head(repr(side[name]), 80) if name in side else "not set" for side in (then, now))
-            raise ConfigError(
-                f"In {results.path}, {name} is {was}, and now it is {wanted}. "
-                "Their results cannot share a mean: give another output."
-            )

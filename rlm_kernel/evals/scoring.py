@@ -7,6 +7,7 @@ import math
 import pkgutil
 import re
 import runpy
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,7 +29,7 @@ _NEEDLE_CHARS = 1000
 
 
 def _plain(value: Any) -> str:
-    return " ".join(values.as_text(value).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", values.as_text(value)).casefold().split())
 
 
 def _last_number(value: Any) -> Decimal | None:

@@ -16,8 +16,9 @@ from . import scoring
 from .attempt import Job, Outcome
 from .progress import Progress
 from .purse import Purse
-from .results import Result, Writer
+from .results import Result
 from .tasks import Loaded, Suite, Task, load
+from .writer import Writer
 
 Perform = Callable[[Job], Outcome]
 

@@ -38,6 +38,6 @@ def prepare(
 
     keywords = {**keywords, "step": False}  # Nobody is there to review a block.
     if strategy == "direct":
-        return launch.prepare(query, context, keywords, returns=returns, plain=True)
+        return launch.prepare(query, context, keywords | {"max_calls": None}, returns=returns, plain=True)
     keywords |= {"max_calls": 0} if strategy == "code" else {}
     return launch.prepare(query, context, keywords, returns=returns, tools=tools, isolated=True)

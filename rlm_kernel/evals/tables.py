@@ -128,7 +128,10 @@ def failures(groups: Groups, folders: dict[str, Path], shown_from: Path) -> Tabl
                 rows.append(
                     [*start, each.task, _what_happened(each), _trace(each, folders[name], shown_from)]
                 )
-    note = f"The first {_LISTED} of each cause are listed." if cut else "" if rows else "There were none."
+    links = (link for *_, link in rows if isinstance(link, Link))
+    places = dict.fromkeys(Path(link.path).parents[1].as_posix() for link in links)
+    note = f"The first {_LISTED} of each cause are listed. " if cut else "" if rows else "There were none."
+    note += f"Traces are in {' and '.join(places)}" if places else ""
     columns = ["Strategy", "Cause", "Tasks", "Task", "What happened", "Trace"]
     return Table("Failures by cause", columns, rows, note, prose=frozenset({0, 1, 3, 4, 5}))
 
@@ -141,7 +144,8 @@ def _what_happened(result: Result) -> str:
 def _trace(result: Result, folder: Path, shown_from: Path) -> str | Link:
     if result.trace is None:
         return ""
-    return Link(Path(os.path.relpath(folder / result.trace / "trace.ipynb", shown_from)).as_posix())
+    trace = Path(os.path.relpath(folder / result.trace, shown_from))
+    return Link(trace.name, f"{trace.as_posix()}/trace.ipynb")
 
 
 def pairs(first: Results, second: Results | None) -> list[tuple[str, str]]:

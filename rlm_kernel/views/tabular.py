@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import quote
 
 from rich import box
 from rich.console import Console, Group
+from rich.style import Style
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -22,6 +24,7 @@ _PIPE_WIDTH = 200  # What reads a pipe can wrap lines itself, and cannot mend a 
 class Link(NamedTuple):
     """A file, by a path from where the table is shown."""
 
+    text: str
     path: str
 
 
@@ -39,7 +42,7 @@ class Table:
     def markup(self, buttons: Content = None) -> Html:
         def cell(name: str, at: int, content: str | Link) -> Html:
             if isinstance(content, Link):
-                content = tag("a", content.path.rpartition("/")[2], href=f"./{quote(content.path)}")
+                content = tag("a", content.text, href=f"./{quote(content.path)}")
             return tag(f"{name}.left" if at in self.prose else name, content)
 
         names = tag("thead", tag("tr", (cell("th", *each) for each in enumerate(self.columns))))
@@ -62,7 +65,7 @@ class Table:
         for at, name in enumerate(self.columns):
             table.add_column(_text(name), justify="left" if at in self.prose else "right", overflow="fold")
         for row in self.rows:
-            table.add_row(*(_text(each.path if isinstance(each, Link) else each) for each in row))
+            table.add_row(*map(_text, row))
         return Group(
             _text(self.title, "bold"),
             *([table] if self.rows else []),
@@ -75,7 +78,9 @@ class Table:
         return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
 
 
-def _text(text: str, look: str = "") -> Text:
+def _text(text: str | Link, look: str = "") -> Text:
+    if isinstance(text, Link):
+        return Text(printable(text.text), Style(link=Path(text.path).absolute().as_uri()))
     return Text(printable(text), look)  # `Text` reads no markup.
 
 
