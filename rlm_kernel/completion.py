@@ -7,10 +7,9 @@ from IPython.core.completer import CompletionContext, context_matcher
 
 
 def complete_builtins(shell: Any, names: Collection[str]) -> None:
-    @context_matcher(identifier="rlm_kernel.builtins")
     def match(context: CompletionContext) -> Any:
         root, dot, _ = context.token.partition(".")
         ours = root in names if dot else root and any(name.startswith(root) for name in names)
         return shell.Completer.python_matcher(context) if ours else {"completions": []}
 
-    shell.Completer.custom_matchers.append(match)
+    shell.Completer.custom_matchers.append(context_matcher(identifier="rlm_kernel.builtins")(match))

@@ -6,6 +6,7 @@ from __future__ import annotations
 import sys
 import sysconfig
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
@@ -17,7 +18,8 @@ from .core import __version__
 class RLMKernel(IPythonKernel):
     """`urgent` maps comm ids to handlers that get their widget's messages at once, on the channel's thread.
 
-    It is None on ipykernel 6, which reads the shell channel only between cells.
+    It is None on ipykernel 6, which reads the shell channel only between cells. `watched` holds the ids
+    of those widgets whose tree is still running.
     """
 
     implementation = "rlm-kernel"
@@ -27,6 +29,7 @@ class RLMKernel(IPythonKernel):
         super().__init__(**options)
         threaded = getattr(self, "shell_channel_thread", None) is not None
         self.urgent: dict[str, Callable[[Any], None]] | None = {} if threaded else None
+        self.watched: set[str] = set()
         assert self.shell
         self.shell.extension_manager.load_extension("rlm_kernel")
 
@@ -38,25 +41,36 @@ class RLMKernel(IPythonKernel):
     async def shell_channel_thread_main(self, msg: Any) -> None:
         """Take our widgets' messages, which would otherwise queue behind the cell that they should steer."""
         try:
-            taken = self.urgent and self._take(msg)
+            taken = self.urgent and await self._take(msg)
         except Exception:
             self.log.exception("A message on the shell channel could not be handled.")
             return
         if not taken:
             await super().shell_channel_thread_main(msg)
 
-    def _take(self, frames: Any) -> bool:
+    async def _take(self, frames: Any) -> bool:
         assert self.session and self.urgent is not None
-        _, parts = self.session.feed_identities(frames, copy=False)
+        identities, parts = self.session.feed_identities(frames, copy=False)
         # Without the content, the signature is checked but not used up, so ipykernel can check it again.
-        message = self.session.deserialize(parts, content=False, copy=False)
-        if message["msg_type"] != "comm_msg":
-            return False
-        content = self.session.unpack(message["content"])
-        handler = self.urgent.get(content.get("comm_id"))
-        if handler is None or content["data"].get("method") != "custom":
-            return False
-        handler(self.session.deserialize(parts, copy=False)["content"]["data"]["content"])
+        peeked = self.session.deserialize(parts, content=False, copy=False)
+        kind, read = peeked["msg_type"], partial(self.session.deserialize, parts, copy=False)
+        content = self.session.unpack(peeked["content"]) if kind in ("comm_open", "comm_msg") else {}
+        match kind, content:
+            case "comm_msg", {"comm_id": id, "data": {"method": "custom"}} if click := self.urgent.get(id):
+                click(read()["content"]["data"]["content"])
+            # A page that is reloaded during a run needs these three answered to get its widgets back.
+            case "kernel_info_request", _ if self.watched:
+                request = read()
+                self._publish_status("busy", "shell", request)
+                await self.kernel_info_request(self.shell_stream, identities, request)
+                self._publish_status("idle", "shell", request)
+            case ("comm_open", {"target_name": "jupyter.widget.control"}) | (
+                "comm_msg",
+                {"data": {"method": "request_states"}},
+            ) if self.watched:
+                self.shell_handlers[kind](self.shell_stream, identities, read())
+            case _:
+                return False
         return True
 
 

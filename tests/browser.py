@@ -20,7 +20,7 @@ MISSING = [name for name in ("playwright", "jupyterlab") if not find_spec(name)]
 )
 PATIENCE = 90_000  # Milliseconds. It only turns a hang into a failure.
 
-_KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
+KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
 
 @contextmanager
@@ -86,7 +86,7 @@ class Lab:
         )
         tab = Tab(self, path, app)
         tab.visit()
-        tab.page.wait_for_function(f"window.jupyterapp && {_KERNEL}?.status === 'idle'")
+        tab.page.wait_for_function(f"window.jupyterapp && {KERNEL}?.status === 'idle'")
         return tab
 
     def stop_kernels(self):

@@ -101,6 +101,15 @@ def test_stop_ends_a_busy_run(start, model, turn):
     expect(status(tab)).to_have_text("Stopped")
 
 
+def test_a_reply_shows_as_it_streams(start, model):
+    model.script(Say("Here goes.\n" + repl("import this\n" * 100_000), reasoning="Hmm.", pace=0.05))
+    tab = start("rlm.run('Endless').status")
+    expect(tab.widget.locator(".rlm-code .rlm-keyword").nth(2)).to_have_text("import")
+    expect(tab.widget.get_by_text("Hmm.")).to_be_hidden()
+    tab.widget.get_by_text("Reasoning").click()
+    expect(tab.widget.get_by_text("Hmm.")).to_be_visible()
+
+
 def test_pause_holds_the_next_block_and_a_note_reaches_the_model(start, model):
     gate = Gate()
     model.script(gate.then(repl("open('ran', 'w').close()")), repl("RETURN(1)"))
@@ -128,7 +137,10 @@ def test_step_mode_runs_edits_and_skips_blocks(start, model):
     editor.press("Shift+Enter")
     expect(editor).to_have_value("x = 'skipped'")
     expect(editor).to_be_focused()
-    tab.button("Skip").click()
+    tab.page.keyboard.press("Tab")
+    tab.page.keyboard.press("Tab")
+    expect(tab.button("Skip")).to_be_focused()
+    tab.page.keyboard.press("Enter")
     expect(editor).to_have_value("RETURN(x)")
     tab.button("Run").click()
     expect(answer(tab)).to_have_text("42")
@@ -161,9 +173,9 @@ def test_folds_and_scrolling_survive_updates_and_the_end(start, model):
     tab = start("rlm('Scroll')")
     first, second = (tab.widget.locator(f"[data-number='{number}']") for number in (1, 2))
     expect(second).to_have_attribute("open", "")
-    first.locator("> summary").click()
+    first.locator("> summary").press("Enter")
     second.locator("> summary").click()
-    first.get_by_label("Copy the code").click()
+    first.get_by_label("Copy the code").press("Enter")
     expect(first).to_contain_text("Copied")
     assert tab.page.evaluate("navigator.clipboard.readText()") == "for n in range(200): print(n)"
     output = first.locator(".rlm-outputs pre")
@@ -188,7 +200,7 @@ def test_children_nest_in_place(start, model):
         row.get_by_role("option").click()
         expect(row.locator(".rlm-chosen")).to_contain_text(child)
     tab.widget.get_by_text("Timeline").click()
-    expect(tab.widget.locator(".rlm-lane")).to_have_count(11)
+    expect(tab.widget.locator(".rlm-stretch")).to_have_count(11)
 
 
 def test_a_reloaded_page_picks_up_a_run_under_way(start, model):
@@ -198,8 +210,10 @@ def test_a_reloaded_page_picks_up_a_run_under_way(start, model):
     until(lambda: WIDGET not in tab.save().cells[1].outputs[0].data)
     tab.page.reload()
     expect(tab.widget).to_contain_text("20 of 40 calls answered")
-    expect(tab.button("Stop")).to_be_visible()
+    tab.button("Pause").click()
     gate.set()
+    expect(tab.widget).to_contain_text("Paused")
+    tab.button("Continue").click()
     expect(answer(tab)).to_have_text("40")
 
 
@@ -222,6 +236,17 @@ def test_a_saved_notebook_shows_the_run_after_a_reload_and_with_no_kernel(start,
     explorer.get_by_role("radio", name="All").press("ArrowRight")
     expect(explorer.locator("[data-number='1'] .rlm-code")).to_be_visible()
     expect(explorer.locator("[data-number='2']")).to_be_hidden()
+
+
+def test_an_old_explorer_falls_back_to_its_static_picture(start, model):
+    model.script(repl("RETURN(7)"))
+    tab = start("run = rlm.run('Old')")
+    tab.wait_until_done()
+    expect(tab.widget).to_have_count(1)
+    more = "from IPython.utils.capture import capture_output\nwith capture_output(): display(*[run] * 20)"
+    tab.page.evaluate(f"code => void {browser.KERNEL}.requestExecute({{ code }})", more)
+    expect(tab.widget).to_have_count(0)
+    expect(answer(tab)).to_have_text("7")
 
 
 def test_markup_from_models_and_data_stays_text(start, model):

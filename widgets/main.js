@@ -16,6 +16,7 @@ if (!customElements.get("rlm-run")) {
 class Link {
   sections = new Map();
   hosts = new Map(); // Each element that shows this model, and its view once there is something to show.
+  pictures = new WeakMap(); // What each host held before.
   requests = new Map();
 
   constructor(model) {
@@ -54,6 +55,7 @@ class Link {
       const gone = [...this.hosts.keys()].findLast((other) => !other.isConnected);
       this.hosts.set(host, this.hosts.get(gone));
       this.hosts.delete(gone);
+      this.pictures.set(host, [...host.childNodes]);
     }
     if (this.sections.size) this.draw(host);
     // A frame may come before the first host does, and the kernel must still learn that we adopt.
@@ -68,9 +70,9 @@ class Link {
     view.show(this.sections, this.deaf);
   }
 
-  /** The kernel has let go of this run: keep the picture, and hide what would go unanswered. */
+  /** The kernel has let go of this run: put back the static picture, which needs no kernel. */
   close() {
-    for (const view of this.hosts.values()) view?.root.toggleAttribute("data-deaf", true);
+    for (const host of this.hosts.keys()) host.replaceChildren(...this.pictures.get(host));
   }
 }
 

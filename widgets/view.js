@@ -15,7 +15,6 @@ export class View {
     const { root } = this;
     root.className = "rlm tex2jax_ignore mathjax_ignore";
     root.dataset.live = "";
-    root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes Enter, the arrows and letters.
     root.addEventListener("click", (event) => this.click(event));
     root.addEventListener("keydown", (event) => this.key(event));
     root.addEventListener("pointermove", (event) => this.drag(event));
@@ -100,6 +99,8 @@ export class View {
 
   key(event) {
     const { target } = event;
+    // JupyterLab would take these as commands for the cell. Saving and its other chords still reach it.
+    if (event.key === "Enter" || !(event.ctrlKey || event.metaKey || event.altKey)) event.stopPropagation();
     if (event.key !== "Enter" || event.isComposing) return;
     const runs = target.matches("textarea") && (event.shiftKey || event.ctrlKey || event.metaKey);
     const action = runs ? "run" : target.dataset.enter;

@@ -1,4 +1,4 @@
-"""Draws the top of a picture: status, question, figures, and the answer with its remarks."""
+"""Draws the top of a picture: status, question, figures, the answer with its remarks, and the slider."""
 
 from __future__ import annotations
 
@@ -93,3 +93,24 @@ def outcome(run: Run) -> Html:
 
 def remarks(texts: Iterable[str]) -> Html:
     return join(tag("p.remark", clip(text, 2000)) for text in list(texts)[:20])
+
+
+def slider(run: Run) -> Html:
+    """Radio buttons and style rules, so that it also works with no kernel and no script."""
+    numbers = range(1, len(run.iterations) + 1)
+    stops = (
+        tag(
+            "label",
+            tag("input", type="radio", name="at", value=at, checked=not at),
+            tag("span", f"{at or 'All'}"),
+        )
+        for at in (0, *numbers)
+    )
+    chosen = ",".join(f'.rlm-slider:has([value="{at}"]:checked)~[data-number="{at}"]' for at in numbers)
+    rules = f"{chosen}{{--rlm-shown:block;&::details-content{{content-visibility:visible}}}}"
+    return tag(
+        "form.slider",
+        join([tag("span.faint", "Iteration"), spaced(*stops), tag("style", Html(rules))]),
+        role="radiogroup",
+        aria_label="Iteration",
+    )

@@ -35,7 +35,7 @@ def picture(trace: Trace, run: Run | None) -> str:
         if len(json.dumps(body)) + 12 * body.count("\n") < _SAVED_BYTES:
             break
     # The classes keep MathJax, in both its versions, from reading dollar signs as formulas.
-    root = '<div class="rlm tex2jax_ignore mathjax_ignore" data-lm-suppress-shortcuts="true">'
+    root = '<div class="rlm tex2jax_ignore mathjax_ignore">'
     return f"<style>{style('frame', 'run', 'calls')}</style>{root}{body}</div>"
 
 

@@ -47,6 +47,8 @@ def tag(selector: str, /, *content: Content, **attributes: object) -> Html:
     """`tag("p.note", text, data_key=1)` is `<p class="rlm-note" data-key="1">`. False or None omits one."""
     name, *classes = selector.split(".")
     attributes["class"] = " ".join(f"rlm-{each}" for each in classes) or None
+    if name in ("summary", "input"):
+        attributes["data-lm-suppress-shortcuts"] = True  # Or JupyterLab takes Enter and the arrow keys.
     written = "".join(
         f' {key.replace("_", "-")}="{"" if value is True else escape(printable(str(value)))}"'
         for key, value in attributes.items()

@@ -18,7 +18,7 @@ from .pump import harmless
 from .widget import RunWidget
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_SAVE_EVERY = 20  # Seconds between two pictures of a run under way, which is what an autosave keeps.
+_SAVE_EVERY = 10  # Seconds between two pictures of a run under way, which is what an autosave keeps.
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ..core.text import clip, plural
 from ..core.trace import Trace
 from . import header, timeline, words
 from .grids import Grid
-from .markup import Content, Html, badge, block, button, fold, highlight, join, spaced, table, tag
+from .markup import Content, Html, badge, block, button, fold, highlight, spaced, table, tag
 
 _CELL_MARKS = {
     "error": ("error", "bad"),
@@ -53,12 +53,16 @@ class Painter:
                 "result": tag("div.result", header.remarks(words.batch_remarks(self.trace))),
                 "batches": tag("div.body", self._batches(self.trace.batches)),
             }
+        remarks = list(words.remarks(run))
+        if run.ended is None and not self.live:
+            rest = f" rlm.load({run.id!r}) shows the rest." if run.path else ""
+            remarks.append(f"This picture was taken while the run was under way.{rest}")
         parts = {
             "head": header.of_run(run, buttons),
-            "result": tag("div.result", header.outcome(run), header.remarks(words.remarks(run))),
+            "result": tag("div.result", header.outcome(run), header.remarks(remarks)),
         }
         if run.ended is not None and 1 < len(run.iterations) <= self.room.iterations:
-            parts["slider"] = _slider(run)
+            parts["slider"] = header.slider(run)
         return parts | self._steps(run) | {"foot": self._foot(run)}
 
     def child(self, run: Run) -> Html:
@@ -109,9 +113,11 @@ class Painter:
 
     def _iteration(self, run: Run, iteration: Iteration, opened: bool) -> Html:
         call = iteration.call
+        gist = words.gist(iteration)
+        whole = iteration.reply.partition("```")[0].strip() == gist  # Then the body need not repeat it.
         summary = spaced(
             tag("span.index", f"{iteration.number}"),
-            tag("span.gist", words.gist(iteration)),
+            tag("span.gist.whole" if whole else "span.gist", gist),
             *_marks(iteration),
             tag("span.faint.time", words.duration(iteration.seconds)),
         )
@@ -126,7 +132,7 @@ class Painter:
             elif self.room.marks:
                 body.append(fold("aside", title, self.messages(iteration)))
             body += [tag("p.problem", f"Retried: {reason}") for reason in call.retries[-3:]]
-            body += self._reply(run, iteration)
+            body += self._reply(run, iteration, gist if whole else "")
             body.append(tag("p.problem", self._cut(call.error)) if call.error else None)
         return fold(
             "iteration",
@@ -137,7 +143,7 @@ class Painter:
             data_number=iteration.number,
         )
 
-    def _reply(self, run: Run, iteration: Iteration) -> Iterator[Content]:
+    def _reply(self, run: Run, iteration: Iteration, said: str) -> Iterator[Content]:
         call, text = iteration.call, iteration.reply
         assert call
         if call.ended is None and text.count("```") % 2:
@@ -152,7 +158,7 @@ class Painter:
             yield fold("aside", title, block(self._cut(reasoning), "pre.prose"), data_key="reasoning")
         cells, waiting = iteration.cells, self.trace.waiting
         for at in range(max(len(parsed.blocks), len(cells)) + 1):
-            if prose := "".join(parsed.prose[at : at + 1]):
+            if (prose := "".join(parsed.prose[at : at + 1])) and (at or prose != said):
                 yield tag("p.prose", self._cut(prose), data_key=f"prose{at}")
             if at < len(cells):
                 yield tag("div.cell", self._cell(cells[at]), data_key=f"cell{at}")
@@ -283,24 +289,3 @@ def _marks(iteration: Iteration) -> Iterator[Html]:
         yield badge(f"{failed:,} failed", "bad")
     for mark in dict.fromkeys(_CELL_MARKS[cell.status] for cell in cells if cell.status in _CELL_MARKS):
         yield badge(*mark)
-
-
-def _slider(run: Run) -> Html:
-    """Radio buttons and style rules, so that it also works with no kernel and no script."""
-    numbers = range(1, len(run.iterations) + 1)
-    stops = (
-        tag(
-            "label",
-            tag("input", type="radio", name="at", value=at, checked=not at),
-            tag("span", f"{at or 'All'}"),
-        )
-        for at in (0, *numbers)
-    )
-    chosen = ",".join(f'.rlm-slider:has([value="{at}"]:checked)~[data-number="{at}"]' for at in numbers)
-    rules = f"{chosen}{{--rlm-shown:block;&::details-content{{content-visibility:visible}}}}"
-    return tag(
-        "form.slider",
-        join([tag("span.faint", "Iteration"), spaced(*stops), tag("style", Html(rules))]),
-        role="radiogroup",
-        aria_label="Iteration",
-    )

@@ -19,13 +19,15 @@ def draw(run: Run, most: int) -> Html:
 
     def bar(kind: str, start: float, end: float) -> Html:
         left, width = 100 * (start - run.started) / whole, 100 * (end - start) / whole
-        title = f"{_KINDS[kind]}: {words.duration(end - start)}"
+        title = (
+            f"{_KINDS.get(kind, 'the child, with its start and its waits')}: {words.duration(end - start)}"
+        )
         return tag(f"i.bar.{kind}", style=f"left:{left:.2f}%;width:{width:.2f}%", title=title)
 
     found = list(islice(_rows(run), most + 1))
     rows = (
         tag(
-            "div.lane",
+            "div.stretch",
             spaced(
                 tag("span.gist", label, style=f"padding-left:{depth - run.depth}em"),
                 tag("span.track", (bar(*each) for each in bars[:60])),
@@ -53,7 +55,8 @@ def _rows(run: Run) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
 
 
 def _child_rows(child: Run) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
-    yield words.line(child.query, 60), child.depth, child, _bars(child)
+    alive = ("alive", child.started, child.started + child.seconds)
+    yield words.line(child.query, 60), child.depth, child, [alive, *_bars(child)]
     for below in child.children:
         yield from _child_rows(below)
 

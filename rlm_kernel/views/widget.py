@@ -65,7 +65,9 @@ class RunWidget(anywidget.AnyWidget):
         self.answered = threading.Event()
         self.adopts = False  # Whether the front end lets the widget take over a static picture.
         self.after_frame: Callable[[], None] = lambda: None
-        self._urgent: dict[str, Any] | None = getattr(getattr(get_ipython(), "kernel", None), "urgent", None)
+        kernel = getattr(get_ipython(), "kernel", None)
+        self._urgent: dict[str, Any] | None = getattr(kernel, "urgent", None)
+        self._watched: set[str] = getattr(kernel, "watched", set())
         self.steerable = self._urgent is not None
         self._tree: Tree | None = None
         self._sent: dict[str, Html] = {}
@@ -86,11 +88,13 @@ class RunWidget(anywidget.AnyWidget):
             widget._tree, widget._painter = subject, Painter(subject.trace, live=True)
             widget._pump = Pump(widget._frame)
             subject.views.append(widget._pump)
+            widget._watched.add(widget.model_id)
         return widget
 
     def finish(self) -> None:
         """Draw the last frame, and let go of the tree."""
         if tree := self._tree:
+            self._watched.discard(self.model_id)
             self._pump.close()
             with tree.lock:
                 tree.views.remove(self._pump)

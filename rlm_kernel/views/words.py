@@ -96,7 +96,7 @@ def remarks(run: Run) -> Iterator[str]:
         yield f"It left the record. {run.departure}"
     if run.rebound:
         yield (
-            f"It rebound or deleted your {', '.join(run.rebound)}. "
+            f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. "
             "undo() puts back bindings, not objects changed in place."
         )
 
