@@ -174,7 +174,11 @@ def difference(groups: Groups, compared: Iterable[tuple[str, str]]) -> Table:
             rows.append([f"{other} minus {one}", f"{len(gains):,}", *estimate, *(f"{n:,}" for n in tally)])
     columns = ["Scores of", "Pairs", "Difference", "95% interval", "Better", "Worse", "Same"]
     return Table(
-        "Paired difference", columns, rows, "An interval that holds zero shows no difference.", remarks
+        "Paired difference",
+        columns,
+        rows,
+        "Where the interval holds zero, the difference may be chance.",
+        remarks,
     )
 
 
