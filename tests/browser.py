@@ -24,7 +24,7 @@ KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
 
 @contextmanager
-def lab(folder):
+def lab(folder, command=(sys.executable, "-m", "jupyterlab")):
     """Serves `folder` on loopback, with none of the user's settings or keys."""
     from playwright.sync_api import expect, sync_playwright
 
@@ -50,9 +50,7 @@ def lab(folder):
     quiet.parent.mkdir(parents=True)
     quiet.write_text('{"fetchNews": "false"}')
     with open(home / "log", "w") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options], cwd=folder, env=env, stdout=log, stderr=log
-        )
+        process = subprocess.Popen([*command, *options], cwd=folder, env=env, stdout=log, stderr=log)
     try:
         written = until(
             lambda: "".join(path.read_text() for path in home.glob("RUNTIME/jpserver-*.json")), 120

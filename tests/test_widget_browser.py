@@ -148,6 +148,19 @@ def test_step_mode_runs_edits_and_skips_blocks(start, model):
     expect(tab.page.locator(".jp-OutputArea-executeResult")).to_contain_text("42")
 
 
+def test_step_mode_is_entered_from_a_pause_and_left_again(start, model):
+    gate = Gate()
+    model.script(gate.then(repl("x = 1")), repl("x += 1"), repl("RETURN(x)"))
+    tab = start("rlm('Midway')")
+    until(lambda: model.turns)
+    for name in ("Pause", "Step"):
+        tab.button(name).click()
+    expect(status(tab)).to_have_text("Running")
+    gate.set()
+    tab.button("Run and stop asking").click()
+    expect(answer(tab)).to_have_text("2")
+
+
 def test_calls_are_filtered_and_walked_by_keyboard(start, model):
     model.sub = lambda seen: Status(400, "no good") if seen.prompt.endswith("77") else "fine"
     tab = start("found = llm_batch([f'item {n}' for n in range(1000)])")

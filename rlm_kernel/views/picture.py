@@ -254,13 +254,14 @@ class Painter:
         context = run._start.context.get("description")
         earlier = [self._nest(each) for each in run._chain()[:-1][-20:]]
         lanes = timeline.draw(run, self.room.marks // 10) if run.iterations and self.room.marks else None
+        origin = words.origin(run)
         path = spaced("Trace", tag("code", words.place(run.path))) if run.path else None
         return tag(
             "div.foot",
             fold("aside", "Timeline", lanes, data_key="timeline") if lanes else None,
             fold("aside", "Context", block(self._cut(context)), data_key="context") if context else None,
             fold("aside", "Earlier questions", earlier, data_key="earlier") if earlier else None,
-            tag("span.path.faint", spaced(words.origin(run), path)),
+            tag("span.path.faint", spaced(origin, "·" if origin and path else None, path)),
         )
 
 

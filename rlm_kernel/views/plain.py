@@ -51,12 +51,10 @@ class Lines:
 
     def __init__(self, trace: Trace, level: Literal["notices", "caveats", "progress"]) -> None:
         self._trace, self._level = trace, level
-        self._began = self._reported = time.time()
+        self._reported = time.time()
         self._said: set[str] = set()
 
     def __call__(self, event: ev.Event) -> None:
-        if event.time < self._began:
-            return  # A follow-up repeats the events of the runs before it.
         for text in self._remarks(event):
             if text and text not in self._said:
                 self._said.add(text)
