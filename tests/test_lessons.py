@@ -1,0 +1,240 @@
+"""The lessons, top to bottom in a real kernel: with no key, and with a learner's model on loopback."""
+
+import ast
+import csv
+import json
+import re
+import shutil
+from collections import Counter
+from datetime import date
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from helpers import ROOT, Notebook
+from loopback import repl
+
+FOLDER = ROOT / "notebooks"
+LESSONS = {int(path.name[:2]): path for path in sorted(FOLDER.glob("*.ipynb"))}
+TICKETS = list(csv.DictReader((FOLDER / "tickets.csv").read_text().splitlines()))
+LABELS = [row["topic"] for row in csv.DictReader((FOLDER / "labels.csv").read_text().splitlines())]
+WEEKDAYS = Counter(date.fromisoformat(ticket["date"]).isoweekday() for ticket in TICKETS)
+IN_MARCH = [ticket["date"].startswith("2025-03") for ticket in TICKETS]
+STAND_IN, YOURS = "Scripted stand-in", "Your model: endpoint/scripted"
+
+each_lesson = pytest.mark.parametrize("number", LESSONS)
+
+
+@pytest.fixture(autouse=True)
+def _copied_out(tmp_path):
+    shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+
+
+def take(number, expression):
+    """Run a lesson. Give the text of its outputs, and the value that `expression` has at its end."""
+    notebook = nbformat.read(LESSONS[number], 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(f"print(ascii(({expression})))"))
+    NotebookClient(notebook).execute()
+    value = ast.literal_eval(text_of([notebook.cells.pop()]))
+    return text_of(notebook.cells), value
+
+
+def text_of(cells):
+    outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    return "".join(output.get("text") or output.data.get("text/plain", "") + "\n" for output in outputs)
+
+
+def test_there_are_seven_lessons_and_the_quickstart_is_first():
+    assert list(LESSONS) == [1, 2, 3, 4, 5, 6, 7]
+    assert LESSONS[1].name == "01-quickstart.ipynb"
+
+
+@each_lesson
+def test_a_lesson_is_saved_with_its_outputs_and_ends_with_an_exercise(number):
+    notebook = nbformat.read(LESSONS[number], 4)
+    nbformat.validate(notebook)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert notebook.metadata.kernelspec.name == "rlm"
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert STAND_IN in text_of(code[:1])
+    assert "scripted" in text_of(code[1:]).lower()
+    assert "error" not in {output.output_type for cell in code for output in cell.outputs}
+    assert re.findall(r"^## (.*)", notebook.cells[-1].source, re.MULTILINE)[-1] == "Exercise"
+
+
+@each_lesson
+def test_a_saved_lesson_is_small_and_needs_nothing_outside_its_folder(number):
+    saved = LESSONS[number].read_text(encoding="utf-8")
+    assert len(saved.encode()) < 150_000
+    assert not re.findall(r"/(?:tmp|home|root|work|Users|var|opt)/\S*|site-packages|widget-view", saved)
+    prose = [cell.source for cell in nbformat.reads(saved, 4).cells if cell.cell_type == "markdown"]
+    assert [link for link in re.findall(r"\]\((.*?)\)", "\n".join(prose)) if not Path(link).exists()] == []
+
+
+def test_the_quickstart_counts_the_labels_that_its_sub_calls_gave():
+    text, (n, by_month, longest, topics) = take(1, "n, by_month, longest, topics")
+    refunds = [ticket for ticket, topic in zip(TICKETS, topics, strict=True) if topic == "refund"]
+    assert n == len(refunds) > 0
+    assert by_month == Counter(ticket["date"][:7] for ticket in refunds)
+    assert longest == max(Path("tickets.csv").read_text().splitlines(), key=len)
+    assert STAND_IN in text
+
+
+def test_the_quickstart_s_answers_follow_the_data():
+    rows = [
+        "id,date,text",
+        "1,2030-05-01,A refund please.",
+        "2,2030-06-01,Is it blue?",
+        "3,2030-07-01,Refund me.",
+    ]
+    Path("tickets.csv").write_text("\n".join(rows))
+    assert take(1, "n, by_month")[1] == (2, {"2030-05": 1, "2030-07": 1})
+
+
+def test_the_learner_the_small_loop_and_the_real_one_agree():
+    _, (source, *answers) = take(2, "context, raised.most_common(1)[0][0], answer, run.value")
+    raises = [node.exc for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Raise) and node.exc]
+    commonest = Counter(ast.unparse(getattr(each, "func", each)) for each in raises).most_common(1)[0][0]
+    assert answers == [commonest] * 3
+    loop = next(cell.source for cell in nbformat.read(LESSONS[2], 4).cells if "def tiny_rlm" in cell.source)
+    assert len(loop[loop.index("def tiny_rlm") :].splitlines()) <= 20
+
+
+def test_failures_on_purpose_refuse_to_be_counted_until_they_are_retried():
+    text, (topics, patchy) = take(3, "topics, patchy")
+    failed = [at for at, ticket in enumerate(TICKETS[:20]) if "order" in ticket["text"]]
+    assert [int(at) for at in re.findall(r"Failure\(index=(\d+)", text)] == failed
+    assert f"Item {failed[0]} has no answer (empty)" in text
+    assert patchy == topics[:20]
+    assert text.count("should be") == sum(a != b for a, b in zip(topics, LABELS, strict=True)) > 0
+
+
+def test_undo_restores_the_tickets_and_the_check_catches_the_planted_mistake():
+    text, (n, topics, tickets) = take(4, "run.value, topics, tickets")
+    assert n == topics.count("refund") > 0
+    assert f"Before: {sum(IN_MARCH)} tickets. Rebound: ['tickets']" in text
+    assert tickets == TICKETS
+    assert WEEKDAYS[6] > 0
+    assert f"The run says {WEEKDAYS[7]}. The check says {WEEKDAYS[6] + WEEKDAYS[7]}." in text
+
+
+def test_replay_fork_and_resume_pay_only_for_what_is_new():
+    text, (topics, first, runs) = take(
+        5,
+        "run.variables['topics'], run.iterations[0].cells[0].status, "
+        "[(each.value, each.usage.total.calls) for each in (run, again, march, short, finished)]",
+    )
+    counts = Counter(topics)
+    march = Counter(topic for topic, kept in zip(topics, IN_MARCH, strict=True) if kept)
+    assert counts.total() == len(TICKETS)
+    assert first == "error"
+    assert runs == [(counts, 4), (counts, 0), (march, 1), (None, 3), (counts, 1)]
+    assert "max_iterations: None" in text
+    assert nbformat.read("by-topic.ipynb", 4).metadata.rlm
+
+
+def test_children_account_for_every_note_of_the_three_modules():
+    _, (answer, depths, size, read, comments) = take(
+        6,
+        "run.value, [child.depth for child in run.children], size, read, "
+        "{name: [line.partition('#')[2] for text in files.values() for line in text.split('\\n') if '#' in line]"
+        " for name, files in library.items()}",
+    )
+    notes = Counter(
+        name
+        for name, texts in comments.items()
+        for text in texts
+        if {"XXX", "TODO", "FIXME"} & set(re.split(r"\W", text))
+    )
+    assert {name: sum(kinds.values()) for name, kinds in answer.items()} == dict(notes.most_common(3))
+    assert depths == [1, 1, 1]
+    assert size > 8_000_000 > 1000 * read
+
+
+def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
+    text, (answers, scores, causes) = take(
+        7, "[each.value for each in lanes.values()], results.scores, [each.cause for each in results]"
+    )
+    assert answers == [answers[0]] * 3
+    assert answers[0] > 0
+    assert scores == dict.fromkeys(("direct", "code", "rlm"), scores["rlm"])
+    assert causes == [None] * 12
+    assert "Scripted replies" in text.partition("Mean score")[2].partition("Paired difference")[0]
+
+
+# A learner's model. It answers in one turn, under names of its own, and its sub-calls know the labels.
+READ = "seen = llm_map('Topic?', [each['text'] for each in context])\n"
+REFUNDS = LABELS.count("refund")
+TURNS = {
+    "How many of these": READ + "RETURN(seen.count('refund'))",
+    "And how many in each month": "RETURN({'all': seen.count('refund')})",
+    "What is the longest line": "RETURN(sorted(context.split('\\n'), key=len)[-1])",
+    "Which exception": "RETURN(context.split('raise ')[-1].split('(')[0])",
+    "Label each ticket": READ + "topics = list(seen)\nRETURN(topics.count('refund'))",
+    "Rebind my variable": "tickets = [each for each in context if '-03-' in each['date']]\nRETURN(len(tickets))",
+    "How many tickets came in": "import time\n"
+    "RETURN(sum(time.strptime(each['date'], '%Y-%m-%d').tm_wday >= 5 for each in context))",
+    "Count the tickets": READ + "RETURN({each: seen.count(each) for each in seen})",
+    "The context maps": "RETURN({'json': {'plan': len(context['json'])}})",
+}
+
+
+def read_for_the_learner(seen):
+    topic = {ticket["text"]: label for ticket, label in zip(TICKETS, LABELS, strict=True)}
+    if seen.records:
+        return json.dumps(
+            {"results": [{"id": id, "value": topic[text]} for id, text in seen.records.items()]}
+        )
+    if "Which exception" in seen.prompt:
+        return repl(TURNS["Which exception"])
+    return str(sum(label == "refund" for text, label in topic.items() if text in seen.prompt))
+
+
+@pytest.mark.parametrize(
+    ("number", "expression", "expected"),
+    [
+        (1, "n, by_month", (REFUNDS, {"all": REFUNDS})),
+        (2, "answer == run.value == context.split('raise ')[-1].split('(')[0]", True),
+        (3, "topics", LABELS),
+        (4, "run.value, len(tickets), at_weekend", (REFUNDS, 60, WEEKDAYS[6] + WEEKDAYS[7])),
+        (5, "again.value, finished.value, march.status", (Counter(LABELS), Counter(LABELS), "returned")),
+        (6, "list(run.value), run.children", (["json"], [])),
+        (7, "lanes['direct'].value, results.scores['rlm'], len(results)", (REFUNDS, 1, 12)),
+    ],
+    ids=list(LESSONS),
+)
+def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected):
+    server.turn = lambda seen: repl(next(TURNS[start] for start in TURNS if seen.question.startswith(start)))
+    server.sub = read_for_the_learner
+    text, value = take(number, expression)
+    assert value == expected
+    assert server.requests
+    assert YOURS in text
+    assert STAND_IN not in text
+
+
+@pytest.mark.parametrize(
+    ("environment", "before", "expected"),
+    [
+        ({"ANTHROPIC_API_KEY": "made-up"}, "", "Your model: anthropic/"),
+        ({"RLM_MODEL": "local"}, "", "Your model: local"),
+        ({}, "rlm.configure(model='openai/mine')", "Your model: openai/mine"),
+        ({}, "course.start(); rlm.configure(model='openai/later')", "Your model: openai/later"),
+    ],
+)
+def test_the_stand_in_gives_way_to_a_key_or_a_chosen_model(environment, before, expected):
+    kernel = Notebook(env=environment)
+    try:
+        said = kernel.run(f"import course\n{before}\ncourse.start()").text
+    finally:
+        kernel.close()
+    assert said.splitlines()[-1].startswith(expected)
+
+
+def test_the_stand_in_refuses_a_question_that_it_has_no_script_for():
+    _, errors = take(
+        1, "[rlm.last.ask('Why?', quiet=True).error, rlm.run('Who?', tickets, quiet=True).error]"
+    )
+    assert ["Set a model" in error for error in errors] == [True, True]
