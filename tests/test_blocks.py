@@ -168,10 +168,12 @@ def test_a_background_process_ends_with_the_run(server):
 def test_keys_are_masked_for_the_model_and_in_the_trace(server, monkeypatch):
     key = "sk-dummy-0123456789abcdef"
     monkeypatch.setenv("OPENAI_API_KEY", key)
-    code = "import os; key = os.environ['OPENAI_API_KEY']; print(key); llm(key)\n!env | grep OPENAI"
+    monkeypatch.setenv("SORT_KEY", "customer_account_number")
+    code = "import os; key = os.environ['OPENAI_API_KEY']; print(key, os.environ['SORT_KEY'])\n"
+    code += "llm(key)\n!env | grep OPENAI"
     server.script(repl(code), repl("RETURN(key)"))
     run = rlm.run("Go.")
-    assert "[key masked]" in server.turns[1].prompt
+    assert "[key masked] customer_account_number" in server.turns[1].prompt
     assert key not in json.dumps([seen.body for seen in server.requests])
     assert key not in (run.path / "events.jsonl").read_text() + (run.path / "trace.ipynb").read_text()
     assert rlm.load(run.path / "trace.ipynb").value == "[key masked]"

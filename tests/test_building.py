@@ -1,11 +1,14 @@
 """Building on a run: replay, resume, fork, follow up and the cache."""
 
 import itertools
+import json
+import os
+import signal
 from pathlib import Path
 
 import pytest
 
-from loopback import Say, Status, repl
+from loopback import HANG, Say, Status, repl
 from rlm_kernel import ConfigError, Scripted, TraceError, llm_batch, rlm
 
 
@@ -54,8 +57,6 @@ def test_identical_prompts_stay_separate_samples_and_failures_recur_in_a_replay(
 
 
 def test_a_rebuild_never_overwrites_todays_work_and_finds_the_users_variables(server):
-    import json
-
     namespace = {"factor": 3, "json": json}
     server.script(repl("total = json.loads('2') * factor; RETURN(total)"))
     run = rlm.run("Go.", namespace=namespace)
@@ -154,3 +155,118 @@ def test_the_cache_serves_batches_outside_a_run_and_never_a_failure(server):
     server.sub = "second"
     assert llm_batch(["a", "b"]) == llm_batch(["a", "b"]) == ["first", "second"]
     assert len(server.requests) == 3 and rlm.runs() == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("rows = iter(context)", "total = sum(int(llm(str(n))) for n in rows)", 10),
+        (
+            "seen = {'n': 0}\ndef add(n): seen['n'] += int(llm(str(n)))",
+            "[add(n) for n in context]; total = seen['n']",
+            10,
+        ),
+        (
+            "pass",
+            "context[:] = [2 * n for n in context]; total = sum(int(llm(str(n // 2))) for n in context)",
+            10,
+        ),
+        (
+            "prices = [100 * p for p in prices]; out = []",
+            "for n in context: out.append(llm(str(n)))\ntotal = prices[0] + len(out)",
+            104,
+        ),
+        (
+            "rows = [{'n': 0}]",
+            "for n in context:\n    for row in rows: row['n'] += int(llm(str(n)))\ntotal = rows[0]['n']",
+            10,
+        ),
+    ],
+)
+def test_resume_counts_nothing_twice_whatever_the_cut_cell_had_changed(server, first, second, expected):
+    def interrupting(seen):
+        if len(server.subs) == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+            return HANG
+        return seen.prompt
+
+    server.sub = interrupting
+    server.script(repl(first), repl(f"{second}\nRETURN(total)"))
+    with pytest.raises(KeyboardInterrupt):
+        rlm("Go.", [1, 2, 3, 4], namespace={"prices": [1]})
+    assert rlm.last.resume().value == expected and len(server.subs) == 5
+
+
+def test_resume_runs_only_the_cut_cell_when_that_is_safe(server):
+    server.script(
+        repl("open('ran', 'a').write('x'); pieces = ['a', 'b']"),
+        repl("out = []\nout += llm_batch(pieces)\nRETURN(out)"),
+    )
+    server.sub = HANG
+    run = rlm.run("Go.", max_seconds=3)
+    server.sub = "fine"
+    assert run.resume(max_seconds=None).value == ["fine"] * 2 and Path("ran").read_text() == "x"
+
+
+def test_variables_that_a_later_run_took_over_are_not_trusted(server):
+    namespace = {}
+    server.script(repl("rows = [1] * 10"), repl("rows = [1]; RETURN(rows)"), *[repl("RETURN(len(rows))")] * 2)
+    first = rlm.run("First.", namespace=namespace, max_iterations=1)
+    rlm("Second.", namespace=namespace)
+    assert first.resume(max_iterations=2).value == 10 and namespace["rows"] == [1]
+    assert "rows" in first.ask("How many?").notices[0] and "may no longer hold" in server.turns[-1].prompt
+
+
+def test_todays_settings_apply_and_a_trace_cannot_draw_your_key(run, server, monkeypatch):
+    rlm.configure(max_cost=0)
+    assert run.ask("More?").status == rlm.load(run.id).ask("More?").status == "budget"
+    monkeypatch.delenv("RLM_API_BASE")
+    rlm.configure(api_key="sk-dummy-0123456789abcdef")
+    with pytest.raises(ConfigError, match="pass api_base"):
+        rlm.load(run.id).ask("More?")
+    assert not server.requests
+
+
+def test_records_that_come_in_another_order_find_their_packs_again(server):
+    server.sub = lambda seen: json.dumps(
+        {"results": [{"id": id, "value": text * 2} for id, text in seen.records.items()]}
+    )
+    Path("order").write_text("abcdef")
+    server.script(
+        repl("keys = open('order').read()\nRETURN(dict(zip(keys, llm_map('Go.', list(keys), per_call=3))))")
+    )
+    run = rlm.run("Go.")
+    Path("order").write_text("fadbec")
+    assert run.replay().replay().value == run.value == {key: key * 2 for key in "abcdef"}
+
+
+def test_a_follow_up_owns_what_its_rebuild_cost_or_could_not_do(server):
+    Path("n").write_text("1")
+    server.script(repl("RETURN(llm(open('n').read()))"), repl("RETURN(2)"))
+    loaded = rlm.load(rlm.run("Go.").id)
+    Path("n").write_text("2")
+    followed = loaded.ask("More?")
+    assert followed.usage.total.calls == 2 and "In the earlier run" in followed.departure
+    Path("n").unlink()
+    assert "could not be rebuilt" in loaded.ask("More?").error
+
+
+def test_a_replay_changes_none_of_the_users_data_in_place(server):
+    namespace = {"log": []}
+    server.script(repl("log.append(1); RETURN(None)"))
+    rlm.run("Go.", namespace=namespace).replay()
+    assert namespace["log"] == [1]
+
+
+def test_undo_reaches_through_follow_ups_and_frees_pythons_builtins(server):
+    namespace, folder = {"df": "mine"}, os.getcwd()
+    server.script(repl("import os; os.chdir('..'); df = sum = 1; RETURN(df)"), repl("df = 2; RETURN(df)"))
+    assert rlm.run("Go.", namespace=namespace).ask("More?").undo() == ["sum", "df"]
+    assert namespace["df"] == "mine" and "sum" not in namespace and os.getcwd() == folder
+
+
+def test_the_cache_serves_a_corrected_reply(server):
+    server.sub = lambda seen: "7" if len(seen.texts) > 1 else "many"
+    rlm.configure(cache=True)
+    assert llm_batch(["Go."], returns=int) == llm_batch(["Go."], returns=int) == [7]
+    assert len(server.requests) == 2

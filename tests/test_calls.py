@@ -2,18 +2,23 @@
 
 import asyncio
 import copy
+import json
 import random
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from helpers import until
 from loopback import HANG, RESET, Say, Status, repl
-from rlm_kernel import Batch, CallError, ConfigError, Failure, llm, llm_batch, rlm
+from rlm_kernel import Batch, CallError, ConfigError, Failure, llm, llm_batch, llm_map, rlm
+from rlm_kernel.core.mending import Misfit, read_json
 
 
 def in_turn(*answers):
@@ -67,6 +72,9 @@ class Person(pydantic.BaseModel):
         (int, '{"value": 42}', 42),
         (float, "```json\n1.5\n```", 1.5),
         (bool, "Yes.", True),
+        (Literal["yes", "no"] | None, "no", "no"),
+        (str | None, "2024", "2024"),
+        (str | None, "null", None),
         (str, "plain words", "plain words"),
         (Literal["bug", "billing"], "**Bug**", "bug"),
         (list[str], "Here you are: ['a', 'b',]", ["a", "b"]),
@@ -244,3 +252,57 @@ def test_a_thread_that_outlives_its_run_spends_no_more(server):
     until(lambda: server.in_flight == 0)
     time.sleep(0.2)
     assert len(server.subs) == 32
+
+
+@pytest.mark.parametrize(
+    ("returns", "reply"),
+    [
+        (int, '{"value": 12 500}'),
+        (int, '{"value": 1,234}'),
+        (float, '{"value": 1.5 million}'),
+        (dict[str, float], '{"amount": 3 + 4}'),
+        (list[str], "I cannot tell [no text was given]."),
+        (list[int], "I cannot tell, see [1]."),
+        (list[str], '["a", "b", ...]'),
+        (list[str], '["a", "b'),
+        (list[int], "```\n[1]\n```\nNo, rather:\n```\n[1, 2]\n```"),
+        (list[int], "[1]\n[2]"),
+        (dict[str, int], '{"a": 1, "a": 2, "b": 3}'),
+        (float, "NaN"),
+        (list[int], "[true, 2]"),
+        (str, '{"value": null}'),
+    ],
+)
+def test_mending_never_invents_an_answer(server, returns, reply):
+    server.sub = reply
+    assert [failure.kind for failure in llm_batch(["Go."], returns=returns).failures] == ["invalid"]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text("ab ,:]"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", min_size=1), inner, max_size=3),
+)
+
+
+@given(
+    st.lists(JSON, min_size=1),
+    st.sampled_from([json.dumps, repr]),
+    st.sampled_from(["{}", "So: {}.", "```\n{}\n```"]),
+)
+def test_mending_gives_the_data_that_was_meant_or_nothing(data, spell, frame):
+    with suppress(Misfit):
+        assert read_json(frame.format(spell(data)[:-1] + ",]")) == data
+    assert read_json(frame.format(json.dumps(data))) == data
+
+
+def test_a_failure_is_never_sent_on_as_data(server):
+    pandas = pytest.importorskip("pandas")
+    holed = ["fine", Failure(1, "timeout", "It hung.")]
+    for send in (
+        lambda: llm({"prompt": "Merge.", "input": holed}),
+        lambda: llm_batch([{"prompt": "Merge.", "input": holed}]),
+        lambda: llm_map("Judge.", pandas.DataFrame({"label": holed})),
+    ):
+        with pytest.raises(CallError, match="It hung"):
+            send()
+    assert not server.requests

@@ -174,3 +174,13 @@ def test_a_500_page_text_is_summarised_section_by_section(server):
     )
     assert rlm("Book", Path("book.txt"), max_children=2) == ",".join(map(str, range(1, 501)))
     assert len(rlm.last.children) == 20
+
+
+def test_a_batch_of_runs_made_by_the_user_is_journalled_as_it_goes(server):
+    def watching(_):
+        stored.extend((run.status, run.query) for run in rlm.runs())
+        return "fine"
+
+    stored, server.sub, server.turn = [], watching, repl("RETURN(llm('x') + context)")
+    assert rlm_batch([("Only.", "!")]) == ["fine!"] and stored == [("running", "Only.")]
+    assert rlm.load(rlm.runs()[0].path / "trace.ipynb").replay().value == "fine!"

@@ -121,3 +121,25 @@ def test_the_description_is_bounded(server, make):
 def test_a_fingerprint_sees_one_changed_character():
     text = "x" * 3_000_000
     assert context.fingerprint(text) != context.fingerprint(text[:2_000_000] + "y" + text[2_000_001:])
+
+
+def test_a_fingerprint_sees_any_number_of_a_table_and_the_members_of_a_set():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"n": range(300_000)})
+    assert context.fingerprint(frame) != context.fingerprint(frame.replace(123_457, 0))
+    assert (
+        context.fingerprint({"a", "b"}) == context.fingerprint({"b", "a"}) != context.fingerprint({"a", "c"})
+    )
+
+
+def test_a_workbook_keeps_its_values(read):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append([1234567890.12, "00501", "NA", None, "a, b"])
+    book.save("a.xlsx")
+    assert read(Path("a.xlsx")) == '1234567890.12,00501,NA,,"a, b"\n'
+
+
+def test_a_shell_block_reads_piped_input_as_python_does_wherever_the_trace_goes(server):
+    server.script(repl("%%bash\nRETURN $(grep -c café $RLM_INPUT)"))
+    assert command("rlm", "Go.", stdin=TEXT.encode("utf-16")).stdout == "1\n"
+    assert rlm.load(rlm.runs()[0].save("moved")).replay().value == "1"

@@ -15,7 +15,7 @@ import pytest
 
 from helpers import ROOT, command
 from loopback import repl
-from rlm_kernel import ConfigError, rlm, rlm_batch
+from rlm_kernel import ConfigError, llm, rlm, rlm_batch
 from rlm_kernel.repl.sandbox import unavailable
 
 sandboxed = pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
@@ -200,3 +200,16 @@ def test_a_named_kernel_in_a_second_environment_works_over_tcp(server, tmp_path,
     assert found == {(str(tmp_path / "second"), "tcp"), "echo hi", os.getpid()}
     with pytest.raises(ConfigError, match="no kernelspec named 'third'"):
         rlm("Root", kernel="third")
+
+
+@sandboxed
+def test_a_tools_own_calls_and_children_belong_to_the_sandboxed_run(server):
+    server.plays(
+        {
+            "Root": [repl("where = delegate()", "spend()"), repl("RETURN(where)")],
+            "Child": [repl("RETURN(__import__('socket').gethostname())")],
+        }
+    )
+    tools = {"spend": lambda: [llm("x") for _ in range(5)], "delegate": lambda: rlm("Child")}
+    run = rlm.run("Root", sandbox=True, max_calls=3, tools=tools)
+    assert (run.value, len(run.calls), len(server.subs)) == ("sandbox", 2, 2)

@@ -114,6 +114,8 @@ class Point:
         (int, "True", "3", 3),
         (Literal["a", "b"], "'c'", "'a'", "a"),
         (list[str], "[1]", "['x']", ["x"]),
+        (list[str], "['x'.upper]", "['x']", ["x"]),
+        (list, "[Failure(0, 'empty', '')]", "[]", []),
         (Point, "{'x': 1}", "{'x': 1, 'y': 2}", Point(1, 2)),
         ({"type": "integer", "minimum": 5}, "4", "5", 5),
     ],

@@ -135,3 +135,10 @@ def test_partition_is_lossless_and_bounded(text, most, separator):
     pieces = partition(text, most, separator=separator)
     assert "".join(pieces) == text and all(0 < len(piece) <= most for piece in pieces)
     assert all(piece.endswith(separator) or separator not in piece for piece in pieces[:-1])
+
+
+def test_a_server_that_fails_every_call_is_not_asked_for_each_record(server):
+    server.sub = Status(400, "unsupported parameter")
+    batch = llm_map("Go.", map(str, range(2000)), returns=int)
+    assert {failure.kind for failure in batch.failures} == {"rejected"} and len(batch.failures) == 2000
+    assert len(server.requests) < 30

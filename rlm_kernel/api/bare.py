@@ -35,13 +35,9 @@ def children(run: Callable[..., None], contexts: list[Any], keywords: dict[str, 
     own = {name: getattr(settings, name) for name in (*CHILD_MAY_LOWER, "instructions") if name in keywords}
     files = [item for given in contexts for item in context.files_in(given)]
     with Kernels(settings, files, None) as kernels, _tree(settings, "rlm_batch", again) as tree:
-        try:
-            run(Host(Caller(tree, settings), kernels), own, kernels.sandbox)
-        finally:
-            for batch in tree.trace.batches:
-                for child in batch.children:
-                    if settings.trace_dir and (problem := store.keep(child, settings.trace_dir)):
-                        tree.notify(problem)
+        if settings.trace_dir:
+            tree.views.append(store.ChildTraces(tree, settings.trace_dir))
+        run(Host(Caller(tree, settings), kernels), own, sandboxed=settings.sandbox, keep=True)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core import values
-from ..core.batch import Batch, Failure
+from ..core.batch import Batch, Failure, refuse_failures
 from ..core.errors import BudgetError, CallError, ConfigError
 from ..core.shapes import Shape
 from . import scope, slots
@@ -30,6 +30,7 @@ def llm(
 
     >>> llm("Is this a complaint? " + ticket, returns=bool)
     """
+    refuse_failures(prompt)
     results: dict[int, Any] = {}
     send = _sender(
         "llm", [_prompt(prompt, "The prompt")], returns, model, system=system, max_tokens=max_tokens

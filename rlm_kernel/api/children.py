@@ -37,12 +37,16 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
     def send(positions: list[int], fill: Any, again: bool) -> None:
         from . import bare, crossing
 
-        def run(inside: Scope, keywords: dict[str, Any], sandbox: Any = None) -> None:
+        def run(
+            inside: Scope, keywords: dict[str, Any], *, sandboxed: bool = False, keep: bool = False
+        ) -> None:
             children = []
             for at in positions:
-                child, bindings = _describe(inside, pairs[at][0], pairs[at][1], shape, tools, keywords)
+                child, bindings = _describe(
+                    inside, pairs[at][0], pairs[at][1], shape, tools, keywords, keep=keep
+                )
                 if child.text is None:
-                    child.cargo = crossing.pack(bindings, f"Item {at} of tasks", sandboxed=bool(sandbox))
+                    child.cargo = crossing.pack(bindings, f"Item {at} of tasks", sandboxed=sandboxed)
                 children.append(child)
             inside.children(children, fill)
 
@@ -63,15 +67,23 @@ def run_child(
 
 
 def _describe(
-    inside: Scope, query: str, given: Any, shape: Shape | None, tools: Any, keywords: dict[str, Any]
+    inside: Scope,
+    query: str,
+    given: Any,
+    shape: Shape | None,
+    tools: Any,
+    keywords: dict[str, Any],
+    *,
+    keep: bool = False,
 ) -> tuple[Child, Bindings]:
+    """`keep`: store its context, as no parent's code will rebuild it."""
     from ..core import context
     from ..core.settings import validate
     from ..core.task import Task, name_tools
     from ..repl.live import Bindings
 
     bindings = Bindings(context.load(given)[0], name_tools(tools), shape)
-    task = Task.of(query, context.record(bindings.context, keep=False), shape, bindings.tools)
+    task = Task.of(query, context.record(bindings.context, keep=keep), shape, bindings.tools)
     child = Child(task, keywords, shape)
     if inside.depth + 1 >= validate({"max_depth": keywords.get("max_depth", inside.max_depth)})["max_depth"]:
         if shape:

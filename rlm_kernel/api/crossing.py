@@ -12,7 +12,8 @@ import cloudpickle
 from ..core import values
 from ..core.errors import ConfigError
 from ..core.events import Value
-from ..core.shapes import Misfit, Shape
+from ..core.mending import Misfit
+from ..core.shapes import Shape
 from ..repl.live import Bindings
 from . import scope
 

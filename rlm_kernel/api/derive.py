@@ -9,17 +9,15 @@ from ..core import context as contexts
 from ..core import events as ev
 from ..core.errors import ConfigError, TraceError
 from ..core.record import Record
-from ..core.run import UNSET, Objects, Run
-from ..core.script import Script, Turn, half_done
+from ..core.run import UNSET, Run
+from ..core.script import Script, Turn
 from ..core.settings import Settings
 from ..core.shapes import Shape
 from ..core.task import check_query
 from ..core.tree import new_run_id
-from ..repl.shell import users_shell
 from ..views import store
-from . import inherit, routes, scope
+from . import inherit, revive, routes, scope
 from .launch import Launch, Part, new_part
-from .sites import Here
 
 
 def derive(run: Run, kind: Any, keywords: dict[str, Any], *, query: str = "", **fork: Any) -> Launch:
@@ -30,45 +28,40 @@ def derive(run: Run, kind: Any, keywords: dict[str, Any], *, query: str = "", **
     context, returns = keywords.pop("context", UNSET), keywords.pop("returns", None)
     tools, supplied = keywords.pop("tools", None), keywords.pop("namespace", None)
     closed = kind == "replay" or (kind == "resume" and run.status == "returned")
-    settings = inherit.settings(run, keywords, offline=closed)
-    alive = kind in ("ask", "resume") and run._objects.namespace is not None
-    alive = alive and not (settings.sandbox or settings.kernel)
-    notices: list[str] = []
+    settings = inherit.settings(run, keywords, offline=closed, same_model=kind == "resume")
+    revival = revive.plan(run, kind, settings)
+    notices = revival.notices
     attempts = [attempt._chain() for attempt in _attempts(run)]
     parts = []
     for position, earlier in enumerate(attempts[0]):
         same = [chain[position] for chain in attempts if position < len(chain)]
-        part = _repeat(same, _offered(earlier, run, kind, context), tools, alive, settings)
+        part = _repeat(same, _offered(earlier, run, kind, context), tools, revival.copied, settings)
         if part.task.context["fingerprint"] != earlier._start.context["fingerprint"]:
-            notices = ["This context is not the recorded one, so the recorded calls may not match."]
+            notices.append("This context is not the recorded one, so the recorded calls may not match.")
         parts.append(part)
-        part.script.copied = alive and not (kind == "resume" and half_done(run))
     last = parts[-1]
     if kind == "ask":
         parts.append(last := _follow_up(check_query(query), last, context, returns, tools, settings))
+        last.script.changed = revival.changed
     else:
+        if (
+            returns is None
+            and run._objects.bindings is None
+            and " (a dict will do)" in (run._start.returns or "")
+        ):
+            notices.append(
+                "A class is not in a trace, so the answer is plain data. Pass returns= to get the class."
+            )
         last.id, last.script.closed = new_run_id(), closed
         last.bindings.shape = Shape.of(returns) or last.bindings.shape
         if kind == "fork":
             last.script = _fork(run, last.script, **fork)
     last.origin = ev.Origin(kind=kind, run=run.id)
-    if alive:
-        old = run._objects
-        assert old.namespace is not None
-        here = Here(old.namespace, shared=old.shared, own=old.variables)
-        displaced = old.displaced if kind == "resume" else {}
-        last.objects = Objects(variables=old.variables, read=dict(old.read), displaced=dict(displaced))
-    else:
-        shell = users_shell()
-        turns = [turn for part in parts for turn in part.script.turns]
-        sources = [
-            supplied or {},
-            *(each._objects.read for each in reversed(attempts[0])),
-            shell.user_ns if shell else {},
-        ]
-        here = Here(inherit.variables([cell for turn in turns for cell in turn.cells], sources))
     tree, announced = (routes.offline(settings, run), []) if closed else routes.online(settings)
-    piped = contexts.piped_in(context) or inherit.piped(run)
+    cells = [cell for part in parts for turn in part.script.turns for cell in turn.cells]
+    here, inherited = revive.site(run, revival, cells, supplied or {})
+    last.objects = replace(inherited, resumed=run)
+    piped = contexts.piped_in(context) or inherit.piped(run, last.bindings.context)
     return Launch(tree, parts, here, announced + notices, piped)
 
 
@@ -98,22 +91,21 @@ def _offered(earlier: Run, run: Run, kind: str, given: Any) -> Any:
     return given
 
 
-def _repeat(attempts: list[Run], context: Any, tools: Any, alive: bool, settings: Settings) -> Part:
+def _repeat(attempts: list[Run], context: Any, tools: Any, copied: bool, settings: Settings) -> Part:
     run, start = attempts[0], attempts[0]._start
     shape, needed = inherit.shape(run), inherit.tools(run, tools)
     part = new_part(
-        run.query, inherit.context(run, alive) if context is UNSET else context, shape, needed, settings
+        run.query, inherit.context(run, copied) if context is UNSET else context, shape, needed, settings
     )
     if context is UNSET:
         part.task = replace(part.task, context=start.context)
-        part.bindings.input = start.context.get("input")
     part.task = replace(
         part.task, returns=start.returns, schema=start.schema, tools=start.tools | part.task.tools
     )
     # A namespace that is alive holds the work of this very run, not that of an attempt which got further.
-    part.script = Script.of(attempts[:1] if alive else attempts, closed=True)
+    part.script = Script.of(attempts[:1] if copied else attempts, closed=True)
+    part.script.copied = copied
     part.id, part.record, part.plain = run.id, Record(attempts), start.plain
-    part.objects.resumed = run
     return part
 
 
@@ -124,7 +116,7 @@ def _follow_up(query: str, before: Part, context: Any, returns: Any, tools: Any,
     )
     if context is UNSET:  # The earlier run holds it already.
         recorded: Any = {name: item for name, item in before.task.context.items() if name != "value"}
-        part.task, part.bindings.input = replace(part.task, context=recorded), before.bindings.input
+        part.task = replace(part.task, context=recorded)
     return part
 
 

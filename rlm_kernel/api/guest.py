@@ -18,9 +18,10 @@ from ..core import values
 from ..core.batch import Failure
 from ..core.errors import ConfigError, Halt
 from ..core.jobs import Fill, Job
+from ..core.mending import Misfit
 from ..core.repl import Block
 from ..core.run import UNSET, Objects, Run
-from ..core.shapes import Misfit, Shape
+from ..core.shapes import Shape
 from ..core.trace import Trace
 from ..repl.link import MESSAGE, Incoming, Link, Packet
 from ..repl.live import Bindings, LiveRepl, rejection

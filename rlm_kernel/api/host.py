@@ -27,7 +27,7 @@ from ..core.text import digest
 from ..core.tree import new_run_id
 from ..repl.live import Bindings
 from .scope import Child
-from .sites import Here
+from .sites import Borrowed, Here, Site
 
 if TYPE_CHECKING:
     from .sites import Kernels
@@ -53,7 +53,10 @@ class Host:
         self.caller.tree.wait(Work(self.caller, job, shape).run(self._cell, fill))
 
     def child(self, child: Child, bindings: Bindings) -> Run:
-        return self.nested(child, lambda host: Here({}).repl(bindings, host))
+        isolated = self.kernels.sandbox or self.kernels.name  # Then a tool is asking, on the host.
+        site: Site = Borrowed(self.kernels) if isolated else Here({})
+        with closing(site):
+            return self.nested(child, lambda host: site.repl(bindings, host))
 
     def nested(self, child: Child, repl: Callable[[Host], Repl]) -> Run:
         """Run one child on this thread."""

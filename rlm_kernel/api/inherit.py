@@ -19,17 +19,34 @@ from ..repl.shell import users_shell
 _OF_THE_MODEL = ("api_base", "api_key", "price", "context_window", "model_options")
 
 
-def settings(run: Run, keywords: dict[str, Any], *, offline: bool) -> Settings:
-    asked = validate(keywords)
-    given = dict(run._start.settings if run._objects.settings is None else run._objects.settings)
-    given.pop("step", None)
-    if given.get("sandbox") and asked.get("sandbox") is False:
-        raise ConfigError(f"Run {run.id} was sandboxed, so its code runs again only in the sandbox.")
+def settings(run: Run, keywords: dict[str, Any], *, offline: bool, same_model: bool = False) -> Settings:
+    """The keywords of the run's own call stand. What only its trace says yields to today's settings."""
+    asked, today, recorded = validate(keywords), resolve({}).given, run._start.settings
+    if run._objects.keywords is not None:
+        kept = {name: value for name, value in run._objects.keywords.items() if name != "step"}
+    else:
+        kept = {name: value for name, value in recorded.items() if name not in today}
+    if same_model:  # Or no recorded call would match.
+        kept |= {name: recorded[name] for name in ("model", "sub_model", "model_options") if name in recorded}
+    model = asked.get("model", kept.get("model", today.get("model")))
+    if "model" in recorded and _provider(model) != _provider(recorded["model"]):
+        kept = {name: value for name, value in kept.items() if name not in _OF_THE_MODEL}
+    elif "model" in recorded and "model" in today and _provider(model) != _provider(today["model"]):
+        kept = {name: recorded.get(name) for name in _OF_THE_MODEL} | kept
+    if recorded.get("sandbox"):
+        if asked.get("sandbox") is False:
+            raise ConfigError(f"Run {run.id} was sandboxed, so its code runs again only in the sandbox.")
+        kept["sandbox"] = True
     if run.path:
-        given["trace_dir"] = run.path.parent
-    if "model" in asked and _provider(asked["model"]) != _provider(given.get("model")):
-        given = {name: value for name, value in given.items() if name not in _OF_THE_MODEL}
-    found = resolve(given | asked)
+        kept["trace_dir"] = run.path.parent
+    found = resolve(kept | asked)
+    from_trace = (
+        run._objects.keywords is None and kept.get("api_base") and not asked.keys() & {"api_base", "api_key"}
+    )
+    if from_trace and found.api_key and not offline:
+        raise ConfigError(
+            f"Run {run.id} used the server {found.api_base}. To send your api_key there, pass api_base."
+        )
     if not offline and run.model == "scripted" and found.model is None:
         raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
     return found
@@ -53,9 +70,14 @@ def holder(run: Run) -> Run:
     return next(each for each in run._chain() if each._start.context["fingerprint"] == fingerprint)
 
 
-def piped(run: Run) -> Path | None:
-    path = run.path and run.path / contexts.PIPED
-    return path if path and path.exists() else None
+def piped(run: Run, context: Any) -> Path | None:
+    """The file for $RLM_INPUT: the one in the run's folder, or a new one if the trace was moved without it."""
+    if not any("input" in each._start.context for each in run._chain()):
+        return None
+    if run.path and (run.path / contexts.PIPED).exists():
+        return run.path / contexts.PIPED
+    text = context.get("stdin") if isinstance(context, dict) else context
+    return contexts.spool(text.encode()) if isinstance(text, str) else None
 
 
 def shape(run: Run) -> Shape | None:

@@ -29,7 +29,7 @@ from .host import Host
 from .sites import Borrowed, Here, Kernels, Site
 
 
-@dataclass
+@dataclass(eq=False)
 class Part:
     """One run of a trace: the new one, or one that it follows up and that is repeated first."""
 
@@ -70,9 +70,8 @@ class Launch:
                 )
                 tree.trace.path = journal.folder
                 stack.callback(self._write_notebook)
-            stack.callback(
-                tree.halt, "interrupted", "The run has ended."
-            )  # For threads that it left calling.
+            # This stops the calls of threads that the run left behind.
+            stack.callback(tree.halt, "interrupted", "The run has ended.")
             stack.enter_context(self._kernels)
             site = stack.enter_context(closing(self._site()))
             tree.start_clock()
@@ -82,6 +81,10 @@ class Launch:
                     self._run(part, site, conversation)
                 except KeyboardInterrupt:  # The later parts end at once, so that the trace is whole.
                     tree.interrupt()
+                    if tree.trace.run and tree.trace.run.status == "running":  # It came outside the loop.
+                        tree.emit(
+                            ev.RunEnded(parent=tree.trace.run.id, status="interrupted", error="Interrupted.")
+                        )
         if tree.interrupted:
             raise KeyboardInterrupt
         assert tree.trace.run
@@ -99,15 +102,27 @@ class Launch:
             Caller(tree, tree.settings, part.record), tree.route, part.task, conversation, part.script
         )
         run = loop.begin(part.id, None, 0, origin=part.origin, plain=part.plain)
-        run._objects = replace(part.objects, bindings=part.bindings, settings=dict(tree.settings.given))
+        run._objects = replace(part.objects, bindings=part.bindings, keywords=tree.settings.keywords)
         if run.earlier and run._objects.variables is None:
             run._objects.variables = run.earlier._objects.variables
         for notice in self._notices if part is self._parts[-1] else ():
             tree.notify(notice)
+        if run.earlier:
+            self._carry_over(run, run.earlier, part)
         if part.plain:
             answer_plainly(loop, contexts.whole(part.bindings.context), part.bindings.shape)
         else:
             loop.drive(site.repl(part.bindings, Host(loop.caller, self._kernels, loop)))
+
+    def _carry_over(self, run: Run, earlier: Run, part: Part) -> None:
+        """A follow-up stands on the rebuilt run before it, so what went wrong there is its own trouble."""
+        recorded = self._parts[self._parts.index(part) - 1].script.source
+        if earlier.departure:
+            text = f"In the earlier run: {earlier.departure.removeprefix('In the earlier run: ')}"
+            self.tree.emit(ev.Departed(parent=run.id, text=text))
+            part.script.changed = [*(earlier._objects.variables or ())]
+        if recorded and recorded.status == "returned" and earlier.status != "returned":
+            self.tree.halt("failed", f"The earlier run could not be rebuilt. {earlier.error}")
 
     def _write_notebook(self) -> None:
         run = self.tree.trace.run
@@ -146,8 +161,6 @@ def new_part(query: str, given: Any, shape: Shape | None, tools: Any, settings: 
         recorded["source"] = source
     if contexts.piped_in(given):
         recorded["input"], bindings.input = contexts.PIPED, str(contexts.piped_in(given))
-    elif isinstance(source, str) and Path(source).is_file():
-        recorded["input"] = bindings.input = source
     if shape and settings.sandbox:
         shape.require_json("What leaves the sandbox")
     return Part(Task.of(query, recorded, shape, bindings.tools), bindings)

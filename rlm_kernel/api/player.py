@@ -53,10 +53,8 @@ def block(position: int) -> Any:
 class Player:
     def __init__(self, run: Run, shell: Any, live: bool) -> None:
         self._shell, self._cells = shell, notebook.runnable(run)
+        run._start.settings.pop("sandbox", None)  # The notebook warns of this.
         given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None}
-        run._objects.settings = {
-            name: value for name, value in run._start.settings.items() if name not in given
-        }
         settings = inherit.settings(run, given, offline=not live)
         self._bindings = self._gather(run)
         shell.user_ns.update(inherit.variables([cell for _, _, cell in self._cells], [shell.user_ns]))
@@ -88,10 +86,8 @@ class Player:
                 context = contexts.verify(contexts.load(namespace[name])[0], recorded)
             else:
                 context = contexts.recover(recorded, Path.cwd(), f"Set {name} in the first cell.")
-            piped = recorded.get("input")
-            found[run.id] = Bindings(
-                context, inherit.tools(run, None), None, piped and str(Path(piped).absolute())
-            )
+            piped = inherit.piped(run, context)
+            found[run.id] = Bindings(context, inherit.tools(run, None), None, str(piped) if piped else None)
         return found
 
     def _find(self, code: str, cell_id: str | None) -> int | None:

@@ -18,7 +18,7 @@ from ..core.shapes import Shape
 from ..core.task import Task
 from ..repl import checks
 from ..repl.link import Incoming, Packet
-from . import crossing
+from . import crossing, scope
 from .scope import Child
 
 if TYPE_CHECKING:
@@ -118,6 +118,7 @@ class Relay:
             options = {key: checks.value(each) for key, each in request.body["options"].items()}
         else:
             arguments, options = crossing.loads(request.buffers[0], f"An argument of {name}")
+        scope.serving.set(self._host)  # Its own model calls belong to the run.
         result = self._host.kernels.tools[name](*arguments, **options)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
         return Packet({}, [crossing.dumps(result, f"The result of {name}")])

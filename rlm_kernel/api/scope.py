@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -53,13 +54,15 @@ class State:
 
 
 state = State()
+# The run whose tool this thread is running, for model code in another kernel.
+serving: ContextVar[Scope | None] = ContextVar("rlm_serving", default=None)
 
 
 def find() -> Scope | None:
     """The scope of the run that the calling code belongs to, if any."""
     repl = current.get()
     if repl is None:
-        return state.ambient
+        return serving.get() or state.ambient
     if not repl.is_open:
         raise ConfigError("The run that started this thread has ended, so it can make no more calls.")
     scope: Scope = repl.scope
@@ -73,7 +76,7 @@ def waiting(work: Callable[[], T]) -> T:
 
 
 def refuse_in_model_code(what: str) -> None:
-    if current.get() is not None:
+    if current.get() or serving.get():
         raise ConfigError(
             f"Model code cannot call {what}: a run keeps to the settings and limits that it has."
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from ..core import values
-from ..core.batch import Batch, Failure
+from ..core.batch import Batch, Failure, refuse_failures
 from ..core.errors import BudgetError, ConfigError, Halt, RLMError
 from .scope import state
 
@@ -21,6 +21,7 @@ def listed(items: Any, name: str, *, rows: bool = False) -> tuple[list[Any], Any
             raise ConfigError(f"{name} cannot be a DataFrame. Pass one column, or use llm_map for rows.")
         if not items.columns.is_unique:
             raise ConfigError(f"{name} has two columns of the same name. Rename one.")
+        refuse_failures(items)
         return items.to_dict("records"), items.index
     if isinstance(items, str | bytes):
         raise ConfigError(
@@ -31,9 +32,7 @@ def listed(items: Any, name: str, *, rows: bool = False) -> tuple[list[Any], Any
     if not isinstance(items, Iterable):
         raise ConfigError(f"{name} must be a list or another iterable, not a {type(items).__name__}.")
     found = list(items)
-    for item in found:
-        if isinstance(item, Failure):
-            item._refuse()
+    refuse_failures(found)
     return found, cast(Any, items).index if values.is_pandas(items) else None
 
 

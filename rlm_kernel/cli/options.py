@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import select
-import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +15,8 @@ from typing import Any, TypeVar
 import click
 
 from ..core import values
-from ..core.context import PIPED, Inputs, Piped
+from ..core.batch import refuse_failures
+from ..core.context import Inputs, spool
 from ..core.errors import ConfigError, RLMError
 from ..core.run import Run
 from ..core.settings import FLAGS, HELP, Settings
@@ -72,8 +70,8 @@ def read_inputs(paths: Sequence[str | Path]) -> Any:
     for name, path in inputs.items():
         if not path.expanduser().exists():
             raise ConfigError(f"There is no file or folder {name}.")
-    if ("-" in names or _is_piped(wait=not names)) and (piped := _spool()):
-        inputs["stdin"] = piped
+    if ("-" in names or _is_piped(wait=not names)) and (data := sys.stdin.buffer.read()):
+        inputs["stdin"] = spool(data)
     return inputs if len(inputs) > 1 else next(iter(inputs.values()), None)
 
 
@@ -89,15 +87,6 @@ def _is_piped(*, wait: bool) -> bool:
         return True
     click.echo("Nothing has come on stdin, so it is not read. To wait for it, give - as a path.", err=True)
     return False
-
-
-def _spool() -> Piped | None:
-    folder = tempfile.mkdtemp(prefix="rlm-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    path = Piped(folder, PIPED)
-    with path.open("wb") as file:
-        shutil.copyfileobj(sys.stdin.buffer, file)
-    return path if path.stat().st_size else None
 
 
 @contextmanager
@@ -134,6 +123,7 @@ def conclude(launch: Any, *, as_json: bool) -> Run:
     if as_json:
         put(json.dumps(run.summary(), ensure_ascii=False, indent=2))
     answer = run._answer()
+    refuse_failures(answer)
     if not as_json:
         put(values.as_text(answer))
     return run

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
 from .errors import CallError, ConfigError, require
+from .values import is_pandas
 
 
 class _AttributeOfFailure(CallError, AttributeError):
@@ -43,6 +44,25 @@ class Failure:
     __bool__ = __eq__ = __ne__ = __hash__ = __str__ = __format__ = __iter__ = __len__ = _refuse
     __contains__ = __getitem__ = __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = __index__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+
+
+def find_failure(value: Any, depth: int = 20) -> Failure | None:
+    """A failure that lies in a value, in its containers or in its table."""
+    if isinstance(value, Failure):
+        return value
+    if is_pandas(value):
+        frame = value.to_frame() if value.ndim == 1 else value
+        value = frame.loc[:, frame.dtypes == object].to_numpy().ravel().tolist()  # noqa: E721
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    for item in items if depth else ():
+        if not isinstance(item, str | int | float) and (found := find_failure(item, depth - 1)) is not None:
+            return found
+    return None
+
+
+def refuse_failures(value: Any) -> None:
+    if (failure := find_failure(value)) is not None:
+        failure._refuse()
 
 
 class Batch(list[Any]):

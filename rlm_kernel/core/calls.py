@@ -11,11 +11,11 @@ from typing import Any
 from . import events as ev
 from .errors import BudgetError, SetupError
 from .masking import mask
+from .mending import Misfit
 from .model import FATAL, TRANSIENT, Fault, Message, OnText, Reply, Request
 from .record import Record
 from .route import Route
 from .settings import Settings
-from .shapes import Misfit
 from .text import byte_length, encodable, head
 from .tree import Tree
 

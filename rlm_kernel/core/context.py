@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -17,7 +20,7 @@ from .text import head, plural
 
 STORED_LIMIT = 1_000_000
 PIPED = "input"  # The name of piped input in a run's folder.
-_SAMPLE = 1000
+_SAMPLE = 10_000
 
 
 class Piped(type(Path())):  # type: ignore[misc]
@@ -39,6 +42,15 @@ def load(given: Any) -> tuple[Any, str | dict[str, str] | None]:
         paths = {name: path for name, (_, path) in loaded.items() if isinstance(path, str)}
         return {name: item for name, (item, _) in loaded.items()}, paths if len(paths) == len(given) else None
     return given, None
+
+
+def spool(data: bytes) -> Piped:
+    """Text is written as the context has it, so that a shell block reads what Python code does."""
+    folder = tempfile.mkdtemp(prefix="rlm-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path, text = Piped(folder, PIPED), files.decode(data)
+    path.write_bytes(data if text is None else text.encode())
+    return path
 
 
 def _items(context: Any) -> Iterable[Any]:
@@ -80,9 +92,17 @@ def whole(context: Any) -> str:
 def record(context: Any, *, keep: bool) -> Context:
     """What a trace holds of a context. A child's is not kept, since its parent's code rebuilds it."""
     found = Context(description=describe(context), fingerprint=fingerprint(context))
-    if keep and "kind" in (stored := values.store(context, STORED_LIMIT)):
+    if keep and "kind" in (stored := values.store(context, STORED_LIMIT)) and _keeps_its_type(context):
         found["value"] = {"type": stored["type"], "kind": stored["kind"], "data": stored["data"]}
     return found
+
+
+def _keeps_its_type(value: Any) -> bool:
+    """A Counter would come back from a trace as a dict, on which the recorded code fails."""
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return (type(value) is dict or isinstance(value, list)) and all(map(_keeps_its_type, items))
 
 
 def recover(recorded: Context, folder: Path | None, hint: str = "Supply it as context=.") -> Any:
@@ -157,7 +177,7 @@ def describe(value: Any, room: int = 1200) -> str:
 def fingerprint(value: Any) -> str:
     """A hash of all of a text, of a folder's names and sizes, and of a sample of a large collection."""
     hashed = hashlib.sha256()
-    for piece in islice(_pieces(value, 0), 50 * _SAMPLE):
+    for piece in islice(_pieces(value, 0), 20 * _SAMPLE):
         hashed.update(piece if isinstance(piece, bytes) else piece.encode("utf-8", "replace"))
     return hashed.hexdigest()[:16]
 
@@ -171,12 +191,17 @@ def _pieces(value: Any, depth: int) -> Iterator[str | bytes]:
     elif isinstance(value, Path):
         yield f"{value.name} {value.is_file() and value.stat().st_size}"
     elif values.is_pandas(value):
-        yield f"{value.shape}" + value.iloc[:: max(len(value) // _SAMPLE, 1)].to_csv(lineterminator="\n")
+        frame = value.to_frame() if value.ndim == 1 else value
+        yield f"{frame.shape}" + frame.iloc[:: max(frame.size // _SAMPLE, 1)].to_csv(lineterminator="\n")
+        for _, column in frame.select_dtypes("number", exclude=["complex", "timedelta"]).items():
+            for start in range(0, len(column), 2**18):
+                yield column.iloc[start : start + 2**18].to_numpy("<f8", na_value=0).tobytes()
     elif isinstance(value, list | tuple | dict) and depth < 8:
         yield f"[{len(value)}"
         for item in values.spread(value.items() if isinstance(value, dict) else value, _SAMPLE):
             yield from _pieces(item, depth + 1)
     elif isinstance(value, set | frozenset):
         yield f"set {len(value)}"  # Its order differs between processes.
+        yield from sorted(map(values.preview, value)) if len(value) <= 10 * _SAMPLE else ()
     else:
         yield values.preview(value) + ","

@@ -176,6 +176,7 @@ class BatchStarted(Started):
     key: str = ""
     system: str | None = None
     model: ModelRecord | None = None
+    order: list[int] = field(default_factory=list)  # For llm_map, where its records stood, sorted by hash.
 
 
 @_event

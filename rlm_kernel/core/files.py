@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import csv
+import io
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -42,11 +44,25 @@ def read(path: Path) -> str | Folder | Path:
             return Folder(path)
         with path.open("rb") as file:
             if path.suffix.lower() in _DOCUMENTS:
-                return _document(path)
+                return _workbook(path) if path.suffix.lower() == ".xlsx" else _document(path)
             text = None if _is_binary(file.peek(8192)[:8192]) else decode(file.read())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     return path if text is None else text
+
+
+def _workbook(path: Path) -> str:
+    """Each sheet as CSV with its values as they are: markitdown would round numbers and drop leading zeros."""
+    openpyxl, text = require("openpyxl", "documents"), io.StringIO()
+    try:
+        book = openpyxl.load_workbook(path, data_only=True)
+    except Exception as error:  # Its reader raises whatever the damage leads to.
+        raise ConfigError(f"Cannot read {path} as a .xlsx document: {error}") from None
+    sheets = {sheet.title: rows for sheet in book.worksheets if (rows := list(sheet.values))}
+    for title, rows in sheets.items():
+        text.write(f"## {title}\n" if len(sheets) > 1 else "")
+        csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def _document(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from .tree import Tree
 Fill = Callable[[int, Any], None]  # Takes a position in the job, and its answer or Failure.
 
 _SMALLER_PACKS_CANNOT_HELP = ("unreachable", "budget", "rate_limit")
+_PROBES = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Tally:
     def __init__(self, tree: Tree, start: ev.BatchStarted, fill: Fill) -> None:
         self.id = start.id
         self._tree, self._total, self._fill = tree, start.total, fill
-        self._answered = 0
+        self.answered = 0
         self._failures: Counter[str] = Counter()
         self._causes: dict[str, str] = {}
         tree.emit(start)
@@ -63,9 +65,9 @@ class Tally:
                 self._failures[item.kind] += 1
                 self._causes.setdefault(item.kind, head(item.message, 400))
             else:
-                self._answered += 1
+                self.answered += 1
             self._tree.emit(
-                ev.BatchProgressed(parent=self.id, answered=self._answered, failed=self._failures.total())
+                ev.BatchProgressed(parent=self.id, answered=self.answered, failed=self._failures.total())
             )
 
     def __enter__(self) -> Tally:
@@ -73,13 +75,13 @@ class Tally:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         refused = str(error) if isinstance(error, BudgetError) else None
-        if not refused and (left := self._total - self._answered - self._failures.total()):
+        if not refused and (left := self._total - self.answered - self._failures.total()):
             kind = getattr(error, "kind", "interrupted")
             self._failures[kind] += left
             self._causes.setdefault(kind, str(error or "") or "The batch was stopped.")
         ended = ev.BatchEnded(
             parent=self.id,
-            answered=self._answered,
+            answered=self.answered,
             failures=dict(self._failures),
             causes=self._causes,
             refused=refused,
@@ -96,14 +98,23 @@ class Work:
         self._schema = (shape and shape.schema) or {"type": "string"}
         self._max_tokens = job.max_tokens or caller.settings.sub_max_tokens
         self._system = [Message("system", job.system)] if job.system else []
+        self._probing, self._probes = asyncio.Lock(), _PROBES
         self._stem = digest(job.system and mask(job.system), job.model, job.max_tokens)
 
     async def run(self, parent: str | None, fill: Fill) -> None:
         caller, job, tree = self._caller, self._job, self._caller.tree
-        key = digest(self._stem, job.kind, mask(job.instruction), len(job.items), mask_json(job.items[:20]))
+        sample, order = mask_json(job.items[:20]), []
+        if job.kind == "llm_map":  # Records from a set come in another order in each process.
+            hashes = [digest(mask_json(item)) for item in job.items]
+            sample, order = sorted(hashes), sorted(range(len(hashes)), key=hashes.__getitem__)
+        key = digest(self._stem, job.kind, mask(job.instruction), len(job.items), sample)
+        sequence = list(range(len(job.items)))
         model, before = self._route.info.record(), caller.record.batch(key)
         if before and before.model and (caller.faithful or before.model["name"] == model["name"]):
             model = before.model  # Packs must fall as they did then, or no recorded call would match.
+            for then, now in zip(before._order, order, strict=False):
+                sequence[then] = now
+            order = before._order
         start = ev.BatchStarted(
             parent=parent,
             id=tree.new_id(),
@@ -112,9 +123,10 @@ class Work:
             key=key,
             system=job.system,
             model=model,
+            order=order,
         )
         with Tally(tree, start, fill) as self._tally:
-            packs = list(self._plan(model))
+            packs = list(self._plan(model, sequence))
             if before and caller.faithful:
                 if before.refused:
                     raise BudgetError(before.refused)
@@ -128,12 +140,14 @@ class Work:
             finally:
                 tree.budget.count_calls(-sum(1 for _ in waiting))
 
-    def _plan(self, model: ev.ModelRecord) -> Iterator[list[int]]:
+    def _plan(self, model: ev.ModelRecord, sequence: list[int]) -> Iterator[list[int]]:
         job = self._job
         if job.kind != "llm_map":
-            return ([position] for position in range(len(job.items)))
+            return ([position] for position in sequence)
         fixed = byte_length(job.instruction + (job.system or ""))
-        return packing.plan(job.items, self._schema, model, self._max_tokens, fixed, job.per_call)
+        records = [job.items[position] for position in sequence]
+        packs = packing.plan(records, self._schema, model, self._max_tokens, fixed, job.per_call)
+        return ([sequence[at] for at in pack] for pack in packs)
 
     async def _work(self, waiting: Iterator[list[int]]) -> None:
         for pack in waiting:
@@ -153,7 +167,10 @@ class Work:
         for position, value in found.items():
             self._tally.fill(pack[position], value)
         left = [at for position, at in enumerate(pack) if position not in found]
-        if result.end.failure in _SMALLER_PACKS_CANNOT_HELP:
+        faulted = result.end.reply is None and result.end.failure != "overflow"
+        if result.end.failure in _SMALLER_PACKS_CANNOT_HELP or (
+            faulted and not await self._anything_works(left)
+        ):
             for at in left:
                 self._settle(at, result)
         else:
@@ -161,6 +178,14 @@ class Work:
             await background.together(
                 self._ask(left[at : at + size], counted=True) for at in range(0, len(left), size)
             )
+
+    async def _anything_works(self, left: list[int]) -> bool:
+        """Try a few records alone, so that a server that fails every call is not asked once for each record."""
+        async with self._probing:
+            while left and self._probes and not self._tally.answered:
+                self._probes -= 1
+                await self._ask_one(left.pop(len(left) // 2), True)
+        return self._tally.answered > 0
 
     async def _ask_one(self, position: int, counted: bool) -> None:
         job, shape = self._job, self._shape

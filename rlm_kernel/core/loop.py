@@ -101,7 +101,7 @@ class Loop:
 
     def _iterate(self, repl: Repl) -> tuple[ev.Status, str | None]:
         limit, script = self.caller.settings.max_iterations, self.script
-        message, names = self._question(), prompt.variables(repl.open())
+        message, names = self._question(), prompt.variables(repl.open()) + prompt.changed(script.changed)
         idle = 0
         for number in count(1):
             turn = script.turn(number)

@@ -11,6 +11,7 @@ MASK = "[key masked]"
 LONGEST = 512  # How far to read past a cut, so that a key across it is masked whole.
 _SHORTEST = 16
 _NAME = re.compile(r"(?i)(api[_-]?key|[_-]key|token|secret|password|authorization)$")
+_WORDS = re.compile(r"[a-z]+([_ .-][a-z]+)+")
 _known: tuple[str, ...] = ()
 
 
@@ -28,6 +29,11 @@ def remember_named(values: Mapping[str, Any] = os.environ) -> None:
     """Remember every value, at any depth, whose name says that it is a key."""
     for name, value in values.items():
         if isinstance(value, str) and is_secret(str(name)):
+            # SORT_KEY=customer_account_number is no key, and masking it would rewrite the model's code.
+            if _WORDS.fullmatch(value) and re.fullmatch(
+                r"(?i)(?!.*(api|secret|access|private)).*key", str(name)
+            ):
+                continue
             remember(value.strip().removeprefix("Bearer "))
         elif isinstance(value, dict):
             remember_named(value)

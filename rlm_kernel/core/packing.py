@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from .events import ModelRecord
-from .shapes import Misfit, Shape, closed, enclose, read_json
+from .mending import Misfit, read_json
+from .shapes import Shape, closed, enclose
 from .text import byte_length
 
 _MOST = 90  # As many as there are ids of three digits, which are one token.

@@ -85,6 +85,14 @@ def variables(names: dict[str, str]) -> str:
     return f"The user's own variables, which you may read but should not overwrite: {shown}.\n"
 
 
+def changed(names: list[str]) -> str:
+    return (
+        f"These variables may no longer hold what your code left in them: {head(', '.join(names), 1000)}.\n"
+        if names
+        else ""
+    )
+
+
 def status(number: int, settings: Settings, depth: int, left: list[str], model: ModelInfo) -> str:
     if model.compact:  # Its turns must look like the worked ones, and it cannot plan around a budget.
         return "This is your last iteration: call RETURN." if number == settings.max_iterations else ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -40,7 +40,7 @@ class Objects:
     displaced: dict[str, Any] = field(default_factory=dict)  # The user's bindings that the run changed.
     read: dict[str, Any] = field(default_factory=dict)  # The user's bindings that it read.
     bindings: Any = None  # Its context, tools and `returns`.
-    settings: dict[str, Any] | None = None  # Those that were given, keys and scripted models included.
+    keywords: Mapping[str, Any] | None = None  # The settings of its call, keys and scripted models included.
     resumed: Run | None = None
 
 
@@ -112,6 +112,8 @@ class Run(Span):
     @property
     def usage(self) -> Usage:
         root, sub = self._turns(), list(self._below())
+        # Calls that a rebuild of the earlier runs had to make anew were paid for by this one.
+        sub += [call for run in self._chain()[:-1] for call in run._below() if call.source == "live"]
         return Usage(Totals.of(root), Totals.of(sub), Totals.of(root + sub))
 
     @property
@@ -163,7 +165,10 @@ class Run(Span):
             raise TraceError(
                 f"The namespace of run {self.id} is not in this process. replay() builds a new one."
             )
-        self._objects.namespace.update(self._objects.displaced)
+        for name, value in self._objects.displaced.items():
+            self._objects.namespace[name] = value
+            if value is UNSET:  # It hid one of Python's builtins.
+                del self._objects.namespace[name]
         return list(self._objects.displaced)
 
     def ask(self, query: str, **settings: Any) -> Run:

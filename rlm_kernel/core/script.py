@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile, zip_longest
 
 from . import events as ev
-from . import replies
 from .run import Run
 from .spans import Cell
 from .text import fenced, head, steady
@@ -37,6 +35,7 @@ class Script:
     notes: list[str] = field(default_factory=list)  # For the first iteration after the turns.
     closed: bool = False
     copied: bool = False
+    changed: list[str] = field(default_factory=list)  # Variables that are no longer what the history shows.
 
     @classmethod
     def of(cls, attempts: Sequence[Run], *, closed: bool = False) -> Script:
@@ -58,26 +57,6 @@ def _turns(run: Run) -> list[Turn]:
     calls = ((iteration, iteration.call) for iteration in run.iterations)
     answered = takewhile(lambda pair: pair[1] and pair[1]._end and pair[1]._end.reply is not None, calls)
     return [Turn(call._start, call._end, it.notes, it.cells) for it, call in answered if call and call._end]
-
-
-def half_done(run: Run) -> bool:
-    """Whether a cell that was cut short may have changed what earlier cells made.
-
-    Running only that cell again would then add its part twice, as in a loop that appends to a list.
-    """
-    cells = [cell for each in run._chain() for cell in each._cells()]
-    if not cells or cells[-1]._finished:
-        return False
-    made = {variable["name"] for cell in cells[:-1] for variable in cell.variables}
-    changed = {variable["name"] for variable in cells[-1].variables}
-    for node in ast.walk(replies.syntax(cells[-1].code) or ast.Pass()):
-        target: ast.expr | None = node.target if isinstance(node, ast.AugAssign) else None
-        if isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(node.ctx, ast.Load):
-            target = node
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            target = node.value.func
-        changed |= {part.id for part in ast.walk(target or ast.Pass()) if isinstance(part, ast.Name)}
-    return not made.isdisjoint(changed)
 
 
 def difference(now: Cell, then: Cell) -> str | None:

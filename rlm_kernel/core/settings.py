@@ -54,6 +54,7 @@ class Settings:
     sandbox_memory: int = _setting(4096, "Megabytes of address space for each sandboxed process.", 512)
     kernel: str | None = _setting(None, "Kernelspec in which model code runs.")
     given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # All that is not a default.
+    keywords: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Those of them from the call.
 
     def shown(self) -> dict[str, Any]:
         masked = {name: masking.mask_json(getattr(self, name)) for name in HELP}
@@ -157,8 +158,9 @@ def _environment() -> dict[str, Any]:
 
 def resolve(keywords: Mapping[str, Any]) -> Settings:
     """The settings in force: a keyword beats `configure`, which beats the environment."""
-    given = _environment() | _configured | validate(keywords)
-    settings = Settings(**given, given=given)
+    asked = validate(keywords)
+    given = _environment() | _configured | asked
+    settings = Settings(**given, given=given, keywords=asked)
     masking.remember_named()
     masking.remember_named(given)
     return settings

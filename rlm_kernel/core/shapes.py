@@ -6,16 +6,13 @@ import json
 import re
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from . import values
-from .batch import Failure
+from .batch import find_failure
 from .errors import ConfigError
+from .mending import Misfit, read_json
 from .text import head
-
-
-class Misfit(ValueError):
-    """A reply or a value does not fit. The message is written for the model."""
 
 
 class Shape:
@@ -60,18 +57,22 @@ class Shape:
 
     def check(self, value: Any) -> Any:
         """The returned `value`, converted only where nothing is lost (a dict to a dataclass, a NumPy int)."""
+        if (failure := find_failure(value)) is not None:
+            raise Misfit(f"it holds a failed call: {failure!r}")
         if self._validator is not None:
-            self.convert(values.jsonable(_answers_only(value)))
+            self.convert(_as_json(value))
             return value
         try:
             checked = self._adapter.validate_python(value, strict=True)
             return value if type(checked) is type(value) or isinstance(value, list | dict) else checked
         except ValueError as error:
             reason = _reason(error)
-        if self.schema is None or self.is_frame or not _has_json_form(value):
+        if self.schema is None or self.is_frame:
+            raise Misfit(reason)
+        if isinstance(data := _as_json(value), str) and not isinstance(values.native(value), str):
             raise Misfit(reason)
         try:
-            return self._adapter.validate_json(json.dumps(values.jsonable(_answers_only(value))), strict=True)
+            return self._adapter.validate_json(json.dumps(data), strict=True)
         except ValueError as error:
             raise Misfit(_reason(error)) from None
 
@@ -92,21 +93,24 @@ class Shape:
             if not (isinstance(data, list) and all(isinstance(row, dict) for row in data)):
                 raise Misfit("a table is an array of objects, one for each row")
             return self.returns(data)
-        if isinstance(data, bool) and self.schema and self.schema.get("type") in ("integer", "number"):
-            raise Misfit("a number is needed, not true or false")
         try:
-            return self._adapter.validate_json(json.dumps(data))
+            return self._adapter.validate_json(json.dumps(data), strict=not _may_coerce(data))
         except ValueError as error:
             raise Misfit(_reason(error)) from None
 
     def parse(self, text: str) -> Any:
         """A model's whole reply as a value."""
         schema = self.schema or {}
-        is_text = schema.get("type") == "string" or _labels(schema)
-        data = _bare(text, schema) if is_text else read_json(text)
-        if _is_wrapped(schema) and isinstance(data, dict) and data.keys() == {"value"}:
-            data = data["value"]
-        return self.convert(data)
+        texts = [each for each in schema.get("anyOf", [schema]) if _is_text(each)]
+        if not _is_text(schema):
+            try:
+                data = read_json(text)
+                wrapped = _is_wrapped(schema) and isinstance(data, dict) and data.keys() == {"value"}
+                return self.convert(data["value"] if wrapped else data)
+            except Misfit:
+                if not texts or text.lstrip().startswith(("{", "[")):
+                    raise
+        return self.convert(_bare(text, texts[0] if texts else schema))
 
     def instruction(self) -> str:
         if labels := _labels(self.schema or {}):
@@ -135,46 +139,22 @@ def enclose(schema: dict[str, Any], around: Any) -> dict[str, Any]:
     return outer | definitions
 
 
-def read_json(text: str) -> Any:
-    """The JSON in a reply, mended if it is fenced or slightly malformed. Never give it a cut-off reply."""
-    text = text.strip()
-    if not text.startswith(("{", "[", '"')) and (fence := re.search(r"```\w*\s*(.*?)```", text, re.DOTALL)):
-        text = fence[1].strip()
-    with suppress(ValueError, RecursionError):
-        return json.loads(text, parse_constant=str, object_pairs_hook=_without_conflicts)
-    if not re.search(r"[{\[]", text):
-        word = text.rstrip(".")
-        with suppress(ValueError):
-            return json.loads(word.lower(), parse_constant=str)
-        return {"yes": True, "no": False, "none": None}.get(word.lower(), word)
-    import json_repair
-
-    try:
-        return json_repair.loads(text, skip_json_loads=True)
-    except (ValueError, RecursionError):
-        raise Misfit("the reply is not JSON") from None
-
-
-def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """An object without the keys that it gives twice, since neither value can be trusted."""
-    found = dict(pairs)
-    if len(found) == len(pairs):
-        return found
-    names = [name for name, _ in pairs]
-    return {name: item for name, item in found.items() if names.count(name) == 1}
-
-
 def _bare(text: str, schema: dict[str, Any]) -> Any:
     """A string that may come with or without JSON's quotes."""
     text = text.strip()
     if text.startswith(("{", "```")) or (text.startswith('"') and text.endswith('"')):
-        data = read_json(text)
-        if isinstance(data, dict) and data.keys() == {"value"}:
-            data = data["value"]
-        text = data if isinstance(data, str) else text
+        with suppress(Misfit):
+            data = read_json(text)
+            if isinstance(data, dict) and data.keys() == {"value"}:
+                return data["value"]
+            text = data if isinstance(data, str) else text
     word = text.strip("'*`. ").casefold()
     matches = [label for label in _labels(schema) if label.casefold() == word]
     return matches[0] if len(matches) == 1 else text
+
+
+def _is_text(schema: Any) -> bool:
+    return isinstance(schema, dict) and (schema.get("type") == "string" or bool(_labels(schema)))
 
 
 def _labels(schema: dict[str, Any]) -> list[str]:
@@ -186,20 +166,18 @@ def _is_wrapped(schema: dict[str, Any]) -> bool:
     return schema.get("type") != "object"
 
 
-def _has_json_form(value: Any) -> bool:
-    return (
-        value is None or not isinstance(values.jsonable(value), str) or isinstance(values.native(value), str)
-    )
+def _as_json(value: Any) -> Any:
+    def refuse(item: Any) -> NoReturn:
+        raise Misfit(f"it holds a {type(item).__name__}, which is not data")
+
+    return values.jsonable(value, refuse)
 
 
-def _answers_only(value: Any) -> Any:
-    if isinstance(value, Failure):
-        raise Misfit(f"it holds a failed call: {value!r}")
-    for item in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    ):
-        _answers_only(item)
-    return value
+def _may_coerce(data: Any) -> bool:
+    """A quoted "3" may stand for 3, but true may not stand for 1, nor "NaN" for a number."""
+    if isinstance(data, dict | list):
+        return all(map(_may_coerce, data.values() if isinstance(data, dict) else data))
+    return not isinstance(data, bool) and not re.fullmatch(r"(?i)\s*[-+]?(nan|inf|infinity)\s*", str(data))
 
 
 def _label(returns: Any) -> str:

@@ -70,7 +70,7 @@ class BatchSpan(Span):
         self.failures: dict[str, int] = {}
         self.causes: dict[str, str] = {}
         self.refused: str | None = None
-        self._key = event.key
+        self._key, self._order = event.key, event.order
 
     def __repr__(self) -> str:
         return f"<{self.kind}: {self.answered} of {self.total} answered, {self.failed} failed>"

@@ -9,7 +9,8 @@ import json
 import math
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -89,31 +90,32 @@ def table(value: Any, rows: int = 20, columns: int = 20) -> Table:
     )
 
 
-def jsonable(value: Any) -> Any:
-    """The JSON data nearest to `value`; what has no JSON form becomes its `repr`."""
+def jsonable(value: Any, fallback: Callable[[Any], Any] = repr) -> Any:
+    """The JSON data nearest to `value`; what has no JSON form goes through `fallback`."""
     value = native(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
         return value
+    convert = partial(jsonable, fallback=fallback)
     if is_pandas(value, "DataFrame"):
         frame = value.reset_index(allow_duplicates=True) if _has_labels(value.index) else value
-        return jsonable(frame.to_dict("records"))
+        return convert(frame.to_dict("records"))
     if is_pandas(value, "Series"):
-        return jsonable(value.to_dict() if value.index.is_unique else value.reset_index())
+        return convert(value.to_dict() if value.index.is_unique else value.reset_index())
     if isinstance(value, Mapping):
-        return {key if isinstance(key, str) else _key(key): jsonable(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else _key(key): convert(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset | deque):
-        return [jsonable(item) for item in value]
+        return [convert(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: convert(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if value is getattr(sys.modules.get("pandas"), "NA", None) or type(value).__name__ == "NaTType":
         return None
     if isinstance(value, loaded("numpy", "ndarray")):
-        return jsonable(value.tolist())
+        return convert(value.tolist())
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value, fallback=repr, bytes_mode="base64")
+    return to_jsonable_python(value, fallback=fallback, bytes_mode="base64")
 
 
 def _has_labels(index: Any) -> bool:

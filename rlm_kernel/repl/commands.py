@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from ..core import background, values
 from ..core.context import Inputs
 from ..core.errors import Halt, RLMError
-from ..core.shapes import Misfit
+from ..core.mending import Misfit
 from .guard import Stop, current
 from .processes import POSIX
 

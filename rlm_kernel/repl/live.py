@@ -8,16 +8,17 @@ import sys
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..core import background, values
 from ..core.batch import Failure
 from ..core.errors import Halt
+from ..core.mending import Misfit
 from ..core.repl import Block, OnOutput, Outcome
 from ..core.run import Objects
-from ..core.shapes import Misfit, Shape
+from ..core.shapes import Shape
 from ..core.task import Tools
 from . import hooks
 from .capture import Capture, describe_error, error_output
@@ -78,6 +79,7 @@ class LiveRepl:
         for name, tool in self.bindings.tools.items():
             self._loan.lend_tool(name, tool)
         hooks.install(self.shell, self._stack)
+        self._stack.callback(_go_back, os.getcwd())
         self._stack.callback(self.guard.close)
         self.guard.open()
         self.is_open = True
@@ -190,8 +192,14 @@ class LiveRepl:
             outcome.status, outcome.error = "rejected", rejection(shape, misfit)
 
 
+def _go_back(folder: str) -> None:
+    with suppress(OSError):
+        os.chdir(folder)
+
+
 def rejection(shape: Shape | None, reason: Exception) -> str:
-    return f"RETURN was refused, as it needs {shape.label if shape else 'an answer'}: {reason}. Fix that and RETURN again."
+    wanted = shape.label if shape else "an answer"
+    return f"RETURN was refused, as it needs {wanted}: {reason}. Fix that and RETURN again."
 
 
 def _explain(stop: BaseException, error: BaseException | None, block: Block) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core import values
 from ..core.events import Variable
-from ..core.run import Objects
+from ..core.run import UNSET, Objects
 from .shell import Compiled
 
 _SHELLS_OWN = ("_", "__", "___", "_exit_code")
@@ -114,7 +114,10 @@ class Loan:
             for name, value in users.items()
             if name not in namespace or namespace[name] is not value
         }
-        objects.displaced = gone | objects.displaced
+        hiding = (
+            name for name in self._bound if name in vars(builtins) and name in namespace and self._shared
+        )
+        objects.displaced = dict.fromkeys(hiding, UNSET) | gone | objects.displaced
 
 
 def _kind(value: Any) -> str:

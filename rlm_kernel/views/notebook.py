@@ -25,6 +25,7 @@ _KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
 
 
 def save(run: Run, path: Path, *, data: bool) -> Path:
+    path = path if path.suffix == ".ipynb" else Path(f"{path}.ipynb")
     try:
         write(run, path.expanduser(), data=data)
     except OSError as error:

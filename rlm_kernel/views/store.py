@@ -15,8 +15,9 @@ from ..core.errors import TraceError
 from ..core.record import Cache
 from ..core.run import Run
 from ..core.trace import Trace
+from ..core.tree import Tree
 from . import notebook
-from .journal import NAME, Journal, dump, is_running, parse, unwritable
+from .journal import NAME, Journal, is_running, parse, unwritable
 
 CALLS = "calls"  # Holds the journals of batches made outside a run, for the cache.
 NOTEBOOK = "trace.ipynb"
@@ -58,14 +59,27 @@ def write_notebook(run: Run, folder: Path) -> str | None:
     return None
 
 
-def keep(run: Run, trace_dir: Path) -> str | None:
-    """Give a finished run a folder of its own."""
-    try:
-        folder = _make(trace_dir, run.id)
-        (folder / NAME).write_bytes(dump(run.events))
-    except OSError as error:
-        return unwritable(trace_dir, error)
-    return write_notebook(run, folder)
+class ChildTraces:
+    """A view of a batch of runs made outside any run, which gives each of them a folder of its own."""
+
+    def __init__(self, tree: Tree, trace_dir: Path) -> None:
+        self._tree, self._trace_dir = tree, trace_dir
+        self._journals: dict[str | None, Journal] = {}  # By each span that lies in it.
+
+    def __call__(self, event: ev.Event) -> None:
+        own = self._journals.get(event.parent)
+        if own is None and isinstance(event, ev.RunStarted):
+            own = journal(self._trace_dir, event.id)
+        if own is None or isinstance(event, ev.Transient):
+            return
+        if isinstance(event, ev.Started):
+            self._journals[event.id] = own
+        problem = own.append(ev.encode(event))
+        if isinstance(event, ev.RunEnded) and (run := self._tree.trace.spans[event.parent]).parent is None:
+            own.close()
+            problem = problem or (write_notebook(run, own.folder) if own.folder else None)
+        if problem:
+            self._tree.notify(problem)
 
 
 def folders(trace_dir: Path | None) -> list[Path]:
@@ -90,8 +104,9 @@ def runs(trace_dir: Path | None) -> list[Run]:
 def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:
     """An id may be shortened to a start or an end that only one run has."""
     path, name = Path(id_or_path).expanduser().absolute(), str(id_or_path)
-    if path.exists():
-        return _read(path / NAME if path.is_dir() else path)
+    for file in (path, path / NAME, Path(f"{path}.ipynb")):
+        if file.is_file():
+            return _read(file)
     found = [each for each in folders(trace_dir) if each.name.startswith(name) or each.name.endswith(name)]
     if len(found) > 1:
         raise TraceError(f"{name!r} fits {len(found)} runs, such as {found[0].name} and {found[1].name}.")
@@ -133,8 +148,9 @@ def cache(trace_dir: Path) -> Cache:
 @lru_cache(maxsize=4096)
 def _replies(path: Path, size: int) -> _Replies:
     events = parse(path.read_bytes(), path)
-    ends = {event.parent: event for event in events if isinstance(event, ev.CallEnded) and not event.failure}
+    ends = {event.parent: event for event in events if isinstance(event, ev.CallEnded)}
     found: _Replies = defaultdict(list)
+    corrected: dict[tuple[str | None, int | None], str] = {}
     for event in events:
         # A turn that was repeated from a record did not answer the history that it now follows.
         if (
@@ -142,5 +158,11 @@ def _replies(path: Path, size: int) -> _Replies:
             and event.id in ends
             and (event.prompt or event.source in ("live", "cached"))
         ):
-            found[event.key, event.model, event.options].append(ends[event.id])
+            key = corrected.pop(
+                (event.parent, event.index), event.key
+            )  # A correction answers the first request.
+            if ends[event.id].failure is None:
+                found[key, event.model, event.options].append(ends[event.id])
+            elif ends[event.id].failure == "invalid" and event.index is not None:
+                corrected[event.parent, event.index] = key
     return found
