@@ -152,7 +152,8 @@ def describe(value: Any, room: int = 1200) -> str:
         total = plural(sum(value.sizes.values()), "byte")
         return (
             f"a read-only mapping of relative path to text, with {values.size(value)} and {total}.\n"
-            f"A file that is not text gives its Path. Some keys: {values.preview([*values.spread(value, 20)], room)}"
+            f"A value is a str, or a Path for a binary file. {'Keys' if len(value) < 40 else 'Some keys'}: "
+            f"{values.preview([*values.spread(value, 20)], room)}"
         )
     if values.is_pandas(value):
         shown = values.table(value, rows=3, columns=40)

@@ -102,6 +102,8 @@ class Loop:
     def _iterate(self, repl: Repl) -> tuple[ev.Status, str | None]:
         limit, script = self.caller.settings.max_iterations, self.script
         message, names = self._question(), prompt.variables(repl.open()) + prompt.changed(script.changed)
+        if not self.route.info.compact:
+            names += prompt.sizes(self.caller.settings, self.caller.tree.sub_route.window)
         idle = 0
         for number in count(1):
             turn = script.turn(number)
@@ -131,13 +133,12 @@ class Loop:
 
     def _question(self) -> str:
         run, settings, info = self.run, self.caller.settings, self.route.info
-        follows = bool(self.conversation.history)
-        for message in () if follows else prompt.preamble(settings, run.depth, info):
+        for message in () if self.conversation.history else prompt.preamble(settings, run.depth, info):
             self.conversation.add(message.role, message.content, keep=True)
         root = self.caller.tree.trace.run
-        return prompt.question(
-            self.task, settings, info, root_query=root.query if run.depth and root else None, follows=follows
-        )
+        root_query = root.query if run.depth and root else None
+        earlier = run.earlier._start.context if run.earlier else None
+        return prompt.question(self.task, settings, info, root_query=root_query, earlier=earlier)
 
     def _ask(self, number: int, turn: Turn | None, message: str, names: str) -> Iteration:
         tree, run = self.caller.tree, self.run

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
+from .events import Context
 from .model import Message, ModelInfo
 from .settings import Settings
 from .spans import Cell
@@ -40,12 +41,12 @@ def preamble(settings: Settings, depth: int, model: ModelInfo) -> list[Message]:
     text, *turns = (part.strip() for part in _TURN.split(whole))
     if settings.sandbox:
         text += "\n\nThe session is sandboxed: no network, and only /tmp is writable. "
-        text += "RETURN JSON data or a DataFrame."
+        text += "RETURN only a str, number, list, dict or DataFrame."
     return [Message("system", text), *map(Message, turns[::2], turns[1::2])]
 
 
 def question(
-    task: Task, settings: Settings, model: ModelInfo, *, root_query: str | None, follows: bool
+    task: Task, settings: Settings, model: ModelInfo, *, root_query: str | None, earlier: Context | None
 ) -> str:
     parts = []
     if root_query is not None:
@@ -53,9 +54,12 @@ def question(
             f"Another agent gave you this part of its work on: {head(root_query, 500)}\n"
             "Answer only your part."
         )
-    if follows:
-        parts.append("A follow-up question. Your variables are still there.")
-    parts.append(f"`context` is {_described(task.context['description'], model)}")
+    if earlier:
+        parts.append("A follow-up question. Your variables are still there, and the limits start afresh.")
+    unchanged = earlier and earlier["fingerprint"] == task.context["fingerprint"]
+    parts.append(
+        f"`context` is {'unchanged.' if unchanged else _described(task.context['description'], model)}"
+    )
     if task.tools:
         parts.append(
             "You can also call these functions:\n" + "\n".join(f"- {tool}" for tool in task.tools.values())
@@ -91,6 +95,13 @@ def changed(names: list[str]) -> str:
         if names
         else ""
     )
+
+
+def sizes(settings: Settings, sub_window: int | None) -> str:
+    text = f"A block's output is cut at {settings.max_output_chars:,} characters."
+    if sub_window and settings.max_calls != 0:
+        text += f" Keep a sub-call's prompt under {2 * sub_window:,}."
+    return f"{text}\n"
 
 
 def status(number: int, settings: Settings, depth: int, left: list[str], model: ModelInfo) -> str:
