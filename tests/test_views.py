@@ -70,6 +70,16 @@ def test_failed_calls_come_first_with_their_cause(server):
     assert text.index("too rude") < text.index("item 99") < text.index("item 0")
 
 
+def test_the_figures_of_a_large_tree_are_those_of_its_usage(server):
+    server.sub = lambda seen: Status(400) if seen.prompt == "150" else "fine"
+    server.script(repl("llm_batch([str(n) for n in range(300)])\nRETURN(rlm('A child'))"))
+    run = rlm.run("Large", max_depth=1)
+    for text in (Page(run).text, Page(run).text):
+        assert f"Sub-calls301 of 1,000Root tokens{run.usage.root.tokens:,}" in text
+        assert f"Sub tokens{run.usage.sub.tokens:,}Cost${run.usage.total.cost:.4f}" in text
+        assert "299 done 1 failed" in text
+
+
 def test_llm_map_counts_records_and_a_loop_of_calls_is_one_grid(server):
     server.script(repl("llm_map('Say it', ['a', 'b', 'c'], per_call=1)\nRETURN([llm(c) for c in 'abcdef'])"))
     text = Page(rlm.run("Both")).text

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
 
 from ..core.spans import BatchSpan, Call
 from ..core.text import clip, plural
-from . import words
+from . import tally, words
 from .markup import Content, Html, badge, block, fold, join, spaced, tag
+from .tally import state
 
 _SHOWN_APART = 4
 _STATES = ("done", "reused", "failed", "retrying", "running", "queued")
-
-
-def state(call: Call) -> str:
-    if call.ended is None:
-        return "retrying" if call.retries else "running"
-    return "failed" if call.failure else "done" if call.source == "live" else "reused"
 
 
 @dataclass
@@ -74,13 +68,14 @@ class Grid:
 
     def runs(self) -> list[tuple[str, int]]:
         """The state of every call, as stretches of equal ones."""
-        found = [(name, len(list(run))) for name, run in groupby(map(state, self.calls))]
-        queued = sum(
-            batch.total - len({call.index for call in batch.calls})
+        found = tally.stretches(self.batches)
+        under_way = sum(number for name, number in found if name in ("running", "retrying"))
+        unsettled = sum(
+            batch.total - batch.answered - batch.failed
             for batch in self.batches
             if batch.ended is None and batch.kind in ("llm", "llm_batch")
         )
-        return [*found, ("queued", queued)] if queued > 0 else found
+        return [*found, ("queued", unsettled - under_way)] if unsettled > under_way else found
 
     def live(self) -> Html:
         """A place for widgets/grid.js, which draws only the rows in sight."""

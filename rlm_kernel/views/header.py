@@ -9,7 +9,7 @@ from ..core.run import Run
 from ..core.spans import Totals
 from ..core.text import clip
 from ..core.trace import Trace
-from . import words
+from . import tally, words
 from .markup import Content, Html, block, join, spaced, table, tag
 
 _SHORT = 80
@@ -40,7 +40,7 @@ def _tokens(name: str, used: Totals) -> Html:
 
 
 def of_run(run: Run, buttons: Content = None) -> Html:
-    usage, limits = run.usage, {} if run.depth else run._start.limits
+    usage, limits = tally.usage(run), {} if run.depth else run._start.limits
     models = run.model if run.sub_model == run.model else f"{run.model}, sub-calls to {run.sub_model}"
     most = run._start.limits.get("max_iterations")
     figures = [
@@ -61,9 +61,7 @@ def of_run(run: Run, buttons: Content = None) -> Html:
 
 def of_batches(trace: Trace, buttons: Content = None) -> Html:
     batches = trace.batches
-    calls = [call for batch in batches for call in batch.calls]
-    calls += [c for batch in batches for child in batch.children for c in (*child._turns(), *child._below())]
-    used = Totals.of(calls)
+    used = tally.below(batches)
     if not batches or any(batch.ended is None for batch in batches):
         mark = status((trace.waiting and trace.waiting.reason) or "running")
     elif any("interrupted" in batch.failures for batch in batches):
@@ -72,8 +70,9 @@ def of_batches(trace: Trace, buttons: Content = None) -> Html:
         mark = status("budget", "Incomplete")
     else:
         mark = status("returned")
-    models = ", ".join(dict.fromkeys(call.model for call in calls))
-    facts = f"{models} · {words.tokens(used)} · {words.money(used.cost)}" if calls else ""
+    names = [batch.model["name"] for batch in batches if batch.model]
+    models = ", ".join(dict.fromkeys(names + [child.model for batch in batches for child in batch.children]))
+    facts = f"{models} · {words.tokens(used)} · {words.money(used.cost)}" if models else ""
     return tag("div.head", tag("div.line", spaced(mark, tag("span.gist.faint", facts, title=facts), buttons)))
 
 

@@ -13,13 +13,13 @@ from ..core.run import Run
 from ..core.spans import BatchSpan, Span
 from ..core.text import head, plural
 from ..core.trace import Trace
-from . import words
+from . import tally, words
 
 _PROGRESS_EVERY = 5  # Seconds between two lines about one batch.
 
 
 def figures(run: Run) -> str:
-    usage = run.usage
+    usage = tally.usage(run)
     parts = [
         plural(len(run.iterations), "iteration"),
         plural(usage.sub.calls, "sub-call"),

@@ -12,7 +12,7 @@ from ..core import background
 from ..core import events as ev
 
 _FASTEST = 0.1
-_REST = 60  # Drawing holds the interpreter, so it is followed by a rest this many times as long.
+_REST = 120  # Drawing holds the interpreter, so it is followed by a rest this many times as long.
 
 
 @contextmanager
