@@ -80,7 +80,7 @@ class Report:
         return {
             "overview": self._overview(),
             "score": tables.score(groups, self._caveats + self._gaps()),
-            **({"difference": tables.difference(groups, compared)} if compared else {}),
+            **({"difference": tables.difference(groups, compared, self._caveats)} if compared else {}),
             "distribution": tables.distribution(groups),
             "length": tables.length(groups, self._unit),
             "effort": tables.effort(groups),

@@ -158,9 +158,9 @@ def pairs(first: Results, second: Results | None) -> list[tuple[str, str]]:
     return [(f"A {one}", f"B {other}") for one, other in matched]
 
 
-def difference(groups: Groups, compared: Iterable[tuple[str, str]]) -> Table:
+def difference(groups: Groups, compared: Iterable[tuple[str, str]], caveats: list[str]) -> Table:
     rows: list[Row] = []
-    remarks = []
+    remarks = [*caveats]
     for one, other in compared:
         before = {(each.task, each.hash): each.score for each in groups[one]}
         gains = [
