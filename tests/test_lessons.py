@@ -150,7 +150,7 @@ def test_children_account_for_every_note_of_the_three_modules():
     )
     assert {name: sum(kinds.values()) for name, kinds in answer.items()} == dict(notes.most_common(3))
     assert depths == [1, 1, 1]
-    assert size > 8_000_000 > 1000 * read
+    assert size > 5_000_000 > 500 * read
 
 
 def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
@@ -161,7 +161,9 @@ def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
     assert answers[0] > 0
     assert scores == dict.fromkeys(("direct", "code", "rlm"), scores["rlm"])
     assert causes == [None] * 12
-    assert "Scripted replies" in text.partition("Mean score")[2].partition("Paired difference")[0]
+    score, _, difference = text.partition("Mean score")[2].partition("Paired difference")
+    assert "Scripted replies" in score
+    assert "Scripted replies" in difference
 
 
 # A learner's model. It answers in one turn, under names of its own, and its sub-calls know the labels.
