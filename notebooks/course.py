@@ -7,13 +7,12 @@ The tickets in tickets.csv are model-written, and their topics in labels.csv are
 
 import csv
 import json
+import os
 import re
 import tomllib
 from pathlib import Path
 
 from rlm_kernel import Scripted, rlm
-from rlm_kernel.core.settings import resolve
-from rlm_kernel.models.choice import choose
 
 HERE = Path(__file__).parent
 REPLIES = tomllib.loads((HERE / "replies.toml").read_text(encoding="utf-8"))
@@ -49,34 +48,36 @@ def _rows(name):
 
 def start():
     """Put the stand-in in place, unless the learner has set a model or a provider's key."""
-    settings = resolve({})
-    if settings.model is None and choose(settings)[0].model == "local":
-        rlm.configure(model=StandIn())
+    if _model() is None:
+        rlm.configure(model=Scripted(reply, history=True))
     who()
 
 
 def who():
     """Say what is answering."""
-    model = choose(resolve({}))[0].model
-    if isinstance(model, Scripted):
+    if isinstance(model := _model(), Scripted):
         print("Scripted stand-in: fixed replies and keyword rules, not a model. The code really runs.")
     else:
         print(f"Your model: {model}")
 
 
-class StandIn(Scripted):
-    """Finds its place from the conversation, so that cells can be run again and in any order."""
+def _model():
+    settings = rlm.configure()
+    keys = [f"{provider}_API_KEY" for provider in ("OPENROUTER", "ANTHROPIC", "OPENAI", "GEMINI")]
+    found = [name for name in keys if os.environ.get(name)]
+    if (file := settings["api_key_file"]) and file.expanduser().is_file():
+        found.append(file)
+    return settings["model"] or (f"the default for the key in {found[0]}" if found else None)
 
-    def __init__(self):
-        super().__init__(by_rule)
 
-    async def complete(self, request, on_text):
-        first, *rest = (message["content"] for message in request.messages)
-        if not rest or "RETURN(" not in first:
-            return await super().complete(request, on_text)
-        # Only the instructions of a run that may make sub-calls mention llm_map.
-        scripts = REPLIES["turns"] | ({} if "llm_map" in first else REPLIES["turns_without_calls"])
-        return await Scripted(lambda _: _turn(scripts, "\n".join(rest))).complete(request, on_text)
+def reply(messages):
+    """The stand-in finds its place from the conversation, so that cells can be run again and in any order."""
+    first, *rest = (message["content"] for message in messages)
+    if not rest or "RETURN(" not in first:
+        return by_rule(messages[-1]["content"])
+    # Only the instructions of a run that may make sub-calls mention llm_map.
+    scripts = REPLIES["turns"] | ({} if "llm_map" in first else REPLIES["turns_without_calls"])
+    return _turn(scripts, "\n".join(rest))
 
 
 def _turn(scripts, conversation):

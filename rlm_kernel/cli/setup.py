@@ -51,8 +51,11 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
 def lab(folder: Path, options: tuple[str, ...]) -> None:
     """Copy the lessons out and open JupyterLab on the quickstart. OPTIONS go to JupyterLab.
 
-    Lessons that are already in the folder are left as they are.
+    The fresh copies are marked as trusted. Lessons that are already in the folder are left as they are.
     """
+    import nbformat
+    from nbformat.sign import NotebookNotary
+
     require("jupyterlab", "lab")
     source = shipped("notebooks")
     try:
@@ -63,11 +66,14 @@ def lab(folder: Path, options: tuple[str, ...]) -> None:
             ):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
+                if copy.suffix == ".ipynb":  # Untrusted, its saved pictures would lose their style.
+                    NotebookNotary().sign(nbformat.read(copy, nbformat.NO_CONVERT))
     except OSError as error:
         raise ConfigError(f"Cannot copy the lessons to {folder}: {error.strerror}.") from None
     quickstart = (folder / min(source.glob("*.ipynb")).name).absolute()
     root = Path.cwd() if quickstart.is_relative_to(Path.cwd()) else quickstart.parent
-    words = [sys.executable, "-m", "jupyterlab", str(quickstart), f"--ServerApp.root_dir={root}", *options]
+    words = [sys.executable, "-m", "jupyterlab", str(quickstart), f"--ServerApp.root_dir={root}"]
+    words += ["--ContentsManager.allow_hidden=True", *options]  # Traces are in .rlm.
     if os.name == "posix":
         os.execv(sys.executable, words)
     raise SystemExit(subprocess.call(words))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -81,8 +82,8 @@ class Report:
             "overview": self._overview(),
             "score": tables.score(groups, self._caveats + self._gaps()),
             **({"difference": tables.difference(groups, compared, self._caveats)} if compared else {}),
-            "distribution": tables.distribution(groups),
-            "length": tables.length(groups, self._unit),
+            "distribution": replace(tables.distribution(groups), remarks=self._caveats),
+            "length": replace(tables.length(groups, self._unit), remarks=self._caveats),
             "effort": tables.effort(groups),
             "behaviour": tables.behaviour(groups),
             "failures": tables.failures(groups, folders, shown_from),

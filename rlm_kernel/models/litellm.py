@@ -27,7 +27,7 @@ import litellm as _litellm
 litellm: Any = _litellm
 litellm.suppress_debug_info = True
 # These are about litellm's own types, and would land in the user's notebook.
-warnings.filterwarnings("ignore", r"Item '\w+' on TypedDict class .* `ReadOnly`", UserWarning)
+warnings.filterwarnings("ignore", r"Items? '.*' on TypedDict class .* `ReadOnly`", UserWarning)
 background.at_exit(litellm.close_litellm_async_clients)
 
 _CACHED = {"type": "ephemeral"}

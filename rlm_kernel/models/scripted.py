@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from ..core.errors import ConfigError
 from ..core.model import Fault, ModelInfo, OnText, Reply, Request
 
-Responder = Callable[[str], str]
+Responder = Callable[[Any], str]
 
 
 class Scripted:
@@ -17,7 +18,8 @@ class Scripted:
 
     `replies` is a list that is used up in order, or one function that answers every call. A function, in
     the list or alone, takes the text of the last message and gives the reply; if it raises, the call fails.
-    `delay` is the seconds that each reply takes.
+    With `history=True` it takes all the messages instead, as dicts of role and content. `delay` is the
+    seconds that each reply takes.
 
     >>> rlm("How long is it?", "abc", model=Scripted(["```repl\\nRETURN(len(context))\\n```"]))
     3
@@ -25,20 +27,23 @@ class Scripted:
 
     info = ModelInfo("scripted", price=(0, 0), caveat="Scripted replies: no model wrote them.")
 
-    def __init__(self, replies: Iterable[str | Responder] | Responder, *, delay: float = 0) -> None:
+    def __init__(
+        self, replies: Iterable[str | Responder] | Responder, *, history: bool = False, delay: float = 0
+    ) -> None:
         if isinstance(replies, str):
             raise ConfigError("Scripted takes a list of replies, not one str.")
         self._responder = replies if callable(replies) else None
         self._replies = deque(() if callable(replies) else replies)
-        self._delay = delay
+        self._history, self._delay = history, delay
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         if not self._responder and not self._replies:
             raise Fault("exhausted", "The scripted model has no replies left.")
         reply = self._responder or self._replies.popleft()
         await asyncio.sleep(self._delay)
+        asked = request.messages if self._history else request.messages[-1]["content"]
         try:
-            text = reply(request.messages[-1]["content"]) if callable(reply) else reply
+            text = reply(asked) if callable(reply) else reply
         except Exception as error:
             raise Fault("error", f"The scripted reply raised {error!r}.") from error
         text = "" if text is None else str(text)

@@ -7,7 +7,7 @@ from ..core.run import Run
 from ..core.text import head
 from . import markdown
 
-_COLUMNS = ["id", "status", "model", "iterations", "calls", "cost", "query", "answer"]
+_COLUMNS = ["id", "origin", "status", "model", "iterations", "calls made", "cost", "query", "answer"]
 
 
 class Runs(list[Run]):
@@ -29,6 +29,7 @@ def _row(run: Run) -> list[str]:
     usage = run.usage
     cost = "unknown" if usage.total.cost is None else f"${usage.total.cost:.4f}"
     answer = run._stored.get("preview", "") if run._stored else ""
-    cells = [run.id, run.status, run.model, len(run.iterations), usage.sub.calls + usage.sub.reused, cost]
+    origin = f"{found['kind']} of {found['run'][-6:]}" if (found := run._start.origin) else ""
+    cells = [run.id, origin, run.status, run.model, len(run.iterations), usage.total.calls, cost]
     cells += [head(run.query, 50), head(answer, 30)]
     return ["".join(char if char.isprintable() else " " for char in str(cell)) for cell in cells]

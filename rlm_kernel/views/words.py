@@ -74,7 +74,8 @@ def gist(iteration: Iteration) -> str:
     """What an iteration is about: the model's first words, or else its first code."""
     parsed = replies.parse(iteration.reply[:4000])
     prose = parsed.prose[0].partition("```")[0].strip()
-    return line(prose or "".join(parsed.blocks[:1]) or ("Thinking…" if iteration.ended is None else ""))
+    code = "".join(parsed.blocks[:1]).strip().replace("\n", " ⏎ ")
+    return line(prose.replace("`", "") or code or ("Thinking…" if iteration.ended is None else ""))
 
 
 def progress(*batches: BatchSpan) -> str:
