@@ -62,7 +62,8 @@ class Compiled:
             tree = None
         tree = tree or ast.parse(source, name)
         linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
-        rethrow_stops(tree)
+        if "except" in source or "with" in source:
+            rethrow_stops(tree)
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
         parts: list[tuple[Any, str]] = [(tree, "exec")]
         if isinstance(last, ast.Expr):

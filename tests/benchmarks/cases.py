@@ -10,6 +10,8 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
+from urllib.request import urlopen
 
 import psutil
 import subjects
@@ -39,13 +41,16 @@ def fan_out(subject, count):
 
 
 def iteration(subject):
-    """The time of a 30-iteration run against a server that answers at once, divided by 30."""
-    blocks = ["n = 0", *["n += 1; print(n)"] * 29]
-    subject.run(blocks, "n")
-    with measured() as figures:
-        for _ in range(5):
-            assert subject.run(blocks, "n") == "29"
-    return {"seconds": figures["seconds"] / 150}
+    """The mean time between two turns of a 15-iteration run, at a server that answers at once.
+
+    This leaves out what a run costs once, which for rlms is half a second of shutting a server down.
+    """
+    blocks, gaps = ["n = 0", *["n += 1; print(n)"] * 14], []
+    for _ in range(11):
+        assert subject.run(blocks, "n") == "14"
+        first, *_, last = json.load(urlopen(f"{subject.address}/arrivals"))
+        gaps.append((last - first) / 14)
+    return {"seconds": median(gaps[1:])}
 
 
 def context(subject, kind):

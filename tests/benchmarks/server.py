@@ -7,17 +7,23 @@ the replies that were last posted to /script, in order. It prints its port.
 import asyncio
 import json
 import socket
+import time
 from collections import deque
 
 from aiohttp import web
 
-script = deque()
+script, arrivals = deque(), []
 
 
 async def set_script(request):
     script.clear()
+    arrivals.clear()
     script.extend(await request.json())
     return web.Response()
+
+
+async def get_arrivals(_):
+    return web.json_response(arrivals)
 
 
 async def complete(request):
@@ -28,6 +34,7 @@ async def complete(request):
     elif "Question: CHILD" in prompt:
         text = await asyncio.sleep(1, "```repl\nRETURN(len(context))\n```")
     else:
+        arrivals.append(time.perf_counter())
         text = script.popleft()
     usage = {"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 20}
     choice = {"index": 0, "finish_reason": "stop"}
@@ -42,6 +49,7 @@ async def complete(request):
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**30)
     app.add_routes([web.post("/script", set_script), web.post("/v1/chat/completions", complete)])
+    app.add_routes([web.get("/arrivals", get_arrivals)])
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     print(listener.getsockname()[1], flush=True)
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)

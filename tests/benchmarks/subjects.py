@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import tempfile
 from functools import partialmethod
 from urllib.request import urlopen
 
@@ -45,23 +44,17 @@ class OursOnLitellm(Ours):
 
 
 class Rlms(Subject):
-    """With its logger on, and its 16 calls at a time raised to the others' concurrency."""
+    """With no logger, as it ships, and its 16 calls at a time raised to the others' concurrency."""
 
     batch, ending = "llm_query_batched", "answer['content'] = str({}); answer['ready'] = True"
 
     def ask(self, context):
         from rlm import RLM
         from rlm.core.lm_handler import LMHandler
-        from rlm.logger import RLMLogger
 
         LMHandler.__init__ = partialmethod(LMHandler.__init__, batch_max_concurrent=CONCURRENCY)
         backend = {"model_name": "scripted", "base_url": self.url, "api_key": "none"}
-        logger = RLMLogger(log_dir=tempfile.mkdtemp(dir="."))
-        return (
-            RLM(backend_kwargs=backend, max_iterations=1000, logger=logger)
-            .completion(context, "Go.")
-            .response
-        )
+        return RLM(backend_kwargs=backend, max_iterations=1000).completion(context, "Go.").response
 
 
 class Dspy(Subject):
