@@ -16,6 +16,8 @@ from urllib.request import urlopen
 import psutil
 import subjects
 
+sys.path.append(str(Path(__file__).parents[1]))
+
 
 @contextmanager
 def measured():
@@ -99,7 +101,6 @@ def packing(_, path):
 
     import litellm
 
-    sys.path.append(str(Path(__file__).parents[1]))
     from loopback import Server
     from rlm_kernel import llm_map, rlm
 
@@ -123,6 +124,25 @@ def packing(_, path):
         "prompts": prompts / tokens(questions),
         "with_schemas": (prompts + schemas) / tokens(questions),
     }
+
+
+def interrupt(_):
+    """From a kernel's interrupt in the middle of a batch until the server has no request left."""
+    from helpers import Notebook, until
+    from loopback import HANG, Server, repl
+
+    server = Server()
+    server.turn, server.sub = repl("llm_batch(['x'] * 400)"), HANG
+    notebook = Notebook(env=server.environment)
+    request = notebook.start("rlm('Go.', concurrency=64)")
+    until(lambda: server.in_flight == 64)
+    with measured() as figures:
+        notebook.manager.interrupt_kernel()
+        until(lambda: server.in_flight == 0)
+    notebook.finish(request)
+    notebook.close()
+    assert len(server.subs) == 64
+    return figures
 
 
 def start(_, name):

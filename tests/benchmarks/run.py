@@ -106,6 +106,10 @@ class Bench:
             row(f"10,000-call trace, {unit}", many[name], None if name == "megabytes" else 2)
             row("  times 1,000 calls", many[name] / few[name])
 
+    def interrupt(self):
+        [found] = self.medians(("Ours", "interrupt"))
+        row("Interrupt to 64 requests closed, s", found["seconds"], 0.2)
+
     def children(self):
         [found] = self.medians(("Ours", "children"))
         row("16 children of 1 s, 4 at a time, times the ideal 4 s", found["seconds"] / 4, 1.25)
@@ -117,7 +121,17 @@ def row(name, figure, target=None):
 
 
 def main():
-    groups = ["start", "iteration", "context", "flood", "fan_out", "packing", "trace", "children"]
+    groups = [
+        "start",
+        "iteration",
+        "context",
+        "flood",
+        "fan_out",
+        "interrupt",
+        "packing",
+        "trace",
+        "children",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)

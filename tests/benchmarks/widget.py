@@ -1,4 +1,4 @@
-"""Measures the widget on a run of 10,000 sub-calls to a scripted server on loopback, and the kernel's start.
+"""Measures the widget on a run of 10,000 sub-calls to a scripted server on loopback.
 
     python tests/benchmarks/widget.py [--calls 10000] [--delay 0.02] [--rounds 5]
 
@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import browser
 
-from helpers import BIN, Notebook, until
+from helpers import BIN, until
 from loopback import Say, Server, repl
 
 TIMED = """import json, time
@@ -35,14 +35,6 @@ CLICK = """mark => new Promise(done => {
     .observe(chosen, { childList: true, subtree: true, characterData: true });
   mark.click();
 })"""
-
-
-def start_seconds(name):
-    began = time.perf_counter()
-    kernel = Notebook(name)
-    seconds = time.perf_counter() - began
-    kernel.close()
-    return seconds
 
 
 def measure(lab, server, calls, rounds):
@@ -99,9 +91,6 @@ def main():
     options = parser.parse_args()
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
-    starts = [(start_seconds("python3"), start_seconds("rlm")) for _ in range(options.rounds)]
-    stock, ours = map(median, zip(*starts, strict=True))
-    print(f"kernel start: {ours:.2f} s, {ours / stock:.2f} times ipykernel's {stock:.2f} s")
     server = Server()
     server.turn = repl(f"RETURN(len(llm_batch([f'item {{n}}' for n in range({options.calls})])))")
     server.sub = Say("fine", delay=options.delay)
