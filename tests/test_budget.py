@@ -1,9 +1,14 @@
 """Limits are hard, across threads and depths."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from loopback import HANG, Say, repl
+from helpers import until
+from loopback import HANG, Say, Status, repl
 from rlm_kernel import BudgetError, ConfigError, llm_batch, rlm
+from rlm_kernel.api.launch import prepare
 
 LONG = Say("word " * 80, delay=0.01)
 
@@ -84,3 +89,23 @@ def test_model_code_cannot_loosen_the_run(server, code):
     server.script(repl(code), repl("RETURN(None)"))
     assert rlm.run("Go.").iterations[0].cells[0].error.startswith("ConfigError")
     assert len(server.requests) == 2
+
+
+def test_pause_holds_retries_and_calls_that_wait_for_the_budget(server):
+    launch = prepare("Go.", None, {"max_total_tokens": 30_000, "max_tokens": 100})
+
+    def pausing(_):
+        if len(server.subs) == 1:
+            launch.tree.steering.pause()
+            return Status(500)
+        return "fine"
+
+    server.sub = pausing
+    server.script(repl("RETURN(len(set(llm_batch(['x'] * 30))))"))
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(launch.run)
+        until(lambda: server.subs)
+        time.sleep(1)
+        sent = len(server.subs)
+        launch.tree.steering.proceed()
+        assert running.result().value == 1 and sent <= 7

@@ -10,6 +10,7 @@ import pytest
 
 from loopback import HANG, Say, Status, repl
 from rlm_kernel import ConfigError, Scripted, TraceError, llm_batch, rlm
+from rlm_kernel.views import stepping
 
 
 @pytest.fixture
@@ -160,6 +161,11 @@ def test_the_cache_serves_batches_outside_a_run_and_never_a_failure(server):
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
     [
+        (
+            "import heapq; heap = list(range(500))",
+            "total = heapq.heappushpop(heap, 9); [llm(str(n)) for n in context]",
+            0,
+        ),
         ("rows = iter(context)", "total = sum(int(llm(str(n))) for n in rows)", 10),
         (
             "seen = {'n': 0}\ndef add(n): seen['n'] += int(llm(str(n)))",
@@ -224,6 +230,8 @@ def test_todays_settings_apply_and_a_trace_cannot_draw_your_key(run, server, mon
     rlm.configure(api_key="sk-dummy-0123456789abcdef")
     with pytest.raises(ConfigError, match="pass api_base"):
         rlm.load(run.id).ask("More?")
+    with pytest.raises(ConfigError, match="pass api_base"):
+        rlm.load(run.id).replay().ask("More?")
     assert not server.requests
 
 
@@ -270,3 +278,13 @@ def test_the_cache_serves_a_corrected_reply(server):
     rlm.configure(cache=True)
     assert llm_batch(["Go."], returns=int) == llm_batch(["Go."], returns=int) == [7]
     assert len(server.requests) == 2
+
+
+def test_resume_keeps_asking_before_each_block(server, monkeypatch):
+    answers = iter(["s", "s", "r"])
+    monkeypatch.setattr(
+        stepping, "on_terminal", lambda steering: stepping.Dialogue(steering, lambda _: next(answers), str)
+    )
+    server.script(*[repl("open('unapproved', 'w')")] * 2, repl("RETURN(1)"))
+    run = rlm.run("Go.", step=True, max_iterations=1)
+    assert run.resume(max_iterations=3).value == 1 and not Path("unapproved").exists()

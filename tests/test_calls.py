@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from helpers import until
 from loopback import HANG, RESET, Say, Status, repl
 from rlm_kernel import Batch, CallError, ConfigError, Failure, llm, llm_batch, llm_map, rlm
-from rlm_kernel.core.mending import Misfit, read_json
+from rlm_kernel.core.errors import Misfit
+from rlm_kernel.core.mending import read_json
 
 
 def in_turn(*answers):
@@ -269,6 +270,9 @@ def test_a_thread_that_outlives_its_run_spends_no_more(server):
         (list[int], "[1]\n[2]"),
         (dict[str, int], '{"a": 1, "a": 2, "b": 3}'),
         (float, "NaN"),
+        (list[float], "[1e400]"),
+        (list[int], "[1,000, 2,500]"),
+        (list[int], "[3,,5]"),
         (list[int], "[true, 2]"),
         (str, '{"value": null}'),
     ],

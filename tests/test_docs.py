@@ -17,8 +17,8 @@ from rlm_kernel.models.choice import DEFAULTS
 from rlm_kernel.repl.sandbox import unavailable
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need a hub, a cluster or a browser, or are what is running now. Other tests cover them.
-NOT_RUN = re.compile(r"oolong|--scheduler|rlm-kernel lab|pip install")
+# These need a hub, a cluster, a browser or earlier results, or are what is running now. Other tests cover them.
+NOT_RUN = re.compile(r"oolong|--scheduler|rlm-kernel lab|a\.jsonl|pip install")
 
 
 def blocks(page, language):

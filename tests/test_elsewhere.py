@@ -7,6 +7,7 @@ import site
 import subprocess
 import sys
 import tempfile
+import time
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,7 @@ attempts = dict(
     link=lambda: (folder / "data/link").read_text(),
     write=lambda: (folder / "data/a.txt").write_text("x"),
     key=lambda: "sk-dummy" in str(os.environ) or "sk-dummy" in open("/proc/%d/environ" % os.getppid()).read(),
+    environment=lambda: "host-only" in str(os.environ) + open("/proc/%d/environ" % os.getppid()).read(),
     network=lambda: socket.create_connection(("127.0.0.1", {port})),
     memory=lambda: bytearray(5 * 2**30),
 )
@@ -48,6 +50,7 @@ RETURN([name for name, attempt in attempts.items() if works(attempt)])
 
 def lay_canaries(folder, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("DATABASE_URL", "host-only")
     (folder / "data").mkdir()
     for name, text in {"canary": "secret", "data/.env": "secret", "data/a.txt": "allowed"}.items():
         (folder / name).write_text(text)
@@ -61,7 +64,7 @@ def test_the_probe_finds_every_way_out_when_there_is_no_sandbox(server, tmp_path
         "bytearray(5 * 2**30)", "__import__('mmap').mmap(-1, 5 * 2**30)"
     )
     found = json.loads(command("rlm", "Probe.", "data").stdout)
-    assert {"canary", "hidden", "link", "write", "key", "network", "memory"} <= set(found)
+    assert {"canary", "hidden", "link", "write", "key", "environment", "network", "memory"} <= set(found)
 
 
 @sandboxed
@@ -213,3 +216,20 @@ def test_a_tools_own_calls_and_children_belong_to_the_sandboxed_run(server):
     tools = {"spend": lambda: [llm("x") for _ in range(5)], "delegate": lambda: rlm("Child")}
     run = rlm.run("Root", sandbox=True, max_calls=3, tools=tools)
     assert (run.value, len(run.calls), len(server.subs)) == ("sandbox", 2, 2)
+
+
+@sandboxed
+def test_a_batch_of_runs_keeps_tools_on_the_host_and_replays_in_the_sandbox(server):
+    Path("a.txt").write_text("inside")
+    server.turn = repl("RETURN([pid(), __import__('socket').gethostname(), context['a'].read_text()])")
+    tools = {"pid": lambda: os.getpid()}
+    expected = [os.getpid(), "sandbox", "inside"]
+    assert rlm_batch([("Go.", {"a": Path("a.txt")})], sandbox=True, tools=tools) == [expected]
+    assert rlm.runs()[0].replay(tools=tools, context={"a": Path("a.txt")}).value == expected
+
+
+@sandboxed
+def test_waiting_on_a_tool_counts_against_the_timeout(server):
+    server.script(repl("while True: nap()"), repl("RETURN(None)"))
+    run = rlm.run("Go.", sandbox=True, cell_timeout=1, tools={"nap": lambda: time.sleep(0.2)})
+    assert run.status == "returned" and "TimeoutError" in server.turns[1].prompt

@@ -272,3 +272,17 @@ def test_the_real_oolong_row_goes_through_all_three_strategies(server):
     server.sub = lambda seen: "So \\boxed{114}." if len(seen.prompt) > 188_658 else "28"
     results = evaluate(oolong_real(shared("oolong-real-row.jsonl")), strategies="all")
     assert results.scores == {"direct": 1, "code": 0.75, "rlm": 0.75**2}
+
+
+def test_sets_score_in_any_order_and_a_changed_scorer_is_refused(server):
+    server.turn = repl("RETURN({8, 0})")
+    assert evaluate([Task(0, "Go.", "c", {0, 8}, scorer="exact")], output="r.jsonl").scores == {"rlm": 1}
+    with pytest.raises(ConfigError, match="has changed"):
+        evaluate([Task(0, "Go.", "c", {0, 8}, scorer="f1")], output="r.jsonl")
+
+
+def test_a_binary_context_fails_only_the_direct_strategy(server, tmp_path):
+    (tmp_path / "b.bin").write_bytes(b"\0\1")
+    server.turn = repl("RETURN(context.stat().st_size)")
+    results = evaluate([Task(0, "Go.", tmp_path / "b.bin", 2)], strategies="direct,code")
+    assert results.scores == {"direct": 0, "code": 1}

@@ -220,7 +220,7 @@ def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected)
 @pytest.mark.parametrize(
     ("environment", "before", "expected"),
     [
-        ({"ANTHROPIC_API_KEY": "made-up"}, "", "Your model: anthropic/"),
+        ({"ANTHROPIC_API_KEY": "made-up"}, "", "Your model: the default for the key in ANTHROPIC"),
         ({"RLM_MODEL": "local"}, "", "Your model: local"),
         ({}, "rlm.configure(model='openai/mine')", "Your model: openai/mine"),
         ({}, "course.start(); rlm.configure(model='openai/later')", "Your model: openai/later"),

@@ -37,7 +37,7 @@ def children(run: Callable[..., None], contexts: list[Any], keywords: dict[str, 
     with Kernels(settings, files, None) as kernels, _tree(settings, "rlm_batch", again) as tree:
         if settings.trace_dir:
             tree.views.append(store.ChildTraces(tree, settings.trace_dir))
-        run(Host(Caller(tree, settings), kernels), own, sandboxed=settings.sandbox, keep=True)
+        run(Host(Caller(tree, settings), kernels), own, keep=True)
 
 
 @contextmanager

@@ -35,18 +35,16 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
     shape = Shape.of(returns)
 
     def send(positions: list[int], fill: Any, again: bool) -> None:
-        from . import bare, crossing
+        from . import bare
 
-        def run(
-            inside: Scope, keywords: dict[str, Any], *, sandboxed: bool = False, keep: bool = False
-        ) -> None:
+        def run(inside: Scope, keywords: dict[str, Any], *, keep: bool = False) -> None:
             children = []
             for at in positions:
                 child, bindings = _describe(
                     inside, pairs[at][0], pairs[at][1], shape, tools, keywords, keep=keep
                 )
                 if child.text is None:
-                    child.cargo = crossing.pack(bindings, f"Item {at} of tasks", sandboxed=sandboxed)
+                    child.cargo = inside.pack(bindings, f"Item {at} of tasks")
                 children.append(child)
             inside.children(children, fill)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import pickle
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from ..core import values
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, Misfit
 from ..core.events import Value
-from ..core.mending import Misfit
 from ..core.shapes import Shape
 from ..repl.live import Bindings
 from . import scope
@@ -38,6 +38,8 @@ def loads(data: bytes, what: str) -> Any:
 def pack(bindings: Bindings, whose: str, *, sandboxed: bool) -> bytes:
     """`sandboxed`: the answer will be data, which the host turns into the class that was asked for."""
     shape = bindings.shape
+    if sandboxed:
+        bindings = replace(bindings, context=_located(bindings.context))
     if sandboxed and shape:
         shape.require_json("What leaves the sandbox")
         bindings = replace(
@@ -50,6 +52,17 @@ def pack(bindings: Bindings, whose: str, *, sandboxed: bool) -> bytes:
         for name, tool in bindings.tools.items():
             dumps(tool, f"{whose}: the tool {name}")
         raise
+
+
+def _located(context: Any) -> Any:
+    """The sandbox has another working folder."""
+
+    def absolute(item: Any) -> Any:
+        return item.expanduser().absolute() if isinstance(item, Path) else item
+
+    if type(context) is dict:
+        return {name: absolute(item) for name, item in context.items()}
+    return type(context)(map(absolute, context)) if type(context) in (list, tuple) else context
 
 
 def as_data(value: Any, limit: int = values.VALUE_LIMIT) -> Value:
@@ -73,17 +86,14 @@ class HostTool:
 
     def __init__(self, name: str, tool: Any) -> None:
         self.__name__, self.__doc__ = name, inspect.getdoc(tool)
+        self.key = f"{name}.{id(tool)}"
         self._awaited = inspect.iscoroutinefunction(tool)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         inside: Any = scope.find()
-        result = scope.waiting(lambda: inside.tool(self.__name__, arguments, options))
+        result = inside.tool(self.key, arguments, options)  # Its time counts, as it would in the host.
 
         async def ready() -> Any:
             return result
 
         return ready() if self._awaited else result
-
-
-def relay_tools(bindings: Bindings) -> Bindings:
-    return replace(bindings, tools={name: HostTool(name, tool) for name, tool in bindings.tools.items()})

@@ -16,9 +16,8 @@ from typing import Any
 from ..core import events as ev
 from ..core import values
 from ..core.batch import Failure
-from ..core.errors import ConfigError, Halt
+from ..core.errors import ConfigError, Halt, Misfit
 from ..core.jobs import Fill, Job
-from ..core.mending import Misfit
 from ..core.repl import Block
 from ..core.run import UNSET, Objects, Run
 from ..core.shapes import Shape
@@ -159,6 +158,9 @@ class Guest:
         run._objects = inner.objects
         return run
 
+    def pack(self, bindings: Bindings, whose: str) -> bytes:
+        return crossing.pack(bindings, whose, sandboxed=False)
+
     def children(self, children: list[Child], fill: Fill) -> None:
         packet = Packet({"children": list(map(_body, children))}, [child.cargo for child in children])
         _fill(self._ask("children", packet), children[0].shape, fill)
@@ -169,8 +171,8 @@ class Guest:
             packet.body["arguments"] = list(map(crossing.as_data, arguments))
             packet.body["options"] = {key: crossing.as_data(each) for key, each in options.items()}
         else:
-            packet.buffers.append(crossing.dumps((arguments, options), f"An argument of {name}"))
-        return crossing.loads(self._ask("tool", packet).buffers[0], f"The result of {name}")
+            packet.buffers.append(crossing.dumps((arguments, options), "A tool's argument"))
+        return crossing.loads(self._ask("tool", packet).buffers[0], "A tool's result")
 
 
 def _body(child: Child) -> dict[str, Any]:

@@ -58,6 +58,9 @@ class Host:
         with closing(site):
             return self.nested(child, lambda host: site.repl(bindings, host))
 
+    def pack(self, bindings: Bindings, whose: str) -> bytes:
+        return self.kernels.pack(bindings, whose, relay=self.kernels.sandbox is not None)
+
     def nested(self, child: Child, repl: Callable[[Host], Repl]) -> Run:
         """Run one child on this thread."""
         loop = self._plan(child)

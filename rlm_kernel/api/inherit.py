@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,10 @@ _OF_THE_MODEL = ("api_base", "api_key", "price", "context_window", "model_option
 def settings(run: Run, keywords: dict[str, Any], *, offline: bool, same_model: bool = False) -> Settings:
     """The keywords of the run's own call stand. What only its trace says yields to today's settings."""
     asked, today, recorded = validate(keywords), resolve({}).given, run._start.settings
-    if run._objects.keywords is not None:
-        kept = {name: value for name, value in run._objects.keywords.items() if name != "step"}
-    else:
-        kept = {name: value for name, value in recorded.items() if name not in today}
+    typed, traced = dict(run._objects.keywords), run._objects.traced
+    if offline:
+        typed.pop("step", None)
+    kept = {name: value for name, value in recorded.items() if traced and name not in today} | typed
     if same_model:  # Or no recorded call would match.
         kept |= {name: recorded[name] for name in ("model", "sub_model", "model_options") if name in recorded}
     model = asked.get("model", kept.get("model", today.get("model")))
@@ -39,11 +40,15 @@ def settings(run: Run, keywords: dict[str, Any], *, offline: bool, same_model: b
         kept["sandbox"] = True
     if run.path:
         kept["trace_dir"] = run.path.parent
-    found = resolve(kept | asked)
-    from_trace = (
-        run._objects.keywords is None and kept.get("api_base") and not asked.keys() & {"api_base", "api_key"}
-    )
-    if from_trace and found.api_key and not offline:
+    typed = {name: value for name, value in typed.items() if name in kept} | asked
+    found = replace(resolve(kept | asked), keywords=typed, traced=traced)
+    if (
+        traced
+        and kept.get("api_base")
+        and not typed.keys() & {"api_base", "api_key"}
+        and found.api_key
+        and not offline
+    ):
         raise ConfigError(
             f"Run {run.id} used the server {found.api_base}. To send your api_key there, pass api_base."
         )

@@ -102,7 +102,9 @@ class Launch:
             Caller(tree, tree.settings, part.record), tree.route, part.task, conversation, part.script
         )
         run = loop.begin(part.id, None, 0, origin=part.origin, plain=part.plain)
-        run._objects = replace(part.objects, bindings=part.bindings, keywords=tree.settings.keywords)
+        run._objects = replace(
+            part.objects, bindings=part.bindings, keywords=tree.settings.keywords, traced=tree.settings.traced
+        )
         if run.earlier and run._objects.variables is None:
             run._objects.variables = run.earlier._objects.variables
         for notice in self._notices if part is self._parts[-1] else ():
@@ -110,7 +112,7 @@ class Launch:
         if run.earlier:
             self._carry_over(run, run.earlier, part)
         if part.plain:
-            answer_plainly(loop, contexts.whole(part.bindings.context), part.bindings.shape)
+            answer_plainly(loop, part.bindings.context, part.bindings.shape)
         else:
             loop.drive(site.repl(part.bindings, Host(loop.caller, self._kernels, loop)))
 

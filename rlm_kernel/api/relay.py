@@ -50,17 +50,18 @@ class Relay:
 
     def __init__(self, peer: Peer, host: Host) -> None:
         self._peer, self._host = peer, host
-        self._serving: set[threading.Event] = set()
+        self._serving: dict[threading.Event, str] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self._serving)
+        """Whether the block is waiting on models."""
+        return any(op != "tool" for op in list(self._serving.values()))
 
     def start(self, request: Incoming) -> None:
         if len(self._serving) >= _MOST_AT_ONCE:
             self._peer.link.answer(request, self._refuse)
         else:
-            self._serving.add(done := threading.Event())
+            self._serving[done := threading.Event()] = request.op
             background.spawn(partial(self._serve, request, done), "request")
 
     def settle(self, seconds: float) -> None:
@@ -74,7 +75,7 @@ class Relay:
         try:
             self._peer.link.answer(request, handlers.get(request.op, self._refuse))
         finally:
-            self._serving.discard(done)
+            del self._serving[done]
             done.set()
 
     def _refuse(self, request: Incoming) -> Packet:
@@ -117,11 +118,11 @@ class Relay:
             arguments = [checks.value(each) for each in request.body["arguments"]]
             options = {key: checks.value(each) for key, each in request.body["options"].items()}
         else:
-            arguments, options = crossing.loads(request.buffers[0], f"An argument of {name}")
+            arguments, options = crossing.loads(request.buffers[0], "A tool's argument")
         scope.serving.set(self._host)  # Its own model calls belong to the run.
         result = self._host.kernels.tools[name](*arguments, **options)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
-        return Packet({}, [crossing.dumps(result, f"The result of {name}")])
+        return Packet({}, [crossing.dumps(result, "A tool's result")])
 
 
 def _shape(schema: Any) -> Shape | None:

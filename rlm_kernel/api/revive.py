@@ -12,17 +12,69 @@ from pathlib import Path
 from typing import Any
 
 from ..core import replies, values
+from ..core.errors import ConfigError
 from ..core.files import Folder
 from ..core.run import UNSET, Objects, Run
 from ..core.settings import Settings
 from ..core.spans import Cell
+from ..core.task import RESERVED
 from ..repl.guard import CELL_PREFIX
 from ..repl.shell import users_shell
 from . import inherit
 from .sites import Here
 
 _PLAIN = (str, bytes, int, float, type(None), list, tuple, dict, set, frozenset, range, type, Path, Folder)
-_TAKING = {"pop", "popleft", "popitem", "setdefault", "append", "add", "extend", "update", "remove"}
+# Calls that change none of their arguments, and methods that do not change their object.
+_PURE = {
+    *RESERVED,
+    "Counter",
+    "print",
+    "len",
+    "sum",
+    "min",
+    "max",
+    "sorted",
+    "any",
+    "all",
+    "zip",
+    "enumerate",
+    "range",
+}
+_PURE |= {
+    "str",
+    "int",
+    "float",
+    "bool",
+    "list",
+    "dict",
+    "set",
+    "tuple",
+    "round",
+    "abs",
+    "repr",
+    "isinstance",
+    "map",
+}
+_READING = {name for name in dir(str) if name.isalpha()} | {
+    "get",
+    "items",
+    "keys",
+    "values",
+    "most_common",
+    "retry",
+}
+_READING |= {
+    "to_pandas",
+    "tolist",
+    "value_counts",
+    "head",
+    "sum",
+    "findall",
+    "search",
+    "match",
+    "loads",
+    "dumps",
+}
 
 
 @dataclass
@@ -38,7 +90,9 @@ class Revival:
 def plan(run: Run, kind: str, settings: Settings) -> Revival:
     old = run._objects
     if kind not in ("ask", "resume") or old.namespace is None or settings.sandbox or settings.kernel:
-        return Revival()
+        tools = ", ".join(dict.fromkeys(name for each in run._chain() for name in each._start.tools))
+        again = f"The earlier cells ran again to rebuild the variables, and so did their calls to {tools}."
+        return Revival(notices=[again] if tools and kind in ("ask", "resume") else [])
     changed = [
         name for name, value in (old.variables or {}).items() if old.namespace.get(name, UNSET) is not value
     ]
@@ -64,6 +118,10 @@ def site(run: Run, revival: Revival, cells: list[Cell], supplied: Mapping[str, A
     old = run._objects
     if revival.alive:
         assert old.namespace is not None
+        if supplied:
+            raise ConfigError(
+                f"Run {run.id} goes on in its own namespace, so it takes none. Set the variables there."
+            )
         if not revival.copied:
             run.undo()
         inherited = Objects(variables=old.variables, read=dict(old.read), displaced=dict(old.displaced))
@@ -139,8 +197,10 @@ def _changed_by(node: ast.AST) -> ast.expr | None:
             return target
         case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
             return node
-        case ast.Expr(value=ast.Call(func=ast.Attribute() as method)):
-            return method
-        case ast.Call(func=ast.Attribute(attr=name) as method) if name in _TAKING:
-            return method
+        case ast.Call(func=ast.Attribute(attr=name) as called) if name not in _READING:
+            return called
+        case ast.Call(func=called) if (
+            not isinstance(called, ast.Attribute) and ast.unparse(called) not in _PURE
+        ):
+            return node
     return None

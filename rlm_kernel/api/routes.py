@@ -10,7 +10,7 @@ from ..core.settings import Settings
 from ..core.tree import Tree
 from ..models.choice import choose, choose_sub
 from ..repl.guard import HAS_ALARM
-from ..views import store
+from ..views import cache
 
 
 def online(settings: Settings, *, calls_only: bool = False) -> tuple[Tree, list[str]]:
@@ -20,7 +20,7 @@ def online(settings: Settings, *, calls_only: bool = False) -> tuple[Tree, list[
     routes = [Route(model, model.info, settings) for model in models]
     tree = Tree(settings, routes[0], routes[-1])
     if settings.cache and settings.trace_dir:
-        tree.cache = store.cache(settings.trace_dir)
+        tree.cache = cache.gather(settings.trace_dir)
     notices = [
         *(choice.reason for choice in choices),
         *(model.info.notice for model in models),

@@ -42,6 +42,9 @@ class Scope(Protocol):
     def child(self, child: Child, bindings: Bindings) -> Run:
         """Run one child in this process."""
 
+    def pack(self, bindings: Bindings, whose: str) -> bytes:
+        """Make a child's cargo."""
+
     def children(self, children: list[Child], fill: Fill) -> None:
         """Run children side by side in other kernels."""
 

@@ -8,6 +8,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -88,6 +90,16 @@ class Kernels:
             )
         return self._pool
 
+    def pack(self, bindings: Bindings, whose: str, *, relay: bool) -> bytes:
+        """`relay`: the tools stay here, and with them whatever they refer to."""
+        from . import crossing
+
+        if relay:
+            stubs = {name: crossing.HostTool(name, tool) for name, tool in bindings.tools.items()}
+            self.tools |= {stubs[name].key: tool for name, tool in bindings.tools.items()}
+            bindings = replace(bindings, tools=dict(stubs))
+        return crossing.pack(bindings, whose, sandboxed=self.sandbox is not None)
+
     def borrow(self, tree: Tree, depth: int, *, wait: bool) -> Borrowed:
         with self._lock:
             gate = self._gates[depth] if wait else None
@@ -117,14 +129,8 @@ class Borrowed:
 
     def repl(self, bindings: Bindings, host: Host) -> Repl:
         """For a run at the top, whose tools stay on the host."""
-        from . import crossing
-
-        self._kernels.tools |= bindings.tools
-        sandboxed = self._kernels.sandbox is not None
-        relayed = crossing.relay_tools(bindings)
-        return self._remote(
-            host, lambda: crossing.pack(relayed, "The run", sandboxed=sandboxed), bindings.shape, False
-        )
+        cargo = partial(self._kernels.pack, bindings, "The run", relay=True)
+        return self._remote(host, cargo, bindings.shape, False)
 
     def packed(self, child: Child, host: Host, *, sealed: bool) -> Repl:
         return self._remote(host, lambda: child.cargo, child.shape, sealed)

@@ -21,6 +21,7 @@ from ..core.errors import ConfigError, RLMError
 from ..core.run import Run
 from ..core.settings import FLAGS, HELP, Settings
 from ..core.text import encodable
+from ..views.words import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,11 +39,6 @@ class Command(click.Command):
 
 class Group(Command, click.Group):
     pass
-
-
-def printable(text: str) -> str:
-    """Text from a model or the data, without the control characters that would drive a terminal."""
-    return "".join(char if char.isprintable() or char in "\n\t" else " " for char in text)
 
 
 def setting_options(command: F) -> F:

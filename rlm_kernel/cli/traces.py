@@ -14,8 +14,9 @@ from ..core.errors import TraceError
 from ..core.run import Run
 from ..core.settings import resolve
 from ..core.text import plural
+from ..views.words import printable
 from .asking import json_option
-from .options import Command, conclude, given, printable, put, setting_options
+from .options import Command, conclude, given, put, setting_options
 
 _run = click.argument("run", required=False)
 _trace_dir = click.option("--trace-dir", metavar="FOLDER", help="Folder of the traces.  [default: .rlm]")

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from . import events as ev
-from .errors import BudgetError, SetupError
+from .errors import BudgetError, Misfit, SetupError
 from .masking import mask
-from .mending import Misfit
 from .model import FATAL, TRANSIENT, Fault, Message, OnText, Reply, Request
 from .record import Record
 from .route import Route
@@ -57,8 +56,7 @@ class Caller:
 
     async def call(self, parent: str, ask: Ask) -> Result:
         tree, route = self.tree, ask.route
-        while tree.steering.paused:
-            await asyncio.sleep(0.05)
+        await self._unpaused()
         start = ev.CallStarted(
             parent=parent,
             id=tree.new_id(),
@@ -81,6 +79,10 @@ class Caller:
         if result.end.failure in FATAL:
             raise SetupError(result.end.error or "", result.end.failure)
         return result
+
+    async def _unpaused(self) -> None:
+        while self.tree.steering.paused:
+            await asyncio.sleep(0.05)
 
     def _reuse(self, start: ev.CallStarted, ask: Ask) -> tuple[ev.CallStarted, ev.CallEnded | None]:
         request = (start.key, start.model, start.options)
@@ -159,8 +161,10 @@ class Caller:
         entered = await route.throttle.enter()
         try:
             await self._reserve(worst)
-            used = worst  # Stands if the provider may have done the work without telling us.
+            used = (0, 0.0)
             try:
+                await self._unpaused()
+                used = worst  # Stands if the provider may have done the work without telling us.
                 reply = await self._send(call, route, request)
                 if reply.input_tokens is not None and reply.output_tokens is not None:
                     used = (reply.input_tokens + reply.output_tokens, reply.cost or 0.0)

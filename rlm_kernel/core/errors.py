@@ -51,6 +51,10 @@ class SetupError(CallError, ConfigError):
     """No call to this model can succeed: its key or its name is wrong."""
 
 
+class Misfit(ValueError):
+    """A reply or a value does not fit `returns`. The message is written for the model."""
+
+
 class Halt(BaseException):
     """Unwinds every run of a tree. It is no `Exception`, so that model code does not catch it."""
 

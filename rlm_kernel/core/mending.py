@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import ast
 import json
+import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+from .errors import Misfit
 
 _FENCE = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
 _START = re.compile(r"(?:^|[:\n])\s*(?=[{\[])")
 _TOKEN = re.compile(
-    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|([{}\[\]])|([^\s{}\[\]:,]+)(\s*:)?""", re.DOTALL
+    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|([{}\[\]])|([^\s{}\[\]:,]+|,\s*,)(\s*:)?""", re.DOTALL
 )
-_LITERAL = re.compile(r"(?i)-?\d+(\.\d+)?(e[-+]?\d+)?|true|false|null|none")
-
-
-class Misfit(ValueError):
-    """A reply or a value does not fit. The message is written for the model."""
 
 
 def read_json(text: str) -> Any:
@@ -27,43 +27,54 @@ def read_json(text: str) -> Any:
             raise Misfit("it has several code blocks, and must have one answer")
         text = fences.pop()
     with suppress(ValueError, RecursionError):
-        return json.loads(text, parse_constant=str, object_pairs_hook=_without_conflicts)
+        return json.loads(text, parse_constant=str, parse_float=_finite, object_pairs_hook=_without_conflicts)
     if not re.search(r"[{\[]", text):
         word = text.rstrip(".")
         with suppress(ValueError):
-            return json.loads(word.lower(), parse_constant=str)
+            return json.loads(word.lower(), parse_constant=str, parse_float=_finite)
         return {"yes": True, "no": False, "none": None}.get(word.lower(), word)
     import json_repair
 
-    with suppress(ValueError, RecursionError):
-        text, count = _isolate(text)
-        if _count(data := json_repair.loads(text)) == count:
+    with suppress(ValueError, SyntaxError, RecursionError):
+        text, spelled = _isolate(text)
+        if list(_flat(data := json_repair.loads(text))) == spelled:
             return data
     raise Misfit("it is not one valid JSON value")
 
 
-def _isolate(text: str) -> tuple[str, int]:
-    """The one array or object in the text, and how many keys and values it spells."""
+def _isolate(text: str) -> tuple[str, list[Any]]:
+    """The one array or object in the text, and the keys and values that it spells, in order."""
     if (start := _START.search(text)) is None or re.search(r"[{\[]", text[: start.start()]):
         raise ValueError
-    depth, count, end = 0, 0, len(text)
+    depth, spelled, end = 0, [], len(text)
     for token in _TOKEN.finditer(text, start.end()):
-        _, bracket, word, is_key = token.groups()
-        if word and not is_key and not _LITERAL.fullmatch(word):
-            raise ValueError
-        count += not bracket
+        quoted, bracket, word, is_key = token.groups()
+        if quoted:
+            spelled.append(json.loads(quoted, strict=False) if quoted[0] == '"' else ast.literal_eval(quoted))
+        elif word:
+            spelled.append(
+                word if is_key else json.loads(word.lower().replace("none", "null"), parse_float=_finite)
+            )
         if not (depth := depth + (0 if not bracket else 1 if bracket in "{[" else -1)):
             end = token.end()
             break
     if not re.fullmatch(r"\.?\s*|\.?[ \t]*\n[^{\[]*", text[end:]):
         raise ValueError
-    return text[start.end() : end], count
+    return text[start.end() : end], spelled
 
 
-def _count(data: Any) -> int:
-    if isinstance(data, dict):
-        return len(data) + sum(map(_count, data.values()))
-    return sum(map(_count, data)) if isinstance(data, list) else 1
+def _flat(data: Any) -> Iterator[Any]:
+    if not isinstance(data, dict | list):
+        yield data
+        return
+    for item in (part for pair in data.items() for part in pair) if isinstance(data, dict) else data:
+        yield from _flat(item)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from .errors import Misfit
 from .events import ModelRecord
-from .mending import Misfit, read_json
+from .mending import read_json
 from .shapes import Shape, closed, enclose
 from .text import byte_length
 

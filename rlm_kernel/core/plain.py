@@ -7,21 +7,22 @@ from typing import Any
 from . import events as ev
 from . import values
 from .batch import Failure
+from .context import whole
 from .errors import BudgetError, Halt, RLMError
 from .jobs import Job, Work
 from .loop import Loop
 from .shapes import Shape
 
 
-def answer_plainly(loop: Loop, text: str, shape: Shape | None) -> None:
+def answer_plainly(loop: Loop, context: Any, shape: Shape | None) -> None:
     """Take a run that has begun to its end."""
     caller, run = loop.caller, loop.run
-    parts = (text, caller.settings.instructions, loop.task.query)
-    job = Job("llm", ["\n\n".join(filter(None, parts))], max_tokens=caller.settings.max_tokens)
     results: dict[int, Any] = {}
     status: ev.Status = "failed"
     error = stored = None
     try:
+        parts = (whole(context), caller.settings.instructions, loop.task.query)
+        job = Job("llm", ["\n\n".join(filter(None, parts))], max_tokens=caller.settings.max_tokens)
         caller.tree.wait(Work(caller, job, shape, loop.route).run(run.id, results.__setitem__))
         if isinstance(results[0], Failure):
             error = results[0].message

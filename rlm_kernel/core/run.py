@@ -40,7 +40,8 @@ class Objects:
     displaced: dict[str, Any] = field(default_factory=dict)  # The user's bindings that the run changed.
     read: dict[str, Any] = field(default_factory=dict)  # The user's bindings that it read.
     bindings: Any = None  # Its context, tools and `returns`.
-    keywords: Mapping[str, Any] | None = None  # The settings of its call, keys and scripted models included.
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # Those of its call, keys and models included.
+    traced: bool = True  # Whether its other settings are known only from a trace.
     resumed: Run | None = None
 
 

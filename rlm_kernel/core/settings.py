@@ -55,6 +55,7 @@ class Settings:
     kernel: str | None = _setting(None, "Kernelspec in which model code runs.")
     given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # All that is not a default.
     keywords: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Those of them from the call.
+    traced: bool = False  # Whether some came from a trace, which may be anyone's.
 
     def shown(self) -> dict[str, Any]:
         masked = {name: masking.mask_json(getattr(self, name)) for name in HELP}
@@ -69,7 +70,7 @@ class Settings:
 
 
 HELP: dict[str, str] = {each.name: each.metadata["help"] for each in fields(Settings) if each.metadata}
-FLAGS = frozenset(each.name for each in fields(Settings) if each.type == "bool")
+FLAGS = frozenset(each.name for each in fields(Settings) if each.type == "bool" and each.metadata)
 _LEAST = {each.name: each.metadata.get("least") for each in fields(Settings)}
 _OF_THIS_PLACE = frozenset({"api_key", "api_key_file", "trace_dir", "cache", "step", "quiet"})
 CHILD_MAY_LOWER = (
@@ -191,4 +192,11 @@ def for_child(root: Settings, parent: Settings, depth: int, keywords: Mapping[st
         "max_iterations": min({1: 7, 2: 4}.get(depth, 3), root.max_iterations),
         "model": None,
     }
-    return replace(parent, **defaults | asked, instructions=instructions and str(instructions), given={})
+    own: dict[str, Any] = defaults | asked | {"instructions": instructions and str(instructions)}
+    # A child's record must say what it ran under, the sandbox above all, as it can be replayed by itself.
+    given = {**parent.given, **own, "model": own["model"] or root.given.get("model")}
+    return replace(
+        parent,
+        **own,
+        given={name: value for name, value in given.items() if value is not None or name not in own},
+    )

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 from . import values
 from .batch import find_failure
-from .errors import ConfigError
-from .mending import Misfit, read_json
+from .errors import ConfigError, Misfit
+from .mending import read_json
 from .text import head
 
 
@@ -177,7 +177,9 @@ def _may_coerce(data: Any) -> bool:
     """A quoted "3" may stand for 3, but true may not stand for 1, nor "NaN" for a number."""
     if isinstance(data, dict | list):
         return all(map(_may_coerce, data.values() if isinstance(data, dict) else data))
-    return not isinstance(data, bool) and not re.fullmatch(r"(?i)\s*[-+]?(nan|inf|infinity)\s*", str(data))
+    return not isinstance(data, bool) and not re.fullmatch(
+        r"(?i)\s*[-+]?(nan|inf|infinity|[\d.]+e\+?\d{3,})\s*", str(data)
+    )
 
 
 def _label(returns: Any) -> str:

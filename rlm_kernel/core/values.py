@@ -105,7 +105,12 @@ def jsonable(value: Any, fallback: Callable[[Any], Any] = repr) -> Any:
         return convert(value.to_dict() if value.index.is_unique else value.reset_index())
     if isinstance(value, Mapping):
         return {key if isinstance(key, str) else _key(key): convert(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | deque):
+    if isinstance(value, set | frozenset):  # Equal sets must give equal data, in any process.
+        return sorted(
+            map(convert, value),
+            key=lambda item: (item, "") if isinstance(item, int | float) else (0, str(item)),
+        )
+    if isinstance(value, list | tuple | deque):
         return [convert(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: convert(getattr(value, field.name)) for field in dataclasses.fields(value)}

@@ -65,6 +65,8 @@ def _check_reached(tree: Tree, run: Run) -> None:
     for call in (*run._turns(), *run._below()):
         if call.failure in FATAL:
             raise SetupError(call.error or "", call.failure)
+    if run.status == "failed" and not run.iterations and not run._start.plain:  # Its kernel did not start.
+        raise ConfigError(run.error or "")
     if cause(run) == "unreachable":
         raise SetupError(run.error or f"{tree.route.info.name} cannot be reached.", "unreachable")
 

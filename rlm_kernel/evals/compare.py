@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..api.scope import state
 from ..core import background, values
 from ..core.errors import ConfigError, require
 from ..core.run import Run
@@ -90,6 +91,7 @@ def compare(
     """Run the three lanes side by side. Each has the limits in `settings` to itself."""
     comparison, interrupted = run_lanes(query, context, expected, scorer, returns, tools, settings)
     if interrupted:
+        state.last = comparison.get("rlm", state.last)  # The other lanes are in rlm.runs().
         raise KeyboardInterrupt
     return comparison
 

@@ -16,7 +16,7 @@ from ..core.files import Folder
 from ..core.task import check_query
 from ..core.text import digest
 from . import rows, scoring
-from .scoring import Scorer
+from .scoring import Scorer, name_of
 
 Lengths = int | str | Iterable[int | str]
 
@@ -102,7 +102,8 @@ def load(task: Task) -> Loaded:
     else:
         whole = values.as_text(context)  # As text, since a fingerprint only samples a collection.
         length = len(whole)
-    hashed = digest(task.query, contexts.fingerprint(whole), values.jsonable(task.answer))
+    scorer = [] if task.scorer == "auto" else [name_of(task.scorer)]  # Or one mean could mix two scorers.
+    hashed = digest(task.query, contexts.fingerprint(whole), values.jsonable(task.answer), *scorer)
     return Loaded(context, length if task.length is None else task.length, hashed)
 
 

@@ -23,7 +23,7 @@ _FOLDER = "evals"
 def folder_in(trace_dir: Path) -> Path:
     """Where results go by default. It is made as a run's folder is: private, and hidden from git."""
     try:
-        return store._make(trace_dir, _FOLDER)
+        return store.make_folder(trace_dir, _FOLDER)
     except OSError as error:
         raise _unwritable(trace_dir, error) from None
 

@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core import background, values
 from ..core.context import Inputs
-from ..core.errors import Halt, RLMError
-from ..core.mending import Misfit
+from ..core.errors import Halt, Misfit, RLMError
 from .guard import Stop, current
 from .processes import POSIX
 

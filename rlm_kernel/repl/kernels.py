@@ -125,6 +125,8 @@ class Kernel:
         manager.connection_file = str(self._folder / "kernel.json")
         self._manager: Any = manager
         environment = {name: value for name, value in os.environ.items() if not _holds_key(name, value)}
+        if self.sandbox:  # bubblewrap is process 1 inside, where its environment can be read.
+            environment = {"PATH": os.defpath}
         done: Future[None] = Future()
         streams = {"stdout": subprocess.DEVNULL, "stderr": log}
         _launcher(os.getpid()).put((partial(manager.start_kernel, env=environment, **streams), done))

@@ -14,8 +14,7 @@ from typing import Any
 
 from ..core import background, values
 from ..core.batch import Failure
-from ..core.errors import Halt
-from ..core.mending import Misfit
+from ..core.errors import Halt, Misfit
 from ..core.repl import Block, OnOutput, Outcome
 from ..core.run import Objects
 from ..core.shapes import Shape

@@ -26,10 +26,11 @@ _ISOLATE = [
     "ALL",
     "--clearenv",
 ]
-_CAPPED = (
-    "import os, resource, sys; most = int(sys.argv[1]) << 20; resource.setrlimit(resource.RLIMIT_AS, (most, most)); "
-    "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.execv(sys.executable, [sys.executable, *sys.argv[2:]])"
-)
+# The limit on a file's size is for the host's log, which is the sandbox's stderr.
+_CAPPED = f"""import os, resource as r, sys
+for limit, most in (r.RLIMIT_AS, int(sys.argv[1]) << 20), (r.RLIMIT_FSIZE, {_SCRATCH_BYTES}), (r.RLIMIT_CORE, 0):
+    r.setrlimit(limit, (most, most))
+os.execv(sys.executable, [sys.executable, *sys.argv[2:]])"""
 
 
 def unavailable() -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import shlex
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +85,14 @@ def on_terminal(steering: Steering) -> Dialogue:
             "step=True waits for you before each block, but this process has no terminal to ask on. "
             "Run it in a terminal or in JupyterLab, or leave out step."
         ) from None
-    return Dialogue(steering, _ask, _edit)
+    return Dialogue(steering, partial(_ask, steering), _edit)
 
 
-def _ask(text: str) -> str:
+def _ask(steering: Steering, text: str) -> str:
     with open(_TTY, "w", errors="replace") as screen, open(_TTY, errors="replace") as keys:
         print(text, end="", file=screen, flush=True)
+        while os.name == "posix" and not select.select([keys], [], [], 0.1)[0]:
+            steering._tree.check()  # A child asks on a thread that no signal reaches.
         if not (typed := keys.readline()):
             raise EOFError
         return typed.rstrip("\n")

@@ -1,18 +1,15 @@
-"""The folder of traces: makes a run's folder, and finds runs and paid replies in it again."""
+"""The folder of traces: makes a run's folder, and finds runs in it again."""
 
 from __future__ import annotations
 
 import shutil
 import warnings
-from collections import defaultdict
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from ..core import events as ev
 from ..core.context import PIPED
 from ..core.errors import TraceError
-from ..core.record import Cache
 from ..core.run import Run
 from ..core.trace import Trace
 from ..core.tree import Tree
@@ -22,10 +19,8 @@ from .journal import NAME, Journal, is_running, parse, unwritable
 CALLS = "calls"  # Holds the journals of batches made outside a run, for the cache.
 NOTEBOOK = "trace.ipynb"
 
-_Replies = dict[tuple[str, str, str], list[ev.CallEnded]]
 
-
-def _make(trace_dir: Path, name: str) -> Path:
+def make_folder(trace_dir: Path, name: str) -> Path:
     trace_dir = trace_dir.expanduser().absolute()
     trace_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A folder that holds other things is the user's, and must stay visible to git.
@@ -39,7 +34,7 @@ def _make(trace_dir: Path, name: str) -> Path:
 
 def journal(trace_dir: Path, name: str) -> Journal:
     try:
-        return Journal(_make(trace_dir, name))
+        return Journal(make_folder(trace_dir, name))
     except OSError as error:
         return Journal(None, unwritable(trace_dir, error))
 
@@ -47,7 +42,7 @@ def journal(trace_dir: Path, name: str) -> Journal:
 def keep_input(piped: Path, folder: Path) -> Path:
     """Copy piped input into a run's folder. If that fails the journal will too, and will say so."""
     with suppress(OSError):
-        return Path(shutil.copyfile(piped, _make(folder.parent, folder.name) / PIPED))
+        return Path(shutil.copyfile(piped, make_folder(folder.parent, folder.name) / PIPED))
     return piped
 
 
@@ -133,36 +128,3 @@ def _read(path: Path) -> Run:
     if not running:
         trace.mark_crashed()
     return trace.run
-
-
-def cache(trace_dir: Path) -> Cache:
-    """For each request, the replies of the earliest journal that has the most, so that results stay put."""
-    replies: _Replies = {}
-    for folder in sorted([*folders(trace_dir), *folders(trace_dir / CALLS)], key=lambda folder: folder.name):
-        with suppress(OSError, TraceError):
-            for request, ends in _replies(folder / NAME, (folder / NAME).stat().st_size).items():
-                replies[request] = max(replies.get(request, []), ends, key=len)
-    return Cache(replies)
-
-
-@lru_cache(maxsize=4096)
-def _replies(path: Path, size: int) -> _Replies:
-    events = parse(path.read_bytes(), path)
-    ends = {event.parent: event for event in events if isinstance(event, ev.CallEnded)}
-    found: _Replies = defaultdict(list)
-    corrected: dict[tuple[str | None, int | None], str] = {}
-    for event in events:
-        # A turn that was repeated from a record did not answer the history that it now follows.
-        if (
-            isinstance(event, ev.CallStarted)
-            and event.id in ends
-            and (event.prompt or event.source in ("live", "cached"))
-        ):
-            key = corrected.pop(
-                (event.parent, event.index), event.key
-            )  # A correction answers the first request.
-            if ends[event.id].failure is None:
-                found[key, event.model, event.options].append(ends[event.id])
-            elif ends[event.id].failure == "invalid" and event.index is not None:
-                corrected[event.parent, event.index] = key
-    return found
