@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,7 @@ class RLMMagics(Magics):
 
         namespace, inputs = self.shell.user_ns, Inputs()
         for word in words:
-            if word not in namespace and not Path(word).expanduser().exists():
+            if word not in namespace and not os.path.exists(os.path.expanduser(word)):
                 raise ConfigError(
                     f"{word!r} is neither a variable nor a path.{suggestion(word, map(str, namespace))}"
                 )

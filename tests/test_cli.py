@@ -48,7 +48,7 @@ def test_several_inputs_become_a_dict(server):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["nope.txt"], "no file or folder nope.txt"),
+        (["nope.txt"], "no file or folder 'nope.txt'"),
         (["--max-cost", "x"], "max_cost"),
         (["--returns", "?"], "--returns"),
     ],

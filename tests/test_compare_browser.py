@@ -24,7 +24,7 @@ def test_lanes_are_watched_stopped_saved_and_reopened(server, tmp_path):
         rows, lanes = tab.page.locator(".rlm-sheet tbody tr"), tab.page.locator(".rlm-lanes > *")
         expect(rows.nth(0)).to_contain_text("1.00")
         expect(lanes.nth(1)).to_contain_text("time.sleep(3600)")
-        expect(lanes.nth(2)).to_contain_text("19 of 20 calls answered")
+        expect(lanes.nth(2)).to_contain_text("19 of 20 prompts answered")
         assert len({lanes.nth(at).bounding_box()["y"] for at in range(3)}) == 1
 
         lanes.nth(1).get_by_role("button", name="Stop", exact=True).click()

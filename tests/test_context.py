@@ -39,7 +39,7 @@ def test_unicode_files_are_never_misread(text, encoding):
 
 def test_a_str_is_data_even_if_it_names_a_file(read):
     Path("a.txt").write_text("inside")
-    assert read("a.txt") == "a.txt"
+    assert read("a.txt") == "a.txt" and "pass Path('a.txt')" in rlm.last.notices[0]
 
 
 def test_a_folder_is_a_lazy_mapping_without_hidden_files(read):
@@ -143,3 +143,27 @@ def test_a_shell_block_reads_piped_input_as_python_does_wherever_the_trace_goes(
     server.script(repl("%%bash\nRETURN $(grep -c café $RLM_INPUT)"))
     assert command("rlm", "Go.", stdin=TEXT.encode("utf-16")).stdout == "1\n"
     assert rlm.load(rlm.runs()[0].save("moved")).replay().value == "1"
+
+
+def test_a_lock_file_or_a_damaged_file_does_not_spoil_a_folder(read):
+    pytest.importorskip("openpyxl")
+    Path("data").mkdir()
+    for name in ("data/~$a.xlsx", "data/b.xlsx", "data/c.txt", "~$d.xlsx"):
+        Path(name).write_text("text")
+    assert dict(read(Path("data"))) == {"b.xlsx": Path("data/b.xlsx").absolute(), "c.txt": "text"}
+    with pytest.raises(ConfigError, match="Cannot read"):
+        read(Path("~$d.xlsx"))
+
+
+def test_swapped_arguments_are_refused_before_any_call(server):
+    Path("a.txt").write_text("inside")
+    with pytest.raises(ConfigError, match="The data goes second"):
+        rlm("data " * 10_000, "How many?")
+    assert "there is no question" in command("rlm", "a.txt").stderr and not server.requests
+
+
+def test_fingerprints_stay_as_stored_traces_have_them():
+    pandas = pytest.importorskip("pandas")
+    contexts = ("text", [1, {"a": None}], {"b", "a"}, pandas.DataFrame({"n": [1.5], "t": ["x"]}))
+    stored = ["fcc4ecc0cae35915", "0bbd686a22a90579", "d7c7a3abd35483b4", "15481d4938307f1d"]
+    assert list(map(context.fingerprint, contexts)) == stored

@@ -49,18 +49,18 @@ def test_the_command_logs_progress_that_the_model_never_sees(server):
     server.script(BATCH, repl("RETURN(len(found))"))
     done = command("rlm", "Count them")
     assert done.stdout == "3\n"
-    assert "llm_batch: 3 of 3 calls answered" in done.stderr
+    assert "llm_batch: 3 of 3 prompts answered" in done.stderr
     assert "Answered: 2 iterations, 3 sub-calls" in done.stderr
     assert "\x1b" not in done.stderr
     assert "from the block" in server.turns[1].prompt
-    assert "calls answered" not in server.turns[1].prompt
+    assert "prompts answered" not in server.turns[1].prompt
 
 
 def test_a_terminal_shows_the_tree_while_it_grows_and_gets_its_cursor_back(server, tmp_path):
     server.script(BATCH)
     server.sub = lambda seen: HANG if seen.prompt == "c" else "fine"
     child = terminal(f"exec {BIN}/rlm 'Count them' > answer")
-    child.expect("2 of 3 calls answered")
+    child.expect("2 of 3 prompts answered")
     child.sendintr()
     child.expect_exact("\x1b[?25h")
     child.expect("Stopped")

@@ -17,7 +17,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 
 from loopback import Status, repl
-from rlm_kernel import rlm
+from rlm_kernel import TraceError, rlm
 from rlm_kernel.views import markdown
 
 HOSTILE = [
@@ -196,3 +196,22 @@ def test_a_notebook_that_was_saved_again_on_windows_still_loads(server):
     text = nbformat.writes(nbformat.read(rlm.run("Go.").path / "trace.ipynb", 4))
     Path("again.ipynb").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert rlm.load("again.ipynb").value == "é"
+
+
+def test_save_replaces_a_trace_but_never_another_notebook(server):
+    server.script(repl("RETURN(1)"))
+    run = rlm.run("Go.")
+    nbformat.write(nbformat.read(run.save("trace.ipynb"), 4), "trace.ipynb")
+    assert run.save("trace.ipynb").exists()
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("mine")]), "mine.ipynb")
+    with pytest.raises(TraceError, match="not a trace"):
+        run.save("mine.ipynb")
+    assert "mine" in Path("mine.ipynb").read_text()
+
+
+def test_run_all_in_the_runs_folder_finds_relative_paths(server):
+    Path("beside.txt").write_text("found")
+    server.script(repl("RETURN(open('beside.txt').read())"))
+    folder = rlm.run("Go.").path
+    notebook = nbformat.read(folder / "trace.ipynb", 4)
+    assert answer(NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()) == "'found'"

@@ -66,7 +66,7 @@ def test_failed_calls_come_first_with_their_cause(server):
     server.sub = lambda seen: Status(400, "too rude") if seen.prompt == "item 99" else "fine"
     server.script(repl("RETURN(len(llm_batch([f'item {n}' for n in range(100)])))"))
     text = Page(rlm.run("Many")).text
-    assert "99 of 100 calls answered, 1 failed" in text
+    assert "99 of 100 prompts answered, 1 failed" in text
     assert text.index("too rude") < text.index("item 99") < text.index("item 0")
 
 
@@ -84,7 +84,7 @@ def test_llm_map_counts_records_and_a_loop_of_calls_is_one_grid(server):
     server.script(repl("llm_map('Say it', ['a', 'b', 'c'], per_call=1)\nRETURN([llm(c) for c in 'abcdef'])"))
     text = Page(rlm.run("Both")).text
     assert "3 of 3 records answered" in text
-    assert "6 of 6 calls answered" in text
+    assert "6 of 6 prompts answered" in text
 
 
 def test_remarks_stand_beside_the_result():

@@ -69,7 +69,7 @@ def test_ten_thousand_calls_make_few_messages_and_a_small_output(kernel, server)
     # The server allows 1,000 messages a second. A slower machine only spreads ours further apart.
     assert all((later - first).total_seconds() > 1 for first, later in zip(sent, sent[50:], strict=False))
     assert len(json.dumps(last_picture(done))) < 1_000_000
-    assert "10,000 of 10,000 calls answered" in last_picture(done)["text/html"]
+    assert "10,000 of 10,000 prompts answered" in last_picture(done)["text/html"]
 
 
 def test_a_picture_does_not_keep_the_context_alive(kernel, server):
@@ -87,7 +87,7 @@ def test_an_executed_notebook_exports_with_its_runs(server):
     assert [sorted(o.data) for c in notebook.cells for o in c.outputs] == [["text/html", "text/plain"]] * 3
     page, _ = nbconvert.HTMLExporter().from_notebook_node(notebook)
     assert page.count(">forty-two</pre>") == 2
-    assert "2 of 2 calls answered" in page
+    assert "2 of 2 prompts answered" in page
 
 
 def test_step_mode_fails_at_once_where_nobody_can_answer(kernel, server):

@@ -13,6 +13,7 @@ import cloudpickle
 from ..core import values
 from ..core.errors import ConfigError, Misfit
 from ..core.events import Value
+from ..core.files import locate
 from ..core.shapes import Shape
 from ..repl.live import Bindings
 from . import scope
@@ -58,7 +59,7 @@ def _located(context: Any) -> Any:
     """The sandbox has another working folder."""
 
     def absolute(item: Any) -> Any:
-        return item.expanduser().absolute() if isinstance(item, Path) else item
+        return locate(item) if isinstance(item, Path) else item
 
     if type(context) is dict:
         return {name: absolute(item) for name, item in context.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,6 +28,8 @@ from ..views import store
 from . import routes, scope
 from .host import Host
 from .sites import Borrowed, Here, Kernels, Site
+
+_SHORT, _LONG = 500, 20_000  # A question is short and data is long, so the reverse is a slip.
 
 
 @dataclass(eq=False)
@@ -147,11 +150,20 @@ def prepare(
     scope.refuse_in_model_code("a run that is not its child")
     settings = resolve(keywords)
     part = new_part(check_query(query), context, Shape.of(returns), tools, settings)
+    short = isinstance(context, str) and len(context) < _SHORT
+    if short and len(query) > _LONG:
+        raise ConfigError(
+            f"The query has {len(query):,} characters and the context {len(context)}. The data goes second."
+        )
     part.plain = plain
     if plain and part.bindings.shape:
         part.bindings.shape.require_json("A direct reply")
     here = None if isolated else _namespace(namespace, settings)
     tree, notices = routes.online(settings)
+    if short and context.strip("./") and os.path.exists(context):
+        notices.append(
+            f"The context is the text {context!r}, not that file. To read it, pass Path({context!r})."
+        )
     return Launch(tree, [part], here, notices, contexts.piped_in(context))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from dataclasses import replace
@@ -17,6 +18,7 @@ from ..core.errors import ConfigError, RLMError, TraceError
 from ..core.record import Record
 from ..core.repl import Block
 from ..core.run import Objects, Run
+from ..core.settings import Settings
 from ..core.spans import Cell
 from ..core.trace import Trace
 from ..repl.live import Bindings
@@ -32,15 +34,19 @@ _GUARDED = re.compile(
     r"\b(except|suppress|await|asyncio|subprocess|system|Thread\w*|input|exit)\b|^\s*[!%]", re.M
 )
 _player: Player | None = None
+_home: Path | None = None  # The notebook's folder.
 
 
 def start(record: str, *, live: bool) -> None:
-    global _player
+    global _player, _home
     if (shell := users_shell()) is None:
         raise ConfigError("playback needs a notebook. In a script, use rlm.load(path).replay().")
     if _player:
         _player.stop()
-    run = Trace(journal.unpack(record, "this notebook"), Path.cwd()).run
+    _home = _home or Path.cwd()
+    if (_home / journal.NAME).exists() and _home.parent.name == str(Settings.trace_dir):
+        os.chdir(_home.parents[1])  # Where the run itself worked, and its relative paths lead.
+    run = Trace(journal.unpack(record, "this notebook"), _home).run
     assert run
     _player = Player(run, shell, live)
 
@@ -85,7 +91,7 @@ class Player:
             if name and namespace.get(name) is not None:
                 context = contexts.verify(contexts.load(namespace[name])[0], recorded)
             else:
-                context = contexts.recover(recorded, Path.cwd(), f"Set {name} in the first cell.")
+                context = contexts.recover(recorded, last.path, f"Set {name} in the first cell.")
             piped = inherit.piped(run, context)
             found[run.id] = Bindings(context, inherit.tools(run, None), None, str(piped) if piped else None)
         return found

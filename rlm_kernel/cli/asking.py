@@ -67,6 +67,8 @@ def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, 
     """
     options = given(keywords) | {"returns": _schema(returns)}
     inputs = read_inputs(paths)
+    if inputs is None and os.path.isfile(query):
+        raise ConfigError(f'{query} is a file, and there is no question. Write: rlm "QUESTION" {query}')
     if commands.ADDRESS not in os.environ:
         from ..api.launch import prepare
 

@@ -18,6 +18,7 @@ from ..core import values
 from ..core.batch import refuse_failures
 from ..core.context import Inputs, spool
 from ..core.errors import ConfigError, RLMError
+from ..core.files import locate
 from ..core.run import Run
 from ..core.settings import FLAGS, HELP, Settings
 from ..core.text import encodable
@@ -64,8 +65,9 @@ def read_inputs(paths: Sequence[str | Path]) -> Any:
     names = list(map(str, paths))
     inputs = Inputs({name: Path(name) for name in names if name != "-"})
     for name, path in inputs.items():
-        if not path.expanduser().exists():
-            raise ConfigError(f"There is no file or folder {name}.")
+        if not os.path.exists(locate(path)):
+            hint = " The question goes first, in quotes." if " " in name else ""
+            raise ConfigError(f"There is no file or folder {name!r}.{hint}")
     if ("-" in names or _is_piped(wait=not names)) and (data := sys.stdin.buffer.read()):
         inputs["stdin"] = spool(data)
     return inputs if len(inputs) > 1 else next(iter(inputs.values()), None)
@@ -113,6 +115,10 @@ def conclude(launch: Any, *, as_json: bool) -> Run:
     try:
         with _stdout_reserved():
             run = perform(launch, progress=True)
+    except KeyboardInterrupt:
+        if launch.tree.trace.path:
+            click.echo(f"To go on: rlm-kernel resume {launch.tree.trace.path}", err=True)
+        raise
     finally:
         if launch.tree.trace.path and not launch.tree.settings.quiet:
             click.echo(f"Trace: {launch.tree.trace.path / 'trace.ipynb'}", err=True)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,7 +18,7 @@ from ..core import __version__
 from ..core.errors import ConfigError, RLMError, require
 from ..core.settings import resolve
 from ..core.shipped import shipped
-from .options import Command
+from .options import Command, given, setting_options
 
 _EXTRAS = {"lab": "jupyterlab", "local": "xllamacpp", "documents": "markitdown", "tables": "pyarrow"}
 _EXTRAS |= {"eval": "datasets", "dask": "distributed"}
@@ -80,12 +81,13 @@ def lab(folder: Path, options: tuple[str, ...]) -> None:
 
 
 @click.command(cls=Command)
-def doctor() -> None:
-    """Say which model would be used and why, and what is usable here. It sends no request."""
+@setting_options
+def doctor(**keywords: Any) -> None:
+    """Say which model would be used and why, and what is usable here. It calls no model."""
     from ..repl.sandbox import unavailable
 
     report = {"rlm-kernel": f"{__version__}, on Python {sys.version.split()[0]} at {sys.executable}"}
-    report |= _models()
+    report |= _models(given(keywords))
     report |= {"kernelspec": _kernelspec(), "widget": _widget()}
     report["sandbox"] = f"not usable: {reason}" if (reason := unavailable()) else "usable"
     missing = ",".join(extra for extra, module in _EXTRAS.items() if not find_spec(module))
@@ -94,11 +96,12 @@ def doctor() -> None:
         click.echo(f"{name:<11} {text}")
 
 
-def _models() -> dict[str, str]:
+def _models(keywords: dict[str, Any]) -> dict[str, str]:
     from ..models.choice import Choice, choose
 
     def describe(choice: Choice, setting: str) -> str:
-        text = f"{choice.model}. {choice.reason or f'It is set in RLM_{setting.upper()}.'}"
+        source = "by its flag" if setting in keywords else f"in RLM_{setting.upper()}"
+        text = f"{choice.model}. {choice.reason or f'It is set {source}.'}"
         try:
             if choice.model == "local":
                 from ..models import local
@@ -110,7 +113,7 @@ def _models() -> dict[str, str]:
             return f"{text} Not usable: {error}"
         return text
 
-    model, sub_model = choose(resolve({}))
+    model, sub_model = choose(resolve(keywords))
     return {
         "model": describe(model, "model"),
         "sub_model": "the same" if sub_model is model else describe(sub_model, "sub_model"),

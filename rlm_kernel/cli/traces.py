@@ -14,6 +14,7 @@ from ..core.errors import TraceError
 from ..core.run import Run
 from ..core.settings import resolve
 from ..core.text import plural
+from ..views import plain
 from ..views.words import printable
 from .asking import json_option
 from .options import Command, conclude, given, put, setting_options
@@ -84,7 +85,7 @@ def _transcript(run: Run) -> str:
         for cell in iteration.cells:
             lines += [] if cell.proposed is None else [f"Edited by the user to:\n{cell.code}"]
             lines += [f"[{cell.status}]", *map(repr, cell.batches[:20]), cell.output.rstrip()]
-    return "\n".join([*filter(None, lines), "", repr(run)])
+    return "\n".join([*filter(None, lines), "", plain.summary(run._trace, run)])
 
 
 def _derive(kind: str, run: str | None, as_json: bool, keywords: dict[str, Any]) -> Run:

@@ -34,9 +34,7 @@ class Inputs(dict[str, Any]):
 def load(given: Any) -> tuple[Any, str | dict[str, str] | None]:
     """The context for what the user gave, and the paths that it came from."""
     if isinstance(given, Path):
-        return files.read(Path(given)), PIPED if isinstance(given, Piped) else str(
-            given.expanduser().absolute()
-        )
+        return files.read(Path(given)), PIPED if isinstance(given, Piped) else str(files.locate(given))
     if isinstance(given, Inputs):
         loaded = {name: load(item) for name, item in given.items()}
         paths = {name: path for name, (_, path) in loaded.items() if isinstance(path, str)}

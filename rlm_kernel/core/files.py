@@ -36,9 +36,14 @@ def decode(data: bytes) -> str | None:
     return None if best is None else str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def locate(path: Path) -> Path:
+    """`Path.expanduser` would raise for a name such as Excel's ~$book.xlsx."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
 def read(path: Path) -> str | Folder | Path:
     """A text file or document as text, a folder as a `Folder`, and any other file as its path."""
-    path = path.expanduser().absolute()
+    path = locate(path)
     try:
         if path.is_dir():
             return Folder(path)
@@ -77,7 +82,7 @@ def _document(path: Path) -> str:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__pycache__"
+    return name.startswith((".", "~$")) or name == "__pycache__"
 
 
 class Folder(Mapping[str, Any]):
@@ -99,7 +104,12 @@ class Folder(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in self.sizes:
             raise KeyError(name)
-        return read(self.root / name)
+        try:
+            return read(self.root / name)
+        except ConfigError as error:
+            if isinstance(error.__cause__, ImportError):
+                raise
+            return self.root / name  # One damaged file must not end a loop over the rest.
 
     def __contains__(self, name: object) -> bool:
         return name in self.sizes

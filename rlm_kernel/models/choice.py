@@ -45,9 +45,17 @@ class Choice:
             return self.model
         provider, _, rest = self.model.partition("/")
         if provider == "local":
-            from .local import open_local
+            try:
+                from .local import open_local
 
-            return open_local(rest)
+                return open_local(rest)
+            except ConfigError as error:
+                if not self.reason:
+                    raise
+                keys = ", ".join(f"{name.upper()}_API_KEY" for name in DEFAULTS)
+                raise ConfigError(
+                    f"No model is set. Set one of {keys}, or use the local model. {error}"
+                ) from None
         if provider == "endpoint":
             from .endpoint import Endpoint
 

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from ..core.errors import ConfigError
-from ..core.files import is_hidden
+from ..core.files import is_hidden, locate
 
 _SCRATCH_BYTES = 512 * 2**20
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"]
@@ -92,7 +92,7 @@ class Sandbox:
             raise ConfigError(f"sandbox=True is refused, and nothing ran: {reason}")
         self._memory = memory
         self._mounts = _read_only([piped] if piped else [])
-        for root in (path.expanduser().absolute() for path in files):
+        for root in map(locate, files):
             self._mounts += [*_read_only([str(root)]), *_cover_hidden(root)]
 
     def command(self, sockets: Path) -> list[str]:

@@ -27,7 +27,10 @@ _KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
 def save(run: Run, path: Path, *, data: bool) -> Path:
     path = path if path.suffix == ".ipynb" else Path(f"{path}.ipynb")
     try:
-        write(run, path.expanduser(), data=data)
+        file = Path(os.path.expanduser(path))
+        if file.exists() and (old := file.read_bytes()) and b'rlm_kernel\\").playback(' not in old:
+            raise TraceError(f"{path} exists and is not a trace, so it is left alone. Choose another name.")
+        write(run, file, data=data)
     except OSError as error:
         raise TraceError(f"Cannot write {path}: {error.strerror}.") from None
     return path

@@ -15,8 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..core import replies
 from ..core.errors import ConfigError
+from ..core.spans import Cell, Iteration
 from ..core.steering import Steering
+from ..core.text import clip
+from ..core.trace import Trace
 from .words import printable
 
 _CHOICES = "[Enter] run, [e]dit, [s]kip, [n]ote, [c]ontinue without asking, [q]uit: "
@@ -42,8 +46,9 @@ class Dialogue:
                 return None
 
     def _review(self, code: str) -> str | None:
+        news = printable(_news(self.steering._tree.trace))
         while True:
-            match self.ask(f"\n{printable(code)}\n\n{_CHOICES}").strip().lower():
+            match self.ask(f"{news}\n{printable(code)}\n\n{_CHOICES}").strip().lower():
                 case "" | "r" | "run" | "y":
                     return code
                 case "e" | "edit":
@@ -57,6 +62,18 @@ class Dialogue:
                     return code
                 case "q" | "quit":
                     raise EOFError
+
+
+def _news(trace: Trace) -> str:
+    """What the user needs in order to judge a block: the latest output, and what the model said to it."""
+    spans = list(trace.spans.values())
+    cell = next((span for span in reversed(spans) if isinstance(span, Cell) and span.ended), None)
+    iteration = next((span for span in reversed(spans) if isinstance(span, Iteration)), None)
+    parts = [f"\nThe last block gave:\n{clip(cell.output.rstrip(), 2000)}\n"] if cell and cell.outputs else []
+    if iteration and not iteration.cells:
+        said = replies.parse(iteration.reply).prose[0].strip()
+        parts.append(f"\nIteration {iteration.number}. {clip(said, 1000)}".rstrip())
+    return "".join(parts)
 
 
 def in_kernel(steering: Steering, kernel: Any) -> Dialogue:

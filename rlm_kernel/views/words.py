@@ -75,15 +75,27 @@ def gist(iteration: Iteration) -> str:
     parsed = replies.parse(iteration.reply[:4000])
     prose = parsed.prose[0].partition("```")[0].strip()
     code = "".join(parsed.blocks[:1]).strip().replace("\n", " ⏎ ")
-    return line(prose.replace("`", "") or code or ("Thinking…" if iteration.ended is None else ""))
+    said = line(prose.replace("`", "") or code or ("Thinking…" if iteration.ended is None else ""))
+    if (
+        (call := iteration.call)
+        and call.ended
+        and call.reply is not None
+        and iteration.ended
+        and not iteration.cells
+    ):
+        return f"({'cut off' if call.failure == 'truncated' else 'no code ran'}) {said}".strip()
+    return said
 
 
 def progress(*batches: BatchSpan) -> str:
     """How far batches of one kind have come, and how long the rest should take."""
     total = sum(batch.total for batch in batches)
     answered, failed = sum(batch.answered for batch in batches), sum(batch.failed for batch in batches)
-    noun = {"llm_map": "record", "rlm": "child run", "rlm_batch": "child run"}.get(batches[0].kind, "call")
-    text = f"{answered:,} of {plural(total, noun)} answered" + (f", {failed:,} failed" if failed else "")
+    noun = {"llm_map": "record", "rlm": "child run", "rlm_batch": "child run"}.get(batches[0].kind, "prompt")
+    text = f"{answered:,} of {plural(total, noun)} answered"
+    stopped = sum(batch.failures.get("interrupted", 0) for batch in batches)
+    text += f", {failed - stopped:,} failed" if failed > stopped else ""
+    text += f", {stopped:,} not finished" if stopped else ""
     last = batches[-1]
     if last.ended is None and 0 < (settled := last.answered + last.failed) < last.total:
         text += f", about {duration(max(round(last.seconds * (last.total - settled) / settled), 1))} left"
