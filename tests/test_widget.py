@@ -46,6 +46,8 @@ def test_quiet_shows_nothing_and_loads_no_widget(kernel, server):
 
 
 def test_a_click_is_taken_once_and_other_comms_go_their_usual_way(kernel, server):
+    pytest.importorskip("ipykernel", minversion="7", reason="ipykernel 6 reads no click during a cell")
+
     def send(comm, data):
         message = kernel.client.session.msg("comm_msg", {"comm_id": comm, "data": data})
         kernel.client.shell_channel.send(message)

@@ -59,7 +59,8 @@ def derive(run: Run, kind: Any, keywords: dict[str, Any], *, query: str = "", **
     last.origin = ev.Origin(kind=kind, run=run.id)
     tree, announced = (routes.offline(settings, run), []) if closed else routes.online(settings)
     cells = [cell for part in parts for turn in part.script.turns for cell in turn.cells]
-    here, inherited = revive.site(run, revival, cells, supplied or {})
+    elsewhere = settings.sandbox or settings.kernel  # There the user's variables and modules are not needed.
+    here, inherited = revive.site(run, revival, [] if elsewhere else cells, supplied or {})
     last.objects = replace(inherited, resumed=run)
     piped = contexts.piped_in(context) or inherit.piped(run, last.bindings.context)
     return Launch(tree, parts, here, announced + notices, piped)

@@ -47,7 +47,8 @@ def table(shown: Table) -> str:
         return "<tr>" + "".join(f"<{tag}>{literal(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
     rows = "".join(row(cells, "td") for cells in shown["rows"])
-    size = literal(" x ".join(map(str, shown["shape"])))
+    whole = shown["shape"] in ([], [len(shown["rows"]), len(shown["columns"]) - 1])
+    size = "" if whole else literal(f"The start of a table of {' x '.join(map(str, shown['shape']))}")
     return f"<table><thead>{row(shown['columns'], 'th')}</thead><tbody>{rows}</tbody></table>" + (
         size and f"<p>{size}</p>"
     )
