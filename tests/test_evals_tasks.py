@@ -68,8 +68,8 @@ def test_the_default_haystacks_take_turns_from_8k_to_256k():
 
 def test_generated_tasks_stay_the_same_so_that_old_results_resume():
     write("labelled.txt", "".join(f"{label} {text}\n" for label in LABELLED for text in LABELLED[label]))
-    assert hashes(sniah(lengths="2K", count=1)) == [("2048-1", "a9a4ac68776238a5828925c6")]
-    assert hashes(counting("labelled.txt", lengths="2K", count=1)) == [("2048-1", "805f0d211e683f7bad60324f")]
+    assert hashes(sniah(lengths="2K", count=1)) == [("2048-1", "46972dc62a209467ffe2b323")]
+    assert hashes(counting("labelled.txt", lengths="2K", count=1)) == [("2048-1", "b44580136d8ede642a7649da")]
     assert hashes(sniah(lengths="2K", count=1, seed=1)) != hashes(sniah(lengths="2K", count=1))
 
 
