@@ -94,7 +94,7 @@ class RLMMagics(Magics):
                     f"{word!r} is neither a variable nor a path.{suggestion(word, map(str, namespace))}"
                 )
             inputs[word] = namespace[word] if word in namespace else Path(word)
-        return inputs if len(inputs) > 1 else inputs[words[0]]
+        return inputs.as_context()
 
     def _command(self, text: str) -> Any:
         line = _parse(text)

@@ -33,7 +33,7 @@ def children(run: Callable[..., None], contexts: list[Any], keywords: dict[str, 
 
     settings = resolve(keywords)
     own = {name: getattr(settings, name) for name in (*CHILD_MAY_LOWER, "instructions") if name in keywords}
-    files = [item for given in contexts for item in context.files_in(given)]
+    files = (item for given in contexts for item in context.files_in(given))
     with Kernels(settings, files, None) as kernels, _tree(settings, "rlm_batch", again) as tree:
         if settings.trace_dir:
             tree.views.append(store.ChildTraces(tree, settings.trace_dir))

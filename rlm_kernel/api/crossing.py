@@ -66,11 +66,11 @@ def _located(context: Any) -> Any:
     return type(context)(map(absolute, context)) if type(context) in (list, tuple) else context
 
 
-def as_data(value: Any, limit: int = values.VALUE_LIMIT) -> Value:
-    stored = values.store(_with_lists(value), limit)
+def as_data(value: Any) -> Value:
+    stored = values.store(_with_lists(value))
     if "kind" not in stored:
         raise Misfit(
-            f"only JSON data (with str keys) and tables of up to {limit // 10**6} MB can leave the sandbox, "
+            f"only JSON data (with str keys) and tables of up to {values.VALUE_LIMIT // 10**6} MB can leave the sandbox, "
             f"and this {stored['type']} is neither"
         )
     return stored

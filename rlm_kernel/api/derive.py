@@ -95,11 +95,8 @@ def _offered(earlier: Run, run: Run, kind: str, given: Any) -> Any:
 def _repeat(attempts: list[Run], context: Any, tools: Any, copied: bool, settings: Settings) -> Part:
     run, start = attempts[0], attempts[0]._start
     shape, needed = inherit.shape(run), inherit.tools(run, tools)
-    part = new_part(
-        run.query, inherit.context(run, copied) if context is UNSET else context, shape, needed, settings
-    )
-    if context is UNSET:
-        part.task = replace(part.task, context=start.context)
+    given, recorded = (inherit.context(run, copied), start.context) if context is UNSET else (context, None)
+    part = new_part(run.query, given, shape, needed, settings, recorded)
     part.task = replace(
         part.task, returns=start.returns, schema=start.schema, tools=start.tools | part.task.tools
     )
@@ -111,14 +108,12 @@ def _repeat(attempts: list[Run], context: Any, tools: Any, copied: bool, setting
 
 
 def _follow_up(query: str, before: Part, context: Any, returns: Any, tools: Any, settings: Settings) -> Part:
-    given = before.bindings.context if context is UNSET else context
-    part = new_part(
-        query, given, Shape.of(returns), before.bindings.tools if tools is None else tools, settings
-    )
+    recorded: Any = None
     if context is UNSET:  # The earlier run holds it already.
-        recorded: Any = {name: item for name, item in before.task.context.items() if name != "value"}
-        part.task = replace(part.task, context=recorded)
-    return part
+        context = before.bindings.context
+        recorded = {name: item for name, item in before.task.context.items() if name != "value"}
+    tools = before.bindings.tools if tools is None else tools
+    return new_part(query, context, Shape.of(returns), tools, settings, recorded)
 
 
 def _fork(run: Run, script: Script, at: int, code: str | None, note: str | None) -> Script:

@@ -15,6 +15,7 @@ from ..core.settings import Settings, resolve, validate
 from ..core.shapes import Shape
 from ..core.spans import Cell
 from ..core.task import Tools, name_tools
+from ..models.choice import prefix
 from ..repl.shell import users_shell
 
 _OF_THE_MODEL = ("api_base", "api_key", "price", "context_window", "model_options")
@@ -30,9 +31,9 @@ def settings(run: Run, keywords: dict[str, Any], *, offline: bool, same_model: b
     if same_model:  # Or no recorded call would match.
         kept |= {name: recorded[name] for name in ("model", "sub_model", "model_options") if name in recorded}
     model = asked.get("model", kept.get("model", today.get("model")))
-    if "model" in recorded and _provider(model) != _provider(recorded["model"]):
+    if "model" in recorded and prefix(model) != prefix(recorded["model"]):
         kept = {name: value for name, value in kept.items() if name not in _OF_THE_MODEL}
-    elif "model" in recorded and "model" in today and _provider(model) != _provider(today["model"]):
+    elif "model" in recorded and "model" in today and prefix(model) != prefix(today["model"]):
         kept = {name: recorded.get(name) for name in _OF_THE_MODEL} | kept
     if recorded.get("sandbox"):
         if asked.get("sandbox") is False:
@@ -55,10 +56,6 @@ def settings(run: Run, keywords: dict[str, Any], *, offline: bool, same_model: b
     if not offline and run.model == "scripted" and found.model is None:
         raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
     return found
-
-
-def _provider(model: Any) -> Any:
-    return model.partition("/")[0] if isinstance(model, str) else model
 
 
 def context(run: Run, alive: bool) -> Any:

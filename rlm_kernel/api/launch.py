@@ -13,6 +13,7 @@ from ..core import events as ev
 from ..core.calls import Caller
 from ..core.conversation import Conversation
 from ..core.errors import ConfigError
+from ..core.files import locate
 from ..core.loop import Loop
 from ..core.plain import answer_plainly
 from ..core.record import Record
@@ -55,13 +56,13 @@ class Launch:
         self.tree, self._parts, self._notices = tree, parts, notices
         settings = tree.settings
         self._here = None if settings.sandbox or settings.kernel else here
-        self._folder = settings.trace_dir and settings.trace_dir.expanduser().absolute() / parts[-1].id
+        self._folder = settings.trace_dir and locate(settings.trace_dir) / parts[-1].id
         if piped and self._folder:
             piped = store.keep_input(piped, self._folder)
         for part in parts:
             if part.task.context.get("input") == contexts.PIPED and piped:
                 part.bindings.input = str(piped)
-        files = [item for part in parts for item in contexts.files_in(part.bindings.context)]
+        files = (item for part in parts for item in contexts.files_in(part.bindings.context))
         self._kernels = Kernels(settings, files, parts[-1].bindings.input)
 
     def run(self) -> Run:
@@ -167,14 +168,23 @@ def prepare(
     return Launch(tree, [part], here, notices, contexts.piped_in(context))
 
 
-def new_part(query: str, given: Any, shape: Shape | None, tools: Any, settings: Settings) -> Part:
+def new_part(
+    query: str,
+    given: Any,
+    shape: Shape | None,
+    tools: Any,
+    settings: Settings,
+    recorded: ev.Context | None = None,
+) -> Part:
+    """`recorded`: what a trace already says of this context, which then is not hashed and stored again."""
     context, source = contexts.load(given)
-    recorded = contexts.record(context, keep=True)
     bindings = Bindings(context, name_tools(tools), shape)
-    if source:
-        recorded["source"] = source
-    if contexts.piped_in(given):
-        recorded["input"], bindings.input = contexts.PIPED, str(contexts.piped_in(given))
+    if recorded is None:
+        recorded = contexts.record(context, keep=True)
+        if source:
+            recorded["source"] = source
+        if piped := contexts.piped_in(given):
+            recorded["input"], bindings.input = contexts.PIPED, str(piped)
     if shape and settings.sandbox:
         shape.require_json("What leaves the sandbox")
     return Part(Task.of(query, recorded, shape, bindings.tools), bindings)

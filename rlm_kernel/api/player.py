@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +70,7 @@ class Player:
         self._position, self._run = -1, run._chain()[0]
         self._seen: dict[str, Any] = {}
         self._enter(Record([self._run]), faithful=False)
+        self._bind()
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
         shell.input_transformers_post.append(self._guard)
@@ -121,8 +121,6 @@ class Player:
         self._bind()
 
     def _enter(self, record: Record, *, faithful: bool) -> None:
-        if not hasattr(self, "_host"):
-            self._bind()
         state.ambient = self._host = Host(
             Caller(self._tree, self._tree.settings, record, faithful), self._kernels
         )
@@ -152,7 +150,7 @@ class Player:
         cell, settings = self._cells[position][2], self._tree.settings
         if self._cells[self._position][2].code == cell.code:
             cell = self._cells[self._position][2]
-        repl = Here(self._shell.user_ns, shared=True).repl(replace(self._bindings[self._run.id]), self._host)
+        repl = Here(self._shell.user_ns, shared=True).repl(self._bindings[self._run.id], self._host)
         repl.open()
         try:
             outcome = repl.execute(

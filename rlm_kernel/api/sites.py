@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -63,7 +63,8 @@ class Here:
 class Kernels:
     """The kernels of one tree. Each depth has its own `max_children`, so a parent never waits for itself."""
 
-    def __init__(self, settings: Settings, files: list[Any], piped: str | None) -> None:
+    def __init__(self, settings: Settings, files: Iterable[Path], piped: str | None) -> None:
+        """Only a sandbox reads `files`, since finding them walks the whole context."""
         if settings.sandbox and settings.kernel:
             raise ConfigError("sandbox and kernel cannot both be set: the sandbox runs this interpreter.")
         if settings.kernel:

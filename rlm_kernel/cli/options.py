@@ -70,7 +70,7 @@ def read_inputs(paths: Sequence[str | Path]) -> Any:
             raise ConfigError(f"There is no file or folder {name!r}.{hint}")
     if ("-" in names or _is_piped(wait=not names)) and (data := sys.stdin.buffer.read()):
         inputs["stdin"] = spool(data)
-    return inputs if len(inputs) > 1 else next(iter(inputs.values()), None)
+    return inputs.as_context()
 
 
 def _is_piped(*, wait: bool) -> bool:

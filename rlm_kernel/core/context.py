@@ -30,6 +30,10 @@ class Piped(type(Path())):  # type: ignore[misc]
 class Inputs(dict[str, Any]):
     """Several inputs by name, of which each `Path` is read."""
 
+    def as_context(self) -> Any:
+        """Several stay a dict, one stands for itself, and none is None."""
+        return self if len(self) > 1 else next(iter(self.values()), None)
+
 
 def load(given: Any) -> tuple[Any, str | dict[str, str] | None]:
     """The context for what the user gave, and the paths that it came from."""

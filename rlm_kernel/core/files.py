@@ -36,7 +36,7 @@ def decode(data: bytes) -> str | None:
     return None if best is None else str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def locate(path: Path) -> Path:
+def locate(path: str | Path) -> Path:
     """`Path.expanduser` would raise for a name such as Excel's ~$book.xlsx."""
     return Path(os.path.expanduser(path)).absolute()
 

@@ -17,6 +17,7 @@ from ..api.scope import refuse_in_model_code
 from ..core import __version__, masking, values
 from ..core import settings as configuration
 from ..core.errors import ConfigError
+from ..core.files import locate
 from ..core.settings import Settings
 from ..core.text import digest, plural
 from ..models import choice
@@ -129,7 +130,7 @@ def _setup(suite: Suite, settings: Settings, models: tuple[choice.Choice, choice
 
 def _path(output: str | Path | None, settings: Settings, setup: Setup) -> Path:
     if output is not None:
-        return Path(output).expanduser().absolute()
+        return locate(output)
     if settings.trace_dir is None:
         raise ConfigError("With trace_dir=None the results have no place to go. Give an output file.")
     name = re.sub(r"[^\w]+", "-", f"{Path(setup.suite).stem} {setup.model.rpartition('/')[2]}")[:80]

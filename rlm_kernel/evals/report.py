@@ -11,8 +11,10 @@ from typing import Any
 
 from ..core import settings as configuration
 from ..core.errors import ConfigError, TraceError
+from ..core.files import locate
 from ..core.text import plural
 from ..views import words
+from ..views.notebook import KERNEL
 from ..views.tabular import Table
 from . import plots, tables
 from .plots import Plot
@@ -49,7 +51,7 @@ class Report:
         import nbformat
         from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-        path = Path(path).expanduser().absolute()
+        path = locate(path)
         if path.suffix != ".ipynb":
             raise ConfigError(f"A report is a notebook, so its name must end in .ipynb, unlike {path.name}.")
         files = ", ".join(repr(os.path.relpath(file.path, path.parent)) for file in self._files.values())
@@ -64,10 +66,9 @@ class Report:
             if plot := self.plots.get(name):
                 image = base64.b64encode(plot.png).decode()
                 add(f'report.plots["{name}"]', {"text/plain": repr(plot), "image/png": image})
-        kernel = {"name": "rlm", "display_name": "RLM", "language": "python"}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+            nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": KERNEL}), path)
         except OSError as error:
             raise ConfigError(f"Cannot write the report to {path}: {error.strerror}.") from None
         return path

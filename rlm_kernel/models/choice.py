@@ -74,7 +74,7 @@ def choose(settings: Settings) -> tuple[Choice, Choice]:
     model = _choose(settings.model, settings, settings.api_base, settings.api_key)
     if settings.sub_model is None or settings.sub_model == settings.model:
         return model, model
-    shared = settings.model is None or _prefix(settings.model) == _prefix(settings.sub_model)
+    shared = settings.model is None or prefix(settings.model) == prefix(settings.sub_model)
     where = (settings.api_base, settings.api_key) if shared else (None, None)
     return model, _choose(settings.sub_model, settings, *where)
 
@@ -86,8 +86,9 @@ def choose_sub(settings: Settings) -> Choice:
     return choose(settings)[1]
 
 
-def _prefix(model: str | Model) -> object:
-    return model if not isinstance(model, str) else model.partition("/")[0] if "/" in model else model
+def prefix(model: str | Model | None) -> object:
+    """What two models share when they are reached the same way."""
+    return model.partition("/")[0] if isinstance(model, str) else model
 
 
 def _choose(

@@ -111,7 +111,7 @@ class Commands:
         if command == "llm":
             return values.as_text(repl.builtins["llm"](request["prompt"], **request["options"]))
         inputs = Inputs({name: Path(path) for name, path in request["paths"].items()})
-        context = inputs if len(inputs) > 1 else next(iter(inputs.values()), None)
+        context = inputs.as_context()
         # In a kernel of its own, since a pipeline may start several at once.
         children = repl.builtins["rlm_batch"]([(request["query"], context)], **request["options"])
         if children.failures:

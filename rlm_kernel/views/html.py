@@ -34,9 +34,13 @@ def picture(trace: Trace, run: Run | None) -> str:
         # A notebook file escapes the text, and indents each of its lines.
         if len(json.dumps(body)) + 12 * body.count("\n") < _SAVED_BYTES:
             break
+    return framed(body, "run", "calls")
+
+
+def framed(body: str, *styles: str) -> str:
     # The classes keep MathJax, in both its versions, from reading dollar signs as formulas.
     root = '<div class="rlm tex2jax_ignore mathjax_ignore">'
-    return f"<style>{style('frame', 'run', 'calls')}</style>{root}{body}</div>"
+    return f"<style>{style('frame', *styles)}</style>{root}{body}</div>"
 
 
 @cache

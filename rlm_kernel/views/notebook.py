@@ -21,13 +21,13 @@ from . import journal, markdown, notebook_prose
 from .redact import without_data
 
 _RECORD = re.compile(r"""playback\(\s*["']([A-Za-z0-9+/=]*)["']""")
-_KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
+KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
 
 
 def save(run: Run, path: Path, *, data: bool) -> Path:
     path = path if path.suffix == ".ipynb" else Path(f"{path}.ipynb")
     try:
-        file = Path(os.path.expanduser(path))
+        file = files.locate(path)
         if file.exists() and (old := file.read_bytes()) and b'rlm_kernel\\").playback(' not in old:
             raise TraceError(f"{path} exists and is not a trace, so it is left alone. Choose another name.")
         write(run, file, data=data)
@@ -44,7 +44,7 @@ def write(run: Run, path: Path, *, data: bool) -> None:
         trace = Trace(recorded := without_data(recorded, run._trace))
         trace.mark_crashed()
         run = trace.run or run
-    metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}, "rlm": {"format": ev.FORMAT}}
+    metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}, "rlm": {"format": ev.FORMAT}}
     contents = {
         "cells": list(_cells(run, recorded, data)),
         "metadata": metadata,

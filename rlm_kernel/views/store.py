@@ -10,6 +10,7 @@ from pathlib import Path
 from ..core import events as ev
 from ..core.context import PIPED
 from ..core.errors import TraceError
+from ..core.files import locate
 from ..core.run import Run
 from ..core.trace import Trace
 from ..core.tree import Tree
@@ -21,7 +22,7 @@ NOTEBOOK = "trace.ipynb"
 
 
 def make_folder(trace_dir: Path, name: str) -> Path:
-    trace_dir = trace_dir.expanduser().absolute()
+    trace_dir = locate(trace_dir)
     trace_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A folder that holds other things is the user's, and must stay visible to git.
     if not any(trace_dir.iterdir()):
@@ -79,11 +80,7 @@ class ChildTraces:
 
 def folders(trace_dir: Path | None) -> list[Path]:
     """The folders of runs. Their names start with their times."""
-    return (
-        sorted(path.parent for path in trace_dir.expanduser().absolute().glob(f"*/{NAME}"))
-        if trace_dir
-        else []
-    )
+    return sorted(path.parent for path in locate(trace_dir).glob(f"*/{NAME}")) if trace_dir else []
 
 
 def runs(trace_dir: Path | None) -> list[Run]:
@@ -98,7 +95,7 @@ def runs(trace_dir: Path | None) -> list[Run]:
 
 def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:
     """An id may be shortened to a start or an end that only one run has."""
-    path, name = Path(id_or_path).expanduser().absolute(), str(id_or_path)
+    path, name = locate(id_or_path), str(id_or_path)
     for file in (path, path / NAME, Path(f"{path}.ipynb")):
         if file.is_file():
             return _read(file)

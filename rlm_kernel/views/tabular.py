@@ -14,7 +14,7 @@ from rich.style import Style
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from .html import style
+from .html import framed
 from .markup import Content, Html, tag
 from .words import printable
 
@@ -56,9 +56,7 @@ class Table:
         )
 
     def _repr_html_(self) -> str:
-        # The classes keep MathJax from reading two costs as the ends of a formula.
-        root = '<div class="rlm tex2jax_ignore mathjax_ignore">'
-        return f"<style>{style('frame', 'lanes')}</style>{root}{self.markup()}</div>"
+        return framed(self.markup(), "lanes")
 
     def __rich__(self) -> Group:
         table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
