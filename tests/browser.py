@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -60,6 +60,9 @@ def lab(folder, command=(sys.executable, "-m", "jupyterlab")):
             yield Lab(browser, json.loads(written)["url"], token, Path(folder))
     finally:
         process.terminate()
+        with suppress(subprocess.TimeoutExpired):  # JupyterLab now and then hangs on its way out.
+            process.wait(20)
+        process.kill()
         process.wait()
 
 
