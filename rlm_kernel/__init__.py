@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .api.builtins import RETURN
@@ -30,6 +31,7 @@ __all__ = [
     "RunError",
     "Scripted",
     "TraceError",
+    "command_line",
     "llm",
     "llm_batch",
     "llm_map",
@@ -47,12 +49,28 @@ def playback(record: str, *, live: bool = False) -> None:
     start(record, live=live)
 
 
+def command_line(
+    answer: Callable[[Any], Any],
+    *,
+    reads: str = "files",
+    columns: Mapping[str, str] | None = None,
+    index: Sequence[str] = (),
+    checked_with: str | None = None,
+    **settings: Any,
+) -> None:
+    """Print `answer` of the command's PATH, and exit. A module that `Run.export` wrote ends by calling this."""
+    from .cli.exported import run
+
+    run(answer, reads, columns or {}, index, checked_with, settings)
+
+
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext rlm_kernel`: add the magics, and make this package's names builtins."""
     import builtins
 
     from .magics import RLMMagics, complete_builtins
 
-    vars(builtins).update({name: globals()[name] for name in __all__ if name != "playback"})
+    names = [name for name in __all__ if name not in ("command_line", "playback")]
+    vars(builtins).update({name: globals()[name] for name in names})
     shell.register_magics(RLMMagics)
-    complete_builtins(shell, __all__)
+    complete_builtins(shell, names)

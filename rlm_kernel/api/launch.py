@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from ..core.loop.conversation import Conversation
 from ..core.loop.direct import answer_directly
 from ..core.loop.loop import Loop
 from ..core.loop.question import Bindings, Question, check_query, name_tools
+from ..core.model import Message
+from ..core.repl import Repl
 from ..core.run import LiveObjects, Run
 from ..core.runtime.source import Source
 from ..core.runtime.tree import Tree, new_run_id
@@ -49,6 +52,9 @@ class PlannedRun:
     plain: bool = False
     changed: list[str] = field(default_factory=list)  # Variables that are no longer what the history shows.
     must_answer: bool = False  # It repeats a run that had an answer, on which a follow-up builds.
+    history: Sequence[Message] = ()  # Another run's, which this one goes on with though it repeats nothing.
+    brief: str = ""  # Goes to the model with the question.
+    repl: Repl | None = None  # Takes the blocks in place of the workspace.
 
 
 class Launch:
@@ -76,6 +82,10 @@ class Launch:
             files += (pdf for plan in plans for pdf in contexts.pdfs_behind(plan.question.context))
         self._kernels = Kernels(settings, files, plans[-1].bindings.input)
         self._conversation: Conversation | None = None
+
+    @property
+    def resumable(self) -> bool:
+        return self._plans[-1].repl is None
 
     def run(self, rlm: object) -> Run:
         """`rlm` is what model code calls to start a child. It is handed in, since it is built on this module."""
@@ -135,8 +145,10 @@ class Launch:
             answer_directly(caller, tree.route, run, bindings.context, bindings.return_type)
             return
         self._conversation = Conversation(caller, tree.route, run, self._conversation)
-        repl = workspace.repl(bindings, Host(caller, self._kernels, names, run))
-        Loop(self._conversation, repl).drive(plan.question, prompt.changed(plan.changed))
+        for at, message in enumerate(plan.history):
+            self._conversation.add(message.role, message.content, keep=at < 2)
+        repl = plan.repl or workspace.repl(bindings, Host(caller, self._kernels, names, run))
+        Loop(self._conversation, repl).drive(plan.question, plan.brief + prompt.changed(plan.changed))
 
     def _carry_over(self, run: Run, earlier: Run, plan: PlannedRun) -> None:
         """A follow-up inherits the variables of the run before it, and whatever went wrong in rebuilding it."""

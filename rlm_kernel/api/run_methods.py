@@ -7,13 +7,15 @@ from ..core.errors import TraceError
 from ..core.events import Event
 from ..core.run import Run
 from ..core.trace import Trace
+from ..repl import compat
 from ..repl.state import history
 from ..storage.notebook.ipynb import save as save
 from ..views.html.snapshot import render as render
 from ..views.show import display as display
+from ..views.show import watch
 from .records.batches import of_run as batches  # noqa: F401
 from .rerun import plan
-from .rlm import perform
+from .rlm import perform, rlm
 
 
 def ask(run: Run, query: str, keywords: dict[str, Any]) -> Run:
@@ -39,6 +41,15 @@ def replay(run: Run, keywords: dict[str, Any]) -> Run:
 
 def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Run:
     return perform(plan.fork(run, at, code, note, keywords))
+
+
+def export(run: Run, path: Path, keywords: dict[str, Any]) -> Path:
+    from .export.plan import export
+
+    launch = export(run, path, keywords)
+    with watch(launch.tree, takes_input=compat.takes_input):  # `rlm.last` stays the run that has the answer.
+        launch.run(rlm).require_answer()
+    return path
 
 
 def undo(run: Run) -> list[str]:

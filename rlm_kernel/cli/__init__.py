@@ -8,7 +8,7 @@ from __future__ import annotations
 import click
 
 from ..core import __version__
-from . import audit, doctor, measure, setup, traces
+from . import audit, doctor, exported, measure, setup, traces
 from .asking import ask, give, llm
 from .options import Group
 
@@ -23,7 +23,7 @@ def main() -> None:
 
 for _command in (
     *(setup.install, setup.lab, doctor.doctor, llm),
-    *(traces.runs, traces.show, traces.resume, traces.replay, audit.audit, traces.clean),
+    *(traces.runs, traces.show, traces.resume, traces.replay, exported.export, audit.audit, traces.clean),
     *(measure.compare, measure.eval_command, measure.analyze),
 ):
     main.add_command(_command)

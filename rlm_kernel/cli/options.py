@@ -93,7 +93,7 @@ def _is_piped(*, wait: bool) -> bool:
 
 
 @contextmanager
-def _stdout_reserved() -> Iterator[None]:
+def stdout_reserved() -> Iterator[None]:
     """Send stdout to stderr at the level of the descriptor, where C libraries write too."""
     sys.stdout.flush()
     real = os.dup(1)
@@ -122,10 +122,10 @@ def conclude(launch: Any, *, as_json: bool) -> Run:
 
     os.environ.setdefault("MPLBACKEND", "agg")
     try:
-        with _stdout_reserved():
+        with stdout_reserved():
             run = perform(launch, progress=True)
     except KeyboardInterrupt:
-        if path := launch.tree.trace.path:
+        if (path := launch.tree.trace.path) and launch.resumable:
             # A trace's own word is not enough to send a key to its servers.
             servers = {name: launch.tree.settings.keywords.get(name) for name in ("api_base", "sub_api_base")}
             flags = [f"--{name.replace('_', '-')}={base}" for name, base in servers.items() if base]

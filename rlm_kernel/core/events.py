@@ -107,7 +107,7 @@ class IndexForm(TypedDict):
 
 
 class Origin(TypedDict):
-    kind: Literal["ask", "resume", "replay", "fork"]
+    kind: Literal["ask", "resume", "replay", "fork", "export"]
     run: str
 
 

@@ -33,6 +33,7 @@ class _Methods(Protocol):
     def fork(
         self, run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]
     ) -> Run: ...
+    def export(self, run: Run, path: Path, keywords: dict[str, Any]) -> Path: ...
     def undo(self, run: Run) -> list[str]: ...
     def batches(self, run: Run) -> list[Batch]: ...
     def display(self, run: Run) -> None: ...
@@ -213,6 +214,14 @@ class Run(Span):
         `code` stands in for the model's reply in iteration `at`; `note` is sent to the model there.
         """
         return _methods().fork(self, at, code, note, settings)
+
+    def export(self, path: str | Path, **settings: Any) -> Path:
+        """Have the root write this analysis as a module with `answer(context)`, which makes no root calls.
+
+        It is saved only once it has given this run's answer on this run's context, with every sub-call served
+        from the trace. Raises `RunError` if four tries do not. `python FILE.py PATH` prints a file's answer.
+        """
+        return _methods().export(self, Path(path), settings)
 
     @property
     def _lost(self) -> bool:

@@ -188,8 +188,8 @@ def batch_remarks(trace: Trace, only: BatchSpan | None = None) -> list[str]:
 def origin(run: Run) -> str:
     if not (source := run.start.origin):
         return ""
-    verb = {"ask": "Follows", "resume": "Resumes", "replay": "Replays", "fork": "Forked from"}[source["kind"]]
-    return f"{verb} {source['run']}"
+    verbs = {"ask": "Follows", "resume": "Resumes", "replay": "Replays", "fork": "Forked from"}
+    return f"{(verbs | {'export': 'Exports'})[source['kind']]} {source['run']}"
 
 
 def place(path: Path) -> str:

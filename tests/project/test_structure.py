@@ -128,7 +128,17 @@ def test_importing_the_package_loads_nothing_heavy():
 def test_the_public_names():
     """A released name must keep working, so the list changes only on purpose."""
     assert set(rlm_kernel.__all__) == {
-        *("rlm", "rlm_batch", "llm", "llm_batch", "llm_map", "partition", "RETURN", "playback"),
+        *(
+            "rlm",
+            "rlm_batch",
+            "llm",
+            "llm_batch",
+            "llm_map",
+            "partition",
+            "RETURN",
+            "playback",
+            "command_line",
+        ),
         *("Batch", "Failure", "Quote", "Run", "Scripted"),
         *("RLMError", "RunError", "CallError", "BudgetError", "ConfigError", "TraceError"),
     }

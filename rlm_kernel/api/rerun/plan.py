@@ -90,6 +90,10 @@ class _Rerun:
         scope.refuse_in_model_code(f"{name}()")
         if run.status == "running":
             raise TraceError(f"Run {run.id} is still going. Stop it, or wait for its end and load it again.")
+        if (origin := run.start.origin) and origin["kind"] == "export":
+            raise TraceError(
+                f"Run {run.id} is an export, which has no {name}(). Use run {origin['run']}, or export() again."
+            )
         amend.refresh(run.trace)
         self.keywords = dict(keywords)
         self.context, self.returns = self.keywords.pop("context", UNSET), self.keywords.pop("returns", None)

@@ -1,0 +1,137 @@
+"""Plans the run in which the root writes a module. Its blocks are proved where another run's are executed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...core import events as ev
+from ...core.data import context as contexts
+from ...core.data import values
+from ...core.data.description import describe
+from ...core.data.files import locate
+from ...core.errors import Halt, TraceError
+from ...core.loop import prompt
+from ...core.repl import Block, BlockResult, OnOutput
+from ...core.run import UNSET, LiveObjects, Run
+from ...core.runtime.source import Source
+from ...core.runtime.tree import Tree
+from ...core.settings import Settings
+from ...core.support.text import head
+from ...repl import scope
+from ...storage import store
+from .. import routes
+from ..launch import Launch, plan_run
+from ..rerun import inputs
+from . import file
+from .inputs import form_of
+from .module import Module, Refused
+from .proof import Proof
+
+_TURNS = 4  # The first, and one after each of three refusals.
+
+
+def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
+    """Everything that can be refused without the model is refused here."""
+    scope.refuse_in_model_code("export()")
+    while (origin := run.start.origin) and origin["kind"] == "export":
+        run = run.objects.resumed or store.load(origin["run"], run.path and run.path.parent)
+    _require_exportable(run)
+    file.require_free(path := locate(path))
+    keywords = dict(keywords)
+    context, tools = keywords.pop("context", UNSET), keywords.pop("tools", None)
+    supplied = keywords.pop("namespace", None) or {}
+    settings = inputs.settings(run, keywords)
+    proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied)
+    # With the cache, a second try would get the refused replies again.
+    tree, notices = routes.online(replace(settings, max_iterations=_TURNS, cache=False))
+    stored = inputs.recorded(run)
+    stored.pop("value", None)
+    stored.pop("remarks", None)
+    plan = plan_run(f"Write this as a function: {run.query}", None, None, None, settings, stored)
+    plan.origin, plan.objects = ev.Origin(kind="export", run=run.id), LiveObjects(resumed=run)
+    plan.history, plan.brief, plan.source = run.history, _brief(proof), _Turns(path)
+    plan.repl = _Prover(tree, path, run, proof, settings)
+    return Launch(tree, [plan], None, notices, None)
+
+
+def _require_exportable(run: Run) -> None:
+    if run.status != "returned":
+        raise TraceError(
+            f"Run {run.id} has no answer ({run.status}), so there is nothing to export. resume() it."
+        )
+    if not run.cells():
+        raise TraceError(f"Run {run.id} was one plain call with no code, so there is nothing to export.")
+    if any(batch.table is None for each in run.chain() for batch in each.batch_spans()):
+        raise TraceError(
+            f"The trace of run {run.id} holds no records to check a function against: it has format 1, or was "
+            "saved with data=False. For format 1, replay() it at no cost, and export that run."
+        )
+
+
+def _brief(proof: Proof) -> str:
+    lines = [prompt.template("export.md").rstrip()]
+    if len(proof.data) == 1:
+        lines.append(
+            f"- The data was the user's variable `{proof.data[0]}`. That is what `answer` gets as `context`."
+        )
+    elif proof.data:
+        lines.append(
+            f"- The data was the user's variables. `answer` gets them as a dict with the keys {proof.data}."
+        )
+    if proof.offered:
+        lines.append(
+            f"- These are the user's, and will not be there: {', '.join(proof.offered)}. Copy in a small constant. "
+            f"Take anything else as an argument of that name, as in `def answer(context, *, {proof.offered[0]})`."
+        )
+    return "\n".join(lines) + "\n"
+
+
+class _Turns(Source):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
+        why = next((cell.error for cell in reversed(run.cells()) if cell.error), "There was no code.")
+        return "failed", f"{self._path.name} was not saved, after {limit} tries. {head(why, 1000)}"
+
+
+class _Prover:
+    """Stands where a REPL does. A block that passes is saved, and that ends the run."""
+
+    def __init__(self, tree: Tree, path: Path, run: Run, proof: Proof, settings: Settings) -> None:
+        self._tree, self._path, self._run, self._proof, self._settings = tree, path, run, proof, settings
+
+    def open(self) -> dict[str, str]:
+        return {}
+
+    def execute(self, block: Block, on_output: OnOutput) -> BlockResult:
+        path, run, proof, settings = self._path, self._run, self._proof, self._settings
+        try:
+            module = Module.of(block.code, proof.offered)
+            tried = proof.check(module)
+        except Refused as why:
+            self._tree.check()
+            return BlockResult("rejected", error=f"The module was refused. {why}")
+        form = form_of(proof.context, from_files="source" in run.start.context)
+        takes = (
+            describe(proof.context).partition("\n")[0]
+            if proof.data
+            else contexts.first_line(run.start.context)
+        )
+        writer = self._tree.route.info.name
+        file.save(path, file.text(path, module, run, tried, settings, form, takes, writer))
+        if news := sum(each.news() for each in run.chain()):
+            self._tree.notify(
+                f"The answers that you corrected or retried after the run ({news:,}) are not in its answer, so the "
+                "check left them out. The function uses them when the cache is on."
+            )
+        said = f"Saved {path.name}. {file.checked(tried, settings)}"
+        return BlockResult("returned", value=said, stored=values.store(said))
+
+    def stop(self, reason: Halt) -> None:
+        self._proof.stop(reason)
+
+    def close(self, objects: LiveObjects) -> None:
+        objects.variables = {}
