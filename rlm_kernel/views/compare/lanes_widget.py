@@ -10,7 +10,7 @@ from typing import Any
 import ipywidgets
 
 from .. import format
-from ..html import gone, snapshot
+from ..html import gone
 from ..html.markup import Html, button, spaced, tag
 from ..redraw import Redrawer
 from ..text_table import FileLink, TextTable
@@ -23,8 +23,6 @@ _UNDER_WAY = ("Starting", *(format.STATUS[state] for state in ("running", "pause
 
 class ComparisonWidget(RunWidget):
     """Shows the comparison's table in place of a run, with a button that stops every lane."""
-
-    _css = snapshot.style("frame", "run", "calls", "table", "controls", "lanes")
 
     def __init__(self, lanes: list[Lane], draw: Callable[[], TextTable]) -> None:
         super().__init__()

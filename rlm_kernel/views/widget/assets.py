@@ -9,12 +9,16 @@ from typing import Any
 from ...core.support.resources import resource_folder
 from ..html import snapshot
 
-_SCRIPTS = ("morph", "grid", "table", "review", "view", "kernel", "main")
+_FOLDER = resource_folder("widgets")
+_BASE_STYLES = ("frame", "run", "calls", "table", "controls")  # In this order, and before all others.
 
 
 def _script() -> str:
-    """anywidget loads one module, so ours are joined and their imports of each other dropped."""
-    text = "\n".join((resource_folder("widgets") / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    """anywidget loads one module, so ours are joined and their imports of each other dropped.
+
+    They share one scope, in the order of their names, so each may use the others only inside its functions.
+    """
+    text = "\n".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("*.js")))
     return re.sub(r"(?m)^import .*\n", "", text)
 
 
@@ -26,4 +30,4 @@ def frame(
 
 
 SCRIPT = _script()
-STYLE = snapshot.style("frame", "run", "calls", "table", "controls", "audit", "review")
+STYLE = snapshot.style(*dict.fromkeys([*_BASE_STYLES, *sorted(path.stem for path in _FOLDER.glob("*.css"))]))
