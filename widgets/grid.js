@@ -13,6 +13,13 @@ const SKELETON = `<div class="rlm-grid" tabindex="0" role="listbox" aria-label="
   </div>
   <div class="rlm-chosen" aria-live="polite"></div>`;
 
+/** The items of stretches that are written as `value:count`. */
+const expand = (stretches, item) =>
+  stretches.split(" ").flatMap((stretch) => {
+    const [value, count] = stretch.split(":");
+    return Array.from({ length: Number(count ?? 0) }, (_, nth) => item(value, nth));
+  });
+
 export class Grid {
   states = [];
   shown = []; // The positions of the calls that pass the filter.
@@ -39,13 +46,12 @@ export class Grid {
   }
 
   update() {
-    if (this.encoded === this.element.dataset.states) return;
+    const { states, slots } = this.element.dataset;
+    if (this.encoded === states + slots) return;
     const before = this.states[this.chosen];
-    this.encoded = this.element.dataset.states;
-    this.states = this.encoded.split(" ").flatMap((stretch) => {
-      const [state, count] = stretch.split(":");
-      return Array(Number(count)).fill(state);
-    });
+    this.encoded = states + slots;
+    this.states = expand(states, (state) => state);
+    this.slots = expand(slots, (first, nth) => (first ? Number(first) + nth : null));
     this.filter.hidden = this.states.length < FILTER_FROM;
     if (this.states[this.chosen] !== before) this.load();
     if (this.search.value) this.find();
@@ -87,8 +93,10 @@ export class Grid {
     visible.forEach((position, at) => {
       const mark = sheet.children[at] ?? sheet.appendChild(document.createElement("i"));
       const [state, selected] = [this.states[position], `${position === this.chosen}`];
-      const title = `Call ${position + 1}: ${state}`;
-      if (mark.title === title && mark.ariaSelected === selected) return;
+      const slot = this.slots[position];
+      const name = slot === null ? `Call ${position + 1}` : `Slot ${slot}`;
+      const title = slot === undefined ? "Queued" : `${name}: ${state}`;
+      if (mark.id === this.prefix + position && mark.title === title && mark.ariaSelected === selected) return;
       const [id, className] = [this.prefix + position, `rlm-mark rlm-${state}`];
       Object.assign(mark, { id, className, title, role: "option", ariaSelected: selected });
       mark.dataset.position = position;

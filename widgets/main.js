@@ -1,5 +1,6 @@
 // Connects a widget's model to its pictures on the page: those that it renders, and saved ones that it adopts.
 import { whenGone } from "./kernel.js";
+import { catchUp } from "./output.js";
 import { View } from "./view.js";
 
 // A static picture lies in an <rlm-run>, which tells us when it appears, before the browser paints it.
@@ -38,6 +39,7 @@ class Link {
   }
 
   receive(message) {
+    if ("version" in message) return catchUp(this.model, message);
     if ("request" in message) {
       this.requests.get(message.request)?.(message.answer);
       this.requests.delete(message.request);
@@ -94,6 +96,7 @@ export default () => {
       model.on("msg:custom", (message) => link.receive(message));
       document.addEventListener("rlm-run", appeared);
       document.querySelectorAll("rlm-run").forEach(adopt);
+      catchUp(model);
       const unwatch = whenGone(model, () => link.comm, () => link.lose());
       return () => {
         unwatch();

@@ -129,6 +129,7 @@ export class Table {
       this.showMarks();
     }
     this.loading = false;
+    this.sayStored();
   }
 
   async correct(select, before) {
@@ -142,8 +143,18 @@ export class Table {
     if (problem === "") select.dataset.value = this.choices[column][choice];
     [select.shown, select.storing] = [null, select.storing - 1];
     if (problem !== "") this.say(problem ?? "The answer could not be changed.", true);
-    else if (!this.pending) this.say(`Stored “${this.choices[column][choice]}” as the ${select.ariaLabel}.`);
+    else this.stored = select;
     this.load();
+  }
+
+  /** Only the row as the kernel draws it tells whether a choice made a correction or took one back. */
+  sayStored() {
+    const select = this.stored;
+    this.stored = null;
+    if (!select || this.pending) return;
+    const [label, place] = [`“${select.dataset.value}”`, select.ariaLabel];
+    const undone = select.isConnected && !select.closest("tr").querySelector(".rlm-yours");
+    this.say(undone ? `Correction undone: ${label} is the model's own ${place}.` : `Stored ${label} as the ${place}.`);
   }
 
   /** Frames know nothing of the user's choices, and carry a column's labels once and not for each row. */

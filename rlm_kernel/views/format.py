@@ -6,12 +6,14 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from os.path import commonprefix
 from pathlib import Path
 
 from ..core import events as ev
 from ..core.audit.basis import Basis
-from ..core.loop import replies
+from ..core.loop import reading
 from ..core.records import readable
 from ..core.run import Run
 from ..core.spans import BatchSpan, Iteration, Totals
@@ -26,11 +28,18 @@ STATUS = {
     "interrupted": "Stopped",
     "failed": "Failed",
     "crashed": "Crashed",
+    "incomplete": "Incomplete",
+    "unfinished": "Unfinished",
     "paused": "Paused",
     "step": "Waiting for you",
     "cost": "Waiting for you",
 }
+UNDER_WAY = ("running", "paused", "step", "cost")
 _LABELS = 8
+_ALIKE = 32  # Characters. A narrow row shows little more of a child's question.
+_SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")
+_CAUSES = 3  # Of one kind of failure.
+_NUMBER = re.compile(r"(HTTP \d+)|\b[^\W\d]*+\d[\w.-]*")  # A word with a digit, unless it is a status code.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -74,6 +83,11 @@ def state(run: Run) -> str:
     return (waiting and waiting.reason) or run.status
 
 
+def lasting(state: str) -> str:
+    """The state for what is saved, which outlasts its moment and so never claims that anything is running."""
+    return "unfinished" if state in UNDER_WAY else state
+
+
 def result(run: Run) -> str:
     if not run.stored_value:
         return run.error or ""
@@ -95,11 +109,48 @@ def asked(batch: BatchSpan) -> int:
     return batch.total - batch.not_sampled
 
 
+def unfinished(batch: BatchSpan) -> int:
+    """How many of the slots that `failed` counts were only stopped."""
+    return batch.failures.get("interrupted", 0)
+
+
+def child_names(children: Sequence[Run]) -> dict[str, str]:
+    """By id, each child's slot and question. Where questions begin alike, what tells them apart comes first."""
+    groups: dict[str, list[Run]] = {}
+    for child in children:
+        groups.setdefault(child.query[:_ALIKE], []).append(child)
+    names = {}
+    for group in groups.values():
+        for child, own in zip(group, _differences(group), strict=True):
+            names[child.id] = " · ".join(filter(None, [_slot(child), own, line(child.query)]))
+    return names
+
+
+def _slot(child: Run) -> str:
+    if not (isinstance(batch := child.enclosing, BatchSpan) and batch.kind == "rlm_batch"):
+        return ""
+    if not batch.mends:
+        return f"{child.start.index}"
+    # A child's own index is its place in the retry. Its result names its slot.
+    return next((f"{each.slots[0]}" for each in batch.results if each.call == child.id), "")
+
+
+def _differences(children: list[Run]) -> list[str]:
+    """Their questions, or else samples of their contexts, from the word at which these first differ."""
+    descriptions = (child.start.context.get("description", "") for child in children)
+    samples = (found[1] if (found := _SAMPLE.search(text)) else text for text in descriptions)
+    for each in ((child.query for child in children), samples):
+        if len(set(texts := list(each))) > 1:
+            start = commonprefix(texts).rfind(" ") + 1  # noqa: RUF071
+            return [line(text if start < _ALIKE // 2 else f"…{text[start:]}", 60) for text in texts]
+    return [""] * len(children)
+
+
 def gist(iteration: Iteration) -> str:
     """What an iteration is about: the model's first words, or else its first code."""
-    parsed = replies.parse(iteration.reply[:4000])
+    parsed = reading.of(iteration)
     prose = parsed.prose[0].partition("```")[0].strip()
-    code = "".join(parsed.blocks[:1]).strip().replace("\n", " ⏎ ")
+    code = "".join(parsed.blocks[:1])[:1000].strip().replace("\n", " ⏎ ")
     said = line(prose.replace("`", "") or code or ("Thinking…" if iteration.ended is None else ""))
     call = iteration.call
     if call and call.ended and call.reply is not None and iteration.ended and not iteration.cells:
@@ -113,7 +164,7 @@ def progress(*batches: BatchSpan, timed: bool = True) -> str:
     answered, failed = sum(batch.answered for batch in batches), sum(batch.failed for batch in batches)
     noun = {"llm_map": "record", "rlm": "child run", "rlm_batch": "child run"}.get(batches[0].kind, "prompt")
     text = f"{answered:,} of {plural(total, noun)} answered"
-    stopped = sum(batch.failures.get("interrupted", 0) for batch in batches)
+    stopped = sum(map(unfinished, batches))
     text += f", {failed - stopped:,} failed" if failed > stopped else ""
     text += f", {stopped:,} not finished" if stopped else ""
     text += f", {left_out:,} not sampled" if (left_out := sum(b.not_sampled for b in batches)) else ""
@@ -131,8 +182,49 @@ def time_left(batch: BatchSpan) -> str:
 
 def retries(reasons: list[str]) -> list[str]:
     """Each reason once, with how often a call was retried for it."""
-    counted = Counter(reasons).items()
-    return [f"Retried{f' {times:,} times' * (times > 1)}: {reason}" for reason, times in counted]
+    alike = _alike((reason, 1) for reason in reasons)
+    return [f"Retried{f' {times:,} times' * (times > 1)}: {reason}" for reason, times in alike]
+
+
+def causes(*batches: BatchSpan) -> list[str]:
+    """Why slots have failed: a line for each cause, the commonest first. Being stopped is no failure."""
+    by_kind: dict[str, list[tuple[str, int]]] = {}
+    for kind, message, count in (each for batch in batches for each in _failures(batch)):
+        if kind != "interrupted":
+            by_kind.setdefault(kind, []).append((message, count))
+    lines = []
+    for kind, messages in by_kind.items():
+        ranked = sorted(_alike(messages), key=lambda pair: -pair[1])
+        lines += [f"{count:,} {kind}: {message}" for message, count in ranked[:_CAUSES]]
+        if rest := sum(count for _, count in ranked[_CAUSES:]):
+            lines.append(f"{rest:,} more {kind}, with other messages")
+    return lines
+
+
+def _failures(batch: BatchSpan) -> Iterator[tuple[str, str, int]]:
+    """The kind and message of failures that still stand, and of how many slots."""
+    if (table := batch.table) is None:  # Such a trace has only the first message of each kind.
+        yield from ((kind, batch.causes.get(kind, ""), count) for kind, count in batch.failures.items())
+        return
+    for event in (each for attempt in batch.attempts for each in attempt.results) if batch.failed else ():
+        if type(event) is ev.RecordsFailed and event.kind != "interrupted":
+            slots = (slot for slot in event.slots if slot not in table.corrections)
+            if count := sum(table.results[slot] is event for slot in slots):
+                yield event.kind, event.message[:400], count
+
+
+def _alike(counted: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    """Add up messages that differ only in a wait, a request's id or the like. The first stands for them all."""
+    first: dict[str, str] = {}
+    totals: Counter[str] = Counter()
+    for message, count in counted:
+        totals[first.setdefault(_without_numbers(message), message)] += count
+    return list(totals.items())
+
+
+@lru_cache(maxsize=4096)
+def _without_numbers(message: str) -> str:
+    return _NUMBER.sub(lambda found: found[1] or "", message)
 
 
 def delay(trace: Trace) -> list[str]:
@@ -149,6 +241,13 @@ def remarks(run: Run) -> Iterator[str]:
         yield f"It differs from the earlier run. {run.departure}"
     if run.rebound:
         yield (f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. undo() puts them back.")
+
+
+def way_on(run: Run) -> str:
+    """How to go on with a run that was stopped. Other endings say that in their error."""
+    if run.status != "interrupted" or run.depth:
+        return ""
+    return "Its .resume() goes on from here, and pays for no answer twice. The latest run is rlm.last."
 
 
 def label_counts(batch: BatchSpan) -> list[str]:
@@ -179,10 +278,18 @@ def batch_remarks(trace: Trace, only: BatchSpan | None = None) -> list[str]:
     if all(attempt.ended is not None for attempt in batches):
         failures = (batch.failures.items() for batch in lone_batches(trace, only))
         if failed := sum(number for each in failures for kind, number in each if kind != "unreadable"):
-            found.append(
-                f"The batch's .retry() asks again for the {failed:,} with no answer, and keeps the rest."
-            )
+            # The call that was stopped may not have returned its batch.
+            whose = "rlm.last_batch" if any(map(unfinished, lone_batches(trace, only))) else "The batch's "
+            found.append(f"{whose}.retry() asks again for the {failed:,} with no answer, and keeps the rest.")
     return list(dict.fromkeys(filter(None, found)))
+
+
+def load_line(run: Run) -> str | None:
+    """The code that loads a run: by its id only in the default folder, as a new kernel has forgotten any other."""
+    if (path := run.path or run.trace.lone_file) is None:
+        return None
+    where = place(path)
+    return f"rlm.load({run.id if Path(where) == Path('.rlm', run.id) else where!r})"
 
 
 def origin(run: Run) -> str:

@@ -172,6 +172,8 @@ def test_calls_are_filtered_and_walked_by_keyboard(start, model):
     assert 0 < marks.count() < 1000
     tab.widget.get_by_role("listbox").press("End")
     expect(chosen).to_contain_text("item 999")
+    expect(chosen).to_contain_text("slot 999")
+    expect(marks.last).to_have_attribute("title", "Slot 999: done")
     for key in ("Tab", "Tab", "Space"):
         tab.page.keyboard.press(key)
     expect(marks).to_have_count(10)

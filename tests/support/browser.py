@@ -121,6 +121,16 @@ class Tab:
     def run(self):
         self.command("notebook:run-all-cells")
 
+    def run_cell(self, at, code):
+        """Type `code` over a cell, and run that one."""
+        edit = """([at, code]) => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.activeCellIndex = at;
+            notebook.activeCell.model.sharedModel.setSource(code);
+        }"""
+        self.page.evaluate(edit, [at, code])
+        self.command("notebook:run-cell")
+
     def wait_until_done(self):
         self.page.wait_for_function(
             "[...jupyterapp.shell.currentWidget.model.cells].every(cell => cell.executionCount)"

@@ -18,7 +18,7 @@ from ..widget import buttons, cell_output
 from ..widget.run_widget import RunWidget
 from .lanes import ABOUT, Lane
 
-_UNDER_WAY = ("Starting", *(format.STATUS[state] for state in ("running", "paused", "step")))
+_UNDER_WAY = ("Starting", *(format.STATUS[state] for state in format.UNDER_WAY))
 
 
 class ComparisonWidget(RunWidget):
@@ -37,7 +37,7 @@ class ComparisonWidget(RunWidget):
         self._frame()
 
     def _snapshot(self) -> str:
-        return self._draw()._repr_html_()
+        return _lasting(self._draw())._repr_html_()
 
     def _lock(self) -> Any:
         return nullcontext()
@@ -55,8 +55,15 @@ class ComparisonWidget(RunWidget):
         if message.get("action") == "stop":
             for lane in self._lanes:
                 lane.tree.steering.stop()
-        elif message.get("action") == "hello":
+        elif message.get("action") in ("hello", "output"):
             super()._receive(message)
+
+
+def _lasting(table: TextTable) -> TextTable:
+    said = dict.fromkeys(_UNDER_WAY, format.STATUS["unfinished"])
+    return replace(
+        table, rows=[[name, said.get(str(status), status), *rest] for name, status, *rest in table.rows]
+    )
 
 
 def _marked(status: str | FileLink) -> str | FileLink:
@@ -75,7 +82,7 @@ def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
     def bundle() -> dict[str, Any]:
         pairs = zip(lanes, widgets, strict=True)
         columns = (tag("div", _heading(lane), Html(widget.html())) for lane, widget in pairs)
-        return {"text/plain": repr(draw()), "text/html": table.html() + tag("div.lanes", columns)}
+        return {"text/plain": repr(_lasting(draw())), "text/html": table.html() + tag("div.lanes", columns)}
 
     headings = [ipywidgets.HTML(_heading(lane)) for lane in lanes]
     grid = ipywidgets.Box([*map(ipywidgets.VBox, zip(headings, widgets, strict=True))]).add_class("rlm-lanes")

@@ -37,7 +37,8 @@ class Recomputed:
 def outcome(run: Run, *, live: bool) -> Html:
     """The answer, or why there is none."""
     if (stored := run.stored_value) is None:
-        return join(tag("p.no-answer", clip(run.error, 4000)) if run.error else None)
+        said = spaced(clip(run.error or "", 4000), format.way_on(run))
+        return join(tag("p.no-answer", said) if said else None)
     return _answer("Answer", stored, frames.of_answer(run) if live else None, run.id, format.is_estimate(run))
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
+from ...core import events as ev
 from ...core.run import Run
 from ...core.spans import BatchSpan, Call
 from ...core.support.text import clip, plural
@@ -15,8 +16,8 @@ from .. import format, thumbnails
 from .markup import Html, Stretch, badge, block, fold, join, marked, passing, spaced, tag
 
 _SHOWN_APART = 4  # With more batches than this in a cell, those of one kind share a grid.
-_STATES = ("done", "reused", "failed", "retrying", "running", "queued")
-_UNDER_WAY = _STATES[3:]
+_UNDER_WAY = ("retrying", "running", "queued")
+_STATES = ("done", "reused", "failed", "mended", "stopped", *_UNDER_WAY)
 
 
 @dataclass
@@ -76,9 +77,7 @@ class Grid:
         running = any(attempt.ended is None for attempt in self.attempts)
         seconds = max(batch.started + batch.seconds for batch in batches) - batches[0].started
         seconds += sum(retry.seconds for batch in batches for retry in batch.retries)
-        causes = {kind: cause for batch in batches for kind, cause in batch.causes.items()}
-        failures = sum((Counter(batch.failures) for batch in batches), Counter[str]())
-        problems = [f"{number:,} {kind}: {causes.get(kind, '')}" for kind, number in failures.items()]
+        problems = format.causes(*batches)
         problems += dict.fromkeys(f"Refused: {batch.refused}" for batch in self.attempts if batch.refused)
         title = spaced(
             tag("code", self.name),
@@ -88,12 +87,20 @@ class Grid:
             else None,
             tag("span.faint", format.duration(seconds)),
         )
-        shown = (tag("p.problem", format.line(problem, 400)) for problem in problems[:8])
+        shown = (tag("p.problem", format.line(problem, 440)) for problem in problems[:12])
         return tag("div", tag("div.line", title), shown)
+
+    def states(self) -> list[str]:
+        """The state of each call. A failed one is mended once all its slots have answers."""
+        mended = {call for batch in self.batches for call in _mended(batch)}
+        return [
+            "mended" if (own := _state(call)) == "failed" and call.id in mended else own
+            for call in self.calls
+        ]
 
     def stretches(self) -> list[tuple[str, int]]:
         """The states of the calls, run-length encoded as (state, count)."""
-        found = [(name, len(list(same))) for name, same in groupby(map(state, self.calls))]
+        found = [(name, len(list(same))) for name, same in groupby(self.states())]
         under_way = sum(number for name, number in found if name in ("running", "retrying"))
         unsettled = sum(
             batch.total - batch.answered - batch.failed
@@ -104,7 +111,7 @@ class Grid:
 
     def summary(self) -> Html:
         """The calls in a few words, for a fold that holds them."""
-        counts = Counter(map(state, self.calls))
+        counts = Counter(self.states())
         unusual = {name: f" · {counts[name]:,} {name}" for name in _STATES[1:] if counts[name]}
         parts = (passing(text) if name in _UNDER_WAY else text for name, text in unusual.items())
         return tag("span", plural(counts.total(), "call"), parts)
@@ -117,23 +124,30 @@ class Grid:
         if not (stretches := self.stretches()):
             return Html()
         states = " ".join(f"{name}:{number}" for name, number in stretches)
-        grid = tag("div.calls", data_grid=self.id, data_states=states, data_alone=alone, data_own=True)
-        return join([grid, _legend(stretches)])
+        known = {"data_states": states, "data_slots": self._slots(), "data_alone": alone}
+        return join([tag("div.calls", data_grid=self.id, data_own=True, **known), _legend(stretches)])
+
+    def _slots(self) -> str:
+        """The slots of the calls as stretches of `first:count`. Calls that have no slot have no `first`."""
+        slots = enumerate(map(_slot, self.calls))
+        groups = groupby(slots, lambda pair: None if pair[1] is None else pair[1] - pair[0])
+        stretches = ([slot for _, slot in group] for _, group in groups)
+        return " ".join(f"{'' if each[0] is None else each[0]}:{len(each)}" for each in stretches)
 
     def static(self, marks: int, details: int, chars: int, *, packs: bool = True) -> Html:
-        """The grid for a snapshot: at most `marks` squares, and `details` calls in full, failed ones first.
+        """The grid for a snapshot: at most `marks` squares and `details` calls in full, failed ones first.
 
         Without `packs`, as beside a table of the records, only failed calls open, and without their prompts.
         """
         if not (calls := self.calls):
             return Html()
-        more = tag("span.faint", f"and {len(calls) - marks:,} more") if 0 < marks < len(calls) else None
-        shown = tag("div.marks", (tag(f"i.mark.{state(call)}") for call in calls[:marks]), more)
-        chosen = sorted(enumerate(calls), key=lambda pair: not pair[1].failure)[:details]
+        states = self.states()
+        ranked = sorted(range(len(calls)), key=lambda at: (states[at] != "failed", states[at] != "mended"))
+        shown = tag("div.marks", _marks(states, sorted(ranked[:marks])) if marks else None)
         rows = [
-            fold("row", _row(at, call, packs), describe(call, chars, prompt=packs))
-            for at, call in chosen
-            if packs or call.failure
+            fold("row", _row(at, calls[at], states[at], packs), describe(calls[at], chars, prompt=packs))
+            for at in ranked[:details]
+            if packs or states[at] == "failed"
         ]
         if not packs:
             return join([shown, _legend(self.stretches()), rows])
@@ -141,10 +155,37 @@ class Grid:
         return join([shown, _legend(self.stretches()), fold("aside", title, rows) if rows else None])
 
 
-def state(call: Call) -> str:
+def _state(call: Call) -> str:
     if call.ended is None:
         return "retrying" if call.retries else "running"
-    return "failed" if call.failure else "done" if call.source == "live" else "reused"
+    if call.failure:
+        return "stopped" if call.failure == "interrupted" else "failed"
+    return "done" if call.source == "live" else "reused"
+
+
+def _mended(batch: BatchSpan) -> set[str | None]:
+    """The ids of calls whose failures a retry has made good."""
+    if not (batch.retries and (table := batch.table)):
+        return set()
+    events = [
+        each for attempt in batch.attempts for each in attempt.results if type(each) is ev.RecordsFailed
+    ]
+    standing = (each for each in events if any(table.status(slot) == "failed" for slot in each.slots))
+    return {each.call for each in events} - {each.call for each in standing}
+
+
+def _slot(call: Call) -> int | None:
+    """A pack has none, and nor has a call of `llm`, which is in no list."""
+    return None if getattr(call.enclosing, "kind", "llm") == "llm" else call.index
+
+
+def _marks(states: list[str], kept: list[int]) -> Iterator[Html]:
+    """The marks at the `kept` positions, and between them how many are left out."""
+    for before, at in pairwise([-1, *kept, len(states)]):
+        if left_out := at - before - 1:
+            yield tag("span.faint", f"+{left_out:,}", title=f"{plural(left_out, 'call')} not drawn")
+        if at < len(states):
+            yield tag(f"i.mark.{states[at]}")
 
 
 def _legend(stretches: list[tuple[str, int]]) -> Html:
@@ -159,12 +200,12 @@ def _legend(stretches: list[tuple[str, int]]) -> Html:
     return tag("div.legend", spaced(*keys))
 
 
-def _row(position: int, call: Call, prompt: bool) -> Html:
+def _row(position: int, call: Call, state: str, prompt: bool) -> Html:
     return spaced(
-        tag(f"i.mark.{state(call)}"),
-        tag("span.faint", f"{position + 1}"),
+        tag(f"i.mark.{state}"),
+        tag("span.faint", f"call {position + 1}" if (slot := _slot(call)) is None else f"slot {slot}"),
         tag("span.gist", format.line(call.prompt, 80) if prompt else plural(call.records, "record")),
-        tag("span.gist", "→ ", format.line(call.error or call.reply or "", 60)),
+        tag("span.gist", "→ ", tag("bdi", format.line(call.error or call.reply or "", 60))),
     )
 
 
@@ -183,8 +224,8 @@ def describe(
         facts += [format.tokens(used), format.money(used.cost)]
     if call.records > 1:
         facts.append(plural(call.records, "record"))
-    elif call.index is not None:
-        facts.append(f"slot {call.index}")
+    elif (slot := _slot(call)) is not None:
+        facts.append(f"slot {slot}")
     facts.append(f"{len(call.retries)} {'retry' if len(call.retries) == 1 else 'retries'}")
     texts = {
         "System": getattr(call.enclosing, "system", None),
@@ -194,7 +235,12 @@ def describe(
         "Retries": "\n".join(format.retries(call.retries)),
         "Error": call.error,
     }
-    status = badge(call.failure or call.status, "bad" if call.failure else "plain")
+    state = _state(call)
+    status = (
+        badge(call.failure or "", "bad")
+        if state == "failed"
+        else badge(state if call.failure else call.status)
+    )
     source = None if call.source == "live" else badge(call.source)
     parts = ([tag("dt", name), tag("dd", shown(name, text))] for name, text in texts.items() if text)
     images = call.enclosing.trace.images if prompt and isinstance(call.enclosing, BatchSpan) else None

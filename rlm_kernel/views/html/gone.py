@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from ...core.audit.audit import Review
 from ...core.records import readable
-from ...core.run import Run
 from ...core.trace import Trace
 from .. import format
 from .markup import Content, Html, spaced, tag
@@ -19,7 +16,7 @@ def notice(*advice: Content) -> Html:
 
 
 def of_trace(trace: Trace) -> Html:
-    if (run := trace.run) and (load := _load(run)):
+    if (run := trace.run) and (load := format.load_line(run)):
         if run.status == "returned":
             return notice("To work with this run again:", tag("code", load))
         return notice("To go on with this run:", tag("code", f"{load}.resume()"))
@@ -40,14 +37,6 @@ def of_review(review: Review) -> Html:
         again = spaced(_CACHE, "and make the batch again, then", tag("code", audit))
         return notice("Your verdicts are kept. To go on, call", again)
     if batch.trace.path and run and batch in (listed := readable.listed_batches(run)):
-        line = f"{_load(run)}.batches[{listed.index(batch)}]{audit}"
+        line = f"{format.load_line(run)}.batches[{listed.index(batch)}]{audit}"
         return notice("Your verdicts are kept. To go on:", tag("code", line))
     return of_trace(batch.trace)
-
-
-def _load(run: Run) -> str | None:
-    """By its id only in the default folder, since a new kernel has forgotten what was configured."""
-    if (path := run.path or run.trace.lone_file) is None:
-        return None
-    place = format.place(path)
-    return f"rlm.load({run.id if Path(place) == Path('.rlm', run.id) else place!r})"

@@ -15,8 +15,9 @@ from .markup import Content, Html, join, spaced, tag
 _UNITS: dict[str, Callable[[Any], str]] = {"Cost": format.money, "Time": format.duration}
 
 
-def status(state: str, label: str | None = None) -> Html:
-    return tag("span.status", label or format.STATUS[state], data_state=state, role="status")
+def _status(state: str, live: bool) -> Html:
+    state = state if live else format.lasting(state)
+    return tag("span.status", format.STATUS[state], data_state=state, role="status")
 
 
 def _figure(name: str, used: float | None, limit: float | None = None, hint: str | None = None) -> Html:
@@ -29,7 +30,7 @@ def _figure(name: str, used: float | None, limit: float | None = None, hint: str
     return tag("div", tag("dt", name), tag("dd", amount), title=hint)
 
 
-def of_run(run: Run, buttons: Content = None) -> Html:
+def of_run(run: Run, buttons: Content = None, *, live: bool) -> Html:
     usage, limits = run.usage, {} if run.depth else run.start.limits
     models = run.model if run.sub_model == run.model else f"{run.model}, sub-calls to {run.sub_model}"
     most = run.start.limits.get("max_iterations")
@@ -43,24 +44,26 @@ def of_run(run: Run, buttons: Content = None) -> Html:
         _figure("Tokens", usage.total.tokens, cap) if (cap := limits.get("max_total_tokens")) else None,
         _figure("Cost", usage.total.cost, limits.get("max_cost")),
     ]
-    top = spaced(status(format.state(run)), tag("span.gist.faint", models, title=models), buttons)
+    top = spaced(_status(format.state(run), live), tag("span.gist.faint", models, title=models), buttons)
     query = tag("p.query", clip(run.query, 2000))
     return tag("div.head", tag("div.line", top), query, tag("dl.figures", figures))
 
 
-def of_batches(trace: Trace, only: BatchSpan | None, buttons: Content = None) -> Html:
+def batches_state(trace: Trace, only: BatchSpan | None) -> str:
+    batches = format.lone_batches(trace, only)
+    if not batches or any(attempt.ended is None for batch in batches for attempt in batch.attempts):
+        return (trace.waiting and trace.waiting.reason) or "running"
+    if any(map(format.unfinished, batches)):
+        return "interrupted"
+    return "incomplete" if any(batch.failed or batch.refused for batch in batches) else "returned"
+
+
+def of_batches(trace: Trace, only: BatchSpan | None, buttons: Content = None, *, live: bool) -> Html:
     """For batches outside a run, or `only` for one that is retried: then the figures are of its late retries."""
     batches, used = format.lone_batches(trace, only), trace.usage
     if only:
         used = sum((call.usage for each in only.retries if each.is_late for call in each.calls), Totals())
-    if not batches or any(attempt.ended is None for batch in batches for attempt in batch.attempts):
-        mark = status((trace.waiting and trace.waiting.reason) or "running")
-    elif any("interrupted" in batch.failures for batch in batches):
-        mark = status("interrupted")
-    elif any(batch.failed or batch.refused for batch in batches):
-        mark = status("budget", "Incomplete")
-    else:
-        mark = status("returned")
+    mark = _status(batches_state(trace, only), live)
     names = [batch.model["name"] for batch in batches if batch.model]
     models = ", ".join(dict.fromkeys(names + [child.model for batch in batches for child in batch.children]))
     facts = f"{models} · {format.tokens(used)} · {format.money(used.cost)}" if models else ""

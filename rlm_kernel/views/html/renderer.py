@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...core import events as ev
 from ...core.images import contexts as image_contexts
-from ...core.loop import replies
+from ...core.loop import reading
 from ...core.records import readable
 from ...core.run import Run
 from ...core.spans import BatchSpan, Cell, Iteration
@@ -53,20 +53,23 @@ class RunRenderer:
     only: BatchSpan | None = None
     recomputed: answer.Recomputed | None = None
     offers_review: bool = False
-    _finished: dict[tuple[str, bool], Html] = field(default_factory=dict)
+    _finished: dict[tuple[str, object], Html] = field(default_factory=dict)
 
     def sections(self, run: Run | None, buttons: Content = None) -> dict[str, Html]:
         """The HTML from top to bottom, in named parts, so that the widget can send only those that change."""
         if run is None:
             remarks = format.batch_remarks(self.trace, self.only)
+            if not self.live and header.batches_state(self.trace, self.only) in format.UNDER_WAY:
+                remarks.append("This picture was taken while the batch was under way.")
             return {
-                "head": header.of_batches(self.trace, self.only, buttons),
+                "head": header.of_batches(self.trace, self.only, buttons, live=self.live),
                 "result": tag("div.result", header.remarks(remarks, format.delay(self.trace))),
                 "batches": tag("div.body", self._batches(format.lone_batches(self.trace, self.only))),
             }
         remarks = list(format.remarks(run))
         if run.ended is None and not self.live:
-            rest = f" rlm.load({run.id!r}) shows the rest." if run.path else ""
+            load = format.load_line(run)
+            rest = f" {load} shows the rest, and if the run was cut off, .resume() goes on." if load else ""
             remarks.append(f"This picture was taken while the run was under way.{rest}")
         rests_on = basis.draw(run, offer=self.live and self.offers_review)
         outcome = (
@@ -76,7 +79,7 @@ class RunRenderer:
             answer.news(run, self.recomputed, live=self.live),
         )
         parts = {
-            "head": header.of_run(run, buttons),
+            "head": header.of_run(run, buttons, live=self.live),
             "result": tag("div.result", outcome, header.remarks(remarks, format.delay(self.trace))),
         }
         if run.ended is not None and 1 < len(run.iterations) <= self.limits.iterations:
@@ -92,7 +95,7 @@ class RunRenderer:
         result = tag(
             "div.result", answer.outcome(run, live=self.live), header.remarks(self._own_remarks(run))
         )
-        return tag("div.nested", header.of_run(run), result, self._steps(run).values())
+        return tag("div.nested", header.of_run(run, live=self.live), result, self._steps(run).values())
 
     def messages(self, iteration: Iteration) -> Html:
         """Exactly what the model was sent. A snapshot leaves out what the previous iteration shows already."""
@@ -120,12 +123,12 @@ class RunRenderer:
         above = self.trace.run.notices if self.trace.run else format.batch_remarks(self.trace)
         return [text for text in format.remarks(run) if text not in above]
 
-    def _cached(self, span: Run | Iteration, opened: bool, draw: Callable[[], Html]) -> Html:
+    def _cached(self, span: Run | Iteration, variant: object, draw: Callable[[], Html]) -> Html:
         if span.ended is None:
             return draw()
-        if (span.id, opened) not in self._finished:
-            self._finished[span.id, opened] = draw()
-        return self._finished[span.id, opened]
+        if (span.id, variant) not in self._finished:
+            self._finished[span.id, variant] = draw()
+        return self._finished[span.id, variant]
 
     def _steps(self, run: Run) -> dict[str, Html]:
         steps = {"batches": tag("div.body", self._batches(run.own_batches))} if run.own_batches else {}
@@ -134,10 +137,10 @@ class RunRenderer:
             steps["left-out"] = tag("p.body.faint", text)
         for each in run.iterations[-self.limits.iterations :]:
             opened = each is run.iterations[-1] and run.status != "returned"
-            steps[each.id] = self._cached(each, opened, lambda: self._iteration(run, each, opened))  # noqa: B023
+            steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
         return steps
 
-    def _iteration(self, run: Run, iteration: Iteration, opened: bool) -> Html:
+    def _iteration(self, iteration: Iteration, opened: bool) -> Html:
         call = iteration.call
         gist = format.gist(iteration)
         whole = iteration.reply.partition("```")[0].strip() == gist  # Then the body need not repeat it.
@@ -156,20 +159,14 @@ class RunRenderer:
             elif call.source != "user" and self.limits.marks:
                 body.append(fold("aside", title, self.messages(iteration)))
             body += [tag("p.problem", text) for text in format.retries(call.retries)[-3:]]
-            body += self._reply(run, iteration, gist if whole else "")
+            body += self._reply(iteration, gist if whole else "")
             body.append(tag("p.problem", self._cut(call.error)) if call.error else None)
         attributes = {"open": opened, "data_key": iteration.id, "data_number": iteration.number}
         return fold("iteration", summary, tag("div.body", body), **attributes)
 
-    def _reply(self, run: Run, iteration: Iteration, said: str) -> Iterator[Content]:
-        call, text = iteration.call, iteration.reply
+    def _reply(self, iteration: Iteration, said: str) -> Iterator[Content]:
+        call, parsed = iteration.call, reading.of(iteration)
         assert call
-        if call.ended is None and text.count("```") % 2:
-            text = f"{text.rstrip('`')}\n```"  # Code is shown as code while it is still being written.
-        iterations = (each for past in run.chain() for each in past.iterations)
-        earlier = (each for each in iterations if each.started < iteration.started)
-        seen = any("```repl" in each.reply for each in earlier if each.call and each.call.source != "user")
-        parsed = replies.parse(text, call.end.finish if call.end else "stop", repl_seen=seen)
         if reasoning := "\n".join(filter(None, [call.reasoning, parsed.reasoning])):
             title = f"Reasoning · {plural(len(reasoning), 'character')}"
             yield fold("aside", title, block(self._cut(reasoning), "pre.prose"), data_key="reasoning")
@@ -240,7 +237,8 @@ class RunRenderer:
             most = 1000 if self.live else limits.marks // 3 + 3
             rest = len(children) - most
             more = tag("p.faint", f"{rest:,} more are in .children.") if rest > 0 else None
-            rows = [self._child_row(child, at) for at, child in enumerate(children[:most])]
+            names = format.child_names(children[:most])
+            rows = [self._child_row(child, names[child.id], at) for at, child in enumerate(children[:most])]
             yield tag("div.batch", grid.heading(), calls, rows, more, data_key=grid.id)
 
     def _contents(self, grid: Grid) -> Content:
@@ -284,14 +282,18 @@ class RunRenderer:
         """None while a span runs. Afterwards a correction or a retry can still change it."""
         return None if span.ended is None else len(self.trace.events)
 
-    def _child_row(self, run: Run, position: int = 0) -> Html:
+    def _child_row(self, run: Run, name: str = "", position: int = 0) -> Html:
         def draw() -> Html:
             so_far = format.result(run) if run.ended else f"iteration {len(run.iterations)}"
+            has_failed = run.ended and run.status not in ("returned", "interrupted")
+            result = tag("span.gist.faint", "→ ", tag("bdi", format.line(so_far, 80)))
+            state = run.status if self.live else format.lasting(run.status)
             summary = spaced(
-                tag("span.status", data_state=run.status, title=format.STATUS[run.status], role="img"),
-                tag("span.gist", format.line(run.query)),
-                tag("span.gist.faint", "→ ", format.line(so_far, 80)),
+                tag("span.status", data_state=state, title=format.STATUS[state], role="img"),
+                tag("span.gist.name", name or format.line(run.query)),
+                None if has_failed else result,
                 tag("span.faint.time", format.duration(run.seconds)),
+                tag("span.problem.reason", format.line(so_far, 600)) if has_failed else None,
             )
             if self.live and position >= 8:
                 return _on_demand("row", summary, "child", run.id, self._version(run))
@@ -301,7 +303,7 @@ class RunRenderer:
                     return tag("div.row.line", summary)
             return fold("row", summary, self.child(run), data_key=run.id)
 
-        return self._cached(run, False, draw)
+        return self._cached(run, name, draw)
 
     def _foot(self, run: Run) -> Html:
         context = run.start.context.get("description")
@@ -342,7 +344,7 @@ def _badges(iteration: Iteration) -> Iterator[Html]:
         yield badge(plural(calls, "call"))
     if children := sum(len(batch.children) for batch in batches):
         yield badge(plural(children, "child run"))
-    if failed := sum(batch.failed for batch in batches if not batch.mends):
+    if failed := sum(batch.failed - format.unfinished(batch) for batch in batches if not batch.mends):
         yield badge(f"{failed:,} failed", "bad")
     if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
         yield badge(f"{corrected:,} corrected", "yours")

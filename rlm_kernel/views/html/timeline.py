@@ -26,7 +26,7 @@ def draw(run: Run, most: int) -> Html:
     found = list(islice(_rows(run), most + 1))
     rows = []
     for label, depth, span, bars in found[:most]:
-        name = tag("span.gist", label, style=f"padding-left:{depth - run.depth}em")
+        name = tag("span.gist", label, title=label, style=f"padding-left:{depth - run.depth}em")
         track = tag("span.track", (bar(*each) for each in bars[:60]))
         rows.append(tag("div.stretch", spaced(name, track, tag("span.faint", format.duration(span.seconds)))))
     spent = dict.fromkeys(_KINDS, 0.0)
@@ -42,16 +42,15 @@ def _rows(run: Run) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
     for iteration in run.iterations:
         yield f"Iteration {iteration.number}", run.depth, iteration, _bars(run, iteration.number)
         for cell in iteration.cells:
-            for batch in cell.batches:
-                for child in batch.children:
-                    yield from _child_rows(child)
+            yield from _child_rows([child for batch in cell.batches for child in batch.children])
 
 
-def _child_rows(child: Run) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
-    alive = ("alive", child.started, child.started + child.seconds)
-    yield format.line(child.query, 60), child.depth, child, [alive, *_bars(child)]
-    for below in child.children:
-        yield from _child_rows(below)
+def _child_rows(children: list[Run]) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
+    names = format.child_names(children)
+    for child in children:
+        alive = ("alive", child.started, child.started + child.seconds)
+        yield names[child.id], child.depth, child, [alive, *_bars(child)]
+        yield from _child_rows(child.children)
 
 
 def _bars(run: Run, number: int | None = None) -> list[_Bar]:

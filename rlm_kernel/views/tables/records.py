@@ -16,6 +16,7 @@ from ...core.spans import BatchSpan
 from .sheet import UNLISTED, Sheet
 
 FIRST_FIELD = 2  # The column after the index and the record.
+_UNFINISHED = "not finished"
 
 
 class RecordSheet(Sheet):
@@ -72,11 +73,14 @@ class RecordSheet(Sheet):
         return found
 
     def statuses(self) -> dict[str, int]:
-        counts = {"failed": self.batch.failed, "corrected": len(self.table.corrections)}
+        stopped = self.batch.failures.get("interrupted", 0)
+        counts = {"failed": self.batch.failed - stopped, "corrected": len(self.table.corrections)}
+        counts |= {_UNFINISHED: stopped} if stopped else {}
         return counts | ({UNLISTED: left_out} if (left_out := self.batch.not_sampled) else {})
 
     def status(self, row: int) -> str:
-        return self.table.status(row)
+        status, result = self.table.status(row), self.table.results[row]
+        return _UNFINISHED if status == "failed" and getattr(result, "kind", "") == "interrupted" else status
 
     def note(self, row: int) -> str:
         return readable.note(self.batch, row)

@@ -34,7 +34,7 @@ def figures(run: Run) -> str:
 
 
 def batch_line(batch: BatchSpan) -> str:
-    causes = "".join(f" ({kind}: {format.line(cause)})" for kind, cause in batch.causes.items())
+    causes = "".join(f" ({format.line(cause, 140)})" for cause in format.causes(batch))
     counts = "".join(f"; {text}" for text in format.label_counts(batch))
     return f"{batch.kind}: {batch.refused or format.progress(batch)}{causes}{counts}"
 
@@ -43,8 +43,12 @@ def summary(trace: Trace, run: Run | None, only: BatchSpan | None = None) -> str
     if run is None:
         batches = map(batch_line, format.lone_batches(trace, only))
         return format.printable("\n".join([*batches, *format.batch_remarks(trace, only)]))
-    lines = [f"{format.STATUS[run.status]}: {format.line(run.query)}", head(format.result(run), 2000)]
+    lines = [
+        f"{format.STATUS[format.lasting(run.status)]}: {format.line(run.query)}",
+        head(format.result(run), 2000),
+    ]
     lines += [*wording.lines(run.stored_value), format.basis(run), readable.news_and_advice(run)]
+    lines.append(format.way_on(run))
     for each in run.iterations[-30:]:
         tables = [batch for cell in each.cells for batch in cell.batches if readable.reads_as_records(batch)]
         lines += [

@@ -47,10 +47,10 @@ def row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*pieces, no_wrap=True, overflow="ellipsis")
 
 
-def _title(run: Run) -> Text:
+def _title(run: Run, name: str) -> Text:
     answer = f" → {format.line(format.result(run), 200)}" if run.depth and run.ended else ""
     mark = _MARKS.get(run.status, ("■", "yellow"))
-    return row(mark, " ", (format.line(run.query, 60 if run.depth else 200), "bold"), answer)
+    return row(mark, " ", (format.line(name, 60 if run.depth else 200), "bold"), answer)
 
 
 def add_batches(branch: Branch, batches: list[BatchSpan]) -> None:
@@ -62,11 +62,12 @@ def add_batches(branch: Branch, batches: list[BatchSpan]) -> None:
         node = branch.add(row((f"{grid.name} ", "cyan"), (bar, "blue"), format.progress(*grid.batches)))
         for counts in format.label_counts(last) if len(grid.batches) == 1 else ():
             node.add(row(counts))
-        for cause in filter(None, (last.refused, *last.causes.values())):
+        for cause in filter(None, (last.refused, *format.causes(*grid.batches))):
             node.add(row((format.line(cause, 200), "red")))
         children = grid.children
+        names = format.child_names(children)
         for child in sorted(children, key=lambda child: child.ended is not None)[:_CHILDREN]:
-            below = node.add(_title(child))
+            below = node.add(_title(child, names[child.id]))
             if child.ended is None and child.iterations:
                 add_iteration(below, child.iterations[-1])
         if len(children) > _CHILDREN:
@@ -139,7 +140,7 @@ class Screen:
                 add_batches(branch, format.lone_batches(trace, only))
                 remarks = format.delay(trace) + format.batch_remarks(trace, only)
                 return Group(branch, *(Text(format.printable(text), "yellow") for text in remarks))
-            branch = Branch(_title(run), guide_style="dim")
+            branch = Branch(_title(run, run.query), guide_style="dim")
             if most and len(run.iterations) > most:
                 branch.add(row((plural(len(run.iterations) - most, "earlier iteration"), "dim")))
             for iteration in run.iterations[-most:] if most else run.iterations:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import ConfigError
-from ...core.loop import replies
+from ...core.loop import reading
 from ...core.runtime.steering import Steering
 from ...core.spans import Cell, Iteration
 from ...core.support.text import clip
@@ -71,7 +71,7 @@ def _latest(trace: Trace) -> str:
     iteration = next((span for span in reversed(spans) if isinstance(span, Iteration)), None)
     parts = [f"\nThe last block gave:\n{clip(cell.output.rstrip(), 2000)}\n"] if cell and cell.outputs else []
     if iteration and not iteration.cells:
-        said = replies.parse(iteration.reply).prose[0].strip()
+        said = reading.of(iteration).prose[0].strip()
         parts.append(f"\nIteration {iteration.number}. {clip(said, 1000)}".rstrip())
     return "".join(parts)
 

@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
 
 from IPython.core.getipython import get_ipython
-from IPython.display import DisplayHandle
+from IPython.display import display
 
 from ...core.run import Run
 from ...core.runtime.tree import Tree
+from ..front_end import current_kernel
 from ..redraw import harmless
 from .run_widget import RunWidget
 
@@ -26,13 +28,14 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 _SAVE_EVERY = 10  # Seconds between two snapshots of a run under way, which is what an autosave keeps.
 _SHOW_EVERY = 1  # The same where snapshots are all that the user sees. Large ones come less often.
 _BYTES_A_SECOND = 100_000
+_in_this_cell: weakref.WeakSet[RunWidget] = weakref.WeakSet()
 
 
 @contextmanager
 def live(tree: Tree) -> Iterator[RunWidget]:
     widget, trace = RunWidget(tree), tree.trace
-    with shown("run", widget, [widget], widget.bundle, ready=lambda: trace.run or trace.batches) as handle:
-        _keep_current(widget, handle)
+    with shown("run", widget, [widget], widget.bundle, ready=lambda: trace.run or trace.batches):
+        _keep_current(widget)
         yield widget
 
 
@@ -43,9 +46,9 @@ def shown(
     widgets: list[RunWidget],
     bundle: Callable[[], dict[str, Any]],
     ready: Callable[[], object] = lambda: True,
-) -> Iterator[DisplayHandle]:
+) -> Iterator[None]:
     """Display `page`, which holds `widgets`. At the end, finish them and leave `bundle()` as the output."""
-    first, handle = widgets[0], DisplayHandle()
+    first = widgets[0]
     cell, publishing, due = copy_context(), threading.Lock(), 0.0
 
     def refresh() -> None:
@@ -56,12 +59,12 @@ def shown(
                 picture = bundle()
                 to_arrive = len(picture["text/html"]) / _BYTES_A_SECOND
                 due = time.monotonic() + (_SAVE_EVERY if first.drawable else max(_SHOW_EVERY, to_arrive))
-                cell.run(handle.update, picture, raw=True)
+                cell.run(first.output.update, picture)
 
     try:
-        handle.display({"text/plain": "Running…"} | (reference(page) if first.drawable else {}), raw=True)
+        first.output.display({"text/plain": "Running…"} | (reference(page) if first.drawable else {}))
         first.after_frame = refresh
-        yield handle
+        yield
     finally:
         with publishing:
             due, first.after_frame = float("inf"), lambda: None
@@ -70,7 +73,7 @@ def shown(
             for widget in widgets:
                 widget.finish()
             last = bundle()
-        handle.update(last, raw=True)
+        first.output.update(last)
 
 
 def reference(widget: Any) -> dict[str, Any]:
@@ -80,20 +83,30 @@ def reference(widget: Any) -> dict[str, Any]:
 
 def explore(run: Run) -> None:
     """Display a run's snapshot. Its widget is not displayed, but adopts the snapshot once that is on the page."""
-    widget, handle = RunWidget(run), DisplayHandle()
-    handle.display(widget.bundle(), raw=True)
-    _keep_current(widget, handle)
+    is_cells_value = current_kernel().shell.displayhook.msg is not None
+    if is_cells_value and any(widget.shows(run) for widget in _in_this_cell):
+        display({"text/plain": f"<Run {run.id} {run.status}>"}, raw=True)  # This cell has drawn it already.
+        return
+    widget = RunWidget(run)
+    widget.output.display(widget.bundle())
+    _keep_current(widget)
 
 
-def _keep_current(widget: RunWidget, handle: DisplayHandle) -> None:
+def _keep_current(widget: RunWidget) -> None:
     """Replace the snapshot when a correction or a retry changes it: after a click, or at the end of a cell."""
-    widget.publish = lambda bundle: handle.update(bundle, raw=True)
+    widget.is_own_output = True
+    _in_this_cell.add(widget)
     shell = get_ipython()
-    if shell and save_changed not in shell.events.callbacks["post_run_cell"]:
-        shell.events.register("post_run_cell", save_changed)
+    if shell and _end_cell not in shell.events.callbacks["post_run_cell"]:
+        shell.events.register("post_run_cell", _end_cell)
 
 
-def save_changed(_: object = None) -> None:
+def _end_cell(_: object) -> None:
+    _in_this_cell.clear()
+    save_changed()
+
+
+def save_changed() -> None:
     for widget in tuple(RunWidget.finished):
         with harmless():
             widget.save()

@@ -31,6 +31,7 @@ from ..redraw import Afterwards, Redrawer
 from ..terminal import log
 from . import assets, buttons, requests
 from .recompute import Recomputer
+from .saved_output import SavedOutput
 
 _BYTES_A_SECOND = 1_000_000
 _KEPT = (
@@ -52,7 +53,8 @@ class RunWidget(anywidget.AnyWidget):
         self.drawable = draws_widgets()  # If not, it sends no frames, and only its snapshots are shown.
         self.adopts = False  # Whether that front end lets the widget draw itself over a snapshot.
         self.after_frame: Callable[[], None] = lambda: None
-        self.publish: Callable[[dict[str, Any]], None] = lambda bundle: None  # Replaces its saved picture.
+        self.output = SavedOutput(self.picture, self.send)
+        self.is_own_output = False  # It is not when it lies in a box, as the lanes of a comparison do.
         kernel = getattr(get_ipython(), "kernel", None)
         self._urgent: dict[str, Any] | None = getattr(kernel, "urgent", None)
         self._watched: set[str] = getattr(kernel, "watched", set())
@@ -61,6 +63,7 @@ class RunWidget(anywidget.AnyWidget):
         self._sent: dict[str, Html] = {}
         self._renderer: RunRenderer | None = None
         self._sending = threading.Lock()
+        self._run: str | None = None
         self._only: str | None = None  # The batch that a late retry mends, which is all that it shows.
         self._outdated = False  # Whether the trace has changed since the picture was saved.
         self._clicked = False  # Whether a click changed it, so that no cell will save the change.
@@ -93,6 +96,9 @@ class RunWidget(anywidget.AnyWidget):
             self._frame()
             self._renderer = None
 
+    def shows(self, run: Run) -> bool:
+        return self._tree is None and not self._only and self._run == run.id
+
     def html(self) -> str:
         """The snapshot, marked so that this widget can find it on the page."""
         return f'<rlm-run data-picture="{self.picture}">{self._snapshot()}</rlm-run>'
@@ -105,9 +111,9 @@ class RunWidget(anywidget.AnyWidget):
 
     def save(self) -> None:
         """Replace the saved picture if it is out of date."""
-        if self._outdated:
+        if self._outdated and self.is_own_output:
             self._outdated = False
-            self.publish(self.bundle())
+            self.output.update(self.bundle())
 
     def _snapshot(self) -> str:
         trace, run, only = self._subject()
@@ -220,6 +226,8 @@ class RunWidget(anywidget.AnyWidget):
                 self.adopts |= message.get("adopts") is True
                 self.answered.set()
                 self._frame(whole=True)
+            case {"action": "output", "version": int(known)}:
+                self.output.resend(known)
             case {"ask": str(what), "id": str(), "request": request}:
                 trace, answer = self._subject()[0], None
                 try:
