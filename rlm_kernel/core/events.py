@@ -272,6 +272,7 @@ class RecordsCorrected(RecordsEvent):
 
     values: list[Any]
     made: list[float] | None = None
+    undoes: bool = False  # A value that is the model's own answer takes the slot's correction back.
 
 
 @_event

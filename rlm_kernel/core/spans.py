@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -165,7 +166,19 @@ class BatchSpan(Span):
         answered = (slot for event in late if isinstance(event, ev.RecordsAnswered) for slot in event.slots)
         # A replay draws the same sample, so it has no use for the records that the user added to it.
         added = (slot for retry in self.retries if retry.is_late for slot in retry.added)
-        return len(self.table.new_corrections.union(answered).difference(added))
+        return len({*self.changes(), *answered}.difference(added))
+
+    def changes(self) -> dict[int, float]:
+        """When each slot was corrected since code took it, or lost a correction that a run's code may have had."""
+        table = self.table
+        assert table
+        times = {slot: table.corrections[slot].made for slot in table.new_corrections}
+        runs = self.trace.run.chain() if self.trace.run and table.withdrawn else []
+        for slot, until in table.withdrawn.items():
+            since = table.first_corrected.get(slot, math.inf)
+            if any(run.started < until and since < (run.ended or math.inf) for run in runs):
+                times[slot] = until
+        return times
 
     def note(self, event: ev.RecordsEvent) -> None:
         assert self.table

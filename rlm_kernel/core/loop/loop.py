@@ -11,7 +11,7 @@ from ..errors import Halt
 from ..repl import Block, BlockResult, Repl
 from ..spans import Iteration
 from ..support.text import head
-from . import lifecycle, prompt, replies
+from . import lifecycle, prompt, reading, replies
 from .conversation import Conversation
 from .question import Question
 
@@ -25,7 +25,6 @@ class Loop:
         self._conversation, self._repl, self._run = conversation, repl, conversation.run
         caller = conversation.caller
         self._tree, self._settings, self._source = caller.tree, caller.settings, caller.source
-        self._wrote_repl_block = False  # From then on, its `python` blocks are only illustrations.
 
     def drive(self, question: Question, warning: str = "") -> None:
         """Only an interrupt or a bug of ours is raised. `warning` goes to the model with the question."""
@@ -79,10 +78,7 @@ class Loop:
 
     def _read(self, iteration: Iteration) -> tuple[list[str], list[str]]:
         """The reply's blocks, and notes for the model on the parts of it that will not run."""
-        call = iteration.call
-        assert call and call.end
-        parsed = replies.parse(iteration.reply, call.end.finish, repl_seen=self._wrote_repl_block)
-        self._wrote_repl_block |= parsed.opened_repl and call.source != "user"
+        parsed = reading.of(iteration)
         self._conversation.add("assistant", parsed.text or "(no reply)")
         return self._source.blocks(iteration, parsed.blocks), parsed.notes
 

@@ -199,6 +199,6 @@ def news_and_advice(run: Run) -> str:
 def _correction_times(run: Run) -> Iterator[float]:
     for batch in (batch for cell in run.cells() if cell.finished for batch in cell.batches):
         if batch.table and batch.news:
-            yield from (batch.table.corrections[slot].made for slot in batch.table.new_corrections)
+            yield from batch.changes().values()
     for child in run.children:
         yield from _correction_times(child)

@@ -32,7 +32,8 @@ class RecordTable:
         self.results: list[ev.RecordsAnswered | ev.RecordsFailed | None] = [None] * start.total
         self.corrections: dict[int, Correction] = {}
         self.new_corrections: set[int] = set()  # Those that came after code had taken the answer.
-        self.withdrawn: dict[int, float] = {}  # When a verdict took back the correction that one had made.
+        self.withdrawn: dict[int, float] = {}  # When the user took its correction back.
+        self.first_corrected: dict[int, float] = {}
         self.restoring: set[int] = set()  # Those that `followers` are being given the model's answer for.
         self._judged: set[int] = set()  # By the user, just now.
         self._by_verdict: set[int] = set()  # Those whose correction comes from verdicts alone.
@@ -101,9 +102,9 @@ class RecordTable:
         judged, self._judged = self._judged if event.made is None else set(), set()
         for nth, (slot, data) in enumerate(zip(event.slots, event.values, strict=True)):
             is_models = isinstance(self.results[slot], ev.RecordsAnswered) and data == self.answers[slot]
-            if is_models and slot in judged and slot in self._by_verdict:
-                del self.corrections[slot]
-                self._by_verdict.remove(slot)
+            if is_models and (event.undoes or (slot in judged and slot in self._by_verdict)):
+                self.corrections.pop(slot, None)
+                self._by_verdict.discard(slot)
                 self.withdrawn[slot] = event.time
                 self.restoring.add(slot)
                 continue
@@ -114,6 +115,7 @@ class RecordTable:
             self._settle(slot)
             self.withdrawn.pop(slot, None)
             self.corrections[slot] = Correction(event.made[nth] if event.made else event.time, data)
+            self.first_corrected.setdefault(slot, self.corrections[slot].made)
         if event.made is None:
             self.new_corrections.update(event.slots)
             self.new_corrections -= self.restoring

@@ -17,7 +17,7 @@ from ...core.data.context import first_line
 from ...core.errors import TraceError
 from ...core.images import contexts as image_contexts
 from ...core.images.store import ImageStore
-from ...core.loop import replies
+from ...core.loop import reading
 from ...core.run import Run
 from ...core.spans import Cell, Iteration
 from ...core.support.text import head
@@ -155,12 +155,7 @@ def _cells(run: Run, packed: str, data: bool) -> Iterator[dict[str, Any]]:
 
 
 def _iteration(run: Run, iteration: Iteration) -> Iterator[dict[str, Any]]:
-    earlier = run.iterations[: iteration.number - 1]
-    call = iteration.call
-    finish = call.end.finish if call and call.end else "stop"
-    parsed = replies.parse(iteration.reply, finish)
-    if parsed.blocks and not parsed.opened_repl and not iteration.cells and earlier:
-        parsed = replies.parse(iteration.reply, finish, repl_seen=True)
+    parsed = reading.of(iteration)
     between = [*parsed.prose, *[""] * len(iteration.cells)]
     text = [prose.opening(iteration, parsed.reasoning)]
     for cell in iteration.cells:

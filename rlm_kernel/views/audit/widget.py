@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
-from IPython.display import DisplayHandle, display
+from IPython.display import display
 
 from ...core import events as ev
 from ...core.audit.audit import Findings, Review
@@ -20,6 +20,7 @@ from ..html import gone
 from ..redraw import Afterwards
 from ..terminal import audit as on_terminal
 from ..widget import assets, cell_output
+from ..widget.saved_output import SavedOutput
 from . import report
 from .reviewer import Reviewer
 
@@ -40,7 +41,8 @@ class ReviewWidget(anywidget.AnyWidget):
 
     def __init__(self, review: Review) -> None:
         super().__init__(picture=secrets.token_hex(8))
-        self._reviewer, self._output, trace = Reviewer(review), DisplayHandle(), review.findings.batch.trace
+        self._reviewer, trace = Reviewer(review), review.findings.batch.trace
+        self._output = SavedOutput(self.picture, self.send)
         self._kernel = getattr(get_ipython(), "kernel")  # noqa: B009
         self._adopts = False
         self._shown_by: object = None  # The request of the cell that displayed it last.
@@ -68,7 +70,7 @@ class ReviewWidget(anywidget.AnyWidget):
             show_findings(self._reviewer.review.findings)
         elif request != self._shown_by:
             self._shown_by = request
-            self._output.display(self._bundle(), raw=True)
+            self._output.display(self._bundle())
 
     def close(self) -> None:
         if self.comm is not None:
@@ -91,7 +93,7 @@ class ReviewWidget(anywidget.AnyWidget):
 
     def _catch_up(self) -> None:
         self._frame()
-        self._output.update(self._bundle(), raw=True)
+        self._output.update(self._bundle())
         cell_output.save_changed()
 
     def _frame(self) -> None:
@@ -105,6 +107,8 @@ class ReviewWidget(anywidget.AnyWidget):
             if message.get("adopts") is True and not self._adopts:
                 self._adopts = True
                 self._afterwards.request()
+        elif message.get("action") == "output":
+            self._output.resend(message["version"])
         elif "review" in message:
             self._reviewer.act(message)
             self._afterwards.request()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from ...core import events as ev
 from ...core.audit.audit import Findings, labelling_of
 from ...core.errors import ConfigError, ReturnTypeError
 from ...core.run import Run
@@ -90,5 +91,6 @@ def _correct(batch: BatchSpan, row: int, column: int, choice: int) -> str:
         data = sheet.changed(row, column, choice)
     except ReturnTypeError as mismatch:
         return f"The answer was not changed, since it would not fit its type: {mismatch}"
-    amend.correct(batch, {row: data}, notebook=False)
+    chosen = ev.RecordsCorrected(parent=batch.id, slots=[row], values=[data], undoes=True)
+    amend.add(batch, [chosen], notebook=False)
     return ""
