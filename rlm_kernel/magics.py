@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import keyword
 import os
+import sys
 import typing
+import warnings
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -21,6 +23,7 @@ from .core.run import Run
 from .core.settings import FLAGS, HELP
 from .repl.state import history
 from .repl.state.made import hand_over
+from .views.brief_errors import without_traceback
 
 _COMMANDS = ("config", "runs", "save", "undo")
 _OPTIONS = ("-o", "--returns", "--tools", "--continue", *(f"--{name.replace('_', '-')}" for name in HELP))
@@ -50,7 +53,7 @@ class RLMMagics(Magics):
           --SETTING VALUE   Any setting, such as --model local, --max-cost 1 or --step.
 
         %rlm config [NAME=VALUE ...]  Set defaults, and show the settings in force.
-        %rlm runs                     List the runs in trace_dir.
+        %rlm runs                     Browse the runs in trace_dir.
         %rlm save PATH [--no-data]    Save the last run as a notebook.
         %rlm undo                     Put back what the newest run changed of yours. Repeat it to go further back.
         """
@@ -58,7 +61,7 @@ class RLMMagics(Magics):
             words, options = _parse(line)
             return self._command(words, options) if cell is None else self._ask(words, options, cell.strip())
         except RLMError as error:
-            raise _without_traceback(error) from None
+            raise without_traceback(error) from None
 
     def _ask(self, words: list[str], options: dict[str, Any], query: str) -> Any:
         name, follows = options.pop("o", None), options.pop("continue", False)
@@ -102,7 +105,10 @@ class RLMMagics(Magics):
             case ["runs"]:
                 return rlm.runs()
             case ["save", path] if options.keys() <= {"data"}:
-                print(f"Saved {_last().save(path, **options)}")
+                with warnings.catch_warnings(record=True, action="always", category=UserWarning) as said:
+                    print(f"Saved {_last().save(path, **options)}")
+                for each in said:  # As warnings they would name a line of this file.
+                    print(each.message, file=sys.stderr)
             case ["undo"]:
                 changes = history.latest_to_undo()
                 names = history.undo(changes) if changes else _last().undo()
@@ -118,12 +124,6 @@ def _last() -> Run:
     if rlm.last is None:
         raise ConfigError("There is no run yet in this kernel. rlm.load(id) gives an earlier one.")
     return rlm.last
-
-
-def _without_traceback(error: RLMError) -> RLMError:
-    """Make IPython show only the message, since the traceback would hold none of the user's code."""
-    error._render_traceback_ = lambda: [f"{type(error).__name__}: {error}"]  # type: ignore[attr-defined]
-    return error
 
 
 def _split(text: str) -> list[str]:

@@ -82,10 +82,10 @@ class RLM:
         return state.last_batch
 
     def runs(self) -> list[Run]:
-        """The runs in `trace_dir`, oldest first. The list shows as a table."""
+        """The runs in `trace_dir`, oldest first. In a notebook the list shows as a browser, newest first."""
         from ..core.settings import resolve
         from ..storage import store
-        from ..views import run_list
+        from ..views.runs import run_list
 
         return run_list.Runs(store.runs(resolve({}).trace_dir))
 

@@ -31,6 +31,8 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
     spec = {"argv": argv, "display_name": display_name, "language": "python", "metadata": {"debugger": True}}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
+        for logo in resource_folder("logos").iterdir():
+            shutil.copyfile(logo, Path(folder, logo.name))
         Path(folder, "kernel.json").write_text(json.dumps(spec, indent=1))
         try:
             where = KernelSpecManager().install_kernel_spec(folder, name, user=prefix is None, prefix=prefix)

@@ -14,9 +14,9 @@ from ..core.errors import TraceError
 from ..core.run import Run
 from ..core.settings import resolve
 from ..core.support.text import plural
-from ..storage import index, journal, store
+from ..storage import index, journal, store, visible
 from ..views.format import printable
-from ..views.run_list import Runs
+from ..views.runs.run_list import Runs
 from ..views.terminal import log
 from .asking import json_option
 from .options import Command, conclude, given, put, put_json, setting_options
@@ -33,10 +33,9 @@ def _folder(trace_dir: str | None) -> Path | None:
 
 
 def _stored(folder: Path | None) -> dict[Path, float]:
-    """The folders of our journals and when each was last written, oldest first."""
-    journals = [each / journal.NAME for each in store.folders(folder)]
-    written = {path.parent: path.stat().st_mtime for path in journals if journal.is_ours(path)}
-    return dict(sorted(written.items(), key=lambda pair: pair[1]))
+    """The folders of our journals and when each was last written, in the order in which they began."""
+    ours = filter(journal.is_ours, (each / journal.NAME for each in store.folders(folder)))
+    return {path.parent: path.stat().st_mtime for path in sorted(ours, key=journal.began)}
 
 
 def find_run(run: str | None, trace_dir: str | None) -> Run:
@@ -61,7 +60,7 @@ def runs(trace_dir: str | None, as_json: bool) -> None:
 @_trace_dir
 @json_option
 def show(run: str | None, trace_dir: str | None, as_json: bool) -> None:
-    """Print a run's code, output and answer. RUN is an id, folder or notebook; by default the latest."""
+    """Print a run's code, output and answer. RUN is an id, folder or notebook; by default the latest begun."""
     found = find_run(run, trace_dir)
     if as_json:
         put_json(found.summary())
@@ -120,15 +119,16 @@ def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> Non
     old = (each for each, written in found if written <= before)
     doomed = []
     for each in old:
-        if store.holds_edits(each):
-            click.echo(
-                printable(f"Kept {each}: a notebook in it was edited or run. Delete it yourself."), err=True
-            )
+        if edited := next(filter(store.holds_edits, [each, *visible.copies(each)]), None):
+            where = "it" if edited == each else edited
+            said = f"Kept {each}: a notebook in {where} was edited or run. Delete it yourself."
+            click.echo(printable(said), err=True)
         elif not journal.is_running(each / journal.NAME):
             doomed.append(each)
     if doomed and not yes:
         click.confirm(f"Delete {plural(len(doomed), 'trace')} from {folder}?", abort=True, err=True)
     for each in doomed:
+        visible.delete_copies(each)
         shutil.rmtree(each)
     if folder and doomed:
         index.delete(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable
@@ -128,6 +129,13 @@ def is_ours(path: Path) -> bool:
         return b'"writer": "rlm-kernel ' in file.readline(200)
 
 
+def began(path: Path) -> float:
+    """The time of a journal's first event. Its name has only the local second, and corrections change its mtime."""
+    with path.open("rb") as file:
+        first = re.search(rb'"time": (\d+\.?\d*)', file.read(400))
+    return float(first[1]) if first else path.stat().st_mtime
+
+
 def is_running(path: Path) -> bool:
     with path.open("rb") as file:
         return not _lock(file.fileno(), write=False)
@@ -164,4 +172,6 @@ def unpack(packed: str, name: object) -> list[ev.Event]:
     try:
         return parse(zlib.decompress(base64.b64decode(packed)), name)
     except (ValueError, zlib.error):
-        raise TraceError(f"The trace in the second code cell of {name} is damaged.") from None
+        raise TraceError(
+            f"The journal in the second code cell of {name} is damaged: save() the run again, or get a new copy."
+        ) from None

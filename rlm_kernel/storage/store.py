@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
+import threading
 import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..core import events as ev
 from ..core.data.context import PIPED
@@ -16,24 +19,14 @@ from ..core.errors import TraceError
 from ..core.run import Run
 from ..core.runtime.tree import Tree
 from ..core.trace import Trace
+from . import listing, visible
 from .journal import NAME, Journal, is_running, parse, unwritable
 from .notebook import ipynb
+from .private import make_folder as make_folder
 
 CALLS = "calls"  # Holds the journals of batches made outside a run.
 NOTEBOOK = "trace.ipynb"
-
-
-def make_folder(trace_dir: Path, name: str) -> Path:
-    trace_dir = locate(trace_dir)
-    trace_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Hide trace_dir from git only if it is empty: otherwise it may hold the user's own files.
-    if not any(trace_dir.iterdir()):
-        (trace_dir / ".gitignore").write_text("*\n")
-    folder = trace_dir / name
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (folder / ".gitignore").exists():
-        (folder / ".gitignore").write_text("*\n")
-    return folder
+_loading = threading.Lock()
 
 
 def journal(trace_dir: Path, name: str) -> Journal:
@@ -56,11 +49,29 @@ def keep_input(piped: Path, folder: Path) -> Path:
 
 
 def write_notebook(run: Run, folder: Path) -> str | None:
-    """Gives a notice if the notebook is not where it belongs."""
+    """Write what is derived from a run's journal. Gives a notice if the notebook is not where it belongs."""
+    listing.update(run, folder)
     try:
-        return ipynb.TRACE.write_or_beside(ipynb.notebook(run, data=True), folder / NOTEBOOK)[1]
+        path, notice = ipynb.TRACE.write_or_beside(ipynb.notebook(run, data=True), folder / NOTEBOOK)
     except OSError as error:
         return unwritable(folder, error)
+    visible.refresh(path)
+    return notice
+
+
+def notebook_within_reach(folder: Path, home: Path) -> Path:
+    """The notebook of the run in `folder`, at a place that a notebook in `home` can link to."""
+    problem = None
+    if visible.notebook_in(folder) is None:  # It was killed, or is still going.
+        if (folder / NAME).exists() and is_running(folder / NAME):
+            raise TraceError(f"Run {folder.name} is still going, and gets its notebook when it ends.")
+        problem = write_notebook(_read(folder / NAME), folder)
+    if (notebook := visible.notebook_in(folder)) is None:
+        raise TraceError(problem)
+    try:
+        return visible.reach(notebook, home)
+    except OSError as error:
+        raise TraceError(f"Cannot copy {notebook} to {home / visible.FOLDER}: {error.strerror}.") from None
 
 
 def receive(files: dict[str, bytes], folder: Path) -> str | None:
@@ -106,18 +117,66 @@ class ChildTraces:
 
 
 def folders(trace_dir: Path | None) -> list[Path]:
-    """The folders of runs, oldest first, since their names start with the time."""
+    """The folders of runs, by name."""
     return sorted(path.parent for path in locate(trace_dir).glob(f"*/{NAME}")) if trace_dir else []
 
 
+class ListedRun(Run):
+    """A run that is known only by its entry. When more is asked of it, it reads its journal and becomes a `Run`."""
+
+    def __init__(self, entry: listing.Entry, folder: str) -> None:
+        self.entry, self._folder = entry, folder
+        self.id, self.started, self.query = entry.id, entry.started, entry.query
+        self.status, self.error, self.model = entry.status, entry.error, entry.model
+
+    @property
+    def path(self) -> Path:
+        return Path(self._folder)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Displays and copies probe for such names.
+            raise AttributeError(name)
+        with _loading:
+            if type(self) is ListedRun:
+                self._become(_read(self.path / NAME))
+        return getattr(self, name)
+
+    def _become(self, run: Run) -> None:
+        trace = run.trace
+        trace.run = trace.spans[run.id] = self
+        for span in trace.spans.values():
+            if span is not None and span.enclosing is run:
+                span.enclosing = self
+        vars(self).update(vars(run))
+        self.__class__ = Run  # type: ignore[assignment]
+
+
 def runs(trace_dir: Path | None) -> list[Run]:
-    found = []
-    for folder in folders(trace_dir):
+    """In the order in which they began. Only a journal that has no entry, or has outgrown it, is read."""
+    names: list[str] = []
+    if trace_dir:
+        # Not pathlib, which would take most of the time.
+        with suppress(OSError), os.scandir(locate(trace_dir)) as inside:
+            names = sorted(each.path for each in inside)
+    found: list[Run] = []
+    for folder in names:
         try:
-            found.append(_read(folder / NAME))
+            version = listing.version(folder)
+        except OSError:
+            continue
+        if entry := listing.read(folder, version):
+            found.append(ListedRun(entry, folder))
+            continue
+        try:
+            found.append(_read(Path(folder, NAME)))
+            listing.write(found[-1], Path(folder), version)
         except TraceError as error:
             warnings.warn(f"A run is left out. {error}", stacklevel=3)
     return sorted(found, key=lambda run: run.started)
+
+
+def entry(run: Run) -> listing.Entry:
+    return run.entry if isinstance(run, ListedRun) else listing.Entry.of(run)
 
 
 def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:

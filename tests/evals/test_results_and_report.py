@@ -98,7 +98,7 @@ def test_the_report_counts_what_happened():
         planned=6,
     )
     tables = analyze(file).tables
-    assert tables["score"].rows == [["rlm", "4", "0.438", "0.120 to 0.817", "1"]]
+    assert tables["score"].rows == [["rlm", "4", "0.438", "0.120 to 0.817", "1", "1"]]
     assert "no result yet for 2 of 6 tasks" in tables["score"].remarks[0]
     assert tables["distribution"].rows == [["rlm", "2", "0", "0", "0", "1", "1"]]
     assert tables["length"].rows == [["10", "0.500 (2)"], ["20", "0.375 (2)"]]

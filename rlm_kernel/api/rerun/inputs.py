@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +21,23 @@ from ...core.settings import OF_A_MODEL, OF_THE_SUB_MODEL, Settings, prefix, res
 from ...core.spans import Cell
 from ...repl.shell import users_shell
 from ...repl.state import history
+from ...storage.notebook import ipynb
+
+FIRST_CELL = "the first code cell, and run all cells again"
 
 
 def settings(
-    run: Run, keywords: dict[str, Any], *, offline: bool = False, same_model: bool = False
+    run: Run,
+    keywords: dict[str, Any],
+    *,
+    offline: bool = False,
+    same_model: bool = False,
+    in_notebook: bool = False,
 ) -> Settings:
     """The settings of a rerun: `keywords`, then those of the run's own call, today's, and those in its trace.
 
     If `offline` is set, no model will be asked. If `same_model` is set, the run keeps its models.
+    `in_notebook` words errors for a trace notebook, whose reader has no call to pass anything to.
     """
     asked, today, recorded = validate(keywords), resolve({}).given, run.start.settings
     of_its_call, from_trace = dict(run.objects.keywords), run.objects.traced
@@ -57,33 +67,74 @@ def settings(
         routes.append(("api_base", "sub_api_key"))
     for base, key in routes if from_trace and not offline else ():
         if kept.get(base) and getattr(found, key) and not of_its_call.keys() & {base, key}:
+            if in_notebook:
+                raise ConfigError(
+                    f"To send your {key} to this run's server, {_configure(f'{base}={kept[base]!r}')}"
+                )
             raise ConfigError(
                 f"Run {run.id} used the server {kept[base]}. To send your {key} there, pass {base}."
             )
     if not offline and run.model == "scripted" and found.model is None:
+        if in_notebook:
+            raise ConfigError(
+                f"This run's model was scripted, so to send new calls, {_configure('model=...')}"
+            )
         raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
     return found
 
 
-def context(run: Run, last: Run, *, alive: bool) -> Any:
+def _configure(setting: str) -> str:
+    return f"add `from rlm_kernel import rlm; rlm.configure({setting})` to {FIRST_CELL}."
+
+
+def context(run: Run, last: Run, *, alive: bool, earlier: Sequence[Any] = (), replaced: bool = False) -> Any:
     """The context of `run`, which is `last` or one that it follows up.
 
     It is the object itself if its namespace is `alive`, or if it can be had as it was before these runs.
-    Otherwise it comes from the trace or from its path.
+    Otherwise it comes from the user's `earlier` contexts, the trace or its path. `replaced` says that
+    `context=` is taken, by the data for a follow-up.
     """
+    if not isinstance(earlier, list | tuple):
+        raise ConfigError(f"earlier_contexts takes a list of contexts, not a {type(earlier).__name__}.")
+    stored = recorded(holder(run))
+    is_earlier = replaced or stored["fingerprint"] != last.start.context["fingerprint"]
+    argument = "earlier_contexts=[...]" if is_earlier else "context="
+    hint = f"Supply it as {argument}."
+    if is_earlier:
+        hint = f"Run {run.id} needs its own to rebuild its variables. {hint}"
     if bindings := run.objects.bindings:
         if alive:
             return bindings.context
         made = history.of_runs(last.chain())
         lost = [why for each in made if (why := each.lost(each.edits.values(), exact=False).get("context"))]
         with history.as_before(made):
-            stored = run.start.context
             if not lost and contexts.fingerprint_as(stored, bindings.context) == stored["fingerprint"]:
                 return bindings.context
         if lost:
-            hint = f"The run used context, {lost[0]}. Pass it as it was before the run: context=..."
-            return contexts.recover(recorded(holder(run)), run.path, run.trace.images, hint)
-    return contexts.recover(recorded(holder(run)), run.path, run.trace.images)
+            hint = f"The run used context, {lost[0]}. Pass it as it was before the run: {argument}"
+            hint += "" if is_earlier else "..."
+    for given in earlier:
+        found = contexts.load_again(given, stored)
+        if contexts.fingerprint_as(stored, found) == stored["fingerprint"]:
+            return found
+    if earlier:
+        hint += " None of those given has its fingerprint."
+    lone = run.trace.lone_file
+    return stored_context(run, [lone.parent] if lone else [], hint)
+
+
+def stored_context(run: Run, beside: Iterable[Path], hint: str = "") -> Any:
+    """A run's context from its trace or its path, or else from files of the same names in one of these folders."""
+    stored = recorded(holder(run))
+    try:
+        return contexts.recover(stored, run.path, run.trace.images, hint)
+    except TraceError:
+        for folder in beside:
+            paths = {name: str(folder / file) for name, file in ipynb.file_names(stored).items()}
+            if paths and all(map(os.path.exists, paths.values())):
+                moved = stored | {"source": paths.get("", paths)}
+                return contexts.recover(moved, None, run.trace.images, hint)
+        raise
 
 
 def recorded(run: Run) -> Context:
@@ -130,20 +181,24 @@ def lost_its_class(run: Run) -> bool:
     return start.returns != ReturnType(start.schema).label  # Which is what a schema of the user's own gives.
 
 
-def tools(run: Run, given: Any) -> Tools:
+def tools(run: Run, given: Any, *, in_notebook: bool = False) -> Tools:
     shell, bindings = users_shell(), run.objects.bindings
     known = (bindings.tools if bindings else {}) | name_tools(given)
     for name in run.start.tools.keys() - known.keys():
         if shell and callable(shell.user_ns.get(name)):
             known[name] = shell.user_ns[name]
         elif any(name in cell.code for cell in run.cells()):
+            if in_notebook:
+                raise TraceError(f"This file does not hold the tool {name}, so define it in {FIRST_CELL}.")
             raise TraceError(
                 f"Run {run.id} used the tool {name}, which is not in its trace. Supply it as tools=."
             )
     return known
 
 
-def variables(cells: Iterable[Cell], sources: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def variables(
+    cells: Iterable[Cell], sources: Sequence[Mapping[str, Any]], *, in_notebook: bool = False
+) -> dict[str, Any]:
     """The user's variables that the cells read. Modules are imported again."""
     found, missing = {}, []
     for name, kind in {name: kind for cell in cells for name, kind in cell.needs.items()}.items():
@@ -156,6 +211,8 @@ def variables(cells: Iterable[Cell], sources: Sequence[Mapping[str, Any]]) -> di
                 missing.append(f"{name} ({kind})")
         else:
             missing.append(f"{name} ({kind})")
+    if missing and in_notebook:
+        raise TraceError(f"This file does not hold {', '.join(missing)}, so define each in {FIRST_CELL}.")
     if missing:
         raise TraceError(
             f"The code read variables of the user's, which are not in the trace: {', '.join(missing)}. "

@@ -24,8 +24,9 @@ from ...core.trace import Trace
 from ...kernels.lease import InProcess, Kernels
 from ...repl.scope import state
 from ...repl.shell import users_shell
-from ...storage import amend, journal
+from ...storage import amend, journal, visible
 from ...storage.notebook import ipynb
+from ...views.brief_errors import without_traceback
 from .. import builtins, routes
 from ..host import Host
 from ..rlm import rlm
@@ -35,23 +36,36 @@ from . import inputs
 _GUARDED = re.compile(
     r"\b(except|suppress|await|asyncio|subprocess|system|Thread\w*|input|exit)\b|^\s*[!%]", re.M
 )
+_LIVE = re.compile(r"^live *= *(True|False)\b", re.M)
 _playback: Playback | None = None
 _home: Path | None = None  # The notebook's folder.
 
 
 def start(packed: str, *, live: bool) -> None:
-    global _playback, _home
     if (shell := users_shell()) is None:
         raise ConfigError("playback needs a notebook. In a script, use rlm.load(path).replay().")
+    try:
+        _start(shell, packed, live)
+    except BaseException as error:  # Any traceback would print the line that holds the journal.
+        raise without_traceback(error) from None
+
+
+def _start(shell: Any, packed: str, live: bool) -> None:
+    global _playback, _home
     if _playback:
         _playback.stop()
     _home = _home or Path.cwd()
-    if (_home / journal.NAME).exists() and _home.parent.name == str(Settings.trace_dir):
-        os.chdir(_home.parents[1])  # Where the run itself worked, and its relative paths lead.
-    amend.refresh(trace := Trace(journal.unpack(packed, "this notebook"), _home))
+    original = visible.original(_home)
+    folder = original if original and original.is_dir() else _home
+    # Go to where the run itself worked, and its relative paths lead.
+    if (folder / journal.NAME).exists() and folder.parent.name == str(Settings.trace_dir):
+        os.chdir(folder.parents[1])
+    elif original:
+        os.chdir(_home.parents[1])
+    amend.refresh(trace := Trace(journal.unpack(packed, "this notebook"), folder))
     run = trace.run
     assert run
-    _playback = Playback(run, shell, live)
+    _playback = Playback(run, shell, live, [_home, Path.cwd()])
 
 
 def block(position: int) -> Any:
@@ -60,17 +74,17 @@ def block(position: int) -> Any:
 
 
 class Playback:
-    def __init__(self, run: Run, shell: Any, live: bool) -> None:
-        self._shell, self._cells = shell, ipynb.runnable(run)
+    """`beside` are the folders in which a context's file is looked for, if it is not at its path."""
+
+    def __init__(self, run: Run, shell: Any, live: bool, beside: list[Path]) -> None:
+        self._shell, self._cells, self._last = shell, ipynb.runnable(run), run
         run.start.settings.pop("sandbox", None)  # The notebook warns of this.
-        given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None}
-        settings = inputs.settings(run, given, offline=not live)
-        self._bindings = self._gather(run)
-        shell.user_ns.update(inputs.variables([cell for _, _, cell in self._cells], [shell.user_ns]))
-        self._tree, notices = routes.online(settings) if live else routes.offline(settings, run)
-        for notice in notices:
-            print(notice, file=sys.stderr)
-        self._kernels = Kernels(settings, [], None)
+        self._bindings = {each.id: self._gather(each, beside) for each in run.chain()}
+        cells = [cell for _, _, cell in self._cells]
+        shell.user_ns.update(inputs.variables(cells, [shell.user_ns], in_notebook=True))
+        self._wants_live = bool(live)
+        self._why_offline: RLMError | None = None  # Though the reader has set `live` since.
+        self._connect()
         self._position, self._run = -1, run.chain()[0]
         self._places: dict[str, Any] = {}
         self._enter(RecordedTurns([self._run]), exact=False)
@@ -78,30 +92,74 @@ class Playback:
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
         shell.input_transformers_post.append(self._guard)
+        shell.set_custom_exc((RLMError,), lambda *caught, **_: self._explain(caught[2]))
 
     def stop(self) -> None:
         global _playback
         self._shell.events.unregister("pre_run_cell", self._before)
         self._shell.events.unregister("post_run_cell", self._after)
         self._shell.input_transformers_post.remove(self._guard)
+        self._shell.set_custom_exc((), None)
         state.ambient = _playback = None
 
-    def _gather(self, last: Run) -> dict[str, Bindings]:
-        namespace, found = self._shell.user_ns, {}
-        wanted = ipynb.wanted_contexts(last)
-        for run in last.chain():
-            recorded = inputs.recorded(inputs.holder(run))
-            name = wanted.get(recorded["fingerprint"])
-            if name and namespace.get(name) is not None:
-                context = contexts.verify(contexts.load_again(namespace[name], recorded), recorded)
-            else:
-                context = contexts.recover(
-                    recorded, last.path, last.trace.images, f"Set {name} in the first cell."
-                )
-            piped = inputs.piped(run, context)
-            found[run.id] = Bindings(context, inputs.tools(run, None), None, str(piped) if piped else None)
-            found[run.id].old_reading = contexts.has_old_reading(inputs.recorded(run))
+    def _connect(self) -> None:
+        run, live = self._last, self._wants_live
+        given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None}
+        settings = inputs.settings(run, given, offline=not live, in_notebook=True)
+        self._tree, notices = routes.online(settings) if live else routes.offline(settings, run)
+        for notice in notices:
+            print(notice, file=sys.stderr)
+        self._kernels, self._live = Kernels(settings, [], None), live
+
+    def _follow_live(self, code: str, recorded: Cell | None) -> None:
+        """Take up a line `live = True` of the reader's. The model's own variable of that name must cost nothing."""
+        written = _LIVE.findall(code) if recorded is None or not _LIVE.search(recorded.code) else []
+        if written:
+            self._wants_live = written[-1] == "True"
+        self._why_offline = None
+        # A cell such as the first may go on to choose the model, so it takes effect with the next one.
+        if self._wants_live != self._live and (recorded or not written):
+            try:
+                self._connect()
+            except RLMError as error:
+                self._why_offline = error
+
+    def _gather(self, run: Run, beside: list[Path]) -> Bindings:
+        context = self._context(run, beside)
+        piped, tools = inputs.piped(run, context), inputs.tools(run, None, in_notebook=True)
+        found = Bindings(context, tools, None, str(piped) if piped else None)
+        found.old_reading = contexts.has_old_reading(inputs.recorded(run))
         return found
+
+    def _context(self, run: Run, beside: list[Path]) -> Any:
+        recorded = inputs.recorded(inputs.holder(run))
+        name = ipynb.wanted_contexts(self._last).get(recorded["fingerprint"])
+        given = self._shell.user_ns.get(name)
+        try:
+            if given is None:
+                return inputs.stored_context(run, beside)
+            return contexts.verify(contexts.load_again(given, recorded), recorded)
+        except TraceError:
+            if name is None:
+                raise TraceError(
+                    "This file does not hold the context's images, so open one that run.save() wrote."
+                ) from None
+        what = f"the run's context ({contexts.first_line(recorded).rstrip('.:')})"
+        if given is not None:
+            raise TraceError(
+                f"{name} lacks the fingerprint of {what}, so set it to that in {inputs.FIRST_CELL}."
+            )
+        files = " and ".join(ipynb.file_names(recorded).values())
+        put = f"put {files} as it was then beside this notebook or " if files else ""
+        raise TraceError(f"This file does not hold {what}, so {put}set {name} in {inputs.FIRST_CELL}.")
+
+    def _explain(self, error: BaseException) -> None:
+        """Show an error of ours by its message alone, and for a call that was not recorded, what to do here."""
+        if isinstance(error, TraceError) and (missed := self._tree.missed) and str(error).startswith(missed):
+            advice = "to send it to a model, set live=True in the first code cell, and run that cell and then this one"
+            what = missed.partition(" was not recorded")[0]
+            error.args = (str(self._why_offline or f"{what} was not recorded: {advice}."),)
+        self._shell.showtraceback((type(error), without_traceback(error), error.__traceback__))
 
     def _find(self, code: str, cell_id: str | None) -> int | None:
         """Front ends name the cell. nbclient does not, and then the next one with this code is meant."""
@@ -113,8 +171,10 @@ class Playback:
 
     def _before(self, info: Any) -> None:
         """Put the recorded calls where they stood before this cell, so that running a cell twice gives the same."""
+        position = self._find(info.raw_cell, info.cell_id)
+        self._follow_live(info.raw_cell, None if position is None else self._cells[position][2])
         self._tree.missed = self._tree.halted = None
-        if (position := self._find(info.raw_cell, info.cell_id)) is None:
+        if position is None:
             recorded: RecordedTurns = self._recorded
             recorded.go_back(self._places.setdefault(info.cell_id or info.raw_cell, recorded.place()))
             self._enter(recorded, exact=False)
@@ -152,7 +212,7 @@ class Playback:
                 self._tree.miss(None)
             except TraceError as error:
                 result.error_in_exec = error
-                self._shell.showtraceback()
+                self._explain(error)
 
     def _guard(self, lines: list[str]) -> list[str]:
         transform = self._shell.input_transformer_manager.transform_cell

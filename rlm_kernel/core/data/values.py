@@ -1,4 +1,4 @@
-"""Describes any object within bounds, and stores those that are JSON or tables."""
+"""Describes any object within bounds, and stores those that are JSON, tables or both."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
+from operator import getitem
 from pathlib import PurePath
 from typing import Any
 
@@ -197,8 +198,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
 
 
-def _room_after(value: Any, room: int, depth: int = 0) -> int:
-    """What is left of `room` once `value` is written as JSON; negative if it is too large or not JSON."""
+def _room_after(value: Any, room: int, tables: dict[int, Value], depth: int = 0) -> int:
+    """What is left of `room` once `value` is written; negative if it is too large, or not JSON and tables.
+
+    The `tables` in it are stored on the way, each under the `id` of the object.
+    """
     value = native(value)
     if isinstance(value, str):
         return room - len(value) - 2
@@ -206,14 +210,19 @@ def _room_after(value: Any, room: int, depth: int = 0) -> int:
         return room - len(repr(value))
     if isinstance(value, int) and value.bit_length() < 10_000:
         return room - len(repr(value))
-    if not isinstance(value, list | dict) or depth > _DEEPEST or 2 * len(value) > room:
+    if not isinstance(value, list | dict):
+        if not is_pandas(value) or "kind" not in (stored := store(value, room)):
+            return -1
+        tables[id(value)] = stored | {"preview": ""}
+        return room - len(stored["data"]["arrow"])
+    if depth > _DEEPEST or 2 * len(value) > room:
         return -1
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             return -1
         room -= sum(len(key) + 3 for key in value)
     for item in value.values() if isinstance(value, dict) else value:
-        if (room := _room_after(item, room - 1, depth + 1)) < 0:
+        if (room := _room_after(item, room - 1, tables, depth + 1)) < 0:
             break
     return room
 
@@ -238,8 +247,9 @@ def _arrow(value: Any, limit: int) -> str | None:
 
 
 def store(value: Any, limit: int = VALUE_LIMIT) -> Value:
-    """Describe `value`, and keep it whole if it is JSON or a table of up to `limit` bytes."""
+    """Describe `value`, and keep it whole if it is up to `limit` bytes of JSON, a table, or JSON with tables in it."""
     stored = Value(type=type_name(value))
+    tables: dict[int, Value] = {}
     stored["preview"] = head(value, 4000) if isinstance(value, str) else preview(value, 4000)
     if is_pandas(value):
         stored["table"] = table(value)
@@ -249,17 +259,52 @@ def store(value: Any, limit: int = VALUE_LIMIT) -> Value:
                 "arrow": data,
                 "named": getattr(value, "name", None) is not None and value.ndim == 1,
             }
-    elif _room_after(value, limit) >= 0:
+    elif _room_after(value, limit, tables) < 0:
+        pass
+    elif tables:
+        placed: list[Any] = []
+        rest = _without_tables(value, [], tables, placed)
+        stored["kind"], stored["data"] = "tables", {"rest": rest, "tables": placed}
+    else:
         stored["kind"], stored["data"] = "json", jsonable(value)
     return stored
 
 
+def _without_tables(value: Any, path: list[Any], tables: dict[int, Value], placed: list[Any]) -> Any:
+    """`value` as JSON with None for each table, which is added to `placed` with the path that leads to it."""
+    if id(value) in tables:
+        placed.append([path, tables[id(value)]])
+        return None
+    if isinstance(value, dict):
+        return {
+            str(key): _without_tables(item, [*path, str(key)], tables, placed) for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_without_tables(item, [*path, at], tables, placed) for at, item in enumerate(value)]
+    return jsonable(value)
+
+
+def put(data: Any, path: list[Any], item: Any) -> None:
+    """Set what `path` leads to in nested lists and dicts."""
+    *way, last = path
+    reduce(getitem, way, data)[last] = item
+
+
 def restore(stored: Value) -> Any:
-    value = _restore(stored)
-    for quote in stored.get("quotes", ()):
-        if "path" in quote and stored["kind"] == "json":
+    value, quotes = _restore(stored), stored.get("quotes", [])
+    if stored["kind"] not in ("json", "tables"):
+        return _with_quoted_cells(value, quotes)
+    for quote in quotes:
+        if "path" in quote:
             value = _with_quote(value, quote["path"], quote)
-    return value if stored["kind"] == "json" else _with_quoted_cells(value, stored.get("quotes", []))
+    for path, inner in stored["data"]["tables"] if stored["kind"] == "tables" else ():
+        inside = [each for each in quotes if each.get("path", [])[: len(path)] == path]
+        cells: list[StoredQuote] = [each | {"path": each["path"][len(path) :]} for each in inside]
+        try:
+            put(value, path, _with_quoted_cells(_restore_table(inner), cells))
+        except IndexError:
+            raise ValueError(f"A table has no place at {path}.") from None
+    return value
 
 
 def _with_quote(data: Any, path: list[Any], quote: StoredQuote) -> Any:
@@ -288,6 +333,10 @@ def _with_quoted_cells(table: Any, quotes: list[StoredQuote]) -> Any:
 def _restore(stored: Value) -> Any:
     if stored["kind"] == "json":
         return copy.deepcopy(stored["data"])
+    return copy.deepcopy(stored["data"]["rest"]) if stored["kind"] == "tables" else _restore_table(stored)
+
+
+def _restore_table(stored: Value) -> Any:
     pyarrow = require("pyarrow", "tables")
     require("pandas", "tables")
     contents = pyarrow.ipc.open_stream(base64.b64decode(stored["data"]["arrow"])).read_all()

@@ -16,6 +16,7 @@ from ...core.support.text import plural
 from ...storage.notebook import disk
 from ...storage.notebook.ipynb import KERNEL
 from ...views import format
+from ...views.runs import links
 from ...views.text_table import TextTable
 from ..results import Results, load_results
 from ..results_writer import latest
@@ -43,7 +44,8 @@ class Report:
                 self._groups[mark + name], self._folders[mark + name] = group, file.path.parent
         self._caveats = list(dict.fromkeys(caveat for file in files for caveat in file.caveats))
         self._unit = files[0].setup.unit
-        self.tables = self._tables(Path.cwd())
+        home = links.home()
+        self.tables = self._tables(home or Path.cwd(), served=home is not None)
 
     @cached_property
     def plots(self) -> dict[str, Plot]:
@@ -80,14 +82,14 @@ class Report:
         def add(code: str, data: dict[str, Any]) -> None:
             cells.append(new_code_cell(code, outputs=[new_output("display_data", data)]))
 
-        for name, table in self._tables(path.parent).items():
+        for name, table in self._tables(path.parent, served=True).items():
             add(f'report.tables["{name}"]', {"text/plain": repr(table), "text/html": table._repr_html_()})
             if plot := self.plots.get(name):
                 image = base64.b64encode(plot.png).decode()
                 add(f'report.plots["{name}"]', {"text/plain": repr(plot), "image/png": image})
         return dict(new_notebook(cells=cells, metadata={"kernelspec": KERNEL}))
 
-    def _tables(self, shown_from: Path) -> dict[str, TextTable]:
+    def _tables(self, shown_from: Path, *, served: bool) -> dict[str, TextTable]:
         groups, (first, *rest) = self._groups, self._files.values()
         compared = tables.pairs(first, rest[0] if rest else None)
         return {
@@ -98,7 +100,7 @@ class Report:
             "length": replace(tables.length(groups, self._unit), remarks=self._caveats),
             "effort": tables.effort(groups),
             "behaviour": tables.behaviour(groups),
-            "failures": tables.failures(groups, self._folders, shown_from),
+            "failures": tables.failures(groups, self._folders, shown_from, served=served),
         }
 
     def _overview(self) -> TextTable:

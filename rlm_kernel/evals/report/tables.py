@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from itertools import combinations, product
 from pathlib import Path
 
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, TraceError
 from ...core.support import statistics
 from ...core.support.text import plural
+from ...storage import store, visible
 from ...views import format
 from ...views.text_table import FileLink, TextTable
 from ..results import Result, Results
@@ -36,9 +37,10 @@ def score(groups: Groups, remarks: list[str]) -> TextTable:
     for name, group in groups.items():
         estimate = statistics.mean([each.score for each in group])
         failed = sum(each.cause is not None for each in group)
-        rows.append([name, f"{len(group):,}", *_interval(estimate), f"{failed:,}"])
-    columns = ["Strategy", "Tasks", "Mean score", "95% interval", "Failed"]
-    return TextTable("Score", columns, rows, "Failures score zero and are in the mean.", remarks)
+        wrong = sum(each.cause is None and each.score == 0 for each in group)
+        rows.append([name, f"{len(group):,}", *_interval(estimate), f"{failed:,}", f"{wrong:,}"])
+    columns = ["Strategy", "Tasks", "Mean score", "95% interval", "Errors", "Wrong answers"]
+    return TextTable("Score", columns, rows, "Both kinds of failure score zero and are in the mean.", remarks)
 
 
 def band(score: float) -> str:
@@ -112,8 +114,12 @@ def behaviour(groups: Groups) -> TextTable:
     return TextTable("What the runs did", ["Strategy", *habits], rows)
 
 
-def failures(groups: Groups, folders: dict[str, Path], shown_from: Path) -> TextTable:
-    """`folders` has the folder of each group's results file. Links to traces are relative to `shown_from`."""
+def failures(groups: Groups, folders: dict[str, Path], shown_from: Path, *, served: bool) -> TextTable:
+    """`folders` has the folder of each group's results file. Links to traces are relative to `shown_from`.
+
+    If the table is `served` by Jupyter, a trace that Jupyter would refuse is linked by a copy.
+    """
+    places: dict[str, None] = {}
     rows: list[Row] = []
     cut = False
     for name, group in groups.items():
@@ -125,10 +131,12 @@ def failures(groups: Groups, folders: dict[str, Path], shown_from: Path) -> Text
             cut |= len(failed) > _LISTED
             for at, each in enumerate(failed[:_LISTED]):
                 start = ["", "", ""] if at else [name, cause, f"{len(failed):,}"]
-                link = _trace(each, folders[name], shown_from)
+                link: str | FileLink = ""
+                if each.trace is not None:
+                    trace = folders[name] / each.trace
+                    places[_relative(trace.parent, shown_from)] = None
+                    link = _link(trace, shown_from, served)
                 rows.append([*start, each.task, _what_happened(each), link])
-    links = (link for *_, link in rows if isinstance(link, FileLink))
-    places = dict.fromkeys(Path(link.path).parents[1].as_posix() for link in links)
     note = f"The first {_LISTED} of each cause are listed. " if cut else "" if rows else "There were none."
     note += f"Traces are in {' and '.join(places)}" if places else ""
     columns = ["Strategy", "Cause", "Tasks", "Task", "What happened", "Trace"]
@@ -140,11 +148,18 @@ def _what_happened(result: Result) -> str:
     return format.line(result.error, 90) if result.error else f"{answer}, not {expected}"
 
 
-def _trace(result: Result, folder: Path, shown_from: Path) -> str | FileLink:
-    if result.trace is None:
-        return ""
-    trace = Path(os.path.relpath(folder / result.trace, shown_from))
-    return FileLink(trace.name, f"{trace.as_posix()}/trace.ipynb")
+def _link(trace: Path, shown_from: Path, served: bool) -> str | FileLink:
+    notebook = trace / store.NOTEBOOK
+    if served and not visible.is_served(notebook, shown_from):
+        try:
+            notebook = store.notebook_within_reach(trace, shown_from)
+        except TraceError as error:
+            return f"{trace.name}: {error}" if trace.exists() else f"{trace.name} (deleted)"
+    return FileLink(trace.name, _relative(notebook, shown_from))
+
+
+def _relative(path: Path, start: Path) -> str:
+    return Path(os.path.relpath(path, start)).as_posix()
 
 
 def pairs(first: Results, second: Results | None) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, groupby
 from pathlib import Path
@@ -61,6 +62,18 @@ class Kind:
             else:
                 return name, kept and f"{kept} The {self.name} is beside it, in {name.name}."
 
+    def copy(self, notebook: Notebook, path: Path) -> tuple[Path, bool]:
+        """As `write_or_beside`, but a file that began as this very notebook serves as it is, edits and all.
+
+        Gives the file, and whether it was written now.
+        """
+        wanted, names = digest(notebook), _names(path)
+        while _stamped_digest(name := next(names)) != wanted:
+            with suppress(Kept):
+                self.write(notebook, name)
+                return name, True
+        return name, False
+
     def reason_to_keep(self, path: Path) -> str | None:
         if not path.exists() or not (data := path.read_bytes()):
             return None
@@ -76,6 +89,12 @@ class Kind:
         except (ValueError, LookupError, TypeError, AttributeError):
             pass
         return f"exists and is not a {self.name} as rlm-kernel wrote it"
+
+
+def _stamped_digest(path: Path) -> str | None:
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        return str(json.loads(path.read_bytes())["metadata"][_STAMP]["digest"])
+    return None
 
 
 def _names(path: Path) -> Iterator[Path]:

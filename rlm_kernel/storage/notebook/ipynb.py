@@ -8,12 +8,12 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ...core import events as ev
 from ...core.data import files
-from ...core.data.context import first_line
+from ...core.data.context import STORED_LIMIT, first_line
 from ...core.errors import TraceError
 from ...core.images import contexts as image_contexts
 from ...core.images.store import ImageStore
@@ -24,7 +24,7 @@ from ...core.support.text import head
 from ...core.trace import Trace
 from .. import journal
 from ..redact import without_data
-from . import disk, markdown, prose
+from . import disk, format1, markdown, prose
 
 _PACKED = re.compile(r"""playback\(\s*["']([A-Za-z0-9+/=]*)["']""")
 KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
@@ -38,6 +38,8 @@ def save(run: Run, path: Path, *, data: bool) -> Path:
         raise TraceError(f"{kept} Choose another name, or delete it first.") from None
     except OSError as error:
         raise TraceError(f"Cannot write {path}: {error.strerror}.") from None
+    for lacking in _lacking(run) if data else ():
+        warnings.warn(f"{path.name} does not stand alone. {lacking}", stacklevel=3)
     return path
 
 
@@ -52,7 +54,7 @@ def notebook(run: Run, *, data: bool, images: bool = False) -> disk.Notebook:
     elif images:
         recorded = _with_images(recorded, run.trace.images)
     metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}, "rlm": {"format": ev.FORMAT}}
-    cells = list(_cells(run, journal.pack(recorded), data))
+    cells = list(_cells(run, journal.pack(recorded), data, _embedded(recorded)))
     return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
 
 
@@ -75,17 +77,24 @@ def _with_images(events: list[ev.Event], images: ImageStore) -> list[ev.Event]:
     return found
 
 
+def _embedded(events: list[ev.Event]) -> set[str]:
+    return {id for event in events if isinstance(event, ev.ImagesAdded) for id in event.data}
+
+
 def _is_as_released(found: disk.Notebook) -> bool:
-    """Whether a trace is just what its own record gives. So a run of format 1 must keep its notebook's wording."""
+    """Whether a trace is just what its own journal gives in the wording of format 1."""
     try:
-        trace = Trace(journal.unpack(packed := _record(found) or "", "the notebook"))
+        trace = Trace(journal.unpack(packed := _packed(found) or "", "the notebook"))
     except TraceError:
         return False
+    if trace.run is None:
+        return False
     trace.mark_crashed()
-    return trace.run is not None and any(
-        disk.digest({"cells": list(_cells(trace.run, packed, data)), "metadata": {}}) == disk.digest(found)
-        for data in (True, False)
-    )
+    for data in (True, False):
+        cells = [format1.reworded(cell, packed, data) for cell in _cells(trace.run, packed, data, set())]
+        if disk.digest({"cells": cells, "metadata": {}}) == disk.digest(found):
+            return True
+    return False
 
 
 TRACE = disk.Kind("trace", _is_as_released)
@@ -93,15 +102,15 @@ TRACE = disk.Kind("trace", _is_as_released)
 
 def events(data: bytes, path: Path) -> list[ev.Event]:
     try:
-        packed = _record(json.loads(files.decode(data) or ""))
+        packed = _packed(json.loads(files.decode(data) or ""))
     except (ValueError, KeyError, TypeError):
         raise TraceError(f"{path} is not a notebook.") from None
     if packed is None:
-        raise TraceError(f"{path} is not a trace: no cell of it holds a record.")
+        raise TraceError(f"{path} is not a trace: no cell of it holds a journal.")
     return journal.unpack(packed, path)
 
 
-def _record(found: disk.Notebook) -> str | None:
+def _packed(found: disk.Notebook) -> str | None:
     sources = ["".join(cell["source"]) for cell in found["cells"] if cell["cell_type"] == "code"]
     return next((match[1] for match in map(_PACKED.search, sources) if match), None)
 
@@ -128,15 +137,45 @@ def wanted_contexts(run: Run) -> dict[str, str]:
     return {key: f"context_{at}" if at > 1 else "context" for at, key in enumerate(missing, 1)}
 
 
+def file_names(context: ev.Context) -> dict[str, str]:
+    """The names of the files that a context was read from, by input. A lone one is under the empty name."""
+    source = context.get("source") or {}
+    paths = {"": source} if isinstance(source, str) else source
+    # It splits at either slash, and a trace may come from any system.
+    return {name: PureWindowsPath(path).name for name, path in paths.items()}
+
+
+def _lacking(run: Run) -> list[str]:
+    """What to say of each context that the trace does not hold."""
+    contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
+    why = f"only text, JSON data and tables of up to {STORED_LIMIT // 10**6} MB are stored"
+    if run.depth:
+        why = "a child's is not stored"
+    said = []
+    for fingerprint, variable in wanted_contexts(run).items():
+        context = contexts[fingerprint]
+        need = f"Set {variable} in the first code cell to run it."
+        if names := " and ".join(file_names(context).values()):
+            need = f"To run it elsewhere, put {names} beside it."
+        said.append(f"It does not hold the context ({first_line(context).rstrip('.:')}): {why}. {need}")
+    return said
+
+
 def bundle(data: dict[str, Any]) -> dict[str, Any]:
     shown = {form: item for form, item in data.items() if form in ("text/plain", "image/png", "image/jpeg")}
     return shown | ({"text/html": markdown.table(data[ev.TABLE])} if ev.TABLE in data else {})
 
 
-def _cells(run: Run, packed: str, data: bool) -> Iterator[dict[str, Any]]:
-    yield _markdown("summary", prose.summary(run, data=data))
+def _cells(run: Run, packed: str, data: bool, images: set[str]) -> Iterator[dict[str, Any]]:
+    """`images` are those that the packed journal holds."""
+    lacks = _lacking(run) if data else []
+    if any(set(image_contexts.ids(each.start.context.get("value"))) - images for each in run.chain()):
+        lacks.append("It does not hold all the images of the context, which are in the run's folder.")
+    yield _markdown("summary", prose.summary(run, data=data, lacks=lacks))
     yield _code("supply", _supply(run, data))
-    source = f'# The record of this run.\n__import__("rlm_kernel").playback("{packed}", live=live)'
+    # It names no variable, since a NameError would print this line.
+    call = f'__import__("rlm_kernel").playback("{packed}", live=globals().get("live", False))'
+    source = f"# The journal of this run.\n{call}"
     yield _code("record", source, jupyter={"source_hidden": True}, transient={"remove_source": True})
     count = 0
     for position, each in enumerate(run.chain()):
@@ -193,16 +232,18 @@ def _outputs(run: Run, cell: Cell) -> list[ev.Output]:
 
 def _supply(run: Run, data: bool) -> str:
     """The first code cell, in which the reader supplies what the trace does not hold."""
-    lines = ["# Run All executes the code below again, and serves its sub-calls from the record."]
+    lines = ["# Run All executes the code below again, and serves the recorded sub-calls."]
     if not data:
         lines = ["# This trace was saved without its data, so its sub-calls can only be made anew."]
-    lines.append("live = False  # True sends calls that are not in the record to a model.")
+    lines.append("import rlm_kernel  # If this fails, install rlm-kernel for this notebook's kernel.")
+    lines += ["", "live = False  # True sends calls that were not recorded to a model."]
     contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
     for fingerprint, name in wanted_contexts(run).items():
         context = contexts[fingerprint]
         lines += ["", _comment(f"The context is not in this file. It is {first_line(context)}")]
         if "source" in context:
             lines.append(_comment(f"With None it is read from {context['source']}."))
+            lines.append("# If it is not there, it is looked for beside this notebook.")
         lines.append(f"{name} = None  # Supply the object, or a Path. Its fingerprint is checked.")
     needs = {name: kind for _, _, cell in runnable(run) for name, kind in cell.needs.items()}
     wanted = [f"{name} = ...  ({kind})" for name, kind in needs.items() if ev.module_of(kind) is None]

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import time
+from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from ...core import events as ev
 from ...core.audit.basis import Basis
+from ...core.data import values
 from ...core.data.context import first_line
 from ...core.quotes import traced, wording
 from ...core.records import readable
@@ -20,9 +24,12 @@ _MOST_CALLS = 20  # How many of a batch's calls are shown. The packed journal ho
 _MOST_CHILDREN = 50
 _MOST_RECORDS = 30
 _MOST_LABELS = 30
+_MOST_TABLES = 10
+PROMPT, REPLY = "<p><b>Prompt</b></p>", "<p><b>Reply</b></p>"
 
 
-def summary(run: Run, *, data: bool) -> str:
+def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
+    """`lacks` has a sentence on each context that the file does not hold."""
     usage, start = run.usage, run.start
     rows = [
         ("Status", f"{run.status}, after {plural(len(run.iterations), 'iteration')} and {run.seconds:.1f} s"),
@@ -35,7 +42,7 @@ def summary(run: Run, *, data: bool) -> str:
     ]
     if start.origin:
         rows.append(("Origin", f"{start.origin['kind']} of {start.origin['run']}"))
-    remarks = [*run.notices, run.departure and f"The replay departs from the record. {run.departure}"]
+    remarks = [*run.notices, run.departure and f"The replay departs from the recorded run. {run.departure}"]
     remarks.append(readable.news_and_advice(run))
     if run.rebound:
         remarks.append(f"The run rebound the user's {', '.join(run.rebound)}.")
@@ -43,15 +50,19 @@ def summary(run: Run, *, data: bool) -> str:
         remarks.append(
             "Warning: this run was sandboxed, and Run All is not. It runs this code with your privileges."
         )
-    holds = "your data: the context, outputs and the text of sub-calls"
-    if not data:
-        holds = "code, counts and the answer"
+    holds = "the question, code, counts and the answer"
+    if data:
+        holds = f"your data: {'the context, ' * (not lacks)}outputs and the text of sub-calls"
+    said = [f"This notebook holds {holds}.", *lacks]
+    if run.stored_value and "kind" not in run.stored_value:
+        said.append("Of the answer it holds only the preview above.")
+    closing = " ".join([*said, "Look through it before you share it."])
     parts = [
         _title("#", run.query),
         _answer(run),
         "| | |\n|:--|:--|\n" + "\n".join(f"| {name} | {literal(text)} |" for name, text in rows),
         *(f"> {literal(remark)}" for remark in remarks if remark),
-        f"*This notebook holds {holds}. Look through it before you share it.*",
+        f"*{literal(closing)}*",
     ]
     return "\n\n".join(parts)
 
@@ -90,9 +101,25 @@ def _value(title: str, stored: ev.Value) -> str:
     if "table" in stored:
         return f"**{title}**\n\n{markdown.table(stored['table'])}"
     text = stored["preview"]
+    if stored.get("kind") == "tables":
+        return "\n\n".join([f"**{title}**", *_tables(stored["data"])])
     if stored["type"] == "str" and len(text) > 80:
         return f"**{title}**\n\n{markdown.prose(text)}"
     return f"**{title}**\n\n{block(text)}" if "\n" in text else f"**{title}:** <code>{literal(text)}</code>"
+
+
+def _tables(data: dict[str, Any]) -> Iterator[str]:
+    """An answer with tables in it: its other data, and then each table under its place."""
+    if not all(len(path) == 1 for path, _ in data["tables"]) or len(data["rest"]) > len(data["tables"]):
+        rest = copy.deepcopy(data["rest"])
+        for path, table in data["tables"]:
+            values.put(rest, path, f"<{table['type']}>")
+        yield block(values.preview(rest, 4000))
+    for path, table in data["tables"][:_MOST_TABLES]:
+        place = "".join(f"[{key!r}]" for key in path)
+        yield f"<p><code>{literal(place)}</code></p>{markdown.table(table['table'])}"
+    if more := _more(len(data["tables"]) - _MOST_TABLES):
+        yield more
 
 
 def _used(totals: Totals) -> str:
@@ -198,7 +225,7 @@ def _records(batch: BatchSpan) -> str:
 
 
 def _more(count: int) -> str:
-    return f"<p>{count:,} more are in the record: <code>rlm.load(this_file)</code>.</p>" if count > 0 else ""
+    return f"<p>{count:,} more are in the journal: <code>rlm.load(this_file)</code>.</p>" if count > 0 else ""
 
 
 def _calls(calls: list[Call]) -> str:
@@ -206,7 +233,7 @@ def _calls(calls: list[Call]) -> str:
     for call in sorted(calls, key=lambda call: not call.failure)[:_MOST_CALLS]:
         result = f"failed ({call.failure}): {call.error or ''}" if call.failure else call.reply or ""
         title = ("" if call.source == "live" else f"[{call.source}] ") + head(" ".join(result.split()), 100)
-        body = block(clip(call.prompt, 1000)) + block(clip(result, 1000))
+        body = PROMPT + block(clip(call.prompt, 1000)) + REPLY + block(clip(result, 1000))
         parts.append(folded(literal(title or "(text left out)"), body))
     return "".join(parts) + _more(len(calls) - _MOST_CALLS)
 

@@ -14,6 +14,7 @@ from ...core.spans import BatchSpan, Cell, Iteration
 from ...core.support.text import clip, plural
 from ...core.trace import Trace
 from .. import format, thumbnails
+from ..runs import links
 from . import answer, basis, header, records, table, timeline
 from .call_grid import Grid
 from .markup import Content, Html, badge, block, button, fold, highlight, join, passing, spaced, tag
@@ -310,7 +311,7 @@ class RunRenderer:
         earlier = [self._child_row(each) for each in run.chain()[:-1][-20:]]
         times = timeline.draw(run, self.limits.marks // 10) if run.iterations and self.limits.marks else None
         origin = format.origin(run)
-        path = spaced("Trace", tag("code", format.place(run.path))) if run.path else None
+        path = links.to_trace(run)
         return tag(
             "div.foot",
             fold("aside", "Timeline", times, data_key="timeline") if times else None,

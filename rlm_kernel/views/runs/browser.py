@@ -1,0 +1,86 @@
+"""The widget behind a list of runs: it searches, turns pages, and opens a run or its notebook."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import anywidget
+import traitlets
+
+from ...core.errors import TraceError
+from ...core.run import Run
+from ...core.support.resources import resource_folder
+from ...storage import store, visible
+from ..html.markup import Html, join, spaced, tag
+from . import links, rows
+
+_KEPT = 10  # Older browsers are closed, which leaves their pictures on the page.
+
+
+def _script() -> str:
+    files = (resource_folder("widgets") / f"{name}.js" for name in ("kernel", "links", "runs/runs"))
+    return re.sub(r"(?m)^import .*\n", "", "\n".join(file.read_text("utf-8") for file in files))
+
+
+class RunBrowser(anywidget.AnyWidget):
+    """It has no view. It takes the place of its picture, so that a saved notebook has no dead widget."""
+
+    _esm = _script()
+    shown: ClassVar[deque[RunBrowser]] = deque()
+    picture = traitlets.Unicode().tag(sync=True)
+    opening = traitlets.Unicode().tag(sync=True)  # So that it shows even if the kernel is busy by then.
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._runs = list(runs)
+        self._rows = rows.newest_first(self._runs)
+        super().__init__(picture=secrets.token_hex(8), opening=rows.browser(self._rows))
+        self.on_msg(lambda _, message, __: self._receive(message))
+        self.shown.append(self)
+        if len(self.shown) > _KEPT:
+            self.shown.popleft().close()
+
+    def html(self) -> str:
+        return f'<rlm-runs data-picture="{self.picture}">{rows.picture(self._rows)}</rlm-runs>'
+
+    def _receive(self, message: dict[str, Any]) -> None:
+        answer: dict[str, str] = {}
+        try:
+            answer = self._answer(message)
+        except TraceError as error:
+            answer = {"html": tag("p.problem", str(error), role="alert")}
+        finally:  # The page waits for an answer.
+            self.send({"request": message.get("request"), "comm": self.model_id, **answer})
+
+    def _answer(self, message: dict[str, Any]) -> dict[str, str]:
+        match message:
+            case {"ask": "page", "search": str(search), "start": int(start)}:
+                return {"html": rows.page(self._rows, search, start)}
+            case {"ask": "run", "key": int(key)}:
+                return {"html": _explorer(self._folder(key))}
+            case {"ask": "notebook", "key": int(key)}:
+                home = visible.notebook_folder() or Path.cwd()
+                path = store.notebook_within_reach(self._folder(key), home)
+                return {
+                    "href": links.href(path, home),
+                    "html": tag("p", "Its notebook is ", tag("code", str(path))),
+                }
+        return {}
+
+    def _folder(self, key: int) -> Path:
+        if (folder := self._runs[key].path) is None:
+            raise TraceError(f"Run {self._runs[key].id} has no folder: save() it to get a notebook.")
+        return folder
+
+
+def _explorer(folder: Path) -> Html:
+    """The run as it is now, which may be further than the list says."""
+    from ..widget.run_widget import RunWidget
+
+    run = store.load(folder, None)
+    line = tag("p.faint", spaced("In code:", tag("code", f"rlm.load({run.id!r})")))
+    return join([line, Html(RunWidget(run).html())])

@@ -1,0 +1,113 @@
+"""Draws a page of the stored runs, and searches them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...core.run import Run
+from ...core.support.text import plural
+from ...storage import store
+from ...storage.listing import Entry
+from .. import format
+from ..html import snapshot
+from ..html.markup import Html, badge, button, spaced, tag
+
+PAGE = 20
+_ORIGINS = {"ask": "follow-up", "resume": "resumed", "replay": "replay", "fork": "fork"}
+
+
+class Row(NamedTuple):
+    """`key` is the run's position in the list."""
+
+    key: int
+    entry: Entry
+
+
+def newest_first(runs: Iterable[Run]) -> list[Row]:
+    rows = (Row(key, store.entry(run)) for key, run in enumerate(runs))
+    return sorted(rows, key=lambda row: (row.entry.started, row.key), reverse=True)
+
+
+def answer(run: Entry) -> str:
+    # The mark comes first, since a long answer is cut.
+    return "(estimate) " * run.is_estimate + (run.answer or "")
+
+
+def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
+    """Those that have every word of `search`, in any case."""
+    words = search.casefold().split()
+
+    def has_all(run: Entry) -> bool:
+        parts = [run.query, answer(run), run.error or "", run.status, format.STATUS[run.status], run.model]
+        text = "\n".join([*parts, run.id, _date(run), _origin(run)]).casefold()
+        return all(word in text for word in words)
+
+    return [row for row in rows if has_all(row.entry)] if words else rows
+
+
+def picture(rows: Sequence[Row]) -> str:
+    """The newest runs, as HTML that needs no script or kernel."""
+    count = plural(len(rows), "run") if len(rows) <= PAGE else f"The newest {PAGE} of {len(rows):,} runs"
+    how = spaced(tag("code", "rlm.load(id)"), "opens one.") if rows else None
+    top = tag("div.line.top", spaced(tag("b", count if rows else "No runs"), tag("span.faint", how)))
+    return snapshot.framed(tag("div.runs", top, _table(rows[:PAGE], live=False)), "runs/runs")
+
+
+def browser(rows: Sequence[Row]) -> Html:
+    """What widgets/runs/runs.js puts in the picture's place."""
+    hint = "Search questions, answers, dates and status"
+    search = tag("input.search", type="search", placeholder=hint, aria_label=hint)
+    top = tag("div.line.top", tag("b", plural(len(rows), "run")), search)
+    return tag("div.runs", top, tag("div.page", page(rows, "", 0)))
+
+
+def page(rows: Sequence[Row], search: str, start: int) -> Html:
+    found = matching(rows, search)
+    shown = found[start : start + PAGE]
+    if not shown:
+        return tag("div", tag("p.faint.bottom", "No run has all of these words.", role="status"))
+    place = f"{start + 1:,} to {start + len(shown):,} of {len(found):,}"
+    turns = [
+        button("Newer", "newer", data_start=start - PAGE, disabled=start == 0),
+        button("Older", "older", data_start=start + PAGE, disabled=start + PAGE >= len(found)),
+    ]
+    bottom = tag("div.line.bottom", tag("span.faint.grow", place, role="status"), turns * (len(found) > PAGE))
+    return tag("div", _table(shown, live=True), bottom)
+
+
+def _table(rows: Sequence[Row], *, live: bool) -> Html | None:
+    names = {"date": "Date", "asked": "Question", "said": "Answer", "ended": "Status", "cost": "Cost"}
+    names |= {"open": ""} if live else {"id": "Id"}
+    head = tag("thead", tag("tr", (tag(f"th.{kind}", name, scope="col") for kind, name in names.items())))
+    return tag("table", head, tag("tbody", (_row(row, live) for row in rows))) if rows else None
+
+
+def _row(row: Row, live: bool) -> Html:
+    run = row.entry
+    query = tag("span.clamp", format.line(run.query, 200), dir="auto")
+    said = format.line(answer(run) if run.answer is not None else run.error or "", 200)
+    last = tag("td.id", tag("code", run.id[-6:], title=run.id))
+    if live:
+        query = tag("button.opener", query, type="button", data_action="run", aria_expanded="false")
+        label = f"Open the notebook of run {run.id}"
+        last = tag("td.open", button("Notebook", "notebook", aria_label=label))
+    return tag(
+        "tr",
+        tag("td.date.faint", _date(run)),
+        tag("td.asked", spaced(query, badge(_origin(run)) if run.origin else None)),
+        tag("td.said" if run.answer is not None else "td.said.faint", tag("span.clamp", said, dir="auto")),
+        tag("td.ended", tag("span.status", format.STATUS[run.status], data_state=run.status)),
+        tag("td.cost", format.money(run.cost)),
+        last,
+        data_key=row.key,
+    )
+
+
+def _date(run: Entry) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started))
+
+
+def _origin(run: Entry) -> str:
+    return _ORIGINS[run.origin["kind"]] if run.origin else ""

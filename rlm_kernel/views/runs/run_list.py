@@ -1,0 +1,44 @@
+"""A list of runs that shows as a browser in a notebook, and as a table of text elsewhere."""
+
+from __future__ import annotations
+
+from ...core.run import Run
+from ...core.support.text import head
+from ...storage import store
+from ...storage.listing import Entry
+from ..front_end import current_kernel, draws_widgets
+from . import rows
+
+_COLUMNS = ["id", "origin", "status", "model", "iterations", "calls made", "cost", "query", "answer"]
+
+
+class Runs(list[Run]):
+    def __repr__(self) -> str:
+        if not self:
+            return "No runs."
+        lines = [_COLUMNS, *(_line(store.entry(run)) for run in self)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def _repr_html_(self) -> str:
+        return rows.picture(rows.newest_first(self))
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """A notebook saves this, so it has the newest runs only."""
+        if not (self and current_kernel()):
+            return {}
+        text = repr(Runs(self[-rows.PAGE :]))
+        text += f"\nThese are the last {rows.PAGE} of {len(self):,}." * (len(self) > rows.PAGE)
+        if not draws_widgets():
+            return {"text/plain": text}
+        from .browser import RunBrowser
+
+        return {"text/plain": text, "text/html": RunBrowser(self).html()}
+
+
+def _line(run: Entry) -> list[str]:
+    cost = "unknown" if run.cost is None else f"${run.cost:.4f}"
+    origin = f"{run.origin['kind']} of {run.origin['run'][-6:]}" if run.origin else ""
+    cells = [run.id, origin, run.status, run.model, run.iterations, run.calls, cost]
+    cells += [head(run.query, 50), head(rows.answer(run), 30)]
+    return ["".join(char if char.isprintable() else " " for char in str(cell)) for cell in cells]
