@@ -1,5 +1,6 @@
 // Connects a widget's model to its pictures on the page: those that it renders, and saved ones that it adopts.
 import { whenGone } from "./kernel.js";
+import { followLinks } from "./links.js";
 import { View } from "./view.js";
 
 // A static picture lies in an <rlm-run>, which tells us when it appears, before the browser paints it.
@@ -95,7 +96,9 @@ export default () => {
       document.addEventListener("rlm-run", appeared);
       document.querySelectorAll("rlm-run").forEach(adopt);
       const unwatch = whenGone(model, () => link.comm, () => link.lose());
+      const unfollow = followLinks(model, link);
       return () => {
+        unfollow();
         unwatch();
         document.removeEventListener("rlm-run", appeared);
         link.close();

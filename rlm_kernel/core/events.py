@@ -70,7 +70,7 @@ class Value(TypedDict, total=False):
     type: str
     preview: str
     table: TablePreview
-    kind: Literal["json", "frame", "series", "images"]
+    kind: Literal["json", "frame", "series", "tables", "images"]
     data: Any
     quotes: list[StoredQuote]
 

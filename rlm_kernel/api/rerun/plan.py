@@ -97,6 +97,7 @@ class _Rerun:
             self.keywords.pop("tools", None),
             self.keywords.pop("namespace", None) or {},
         )
+        self._earlier = self.keywords.pop("earlier_contexts", ())
         self.plans: list[PlannedRun] = []
         self._run, self._origin = run, ev.Origin(kind=name, run=run.id)
         self._recorded: list[RecordedTurns] = []
@@ -115,7 +116,8 @@ class _Rerun:
             start = run.start
             wanted, tools = inputs.return_type(run), inputs.tools(run, self.tools)
             if context is UNSET or start.context["fingerprint"] != self._run.start.context["fingerprint"]:
-                given = inputs.context(run, self._run, alive=place.cells_done is not None)
+                alive, replaced = place.cells_done is not None, context is not self.context
+                given = inputs.context(run, self._run, alive=alive, earlier=self._earlier, replaced=replaced)
                 plan = plan_run(run.query, given, wanted, tools, settings, inputs.recorded(run))
             elif contexts.stays_a_path(context, start.context):
                 plan = plan_run(run.query, context, wanted, tools, settings, inputs.recorded(run))

@@ -4,6 +4,6 @@ from pathlib import Path
 from typing import Literal
 
 
-def resource_folder(name: Literal["widgets", "notebooks"]) -> Path:
+def resource_folder(name: Literal["widgets", "notebooks", "logos"]) -> Path:
     package = Path(__file__).parents[2]
     return package / name if (package / name).is_dir() else package.parent / name

@@ -19,7 +19,8 @@ class Entries(NamedTuple):
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name == "__pycache__"
+    """`rlm-traces` has the copies of traces that a notebook links to, and grows with each run."""
+    return name.startswith((".", "~$")) or name in ("__pycache__", "rlm-traces")
 
 
 def visible(root: Path) -> Entries:
