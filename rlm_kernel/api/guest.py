@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..core import events as ev
@@ -25,6 +26,7 @@ from ..core.records.estimate import CostEstimate
 from ..core.records.request import BatchRequest, Fill, Origin, Placement
 from ..core.repl import Block
 from ..core.run import UNSET, LiveObjects, Run
+from ..core.support import background
 from ..core.trace import Trace
 from ..kernels import serialize
 from ..kernels.rpc import MESSAGE, PROTOCOL, Connection, Incoming, Packet
@@ -55,13 +57,25 @@ def serve(protocol: int, tied: bool) -> None:
 
     def receive(_: Any, __: Any, message: dict[str, Any]) -> None:
         content = message["content"]
-        if content["op"] != "stop":
+        if (op := content["op"]) not in ("stop", "cancel", "look"):  # These cannot wait for a block's end.
             connection.receive(content, [bytes(part) for part in message["buffers"]])
-        elif repl := _open.get((body := json.loads(content["body"]))["token"]):
-            repl.stop(Halt("interrupted", body["message"]))
+            return
+        body = json.loads(content["body"])
+        if op == "look":
+            background.spawn(partial(connection.answer, Incoming(body, id=content["id"]), _look), "inspect")
+        elif repl := _open.get(body["token"]):
+            repl.cancel() if op == "cancel" else repl.stop(Halt("interrupted", body["message"]))
 
     kernel.control_handlers[MESSAGE] = receive
     connection.call("", "session", Packet(), serve=Guest(connection).serve)
+
+
+def _look(request: Incoming) -> Packet:
+    from ..views.inspect.reader import read
+
+    if (repl := _open.get(request.body["token"])) is None:
+        raise ConfigError("The run has just ended.")
+    return Packet(repl.look(read, request.body["request"]))
 
 
 class Guest:

@@ -193,14 +193,23 @@ class IterationStarted(Started):
 
 
 @_event
+class NoteQueued(Event):
+    """The user wrote a note. It waits for the root's next turn, in this run or in one that resumes it."""
+
+    text: str
+
+
+@_event
 class NoteAdded(Event):
     text: str
+    queued: bool = False  # It is the oldest of those that waited, and not one that a replay repeats.
 
 
 @_event
 class CellStarted(Started):
     code: str
     proposed: str | None = None  # The model's code, where the user edited it.
+    console: bool = False  # It is no block of the reply: the user typed it while the run waited.
 
 
 @_event
@@ -212,6 +221,9 @@ class CellEnded(Event):
     needs: dict[str, str] = field(default_factory=dict)  # The types of the user variables that it reads.
     # As the run got them: user variables that it is first to read, and by path, files that were read and changed.
     fingerprints: dict[str, str] | None = None
+    # Of a console line: the variables that it changed, and those whose state cannot be compared, as a generator's.
+    changed: list[str] = field(default_factory=list)
+    maybe_changed: list[str] = field(default_factory=list)
 
 
 @_event

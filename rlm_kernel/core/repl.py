@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -11,6 +11,8 @@ from .errors import Halt
 from .run import LiveObjects
 
 OnOutput = Callable[[list[ev.Output]], None]
+# Takes a namespace and a request for a part of one variable, and gives that part. Both are JSON.
+Read = Callable[[Mapping[str, Any], dict[str, Any]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,16 @@ class Block:
     code: str
     timeout: float | None
     max_chars: int
+    console: bool = (
+        False  # It is the user's line. One that is cancelled or times out is taken back, and `skipped`.
+    )
 
 
 @dataclass
 class BlockResult:
     """What a block did. With `returned`, `value` is the answer and `stored` its form in a trace."""
 
-    status: Literal["ok", "error", "returned", "rejected", "interrupted"]
+    status: Literal["ok", "error", "returned", "rejected", "interrupted", "skipped"]
     outputs: list[ev.Output] = field(default_factory=list)
     error: str | None = None
     variables: list[ev.Variable] = field(default_factory=list)
@@ -33,6 +38,8 @@ class BlockResult:
     stored: ev.Value | None = None
     value: Any = None
     notices: list[str] = field(default_factory=list)  # About the files that it read.
+    changed: list[str] = field(default_factory=list)
+    maybe_changed: list[str] = field(default_factory=list)
 
 
 class Crashed(Exception):
@@ -48,6 +55,12 @@ class Repl(Protocol):
 
     def stop(self, reason: Halt) -> None:
         """Interrupt the block that is running, from any thread."""
+
+    def cancel(self) -> None:
+        """Stop the console line that is running, from any thread. The run goes on."""
+
+    def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
+        """Have `read` done where the variables are, from any thread. Raises `Crashed` if they are gone."""
 
     def close(self, objects: LiveObjects) -> None:
         """End what model code started, give the user's bindings back, and note the variables in `objects`."""

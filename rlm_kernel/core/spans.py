@@ -193,11 +193,13 @@ class BatchSpan(Span):
 
 
 class Cell(Span):
-    """One block of a reply as it ran. `outputs` are nbformat outputs."""
+    """One block of a reply as it ran, or a line of the user's `console`. `outputs` are nbformat outputs."""
 
     def __init__(self, event: ev.CellStarted, parent: Span | None) -> None:
         super().__init__(event, parent)
-        self.code, self.proposed = event.code, event.proposed
+        self.code, self.proposed, self.console = event.code, event.proposed, event.console
+        self.changed: list[str] = []
+        self.maybe_changed: list[str] = []
         self.status: ev.CellStatus = "running"
         self.outputs: list[ev.Output] = []
         self.error: str | None = None
@@ -240,6 +242,7 @@ class Iteration(Span):
         self.number = event.number
         self.notes: list[str] = []
         self.cells: list[Cell] = []
+        self.all_cells: list[Cell] = []  # With the user's console lines, in the order in which they ran.
         self.attempts: list[Call] = []
         self.sent: tuple[Message, ...] = ()
 
@@ -264,7 +267,16 @@ class Iteration(Span):
     @property
     def calls(self) -> list[Call]:
         """The sub-calls of its cells."""
-        return [call for cell in self.cells for call in cell.calls]
+        return [call for cell in self.all_cells for call in cell.calls]
+
+    def console_lines(self, after: int) -> list[Cell]:
+        """Those that the user typed when so many of its cells had run."""
+        found, before = [], 0
+        for cell in self.all_cells:
+            before += not cell.console
+            if cell.console and before == after:
+                found.append(cell)
+        return found
 
     def __repr__(self) -> str:
         return f"<Iteration {self.number}: {len(self.cells)} cells, {len(self.calls)} calls>"

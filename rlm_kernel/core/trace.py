@@ -15,6 +15,7 @@ from .images.store import ImageStore
 from .model import Message
 from .run import Run
 from .spans import BatchSpan, Call, Cell, Iteration, Totals
+from .support.text import head
 
 _alive: weakref.WeakSet[Trace] = weakref.WeakSet()
 _listing = threading.Lock()
@@ -41,6 +42,7 @@ class Trace:
         self.batches: list[BatchSpan] = []  # Those made outside any run.
         self.usage = Totals()  # Of the batches outside any run.
         self.images = ImageStore(partial(_home, weakref.ref(self)))
+        self.notes: list[str] = []  # The user's, that no request has carried yet.
         self.waiting: ev.Waiting | None = None
         self.delay: ev.Delayed | None = None
         self.lock = threading.RLock()  # Held to add an event, and to read a trace that may get one.
@@ -84,12 +86,17 @@ class Trace:
             span.ended = self.events[-1].time
             if isinstance(span, Run):
                 span.status, span.error = "crashed", "Its process died. resume() goes on from the journal."
+                self._tell_of_notes(span, self.notes)
             elif isinstance(span, Cell):
                 span.status = "interrupted"
             elif isinstance(span, Call):
                 span.failure, span.error = "interrupted", "The process died before the reply came."
             elif isinstance(span, BatchSpan) and span.kind != "llm_map" and not span.table:
                 span.answered = sum(call.end is not None and not call.failure for call in span.calls)
+
+    def _tell_of_notes(self, run: Run, notes: list[str]) -> None:
+        if run is self.run and run.ended is not None:
+            run.notices += [_undelivered(run, note) for note in notes]
 
     def _count(self, call: Call, used: Totals) -> None:
         """Add to the totals of the runs that a call lies in. Usage is counted nowhere else."""
@@ -120,12 +127,17 @@ class Trace:
                 (holder.own_batches if isinstance(holder, Run) else (holder or self).batches).append(span)
             case ev.CellStarted():
                 span = Cell(event, parent)
-                parent.cells.append(span)
+                parent.all_cells.append(span)
+                if not event.console:
+                    parent.cells.append(span)
             case ev.IterationStarted():
                 span = Iteration(event, parent)
                 _end_iteration(parent, event.time)
                 parent.iterations.append(span)
             case ev.RunStarted() if parent is None:
+                if earlier := self.run:  # It was only being repeated, so the notes go to this one.
+                    told = [_undelivered(earlier, note) for note in self.notes]
+                    earlier.notices = [text for text in earlier.notices if text not in told]
                 span = self.run = Run(event, None, self, earlier=self.run)
             case ev.RunStarted():
                 span = Run(event, parent, self)
@@ -161,12 +173,17 @@ class Trace:
                 span.ended, span.status, span.error = event.time, event.status, event.error
                 span.outputs, span.variables, span.needs = event.outputs, event.variables, event.needs
                 span.fingerprints = event.fingerprints or {}
+                span.changed, span.maybe_changed = event.changed, event.maybe_changed
             case ev.MessageAdded():
                 span.history.append(Message(event.role, event.content, event.aside))
             case ev.MessageShortened():
                 span.history[event.index] = replace(span.history[event.index], content=event.content)
+            case ev.NoteQueued():
+                self.notes.append(event.text)
+                self._tell_of_notes(span, [event.text])
             case ev.NoteAdded():
                 span.notes.append(event.text)
+                del self.notes[: event.queued]
             case ev.Notice() if span is not None:
                 span.notices.append(event.text)
             case ev.Departed():
@@ -175,6 +192,7 @@ class Trace:
                 span.ended, span.status, span.error = event.time, event.status, event.error
                 span.rebound, span.stored_value = event.rebound, event.value
                 _end_iteration(span, event.time)
+                self._tell_of_notes(span, self.notes)
 
     def _show(self, event: ev.Transient, span: Any) -> None:
         match event:
@@ -193,6 +211,11 @@ class Trace:
 
 def _home(trace: Callable[[], Trace | None]) -> Path | None:
     return alive.path if (alive := trace()) else None
+
+
+def _undelivered(run: Run, note: str) -> str:
+    way = "ask() can follow it up" if run.status == "returned" else "resume() sends it"
+    return f"Your note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 
 
 def _end_iteration(run: Run, time: float) -> None:

@@ -22,7 +22,7 @@ from ..core.loop.question import Question
 from ..core.quotes import answers
 from ..core.quotes.contexts import ContextTexts
 from ..core.records.request import BatchRequest, Origin, Placement
-from ..core.repl import Block, BlockResult, Crashed, OnOutput
+from ..core.repl import Block, BlockResult, Crashed, OnOutput, Read
 from ..core.run import UNSET, LiveObjects
 from ..core.support import background
 from ..repl import scope
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .lease import RunHost
 
 _GRACE = 2.0  # Seconds that a kernel gets to stop a block by itself.
+_LOOK_SECONDS = 60
 _MOST_AT_ONCE = 256  # Requests from one block.
 
 # How the answer comes back: "pickled" is unpickled here; "sealed" is passed on to another kernel still pickled;
@@ -102,6 +103,10 @@ class RemoteRepl:
         finally:
             relay.settle(_GRACE if tree.halted else 0)
         outcome = validate.outcome(reply.body, block.max_chars)
+        if not block.console and outcome.status == "skipped":
+            raise Crashed("The kernel sent a malformed result.")
+        if block.console and outcome.status == "returned":
+            raise Crashed("The kernel answered the run from the console.")
         if outcome.status == "interrupted" and not tree.halted:  # It must not pass for the user's interrupt.
             raise Crashed("The kernel was interrupted from outside.")
         if outcome.status == "returned":
@@ -128,6 +133,23 @@ class RemoteRepl:
         self._stopped = time.monotonic()
         if self._peer:
             self._peer.connection.tell("", "stop", {"token": self._token, "message": reason.message})
+
+    def cancel(self) -> None:
+        if self._peer:
+            self._peer.connection.tell("", "cancel", {"token": self._token})
+
+    def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
+        """The kernel has its own `read`. Only JSON comes back, which the caller must check."""
+        if self._peer is None:
+            raise Crashed("Its kernel is still starting.")
+        deadline = time.monotonic() + _LOOK_SECONDS
+
+        def watch() -> None:
+            if time.monotonic() > deadline:
+                raise Crashed(f"Its kernel gave no answer in {_LOOK_SECONDS} s.")
+
+        packet = Packet({"token": self._token, "request": request})
+        return self._peer.connection.call("", "look", packet, watch=watch).body
 
     def close(self, objects: LiveObjects) -> None:
         if self._peer:

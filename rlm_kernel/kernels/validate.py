@@ -87,6 +87,8 @@ def outcome(body: dict[str, Any], limit: int) -> BlockResult:
         fingerprints=None,
         value=None,
         notices=[head(text, 700) for text in given.notices[:100]],
+        changed=[head(name, 100) for name in given.changed[:100]],
+        maybe_changed=[head(name, 100) for name in given.maybe_changed[:100]],
     )
 
 

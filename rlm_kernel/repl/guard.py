@@ -40,6 +40,10 @@ class TimedOut(Stop):
     pass
 
 
+class Cancelled(Stop):
+    """The user stopped a console line."""
+
+
 def check() -> None:
     """Raise the pending stop again. `rethrow_stops` puts calls to this into model code."""
     if repl := current.get():

@@ -18,7 +18,7 @@ from ..core.failure import refuse_failures
 from ..core.loop.question import Bindings
 from ..core.quotes import answers
 from ..core.quotes.contexts import ContextTexts
-from ..core.repl import Block, BlockResult, OnOutput
+from ..core.repl import Block, BlockResult, Crashed, OnOutput, Read
 from ..core.run import LiveObjects
 from ..core.support import background
 from ..core.support.text import head
@@ -26,7 +26,8 @@ from . import idioms, patches
 from .capture import Capture, describe_error, error_output
 from .compat import open_figures, running_loop
 from .compile import Compiled
-from .guard import Guard, Returned, Stop, TimedOut, current, sees_interrupts, stop_threads
+from .console import report as console
+from .guard import Cancelled, Guard, Returned, Stop, TimedOut, current, sees_interrupts, stop_threads
 from .ownership import folder, workers
 from .ownership.subprocesses import Processes
 from .scope import open_repls
@@ -71,6 +72,7 @@ class InProcessRepl:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._answer: list[Any] = []
         self._changes = changes
+        self._in_console, self._cancelling = False, threading.Lock()
         self._tracker: NamespaceTracker | None = None
 
     def open(self) -> dict[str, str]:
@@ -136,6 +138,16 @@ class InProcessRepl:
     def stop(self, reason: Halt) -> None:
         self.guard.abort(reason)
 
+    def cancel(self) -> None:
+        with self._cancelling:
+            if self._in_console:
+                self.guard.abort(Cancelled())
+
+    def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
+        if (tracker := self._tracker) is None:
+            raise Crashed("The run is starting or ending.")
+        return read(tracker.visible(), request)
+
     def write(self, name: str, text: str) -> None:
         if self.processes.pipes:
             if os.getpid() != self._pid:
@@ -148,6 +160,8 @@ class InProcessRepl:
         """Note the answer before stopping the block, so that it survives whatever catches the stop."""
         if os.getpid() != self._pid:
             raise ConfigError("RETURN cannot end the run from another process. Call it in the block itself.")
+        if self._in_console:
+            raise ConfigError("The console cannot end the run. Edit a block to call RETURN, or send a note.")
         if self.guard.pending is None:
             self._answer.append(value)
             self.guard.abort(Returned(), after=0.05 if threading.current_thread() is not self._driver else 1)
@@ -168,6 +182,8 @@ class InProcessRepl:
             self._tracker.restore_builtins()
             sys.stdin, sys.stdout, sys.stderr = streams
             current.reset(token)
+            with self._cancelling:
+                self._in_console = False
         if isinstance(error, KeyboardInterrupt) and not sees_interrupts():
             self.guard.abort(error)
         stop = self.guard.pending or error
@@ -178,18 +194,26 @@ class InProcessRepl:
         self.processes.drain()
         notices = self.remarks.take()
         self.capture.write("stderr", "".join(f"Note: {text}\n" for text in notices))
-        variables, needs = self._tracker.end(compiled)
+        taken_back = block.console and isinstance(stop, Cancelled | TimedOut)
+        stays = self._tracker.take_back() if taken_back else []
+        variables, needs = self._tracker.end(None if taken_back else compiled)
+        if block.console:
+            self.capture.write("stderr", console.remark(self._tracker.rebound_of_ours()))
         outcome = BlockResult("ok", self.capture.outputs(), variables=variables, needs=needs, notices=notices)
         outcome.fingerprints = self._tracker.fingerprints()
         self.capture = Capture(1000, lambda: None)  # For threads that print between two blocks.
         if isinstance(self.guard.pending, KeyboardInterrupt) or isinstance(stop, Halt):
             outcome.status = "interrupted"
+        elif taken_back:
+            outcome.status, outcome.error = "skipped", console.stopped(stop, block.timeout, stays)
         elif self._answer:
             self._conclude(outcome, self._answer[0])
         elif stop is not None:
             shown = _explain(stop, error, block)
             outcome.status, outcome.error = "error", f"{shown['ename']}: {shown['evalue']}"
             outcome.outputs.append(shown)
+        if block.console:
+            outcome.changed, outcome.maybe_changed = console.changed(self._tracker.edits(), block.code)
         if isinstance(self.guard.pending, Stop):
             self.guard.pending = None
         return outcome
@@ -208,7 +232,8 @@ class InProcessRepl:
             if not thread.is_alive():
                 self._threads.pop(thread, None)
         self.processes.begin_block()
-        self._tracker.begin()
+        self._tracker.begin(console=block.console)
+        self._in_console = block.console
 
     def _run(self, compiled: Compiled, figures: dict[int, Any]) -> None:
         assert self._tracker

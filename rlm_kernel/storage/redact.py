@@ -19,9 +19,10 @@ _KEPT: dict[type[ev.Event], str] = {
     ev.RunEnded: "status rebound",
     ev.Notice: "text",
     ev.IterationStarted: "number",
-    ev.NoteAdded: "text",
-    ev.CellStarted: "code proposed",
-    ev.CellEnded: "status needs",
+    ev.NoteQueued: "text",
+    ev.NoteAdded: "text queued",
+    ev.CellStarted: "code proposed console",
+    ev.CellEnded: "status needs changed maybe_changed",
     ev.BatchStarted: "kind total model mends sample",
     ev.BatchEnded: "answered failures refused",
     ev.CallStarted: "model options index records source",
@@ -54,6 +55,8 @@ def _rewritten(event: ev.Event, span: Any, top: str | None) -> dict[str, Any]:
             }
         case ev.Notice(of_files=True):
             return {"text": f"A notice about a file. {_LEFT_OUT}"}
+        case ev.CellStarted(console=True):  # Like a correction, what the user types there quotes the data.
+            return {"code": f"# A line of the user's. {_LEFT_OUT}"}
         case ev.CellEnded():
             return {"error": event.error and _LEFT_OUT}
         case ev.BatchEnded():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from .. import events as ev
@@ -11,7 +12,7 @@ from ..errors import Halt
 from ..repl import Block, BlockResult, Repl
 from ..spans import Iteration
 from ..support.text import head
-from . import lifecycle, prompt, replies
+from . import lifecycle, namespaces, prompt, replies
 from .conversation import Conversation
 from .question import Question
 
@@ -31,9 +32,11 @@ class Loop:
         """Only an interrupt or a bug of ours is raised. `warning` goes to the model with the question."""
         tree, repl = self._tree, self._repl
         with (
+            namespaces.opened(self._run, repl),
             lifecycle.ending(tree, self._run, cleanup=partial(repl.close, self._run.objects)),
             tree.on_halt(lambda: repl.stop(tree.halted) if tree.halted else None),
         ):
+            self._source.begin(tree, self._run)
             message, older = self._conversation.open(question)
             aside = schemas.legend(question.schema or {}) + prompt.variables(repl.open()) + warning
             if not self._conversation.route.info.compact:
@@ -43,15 +46,18 @@ class Loop:
     def _iterate(self, message: str, older: str, aside: str) -> None:
         """Return once there is an answer. Any other ending raises `Halt`. `older` is `message` in format 1."""
         run, limit, idle = self._run, self._settings.max_iterations, 0
+        report: Callable[[], tuple[str, str]] | None = None
         for number in self._source.iterations(limit):
+            self._source.before_turn(self._tree, run, self._run_typed_line)
+            message, older = report() if report else (message, older)
             iteration = self._ask(number, message, older, aside if number == 1 else "")
             blocks, notes = self._read(iteration)
             self._run_blocks(iteration, blocks)
-            older = prompt.observation(iteration.cells, len(blocks), notes)
-            message = older + self._conversation.plots.drawn_in(iteration)
+            report = partial(self._report, iteration, len(blocks), notes)
             idle = idle + 1 if not blocks and iteration.reply_is_new else 0
             if run.objects.stored is not None or idle == _MOST_IDLE:
                 break
+        message, older = report() if report else (message, older)
         self._conversation.add("user", message, keep=not run.iterations, older=older)  # For a follow-up.
         if idle == _MOST_IDLE:
             last = head(run.iterations[-1].reply, 200)
@@ -61,14 +67,19 @@ class Loop:
         if estimate := Basis.of(run).estimate():
             self._tree.emit(ev.Notice(parent=run.id, text=estimate))
 
+    def _report(self, iteration: Iteration, blocks: int, notes: list[str]) -> tuple[str, str]:
+        """What to tell the model of an iteration, and the same in format 1."""
+        older = prompt.observation(iteration.all_cells, blocks, notes)
+        return older + self._conversation.plots.drawn_in(iteration), older
+
     def _ask(self, number: int, message: str, older: str, aside: str) -> Iteration:
         """Start an iteration: send the message, the user's notes and what is left of the budget."""
         tree, run, conversation = self._tree, self._run, self._conversation
         tree.check()
         tree.emit(ev.IterationStarted(parent=run.id, id=tree.new_id(), number=number))
         iteration = run.iterations[-1]
-        for note in self._source.notes(tree, run):
-            tree.emit(ev.NoteAdded(parent=iteration.id, text=note))
+        self._source.notes(tree, run)
+        for note in iteration.notes:
             message, older = (f"{text}\n\nA note from the user: {note}" for text in (message, older))
         left = tree.budget.left(priced=tree.route.is_paid or tree.sub_route.is_paid)
         aside += prompt.repeated(run.iterations[:-1], conversation.route.info)
@@ -89,24 +100,55 @@ class Loop:
     def _run_blocks(self, iteration: Iteration, blocks: list[str]) -> None:
         """Run the blocks in order, until one fails or calls RETURN."""
         tree = self._tree
-        for proposed, code in zip(blocks, self._source.review(tree, iteration, blocks), strict=False):
+        self._repeat_lines(iteration)
+        reviewed = self._source.review(tree, self._run, blocks, self._run_typed_line)
+        for proposed, code in zip(blocks, reviewed, strict=False):
             ran, cell = proposed if code is None else code, tree.new_id()
             replaced = None if ran == proposed else proposed
             tree.emit(ev.CellStarted(parent=iteration.id, id=cell, code=ran, proposed=replaced))
             if code is None:
                 tree.emit(ev.CellEnded(parent=cell, status="skipped"))
-                continue
-            self._source.execute(tree, self._run, partial(self._execute, iteration))
-            if (status := iteration.cells[-1].status) == "interrupted":
-                tree.check()
-                raise KeyboardInterrupt
-            if status != "ok":
+            else:
+                self._source.execute(tree, self._run, partial(self._execute, iteration))
+                self._end_if_interrupted(iteration)
+            if (status := iteration.cells[-1].status) != "returned":
+                self._repeat_lines(iteration)
+            if status not in ("ok", "skipped"):
                 return
+
+    def _repeat_lines(self, iteration: Iteration) -> None:
+        for code in self._source.lines(iteration):
+            self._start_line(iteration, code)
+            self._source.execute(self._tree, self._run, partial(self._execute, iteration))
+            self._end_if_interrupted(iteration)
+
+    def _run_typed_line(self, code: str) -> None:
+        iteration = self._run.iterations[-1]
+        with self._tree.steering.console.running(self._repl.cancel):
+            self._start_line(iteration, code)
+            self._source.execute(self._tree, self._run, partial(self._execute, iteration))
+        self._end_if_interrupted(iteration)
+        if (cell := iteration.all_cells[-1]).status == "skipped" and (
+            left := cell.changed + cell.maybe_changed
+        ):
+            self._tree.notify(
+                f"A console line was stopped, and what it did to {', '.join(left)} cannot be taken back. "
+                "A replay leaves that line out, so it may differ."
+            )
+
+    def _start_line(self, iteration: Iteration, code: str) -> None:
+        self._tree.check()
+        self._tree.emit(ev.CellStarted(parent=iteration.id, id=self._tree.new_id(), code=code, console=True))
+
+    def _end_if_interrupted(self, iteration: Iteration) -> None:
+        if iteration.all_cells[-1].status == "interrupted":
+            self._tree.check()
+            raise KeyboardInterrupt
 
     def _execute(self, iteration: Iteration) -> None:
         """Run the iteration's latest cell in the REPL, and end it even if the REPL raises."""
-        cell, emit = iteration.cells[-1], self._tree.emit
-        block = Block(cell.code, self._settings.cell_timeout, self._settings.max_output_chars)
+        cell, emit = iteration.all_cells[-1], self._tree.emit
+        block = Block(cell.code, self._settings.cell_timeout, self._settings.max_output_chars, cell.console)
         result = BlockResult("interrupted")
         try:
             result = self._repl.execute(
@@ -124,6 +166,8 @@ class Loop:
                 variables=result.variables,
                 needs=result.needs,
                 fingerprints=result.fingerprints,
+                changed=result.changed,
+                maybe_changed=result.maybe_changed,
             )
             emit(ended)
             self._tree.notify_of_files(result.notices)

@@ -167,12 +167,21 @@ def repeated(finished: Sequence[Iteration], model: ModelInfo) -> str:
 
 
 def observation(cells: Sequence[Cell], proposed: int, notes: Sequence[str]) -> str:
-    parts = [
-        _report(cell, f"Block {at}" if proposed > 1 else "The block") for at, cell in enumerate(cells, 1)
-    ]
-    if len(cells) < proposed:
-        parts.append(f"The {plural(proposed - len(cells), 'block')} after that did not run.")
-    return "\n\n".join([*parts, *notes])
+    parts, ran = [], 0
+    for cell in cells:
+        ran += not cell.console
+        name = f"Block {ran}" if proposed > 1 else "The block"
+        parts.append(_report_line(cell) if cell.console else _report(cell, name))
+    if ran < proposed:
+        parts.append(f"The {plural(proposed - ran, 'block')} after that did not run.")
+    return "\n\n".join([*filter(None, parts), *notes])
+
+
+def _report_line(cell: Cell) -> str:
+    """A console line that only looked is the user's own business."""
+    effects = {"changed": cell.changed, "may have changed": cell.maybe_changed}
+    said = " and ".join(f"{verb} {', '.join(names)}" for verb, names in effects.items() if names)
+    return said and f"At this point the user {said}, by running:\n{head(cell.code, 2000)}"
 
 
 def _report(cell: Cell, name: str) -> str:

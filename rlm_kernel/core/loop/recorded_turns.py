@@ -6,12 +6,13 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 from .. import events as ev
 from ..errors import Halt
 from ..run import UNSET, Run
 from ..runtime.source import Source
+from ..runtime.steering import RunLine
 from ..runtime.tree import Tree
 from ..spans import Cell, Iteration
 from ..support.text import fenced, head, plural, without_addresses
@@ -26,7 +27,7 @@ class Turn:
     source: ev.CallSource
     end: ev.CallEnded
     notes: Sequence[str] = ()
-    cells: Sequence[Cell] = ()
+    cells: Sequence[Cell] = ()  # With the user's console lines.
 
 
 def _turns(run: Run) -> Iterator[Turn]:
@@ -34,7 +35,7 @@ def _turns(run: Run) -> Iterator[Turn]:
         if not ((call := iteration.call) and call.end and call.end.reply is not None):
             return
         source: ev.CallSource = "user" if call.source == "user" else "replayed"
-        yield Turn(call.model, source, call.end, iteration.notes, iteration.cells)
+        yield Turn(call.model, source, call.end, iteration.notes, iteration.all_cells)
 
 
 def _progress(run: Run) -> tuple[int, int]:
@@ -53,7 +54,9 @@ class RecordedTurns(RecordedCalls):
         self.stop_at_end, self._to_copy = stop_at_end, cells_done
         self.original = max(attempts, key=_progress)
         self.turns = list(_turns(self.original))
-        self._next_notes = [n for each in self.original.iterations[len(self.turns) :] for n in each.notes]
+        latest = attempts[0]  # Each attempt queues anew the notes that those before it left.
+        self._next_notes = [note for each in latest.iterations[len(self.turns) :] for note in each.notes]
+        self._next_notes += latest.trace.notes if latest is latest.trace.run else []
         self._answer = self.original.stored_value
 
     def branch(self, at: int, code: str | None, note: str | None) -> None:
@@ -69,16 +72,33 @@ class RecordedTurns(RecordedCalls):
         return self.turns[iteration.number - 1] if iteration.number <= len(self.turns) else None
 
     def _cells(self, iteration: Iteration) -> Sequence[Cell]:
-        return turn.cells if (turn := self._turn(iteration)) else ()
+        return [cell for cell in self._all_cells(iteration) if not cell.console]
+
+    def _all_cells(self, iteration: Iteration) -> Sequence[Cell]:
+        """A console line that was stopped has been taken back, and might never end if it ran again."""
+        cells = turn.cells if (turn := self._turn(iteration)) else ()
+        return [cell for cell in cells if not _is_stopped_line(cell)]
 
     def iterations(self, limit: int) -> Iterable[int]:
         return super().iterations(max(len(self.turns), 0 if self.stop_at_end else limit))
 
-    def notes(self, tree: Tree, run: Run) -> list[str]:
-        if turn := self._turn(run.iterations[-1]):
-            return list(turn.notes)
-        notes, self._next_notes = self._next_notes, []
-        return notes + super().notes(tree, run)
+    def begin(self, tree: Tree, run: Run) -> None:
+        for text in () if self.stop_at_end or run.depth else self._next_notes:
+            tree.steering.note(text)
+
+    def before_turn(self, tree: Tree, run: Run, run_line: RunLine) -> None:
+        if len(run.iterations) >= len(self.turns):
+            super().before_turn(tree, run, run_line)
+
+    def notes(self, tree: Tree, run: Run) -> None:
+        if (turn := self._turn(run.iterations[-1])) is None:
+            super().notes(tree, run)
+        for text in turn.notes if turn else ():
+            tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text))
+
+    def lines(self, iteration: Iteration) -> list[str]:
+        rest = self._all_cells(iteration)[len(iteration.all_cells) :]
+        return [cell.code for cell in takewhile(lambda cell: cell.console, rest)]
 
     def reply(self, tree: Tree, run: Run, key: str, ask_model: Callable[[], None]) -> None:
         if (turn := self._turn(run.iterations[-1])) is None:
@@ -94,19 +114,23 @@ class RecordedTurns(RecordedCalls):
         recorded = [cell.code if cell.proposed is None else cell.proposed for cell in self._cells(iteration)]
         return recorded + parsed[len(recorded) :]
 
-    def review(self, tree: Tree, iteration: Iteration, blocks: list[str]) -> Iterator[str | None]:
-        for cell in (cells := self._cells(iteration)):
+    def review(self, tree: Tree, run: Run, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
+        for cell in (cells := self._cells(run.iterations[-1])):
             tree.check()
             if self.stop_at_end and not cell.finished:
                 return
             yield None if cell.status == "skipped" else cell.code
         if not self.stop_at_end:
-            yield from super().review(tree, iteration, blocks[len(cells) :])
+            yield from super().review(tree, run, blocks[len(cells) :], run_line)
 
     def execute(self, tree: Tree, run: Run, run_block: Callable[[], None]) -> None:
         iteration = run.iterations[-1]
-        cell, position = iteration.cells[-1], len(iteration.cells)
-        then = next((each for each in self._cells(iteration)[position - 1 : position] if each.finished), None)
+        cell, position = iteration.all_cells[-1], len(iteration.all_cells)
+        recorded = self._all_cells(iteration)[position - 1 : position]
+        then = next((each for each in recorded if each.finished and each.console == cell.console), None)
+        if then and (turn := self._turn(iteration)):
+            before = reversed(turn.cells[: turn.cells.index(then)])
+            self.skip(batch for line in takewhile(_is_stopped_line, before) for batch in line.batches)
         if then and self._to_copy > 0 and (then.status != "returned" or self._answer is not None):
             self._to_copy -= 1
             self._copy(tree, run, then, cell)
@@ -118,7 +142,12 @@ class RecordedTurns(RecordedCalls):
                 tree.missed or _difference(cell, then) or self._other_answer(run), then, self.original
             )
         ):
-            _depart(tree, run, f"Iteration {iteration.number}, cell {position}: {how}")
+            where = (
+                f"the console line {head(cell.code, 60)!r}"
+                if cell.console
+                else f"cell {len(iteration.cells)}"
+            )
+            _depart(tree, run, f"Iteration {iteration.number}, {where}: {how}")
         if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
             run.objects.value, run.objects.stored = UNSET, None
             raise Halt("failed", tree.missed)
@@ -162,6 +191,10 @@ class RecordedTurns(RecordedCalls):
         return child
 
 
+def _is_stopped_line(cell: Cell) -> bool:
+    return cell.console and cell.status not in ("ok", "error")
+
+
 def _is_correction(event: ev.Event) -> bool:
     return isinstance(event, ev.RecordsCorrected)
 
@@ -183,6 +216,10 @@ def _depart(tree: Tree, run: Run | None, text: str) -> None:
 
 def _difference(now: Cell, then: Cell) -> str | None:
     """How a cell's result differs from the recorded one, in words."""
+    if now.console and not (
+        now.changed or then.changed
+    ):  # Neither the model nor later code saw anything of it.
+        return None
     if now.status != then.status or without_addresses(now.error or "") != without_addresses(then.error or ""):
         return f"it ended as {now.error or now.status!r}, and in the earlier run as {then.error or then.status!r}"
     for line, recorded in zip_longest(_lines(now), _lines(then), fillvalue=""):

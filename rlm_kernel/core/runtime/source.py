@@ -13,6 +13,7 @@ from .. import events as ev
 from ..records.recall import Job, Need, Recalled
 from ..run import Run
 from ..spans import Iteration
+from .steering import RunLine
 from .tree import Tree
 
 
@@ -21,9 +22,17 @@ class Source:
         """The numbers of the iterations that the run may have."""
         return range(1, limit + 1)
 
-    def notes(self, tree: Tree, run: Run) -> list[str]:
-        """The user's notes for the run's latest iteration."""
-        return [] if run.depth else tree.steering.take_notes()
+    def begin(self, tree: Tree, run: Run) -> None:
+        """Queue the notes that the run inherits."""
+
+    def before_turn(self, tree: Tree, run: Run, run_line: RunLine) -> None:
+        """Wait out a pause before the next message is worded, so that it has all that the user did meanwhile."""
+        tree.steering.rest(run, run_line)
+
+    def notes(self, tree: Tree, run: Run) -> None:
+        """Put the user's notes into the run's latest iteration."""
+        for text in () if run.depth else tuple(tree.trace.notes):
+            tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text, queued=True))
 
     def reply(self, tree: Tree, run: Run, key: str, ask_model: Callable[[], None]) -> None:
         """Put a reply into the run's latest iteration. `key` identifies the history that it answers."""
@@ -33,11 +42,15 @@ class Source:
         """The blocks of an iteration's reply, given those that the parser found."""
         return parsed
 
-    def review(self, tree: Tree, iteration: Iteration, blocks: list[str]) -> Iterator[str | None]:
+    def lines(self, iteration: Iteration) -> list[str]:
+        """The console lines to repeat, now that the iteration has come so far."""
+        return []
+
+    def review(self, tree: Tree, run: Run, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
         """For each block in turn, the code to run, which the user may have edited, or None to skip it."""
         for block in blocks:
             tree.check()
-            yield tree.steering.review(iteration.id, block)
+            yield tree.steering.review(run, block, run_line)
 
     def execute(self, tree: Tree, run: Run, run_block: Callable[[], None]) -> None:
         """Bring the run's latest cell to its end."""

@@ -1,78 +1,99 @@
-"""How a user steps into a tree while it runs: pause, review blocks, send notes."""
+"""How a user steps into a tree while it runs: pause, review blocks, send notes, type into its console."""
 
 from __future__ import annotations
 
 import asyncio
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Literal
 
 from .. import events as ev
+from .console import Console, Line, is_inside_a_line
 
 if TYPE_CHECKING:
+    from ..run import Run
     from .tree import Tree
+
+RunLine = Callable[[str], None]  # Runs a console line, on the thread of the run that waits.
 
 
 class Steering:
-    """`stop`, `pause`, `proceed`, `note` and `decide` may be called from any thread."""
+    """`stop`, `pause`, `proceed`, `note`, `evaluate` and `decide` may be called from any thread."""
 
     def __init__(self, tree: Tree) -> None:
         self.paused = False
+        self.pauses_after_block = False
         self.stepping = tree.settings.step
         # For a front end that prompts instead of calling `decide`: takes a block, gives its code or None.
         self.prompt: Callable[[str], str | None] | None = None
         # Takes a batch's id and a question about its cost, and gives the user's answer. Views set it if they can ask.
         self.confirmer: Callable[[str, str], bool | None] | None = None
         self.tree = tree
-        self.notes: deque[str] = deque()
+        self.console = Console()
+        self.at_rest: set[str] = set()  # The runs that wait between two blocks, and so can take a line.
         self._reviewing = threading.Lock()
         self._changed = threading.Condition()
-        self._ticket: str | None = None
-        self._decision: str | None = None
+        self._open: set[str] = set()  # Tickets. A console line may ask about a cost while a block waits.
+        self._decisions: dict[str, str | None] = {}
 
     def stop(self) -> None:
         self.tree.halt("interrupted", "Stopped by the user.")
 
     def pause(self) -> None:
         """Start no further request or block. Those under way finish."""
-        if not self.paused and self._ticket is None:
+        self.pauses_after_block = False
+        if not self.paused and not self._open:
             self.paused = True
             self.tree.emit(ev.Waiting(parent=None, reason="paused"))
 
-    def proceed(self) -> None:
+    def proceed(self, *, to_end_of_block: bool = False) -> None:
         if self.paused:
+            self.pauses_after_block = to_end_of_block
             self.tree.emit(ev.Waiting(parent=None, reason=None))
             self.paused = False
             self.wake()
 
     def note(self, text: str) -> None:
         """Queue a note for the root's next turn."""
-        if text.strip():
-            self.notes.append(text)
+        if text.strip() and (run := self.tree.trace.run):
+            self.tree.emit(ev.NoteQueued(parent=run.id, text=text))
+
+    def evaluate(self, run: str, code: str) -> None:
+        """Run a console line in this run's namespace, as soon as it is between two blocks."""
+        if code.strip():
+            self.console.add(Line(run, code.strip()))
+            self.wake()
 
     def decide(self, ticket: str, code: str | None) -> None:
         """Answer the `Waiting` event with this ticket: run `code`, or skip the block if it is None."""
         with self._changed:
-            if ticket == self._ticket:
-                self._ticket, self._decision = None, code
+            if ticket in self._open:
+                self._decisions[ticket] = code
+                self._open.remove(ticket)
                 self._changed.notify_all()
 
     async def unpaused(self) -> None:
-        while self.paused:
+        """The calls of a console line go out, or the line could never end."""
+        while self.paused and not self.console.is_running:
             await asyncio.sleep(0.05)
 
     def wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
 
-    def take_notes(self) -> list[str]:
-        return [self.notes.popleft() for _ in range(len(self.notes))]
+    def rest(self, run: Run, run_line: RunLine) -> None:
+        """Between two blocks: run the user's lines, and wait for as long as the tree is paused."""
+        if is_inside_a_line(run):
+            return
+        if self.pauses_after_block and not run.depth and run.iterations:
+            self.pause()
+        self._wait(lambda: not self.paused, run, run_line)
 
-    def review(self, iteration: str, code: str) -> str | None:
-        """Wait until the block may run, and give its code, or None to skip it."""
-        self._wait(lambda: not self.paused)
-        if not self.stepping:
+    def review(self, run: Run, code: str, run_line: RunLine) -> str | None:
+        """Wait until a block of the run's latest iteration may run, and give its code, or None to skip it."""
+        self.rest(run, run_line)
+        if not self.stepping or is_inside_a_line(run):
             return code
         with self._reviewing:
             self.tree.check()
@@ -80,26 +101,52 @@ class Steering:
                 return code
             if self.prompt:
                 return self.prompt(code)
-            return self.wait_for_decision(iteration, "step", code)
+            with self._asking(run.iterations[-1].id, "step", code) as ticket:
+                self._wait(lambda: ticket not in self._open, run, run_line)
+            return self._decisions.pop(ticket)
 
     def confirm(self, batch: str, question: str) -> bool | None:
         """Whether the user agrees to a cost; None if nobody can be asked."""
-        with self._reviewing:
+        # The block that waits for review while a line runs holds the lock.
+        turn: AbstractContextManager[object] = self._reviewing
+        with nullcontext() if is_inside_a_line(self.tree.trace.spans[batch]) else turn:
             self.tree.check()
             return self.confirmer(batch, question) if self.confirmer else None
 
     def wait_for_decision(self, span: str, reason: Literal["step", "cost"], text: str) -> str | None:
         """Show `text`, and give what `decide` is then called with."""
-        self._ticket = ticket = self.tree.new_id()
+        with self._asking(span, reason, text) as ticket:
+            self._wait(lambda: ticket not in self._open)
+        return self._decisions.pop(ticket)
+
+    @contextmanager
+    def _asking(self, span: str, reason: Literal["step", "cost"], text: str) -> Iterator[str]:
+        self._open.add(ticket := self.tree.new_id())
+        before = self.tree.trace.waiting
         self.tree.emit(ev.Waiting(parent=span, reason=reason, code=text, ticket=ticket))
         try:
-            self._wait(lambda: self._ticket is None)
+            yield ticket
         finally:
-            self.tree.emit(ev.Waiting(parent=span, reason=None))
-        return self._decision
+            self._open.discard(ticket)
+            still = before and (before.ticket in self._open or (before.reason == "paused" and self.paused))
+            self.tree.emit(before if before and still else ev.Waiting(parent=span, reason=None))
 
-    def _wait(self, ready: Callable[[], bool]) -> None:
-        with self._changed:
-            while not ready() and not self.tree.halted:
-                self._changed.wait(0.1)
-        self.tree.check()
+    def _wait(
+        self, ready: Callable[[], bool], run: Run | None = None, run_line: RunLine | None = None
+    ) -> None:
+        """A line that was typed before the wait ended still runs before the run goes on."""
+        resting = {run.id} if run and run.iterations else set()
+        self.at_rest.update(resting)
+        try:
+            while True:
+                self.tree.check()
+                with self._changed:
+                    is_over = ready()
+                    if (code := self.console.take(run.id) if run and run.iterations else None) is None:
+                        if is_over:
+                            return
+                        self._changed.wait(0.1)
+                if code and run_line:
+                    run_line(code)
+        finally:
+            self.at_rest.difference_update(resting)

@@ -15,6 +15,9 @@ from ...core.run import LiveObjects
 from ..compile import Compiled
 from . import effects, made
 from .changes import Changes
+from .edits import Checkpoint, Edit
+from .outside import way_back
+from .recorder import Recorder
 from .snapshot import fingerprint_of_variable
 
 _SHELLS_OWN = ("_", "__", "___", "_exit_code")
@@ -54,6 +57,7 @@ class NamespaceTracker:
         self._files: set[str] = set()  # Those whose fingerprints have been given.
         self.listener: effects.Listener | None = None  # Of the latest block.
         self._recorder = changes.recorder(self._with_context()) if changes else None
+        self._latest: Recorder | None = None  # Of the latest block. A console line has one in any namespace.
 
     def _with_context(self) -> dict[str, Any]:
         return self._variables() | {"context": self._ours["context"]}
@@ -93,21 +97,49 @@ class NamespaceTracker:
 
         self._ours[name] = with_users_names
 
-    def begin(self) -> None:
+    def visible(self) -> dict[str, Any]:
+        """The namespace as the next block will find it."""
+        return self._namespace | self._ours
+
+    def begin(self, *, console: bool) -> None:
         self._namespace.update(self._ours)
         self._before = {name: (value, values.size(value)) for name, value in self._variables().items()}
         self._builtins = dict(vars(builtins))
-        if self._recorder:
-            self._recorder.begin_block(self._with_context())
+        self._latest = self._recorder
+        if console and not self._latest:
+            self._latest = Recorder(self._namespace, self._with_context(), Checkpoint({}), effects.Effects())
+        if self._latest:
+            self._latest.begin_block(self._with_context())
 
     def protect(self, block: Compiled) -> None:
         """Copy what the block names, and start to note what it does outside Python."""
-        if self._recorder:
-            self.listener = self._recorder.protect(block, self._tools)
-            for name in self._users.keys() & self._recorder.first_read:
+        if self._latest:
+            self.listener = self._latest.protect(block, self._tools)
+            for name in self._users.keys() & self._latest.first_read:
                 if found := fingerprint_of_variable(self._users[name]):
                     self._fingerprints[name] = found
             effects.listener.set(self.listener)
+
+    def edits(self) -> list[Edit]:
+        """What the latest console line has done to the variables."""
+        assert self._latest and self._latest.block
+        return list(self._latest.block.edits(self._with_context()).values())
+
+    def rebound_of_ours(self) -> list[str]:
+        return [name for name, value in self._ours.items() if self._namespace.get(name) is not value]
+
+    def take_back(self) -> list[str]:
+        """Undo the latest console line, so that it counts as no block. Gives what stays done outside Python."""
+        assert self._latest
+        effects.listener.set(None)
+        (done := self._latest.block_effects).end()
+        steps, stuck = way_back(list(done.kept.values()))
+        for kept in steps:
+            kept.put_back()
+        for edit in reversed(self.edits()):
+            edit.revert(self._namespace)
+        self._latest.blocks -= 1
+        return [*done.words, *(f"changed {path}" for path in stuck)]
 
     def fingerprints(self) -> dict[str, str] | None:
         """Of the user's variables that the block was first to read, and of files that were read and then changed."""
@@ -124,7 +156,7 @@ class NamespaceTracker:
 
     def end(self, block: Compiled | None) -> tuple[list[Variable], dict[str, str]]:
         """What the block made or changed, and the user's variables that it read."""
-        if self._recorder:
+        if self._latest:
             effects.listener.set(None)
         untouched = {name for name in self._users if name not in self._bound}
         read, bound = block.names(untouched) if block and untouched else (set(), set())

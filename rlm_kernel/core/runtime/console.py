@@ -1,0 +1,64 @@
+"""The lines that the user types into a waiting run, until the run's own thread takes them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ..spans import Cell, Span
+
+
+class Line(NamedTuple):
+    run: str  # The id of the run in whose namespace it is to run.
+    code: str
+
+
+class Console:
+    """A line runs only between two blocks, since no replay could find a place in the middle of one again."""
+
+    def __init__(self) -> None:
+        self.queued: list[Line] = []
+        self._lock = threading.Lock()
+        self._stops: list[Callable[[], None]] = []
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._stops)
+
+    def add(self, line: Line) -> None:
+        with self._lock:
+            self.queued = [*self.queued, line]
+
+    def take(self, run: str) -> str | None:
+        with self._lock:
+            for at, line in enumerate(self.queued):
+                if line.run == run:
+                    self.queued = self.queued[:at] + self.queued[at + 1 :]
+                    return line.code
+        return None
+
+    def cancel(self) -> None:
+        """Drop the lines that wait, and stop the one that is running."""
+        with self._lock:
+            self.queued, stops = [], tuple(self._stops)
+        for stop in stops:
+            stop()
+
+    @contextmanager
+    def running(self, stop: Callable[[], None]) -> Iterator[None]:
+        with self._lock:
+            self._stops.append(stop)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._stops.remove(stop)
+
+
+def is_inside_a_line(span: Span | None) -> bool:
+    """Whether a console line started this batch or child."""
+    while span is not None and not (isinstance(span, Cell) and span.console):
+        span = span.enclosing
+    return span is not None

@@ -1,0 +1,1 @@
+"""What a line of the user's console needs beyond what any block does."""
