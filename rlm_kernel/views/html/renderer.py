@@ -14,6 +14,7 @@ from ...core.spans import BatchSpan, Cell, Iteration
 from ...core.support.text import clip, plural
 from ...core.trace import Trace
 from .. import format, thumbnails
+from ..inspect import rows as variables
 from . import answer, basis, header, records, table, timeline
 from .call_grid import Grid
 from .markup import Content, Html, badge, block, button, fold, highlight, join, passing, spaced, tag
@@ -201,16 +202,7 @@ class RunRenderer:
             yield tag("p.faint", "You skipped this block.")
         elif cell.error and not any(output["output_type"] == "error" for output in cell.outputs):
             yield tag("p.problem", self._cut(cell.error))
-        rows = [
-            tag(
-                "tr",
-                tag("th", each["name"]),
-                tag("td.faint", spaced(each["type"], each["size"] and f"· {each['size']}")),
-                tag("td", each["preview"], title=each["preview"] if self.live else None),
-            )
-            for each in cell.variables[: self.limits.chars // 100]
-        ]
-        yield tag("table.variables", tag("tbody", rows), aria_label="Variables") if rows else None
+        yield variables.of_cell(cell, live=self.live, most=self.limits.chars // 100)
 
     def _output(self, output: ev.Output) -> Html:
         if output["output_type"] == "stream":

@@ -13,6 +13,8 @@ from ...core.events import StoredQuote
 from ...core.images.store import ImageStore
 from ...core.records.readable import ABSENT, text
 
+PAGE = 10
+COLUMNS = 40  # An opened row shows them all.
 UNLISTED = "not sampled"  # The status of the rows that are not `listed`.
 _SCALARS = {str, int, float, bool, type(None)}
 

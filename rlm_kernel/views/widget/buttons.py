@@ -9,6 +9,8 @@ from ...core.run import Run
 from ...core.runtime.tree import Tree
 from .. import format
 from ..html.markup import Html, button, spaced, tag
+from ..html.renderer import RunRenderer
+from ..inspect import console
 
 INTERRUPT = tag("span.faint.passing", "To stop, interrupt the kernel.")
 
@@ -36,12 +38,13 @@ def consent(tree: Tree) -> dict[str, Html]:
 
 
 def panels(tree: Tree) -> dict[str, Html]:
-    """The block that waits for the user, and the place for a note."""
-    found, waiting, run = {}, tree.trace.waiting, tree.trace.run
+    """The console, the block that waits for the user, and the place for a note."""
+    waiting, run = tree.trace.waiting, tree.trace.run
+    found = console.panel(tree, RunRenderer(tree.trace, live=True).console_line)
     if waiting and waiting.reason == "step":
         found[f"review{waiting.ticket}"] = _review(waiting, tree.trace.spans[waiting.parent].enclosing)
     if run and not run.start.plain and not tree.retrying and not tree.halted:
-        queued = [tag("p.note", tag("b", "For the next turn: "), note) for note in tuple(tree.steering.notes)]
+        queued = [tag("p.note", tag("b", "For the next turn: "), note) for note in tree.trace.notes]
         label = "A note for the model's next turn"
         entry = tag("input.entry", type="text", placeholder=label, aria_label=label, data_enter="note")
         form = tag("div.line", entry, button("Send", "note"), data_key="entry")
@@ -74,6 +77,12 @@ def act(tree: Tree, message: dict[str, Any]) -> None:
             steering.proceed()
         case {"action": "note", "text": str(text)}:
             steering.note(text)
+        case {"action": "evaluate", "text": str(code)} if run := console.waiting_run(tree):
+            steering.evaluate(run.id, code)
+        case {"action": "cancel"}:
+            steering.console.cancel()
+        case {"action": "finish-block"}:
+            steering.proceed(to_end_of_block=True)
         case {"action": "skip", "ticket": str(ticket)}:
             steering.decide(ticket, None)
         case {"action": "agree", "ticket": str(ticket)}:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +11,7 @@ from ...core.audit.audit import Findings, labelling_of
 from ...core.errors import ConfigError, ReturnTypeError
 from ...core.run import Run
 from ...core.spans import BatchSpan
+from ...core.support import background
 from ...core.trace import Trace
 from ...storage import amend
 from ..audit import report
@@ -16,11 +19,32 @@ from ..html import basis, call_grid, record_detail, records, table
 from ..html.answer import Recomputed
 from ..html.markup import Html, join, tag
 from ..html.renderer import RunRenderer
+from ..inspect import rows
 from ..tables import frames
 from ..tables.records import RecordSheet, of_batch
 from ..tables.sheet import Query, Sheet
 
 _CALL_CHARS = 200_000
+
+
+def is_for_a_variable(id: str) -> bool:
+    return id.startswith(rows.PREFIX)
+
+
+def answer_later(trace: Trace, message: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> None:
+    """Reading a variable may take any time, during which Stop must still be heard."""
+
+    def work() -> None:
+        from ..inspect import pages
+
+        found = None
+        try:
+            with suppress(LookupError):
+                found = pages.answer(trace, message)
+        finally:
+            send({"request": message["request"], "answer": found})
+
+    background.spawn(work, "inspect")
 
 
 def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> object:

@@ -1,0 +1,153 @@
+"""Describes objects and lists what they hold, without using up an iterator or running a lazy query."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import numbers
+import types
+import uuid
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from ...core.data import values
+from ...core.data.folder import Folder
+from ...core.failure import Failure
+from ...core.support import masking
+from ...core.support.text import encodable, head, without_addresses
+
+_CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque)
+_SIMPLE: tuple[Any, ...] = (numbers.Number, type(None), range, enum.Enum, PurePath, uuid.UUID, Failure)
+_SIMPLE += (datetime.date, datetime.time, datetime.timedelta, type, types.ModuleType, types.FunctionType)
+_FETCHING = ("__iter__", "__getitem__", "__len__", "__next__", "__await__", "__aiter__")
+
+
+class Contents(NamedTuple):
+    """`between` gives the label of each entry in a range, and a function that gives its value."""
+
+    size: int
+    between: Callable[[int, int], Iterable[tuple[str, Callable[[], Any]]]]
+
+
+def is_a(value: object, *kinds: Any) -> bool:
+    """`isinstance` asks an object for its `__class__`, which a lazy proxy answers by loading itself."""
+    return issubclass(type(value), kinds)
+
+
+def is_simple(value: object) -> bool:
+    return is_a(value, *_SIMPLE, values.loaded("numpy", "generic"))
+
+
+def may_fetch(value: object) -> bool:
+    """Whether it is a collection of an unknown kind. The `repr` of a query, say, may run it."""
+    return any(name in vars(base) for base in type(value).__mro__ for name in _FETCHING)
+
+
+def size(value: Any) -> str:
+    if is_a(value, values.loaded("polars", "DataFrame"), values.loaded("pyarrow", "Table")):
+        return " x ".join(f"{side:,}" for side in value.shape)
+    known = (str, bytes, bytearray, Folder, *_CONTAINERS, values.loaded("numpy", "ndarray"))
+    return (
+        values.size(value)
+        if is_a(value, *known, values.loaded("pandas", "DataFrame"), values.loaded("pandas", "Series"))
+        else ""
+    )
+
+
+def about(value: object) -> str:
+    return " · ".join(filter(None, [head(type(value).__name__, 100), size(value)]))
+
+
+def brief(value: Any, limit: int = 200, depth: int = 3) -> str:
+    """Like `repr`, in at most about `limit` characters."""
+    name = type(value).__name__
+    if is_a(value, str, bytes, bytearray):
+        return head(values.preview(value, limit), limit + 2)
+    if is_simple(value) or (found := contents(value)) is None:
+        return f"<{name}>" if may_fetch(value) and not is_simple(value) else written(value, limit)
+    if not is_a(value, *_CONTAINERS) and not is_record(value):
+        return f"<{name}>"
+    parts, left = [], limit
+    for label, get in found.between(0, min(found.size, limit // 3)) if depth else ():
+        named = "" if is_a(value, *_CONTAINERS[1:]) else f"{label}: " if is_a(value, dict) else f"{label}="
+        parts.append(named + brief(get(), max(left, 20), depth - 1))
+        if (left := left - len(parts[-1]) - 2) <= 0:
+            break
+    ends = "{}" if is_a(value, dict, set, frozenset) else "[]" if is_a(value, list, deque) else "()"
+    inside = ", ".join(parts + ["…"] * (len(parts) < found.size))
+    return head(f"{'' if is_a(value, *_CONTAINERS) else name}{ends[0]}{inside}{ends[1]}", limit)
+
+
+def written(value: Any, limit: int) -> str:
+    try:
+        shown = repr(values.native(value) if is_simple(value) else value)
+        return without_addresses(head(shown, limit))
+    except BaseException as error:  # Even an exit, which would end this thread in silence.
+        return f"<{type(value).__name__} whose repr raises {type(error).__name__}>"
+
+
+def contents(value: Any) -> Contents | None:
+    """A subclass's own methods are passed by, since they may count, load or add entries."""
+    if is_a(value, Folder):
+        return Contents(len(value), lambda a, b: ((key, _getter(value, key)) for key in islice(value, a, b)))
+    if is_a(value, dict):
+        ordered = OrderedDict if is_a(value, OrderedDict) else dict
+        return _of_pairs(
+            dict.__len__(value), lambda: iter(ordered.items(value)), lambda key: brief(key, 80, 1)
+        )
+    if base := next((base for base in _CONTAINERS if is_a(value, base)), None):
+        fields = getattr(type(value), "_fields", ()) if base is tuple else ()
+        return _of_pairs(
+            base.__len__(value),
+            lambda: enumerate(base.__iter__(value)),
+            lambda at: str(fields[at] if at < len(fields) else at),
+        )
+    if is_a(value, values.loaded("numpy", "ndarray")) and value.ndim:
+        return Contents(len(value), lambda a, b: ((str(at), _getter(value, at)) for at in range(a, b)))
+    if is_simple(value) or not (found := attributes(value)):
+        return None
+    return _of_pairs(len(found), lambda: iter(found.items()), str)
+
+
+def _of_pairs(
+    count: int, pairs: Callable[[], Iterator[tuple[Any, Any]]], label: Callable[[Any], str]
+) -> Contents:
+    def between(start: int, stop: int) -> Iterator[tuple[str, Callable[[], Any]]]:
+        return ((label(key), _getter([item], 0)) for key, item in list(islice(pairs(), start, stop)))
+
+    return Contents(count, between)
+
+
+def _getter(holder: Any, key: Any) -> Callable[[], Any]:
+    return lambda: holder[key]
+
+
+def is_record(value: object) -> bool:
+    kinds = (types.SimpleNamespace, values.loaded("pydantic", "BaseModel"))
+    return is_a(value, *kinds) or dataclasses.is_dataclass(type(value))
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """Those that are stored. A property is code, and is not run."""
+    found: dict[str, Any] = {}
+    for base in reversed(type(value).__mro__):
+        for name, member in vars(base).items():
+            is_slot = isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base)
+            if is_slot or (name == "__dict__" and isinstance(member, types.GetSetDescriptorType)):
+                with suppress(AttributeError):  # The slot is empty.
+                    found |= {name: member.__get__(value)} if name != "__dict__" else member.__get__(value)
+    return {name: item for name, item in found.items() if not str(name).startswith("_")}
+
+
+def window(text: str, start: int, length: int) -> str:
+    """A stretch of a text, with keys masked even across its ends, and every other character in its place."""
+    before = min(start, masking.LONGEST)
+    wide = text[start - before : start + length + masking.LONGEST]
+    for key in masking.known():
+        wide = wide.replace(key, "*" * len(key))
+    return encodable(wide[before : before + length])

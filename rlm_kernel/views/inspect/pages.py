@@ -1,0 +1,213 @@
+"""Answers the widget's requests for a variable: has a part of it read where it lives, checks that, and draws it."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any, overload
+
+from pydantic import ValidationError
+
+from ...core.errors import RLMError
+from ...core.loop import namespaces
+from ...core.repl import Crashed
+from ...core.run import Run
+from ...core.spans import Cell
+from ...core.support.masking import mask_json
+from ...core.support.text import plural
+from ...core.trace import Trace
+from ..html import table
+from ..html.markup import Content, Html, block, button, join, marked, tag
+from ..tables.sheet import Query, Sheet, phrase
+from . import parts, rows
+from .reader import read
+
+_NOT_HERE = "The variables of this run are not in this process. replay() rebuilds them."
+_NOW = "This is the value as it is now"
+
+
+def answer(trace: Trace, message: dict[str, Any]) -> Html | None:
+    """For an opened fold, or for the `rows` of a table or a text that lies in one."""
+    if message["ask"] == "prepare":
+        return None
+    target = parts.Target.model_validate_json(message["id"].removeprefix(rows.PREFIX))
+    target.opening = target.opening or secrets.token_hex(8)
+    span, query = trace.spans[target.span], Query(**message.get("query", {}))
+    run: Run = span if isinstance(span, Run) else span.enclosing.enclosing
+    reading = _fetch(run, parts.Request(**dict(target), query=query, busy=_is_busy(trace)))
+    part = reading.part
+    if message["ask"] == "rows":
+        return _page(part, query)
+    if target.path or target.between:
+        return join(_draw(part, target))
+    with trace.lock:
+        age = "" if isinstance(part, parts.Problem) else _age(run, span, target.name, reading)
+    again = button("Refresh", "refresh", "button.plain", aria_label=f"Read {target.name} again")
+    return join([tag("p.faint.age", age, " ", again) if age else None, _draw(part, target)])
+
+
+def _is_busy(trace: Trace) -> bool:
+    with trace.lock:
+        run = trace.run
+        return bool(run and run.ended is None and _is_in_a_block(run))
+
+
+def _is_in_a_block(run: Run) -> bool:
+    """A block that waits for its children is not at work itself."""
+    if not any(cell.ended is None for cell in run.cells()[-1:]):
+        return False
+    children = [child for child in run.children if child.ended is None]
+    return not children or any(map(_is_in_a_block, children))
+
+
+def _fetch(run: Run, request: parts.Request) -> parts.Reading:
+    try:
+        if (place := namespaces.find(run)) is None:
+            raise Crashed(_NOT_HERE)
+        return parts.Reading.model_validate(mask_json(place.look(read, request.model_dump())))
+    except (ValidationError, RecursionError):
+        why = "Its kernel sent something other than one page of a value."
+    except (Crashed, RLMError) as gone:
+        why = str(gone)
+    return parts.Reading(part=parts.Problem(text=why[:1000]))
+
+
+def _age(run: Run, span: Run | Cell, name: str, reading: parts.Reading) -> str:
+    """How the value stands to the cell under which it was opened. Nothing, if it is what that cell left."""
+    cells, place = run.cells(), namespaces.find(run)
+    if place and place.has_only_copies and name != "context":
+        return "This is a copy of the value as it was when the run ended, and its kernel with it."
+    if place and place.has_only_copies:
+        return "This is the context as you gave it. The run worked on a copy, in a kernel that has ended."
+    if cells and cells[-1].ended is None:
+        return f"{_NOW}, in the middle of a block."
+    if isinstance(span, Run):
+        return f"{_NOW}, after the run's end." if run.ended else ""
+    later = [cell for cell in cells[cells.index(span) + 1 :] if cell.status != "skipped"]
+    left = next((each for each in span.variables if each["name"] == name), None)
+    if left and reading.whole is not None:
+        return "" if reading.whole == left["preview"] else f"{_NOW}. This block left {left['preview']}."
+    for cell in reversed(later):
+        if name in cell.changed or any(each["name"] == name for each in cell.variables):
+            who = "your console line" if cell.console else "a block"
+            number = getattr(cell.enclosing, "number", "")
+            return f"{_NOW}, not as this block left it: {who} in iteration {number} changed it."
+    if left and left["size"] and left["size"] != reading.size:
+        return f"{_NOW}, not as this block left it, with {left['size']}."
+    if run.ended is None and all(cell.console and name not in cell.maybe_changed for cell in later):
+        return ""
+    return f"{_NOW}. Code that ran after this block may have changed it."
+
+
+def _draw(part: parts.Part, target: parts.Target) -> Content:
+    id = rows.PREFIX + target.model_dump_json()
+    match part:
+        case parts.Rows():
+            sheet = _PageSheet(part)
+            return [table.live(sheet, id), tag("p.faint", part.remark) if part.remark else None]
+        case parts.Text() if part.length > 500:
+            label = f"Search {plural(part.length, 'character')}"
+            tools = tag("div.tools", tag("input.entry", type="search", placeholder=label, aria_label=label))
+            attributes = {"data_table": id, "data_version": "fixed", "data_choices": "{}"}
+            first = tag("div.page", _page(part, Query()))
+            return tag("div.table", tools, first, data_key=f"table{id}", **attributes)
+        case parts.Text():
+            return block(part.text) if part.text else tag("p.faint", "It is empty.")
+        case parts.Tree():
+            return [_draw(part.head, target), _tree(part, target)]
+        case parts.Words():
+            return [
+                block(part.text) if part.text else None,
+                tag("p.faint", part.remark) if part.remark else None,
+            ]
+        case parts.Picture():
+            return tag("img", src=f"data:image/png;base64,{part.png}", alt=f"A picture of {target.name}")
+    return tag("p.problem", part.text)
+
+
+def _page(part: parts.Part, query: Query) -> Html:
+    match part:
+        case parts.Rows():
+            sheet = _PageSheet(part)
+            names = zip(part.columns, part.opened, strict=False)
+            opened = tag("div.call", tag("dl", (table.entry(name or "index", cell) for name, cell in names)))
+            return table.page(sheet, query, _Found(part), lambda _: opened)
+        case parts.Text():
+            return _text(part, query)
+        case parts.Problem():
+            return tag("p.problem", part.text)
+    return tag("p.problem", "It is another kind of value by now. Open it anew.")
+
+
+def _text(part: parts.Text, query: Query) -> Html:
+    place = f"{part.start + 1:,}–{part.start + len(part.text):,} of {part.length:,}"  # noqa: RUF001
+    if query.text:
+        count = f"{part.pages:,}{' or more' * part.has_more}"
+        place = f"Match {part.page + 1:,} of {count}" if part.pages else "0 found"
+    said = f"Line {part.line:,} · {place}" if part.pages else place
+    found = re.finditer(phrase(query.text), part.text, re.IGNORECASE) if query.text else ()
+    text = marked(part.text, (each.span() for each in found if each.start() >= part.match))
+    shown = tag(
+        "pre.text.long",
+        text,
+        tabindex=0,
+        data_key=f"at{part.start + part.match}",
+        data_lm_suppress_shortcuts=True,
+    )
+    return join([table.pager(said, part.page, max(part.pages - 1, 0)), shown if part.pages else None])
+
+
+def _tree(part: parts.Tree, target: parts.Target) -> Html:
+    """A long one is split into ranges, and those again, so that any entry is a few clicks away."""
+    place = target.model_dump(include={"span", "name", "path"})
+    if (count := part.stop - part.start) > parts.ENTRIES:
+        step = parts.ENTRIES
+        while count > step * 20:
+            step *= 20 if step == parts.ENTRIES else 10
+        ranges = ((at, min(at + step, part.stop)) for at in range(part.start, part.stop, step))
+        shown = [rows.row(f"{a:,} … {b - 1:,}", "", "", place | {"between": (a, b)}) for a, b in ranges]
+    else:
+        shown = [
+            rows.row(
+                each.label,
+                each.about,
+                each.preview,
+                place | {"path": [*target.path, (each.position, each.label)]} if each.opens else None,
+            )
+            for each in part.entries
+        ]
+    return tag("div.values", shown) if shown else tag("p.faint", "It is empty.")
+
+
+class _Found(Sequence[int]):
+    """The rows that passed a query, of which only one page is known here."""
+
+    def __init__(self, part: parts.Rows) -> None:
+        self._part = part
+
+    def __len__(self) -> int:
+        return self._part.found
+
+    @overload
+    def __getitem__(self, at: int) -> int: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[int]: ...
+    def __getitem__(self, at: int | slice) -> int | list[int]:
+        known = [row for row, _ in self._part.rows]
+        return known if isinstance(at, slice) else known[at - self._part.first]
+
+
+class _PageSheet(Sheet):
+    def __init__(self, part: parts.Rows) -> None:
+        super().__init__(part.columns, part.size, part.noun)
+        self._cells, self._failed = dict(part.rows), part.failed
+
+    def cell(self, row: int, column: int) -> str:
+        return "".join(self._cells.get(row, [])[column : column + 1])
+
+    def column(self, column: int) -> Sequence[Any]:
+        return [self.cell(row, column) for row in self._cells]
+
+    def statuses(self) -> dict[str, int]:
+        return {"failed": self._failed} if self._failed else {}
