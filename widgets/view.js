@@ -1,5 +1,6 @@
 // One picture on the page: applies the kernel's frames and passes on what the user does.
 import { Grid } from "./grid.js";
+import { Inspector } from "./inspect.js";
 import { arrange, morph, morphChildren, parse, touched } from "./morph.js";
 import { Card } from "./review.js";
 import { Table } from "./table.js";
@@ -25,6 +26,7 @@ export class View {
     root.addEventListener("change", ({ target }) => target.name === "at" && this.slide(target.value));
     root.addEventListener("toggle", () => this.fill(), true);
     root.addEventListener("scroll", ({ target }) => this.noteScroll(target), true);
+    this.inspector = new Inspector(root, link, () => this.startParts());
     root.addEventListener("focusin", ({ target }) => (this.focused = target));
     root.addEventListener("focusout", () => {
       setTimeout(() => root.isConnected && !root.matches(":focus-within") && (this.focused = null));
@@ -94,6 +96,7 @@ export class View {
   /** Start the grids and tables, and fetch what open folds lack. */
   fill() {
     this.startParts();
+    this.inspector.update();
     for (const fold of this.root.querySelectorAll("details[data-ask][open]")) {
       const { ask, id, version } = fold.dataset;
       const loaded = this.loaded.get(fold);

@@ -230,7 +230,7 @@ class Run(Span):
         return [*self.earlier.chain(), self] if self.earlier else [self]
 
     def cells(self) -> list[Cell]:
-        return [cell for iteration in self.iterations for cell in iteration.cells]
+        return [cell for iteration in self.iterations for cell in iteration.all_cells]
 
     def cells_run(self) -> int:
         """How many cells ran to their end, in this run and those that it follows up."""

@@ -113,7 +113,7 @@ def runnable(run: Run) -> list[tuple[str, Run, Cell]]:
 
 def _is_code(run: Run, cell: Cell) -> bool:
     """An interrupted cell stops Run All, so it is a code cell only in the last run, where no follow-up is lost."""
-    return cell.status != "skipped" and (cell.finished or run is run.trace.run)
+    return cell.status != "skipped" and (cell.finished or (run is run.trace.run and not cell.console))
 
 
 def _id(cell: Cell) -> str:
@@ -163,8 +163,8 @@ def _iteration(run: Run, iteration: Iteration) -> Iterator[dict[str, Any]]:
         parsed = replies.parse(iteration.reply, finish, repl_seen=True)
     between = [*parsed.prose, *[""] * len(iteration.cells)]
     text = [prose.opening(iteration, parsed.reasoning)]
-    for cell in iteration.cells:
-        text += [markdown.prose(between.pop(0)), prose.before(cell)]
+    for cell in iteration.all_cells:
+        text += ["" if cell.console else markdown.prose(between.pop(0)), prose.before(cell)]
         if _is_code(run, cell):
             yield from _text(text)
             yield _code(_id(cell), cell.code, _outputs(run, cell))

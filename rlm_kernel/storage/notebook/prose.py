@@ -118,6 +118,9 @@ def opening(iteration: Iteration, inline_reasoning: str) -> str:
 
 
 def before(cell: Cell) -> str:
+    if cell.console:
+        stopped = cell.status not in ("ok", "error")
+        return f"The user ran this in the console{', and stopped it' * stopped}:"
     if cell.status == "skipped":
         return "The user skipped this block:"
     if cell.proposed is None:

@@ -14,6 +14,7 @@ from ...core.spans import BatchSpan, Cell, Iteration
 from ...core.support.text import clip, plural
 from ...core.trace import Trace
 from .. import format, thumbnails
+from ..inspect import console
 from ..inspect import rows as variables
 from . import answer, basis, header, records, table, timeline
 from .call_grid import Grid
@@ -108,6 +109,9 @@ class RunRenderer:
         repeated = tag("p.faint", f"The {plural(same, 'message')} of the iteration before, and then:")
         return tag("div.call", repeated if same else None, tag("dl", shown))
 
+    def console_line(self, cell: Cell) -> Html:
+        return join(self._cell(cell))
+
     def _findings(self, run: Run) -> Html | None:
         if not (self.live and self.offers_review and basis.audits(run)):
             return None
@@ -136,7 +140,7 @@ class RunRenderer:
         for each in run.iterations[-self.limits.iterations :]:
             opened = each is run.iterations[-1] and run.status != "returned"
             steps[each.id] = self._cached(each, opened, lambda: self._iteration(run, each, opened))  # noqa: B023
-        return steps
+        return steps | ({"variables": variables.of_run(run)} if self.live and run.iterations else {})
 
     def _iteration(self, run: Run, iteration: Iteration, opened: bool) -> Html:
         call = iteration.call
@@ -179,6 +183,7 @@ class RunRenderer:
         for at in range(max(len(parsed.blocks), len(cells)) + 1):
             if (prose := "".join(parsed.prose[at : at + 1])) and (at or prose != said):
                 yield tag("p.prose", self._cut(prose), data_key=f"prose{at}")
+            yield [console.line(each, self._cell(each)) for each in iteration.console_lines(at)]
             if at < len(cells):
                 yield tag("div.cell", self._cell(cells[at]), data_key=f"cell{at}")
             elif at < len(parsed.blocks) and at != in_review:
@@ -198,7 +203,7 @@ class RunRenderer:
         yield self._batches(cell.batches)
         if cell.outputs:
             yield tag("div.outputs", map(self._output, cell.outputs), data_key="outputs")
-        if cell.status == "skipped":
+        if cell.status == "skipped" and not cell.console:
             yield tag("p.faint", "You skipped this block.")
         elif cell.error and not any(output["output_type"] == "error" for output in cell.outputs):
             yield tag("p.problem", self._cut(cell.error))

@@ -12,11 +12,9 @@ from ...core.records.readable import text
 from ...core.support.text import clip, head, plural
 from .. import quotes, thumbnails
 from ..tables.frames import PreviewSheet
-from ..tables.sheet import Query, Sheet, phrase
+from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase
 from .markup import Content, Html, badge, isolated, join, tag
 
-_PAGE = 10
-_COLUMNS = 40  # An opened row shows them all.
 _CELL_CHARS = 240
 _SHORT = 24  # A column of texts no longer than this does not wrap.
 _WHOLE_CHARS = 200_000
@@ -45,7 +43,7 @@ def live(sheet: Sheet, id: str, above: Content = None) -> Html:
         tag("label", tag("input", type="checkbox", data_only=name), f"Only {name} ({count:,})", data_key=name)
         for name, count in sheet.statuses().items()
     ]
-    tools = tag("div.tools", search, only) if sheet.size > _PAGE or only else None
+    tools = tag("div.tools", search, only) if sheet.size > PAGE or only else None
     first = tag("div.page", page(sheet, Query(), sheet.listed()))
     said = tag("p.said", role="status", data_own=True) if sheet.choices() else None
     choices = json.dumps(sheet.choices())
@@ -55,22 +53,26 @@ def live(sheet: Sheet, id: str, above: Content = None) -> Html:
 
 def page(sheet: Sheet, query: Query, found: Sequence[int], detail: Detail | None = None) -> Html:
     """The query's page of the rows that were `found` for it."""
-    last = max(len(found) - 1, 0) // _PAGE
+    last = max(len(found) - 1, 0) // PAGE
     number = min(max(query.page, 0), last)
-    rows = found[number * _PAGE : (number + 1) * _PAGE]
-    place = f"{number * _PAGE + 1:,}–{number * _PAGE + len(rows):,} of " if last else ""  # noqa: RUF001
+    rows = found[number * PAGE : (number + 1) * PAGE]
+    place = f"{number * PAGE + 1:,}–{number * PAGE + len(rows):,} of " if last else ""  # noqa: RUF001
     count = plural(len(found), sheet.noun) if len(found) == len(sheet.listed()) else f"{len(found):,} found"
-    if is_wide := len(sheet.columns) > _COLUMNS + 1:
-        count += f" · {_COLUMNS} of {len(sheet.columns) - 1:,} columns; a row opens with all"
+    if is_wide := len(sheet.columns) > COLUMNS + 1:
+        count += f" · {COLUMNS} of {len(sheet.columns) - 1:,} columns; a row opens with all"
+    turner = pager(place + count, number, last)
+    shown = _rows(sheet, rows, query, detail or (lambda row: whole_row(sheet, row)))
+    # The pager comes first, so that it stays under the pointer when the rows change in height.
+    return join([turner if sheet.size > PAGE or sheet.statuses() or is_wide else None, shown])
+
+
+def pager(said: str, number: int, last: int) -> Html:
     turns = {"First": ("«", 0), "Previous": ("‹", number - 1), "Next": ("›", number + 1), "Last": ("»", last)}  # noqa: RUF001
     buttons = (
         _control(sign, data_page=to, aria_label=f"{name} page", disabled=to == number or not 0 <= to <= last)
         for name, (sign, to) in turns.items()
     )
-    pager = tag("div.pager", tag("span.faint", place, count, role="status"), buttons if last else None)
-    shown = _rows(sheet, rows, query, detail or (lambda row: whole_row(sheet, row)))
-    # The pager comes first, so that it stays under the pointer when the rows change in height.
-    return join([pager if sheet.size > _PAGE or sheet.statuses() or is_wide else None, shown])
+    return tag("div.pager", tag("span.faint", said, role="status"), buttons if last else None)
 
 
 def whole_row(sheet: Sheet, row: int) -> Html:
@@ -92,7 +94,7 @@ def _control(label: Content, **attributes: object) -> Html:
 
 def _rows(sheet: Sheet, rows: Sequence[int], query: Query | None, detail: Detail | None = None) -> Html:
     """With no `query` there is nothing to click."""
-    columns = range(min(len(sheet.columns), _COLUMNS + 1))
+    columns = range(min(len(sheet.columns), COLUMNS + 1))
     data = {row: [sheet.cell(row, at) for at in columns] for row in rows}
     texts = [list(map(text, data[row])) for row in rows]
     choices = sheet.choices() if query else {}

@@ -9,7 +9,7 @@ from typing import Any
 from ...core.support.resources import resource_folder
 from ..html import snapshot
 
-_SCRIPTS = ("morph", "grid", "table", "review", "view", "kernel", "main")
+_SCRIPTS = ("morph", "grid", "table", "review", "inspect", "view", "kernel", "main")
 
 
 def _script() -> str:

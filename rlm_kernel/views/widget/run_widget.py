@@ -220,6 +220,8 @@ class RunWidget(anywidget.AnyWidget):
                 self.adopts |= message.get("adopts") is True
                 self.answered.set()
                 self._frame(whole=True)
+            case {"ask": str(), "id": str(id), "request": _} if requests.is_for_a_variable(id):
+                requests.answer_later(self._subject()[0], message, self.send)
             case {"ask": str(what), "id": str(), "request": request}:
                 trace, answer = self._subject()[0], None
                 try:
