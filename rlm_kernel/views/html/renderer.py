@@ -14,6 +14,8 @@ from ...core.spans import BatchSpan, Cell, Iteration
 from ...core.support.text import clip, plural
 from ...core.trace import Trace
 from .. import format, thumbnails
+from ..inspect import console
+from ..inspect import rows as variables
 from ..runs import links
 from . import answer, basis, header, records, table, timeline
 from .call_grid import Grid
@@ -111,6 +113,9 @@ class RunRenderer:
         repeated = tag("p.faint", f"The {plural(same, 'message')} of the iteration before, and then:")
         return tag("div.call", repeated if same else None, tag("dl", shown))
 
+    def console_line(self, cell: Cell) -> Html:
+        return join(self._cell(cell))
+
     def _findings(self, run: Run) -> Html | None:
         if not (self.live and self.offers_review and basis.audits(run)):
             return None
@@ -139,7 +144,7 @@ class RunRenderer:
         for each in run.iterations[-self.limits.iterations :]:
             opened = each is run.iterations[-1] and run.status != "returned"
             steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
-        return steps
+        return steps | ({"variables": variables.of_run(run)} if self.live and run.iterations else {})
 
     def _iteration(self, iteration: Iteration, opened: bool) -> Html:
         call = iteration.call
@@ -176,6 +181,7 @@ class RunRenderer:
         for at in range(max(len(parsed.blocks), len(cells)) + 1):
             if (prose := "".join(parsed.prose[at : at + 1])) and (at or prose != said):
                 yield tag("p.prose", self._cut(prose), data_key=f"prose{at}")
+            yield [console.line(each, self._cell(each)) for each in iteration.console_lines(at)]
             if at < len(cells):
                 yield tag("div.cell", self._cell(cells[at]), data_key=f"cell{at}")
             elif at < len(parsed.blocks) and at != in_review:
@@ -195,20 +201,11 @@ class RunRenderer:
         yield self._batches(cell.batches)
         if cell.outputs:
             yield tag("div.outputs", map(self._output, cell.outputs), data_key="outputs")
-        if cell.status == "skipped":
+        if cell.status == "skipped" and not cell.console:
             yield tag("p.faint", "You skipped this block.")
         elif cell.error and not any(output["output_type"] == "error" for output in cell.outputs):
             yield tag("p.problem", self._cut(cell.error))
-        rows = [
-            tag(
-                "tr",
-                tag("th", each["name"]),
-                tag("td.faint", spaced(each["type"], each["size"] and f"· {each['size']}")),
-                tag("td", each["preview"], title=each["preview"] if self.live else None),
-            )
-            for each in cell.variables[: self.limits.chars // 100]
-        ]
-        yield tag("table.variables", tag("tbody", rows), aria_label="Variables") if rows else None
+        yield variables.of_cell(cell, live=self.live, most=self.limits.chars // 100)
 
     def _output(self, output: ev.Output) -> Html:
         if output["output_type"] == "stream":

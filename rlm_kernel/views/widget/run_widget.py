@@ -228,6 +228,8 @@ class RunWidget(anywidget.AnyWidget):
                 self._frame(whole=True)
             case {"action": "output", "version": int(known)}:
                 self.output.resend(known)
+            case {"ask": str(), "id": str(id), "request": _} if requests.is_for_a_variable(id):
+                requests.answer_later(self._subject()[0], message, self.send)
             case {"ask": str(what), "id": str(), "request": request}:
                 trace, answer = self._subject()[0], None
                 try:
