@@ -56,7 +56,8 @@ class Cache:
 
     def recall(self, need: Need, recalled: Recalled) -> None:
         job = need.job
-        self._fetch(job)
+        # A batch outside any run had no pilot, so it stands for the largest batch of an earlier run.
+        self._fetch(job, largest_first=bool(need.batch and not need.batch.enclosing))
         runs = [run for _, run in sorted(self._runs[job.task].items())]
         for position, entries in self._shelf.line_up(need, runs, recalled):
             if position not in recalled.failures:  # A finished cell must do what it did.
@@ -72,10 +73,11 @@ class Cache:
         for position in recalled.failures.keys() & recalled.answers.keys():
             del recalled.answers[position]
 
-    def _fetch(self, job: Job) -> None:
+    def _fetch(self, job: Job, *, largest_first: bool) -> None:
         keys = {address(job.task, key): key for key in job.keys if (job.task, key) not in self._fetched}
         runs = self._runs[job.task]
-        for at, journal, run, call, data, made, correction in self._index.records(list(keys)):
+        rows = self._index.records(list(keys), largest_first=largest_first)
+        for at, journal, run, call, data, made, correction in rows:
             entry = Entry(self._earlier(call), json.loads(data or "null"))
             if correction is not None:
                 entry.correction = Correction(made, json.loads(correction))

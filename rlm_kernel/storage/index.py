@@ -24,9 +24,8 @@ from ..core.trace import Trace
 from . import corrected, journal, store
 
 _FOLDER = "index"
-_FILE = (
-    "cache-2.sqlite3"  # A change to the tables takes a new name, so that two releases can share the folder.
-)
+# A change to the tables takes a new name, so that two releases can share the folder.
+_FILE = "cache-3.sqlite3"
 _TABLES = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS folders (path TEXT PRIMARY KEY, changed INTEGER);
@@ -41,7 +40,8 @@ _TABLES = """
     CREATE INDEX IF NOT EXISTS call_keys ON calls (key);
     CREATE INDEX IF NOT EXISTS call_journals ON calls (journal);
     CREATE TABLE IF NOT EXISTS records (
-        address BLOB, journal INTEGER, run INTEGER, call INTEGER, data TEXT, made REAL, correction TEXT);
+        address BLOB, journal INTEGER, run INTEGER, batch_size INTEGER, call INTEGER, data TEXT, made REAL,
+        correction TEXT);
     CREATE INDEX IF NOT EXISTS addresses ON records (address);
     CREATE INDEX IF NOT EXISTS record_journals ON records (journal);
     CREATE TABLE IF NOT EXISTS audits (task TEXT, journal INTEGER, events TEXT);
@@ -63,7 +63,8 @@ def address(task: str, key: str) -> bytes:
 
 def delete(trace_dir: Path) -> None:
     """The index holds answers, so it must not outlive the journals that a user deletes."""
-    (locate(trace_dir) / _FOLDER / _FILE).unlink(missing_ok=True)
+    for file in (locate(trace_dir) / _FOLDER).glob("cache-*.sqlite3"):
+        file.unlink(missing_ok=True)
     corrected.prune(trace_dir)
 
 
@@ -132,14 +133,14 @@ class Index:
             iter(self._rows("SELECT model, options, records, ended FROM calls WHERE id = ?", [id])), None
         )
 
-    def records(self, addresses: list[bytes]) -> Iterator[Any]:
-        """Every slot that has held one of these records, in the order of its journal."""
+    def records(self, addresses: list[bytes], *, largest_first: bool) -> Iterator[Any]:
+        """Every slot that has held one of these records, in the order of its journal or of its batch's size."""
         for at in range(0, len(addresses), _AT_ONCE):
             some = addresses[at : at + _AT_ONCE]
             yield from self._rows(
                 "SELECT address, name, run, call, data, made, correction FROM records "
                 f"JOIN journals ON journals.id = journal WHERE address IN ({','.join('?' * len(some))}) "
-                "ORDER BY records.rowid",
+                f"ORDER BY {'batch_size DESC, ' * largest_first}records.rowid",
                 some,
             )
 
@@ -229,8 +230,8 @@ class Index:
         for batch in (span for span in trace.spans.values() if isinstance(span, BatchSpan)):
             if batch.table and not batch.mends and batch.kind not in ("rlm", "rlm_batch"):
                 run = runs.setdefault(_top(batch), len(runs))
-                slots = ((at, id, run, *rest) for at, *rest in _slots(batch, rows))
-                self._database.executemany("INSERT INTO records VALUES (?,?,?,?,?,?,?)", slots)
+                slots = ((at, id, run, batch.total, *rest) for at, *rest in _slots(batch, rows))
+                self._database.executemany("INSERT INTO records VALUES (?,?,?,?,?,?,?,?)", slots)
                 if lines := "\n".join(map(ev.encode, batch.table.audits.events)):
                     self._database.execute("INSERT INTO audits VALUES (?,?,?)", (batch.start.task, id, lines))
         return has_format1

@@ -13,7 +13,7 @@ from ...core.data.description import describe
 from ...core.data.files import locate
 from ...core.errors import Halt, TraceError
 from ...core.loop import prompt
-from ...core.repl import Block, BlockResult, OnOutput
+from ...core.repl import Block, BlockResult, Crashed, OnOutput, Read
 from ...core.run import UNSET, LiveObjects, Run
 from ...core.runtime.source import Source
 from ...core.runtime.tree import Tree
@@ -132,6 +132,12 @@ class _Prover:
 
     def stop(self, reason: Halt) -> None:
         self._proof.stop(reason)
+
+    def cancel(self) -> None:
+        """An export never waits for the user, so it has no console."""
+
+    def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
+        raise Crashed("An export keeps no variables.")
 
     def close(self, objects: LiveObjects) -> None:
         objects.variables = {}
