@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from helpers import by_record, command, sent
 from loopback import Status, repl
 from rlm_kernel import ConfigError, RunError, TraceError, rlm
-from rlm_kernel.api.export import file
+from rlm_kernel.api.export import file, inputs
+from rlm_kernel.core.data.documents import remarks
 from rlm_kernel.kernels.sandbox import unavailable
 
 TICKETS = [f"{('refund', 'login', 'refund')[n % 3]} ticket {n}" for n in range(12)]
@@ -161,6 +162,18 @@ def test_a_table_in_a_variable_becomes_the_argument_and_is_read_with_its_types(s
     assert json.loads(python("new.py", "new.csv").stdout) == {"001": 3}
     Path("new.csv").write_text("id,day\n001,01/03/2025\n")
     assert "the column 'day' must hold dates such as" in python("new.py", "new.csv").stderr
+
+
+@pytest.mark.parametrize("form", ["table", "rows"])
+@pytest.mark.parametrize("between", [",", ";", "\t", ", "])
+def test_a_table_is_read_as_spreadsheets_save_it(form, between):
+    pytest.importorskip("pandas")
+    Path("week.csv").write_text("id,text\n007,None\n,\nTotal,1\n".replace(",", between))
+    with remarks.collected() as made:
+        read = inputs.read(Path("week.csv"), form, {"id": "text", "text": "text"}, [])
+    rows = read if form == "rows" else read.to_dict("records")
+    assert rows == [{"id": "007", "text": "None"}, {"id": "Total", "text": "1"}]
+    assert form == "rows" or "looks like a total" in made.take()[0]
 
 
 def test_a_tool_is_an_argument_and_children_are_served_from_the_trace(server):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import shared
-from loopback import Say, Status
+from loopback import Say, Status, repl
 from rlm_kernel import ConfigError, llm_map, partition, rlm
 from rlm_kernel.core.records import packing
 
@@ -142,3 +142,11 @@ def test_a_server_that_fails_every_call_is_not_asked_for_each_record(server):
     batch = llm_map("Go.", map(str, range(2000)), returns=int)
     assert {failure.kind for failure in batch.failures} == {"rejected"} and len(batch.failures) == 2000
     assert len(server.requests) < 30
+
+
+def test_a_map_that_costs_many_times_its_plan_says_so(server):
+    server.sub = lambda seen: "I cannot do lists." if seen.records else "true"
+    server.script(repl("RETURN(sum(llm_map('Is it?', context, returns=bool)))"))
+    run = rlm.run("How many?", [f"record {n}" for n in range(40)])
+    assert run.value == 40
+    assert [notice for notice in run.notices if "planned as 1 call had to split" in notice]

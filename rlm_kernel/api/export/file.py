@@ -85,9 +85,11 @@ def text(
             f"`python {path.name} PATH` prints the answer for {FORMS[(form or {}).get('reads', 'files')][1]}."
         )
     if module.kinds:
+        ways = (
+            ("As a command, or after" if settings.cache else "With --cache, or after") if command else "After"
+        )
         paragraphs[-1] += (
-            f" With {'--cache, or ' * command}rlm.configure(cache=True), it pays only for new records "
-            "and keeps your corrections."
+            f" {ways} rlm.configure(cache=True), it pays only for new records and keeps your corrections."
         )
     wrapped = (textwrap.fill(each, 88, break_long_words=False, break_on_hyphens=False) for each in paragraphs)
     main = _main(path, module, run, settings, form or {}) if command else _NO_COMMAND

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...core.data import context as contexts
 from ...core.data import values
+from ...core.data.documents import remarks
 from ...core.data.folder import Folder
 from ...core.errors import ConfigError, require
 
@@ -23,7 +24,7 @@ FORMS = {
     "rows": ("a list of dicts of text", "a CSV, TSV, JSON or JSON Lines file"),
     "json": ("JSON data", "a JSON or JSON Lines file"),
 }
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_DELIMITED = (".csv", ".tsv")
 _COLUMN_KINDS = {"string": "text", "datetime64": "date", "integer": "number", "floating": "number"}
 
 
@@ -76,36 +77,49 @@ def _lines(text: str) -> list[str]:
     return [line for line in text.split("\n") if line.strip()]
 
 
+def _delimiter(text: str) -> str:
+    return max(",;\t", key=text.partition("\n")[0].count)
+
+
 def _data(path: Path, form: str) -> Any:
     text, suffix = _text(path), path.suffix.lower()
     if suffix in (".jsonl", ".ndjson"):
         return list(map(json.loads, _lines(text)))
-    if form == "lines" and suffix not in (".json", ".xlsx", *_DELIMITERS):
+    if form == "lines" and suffix not in (".json", ".xlsx", *_DELIMITED):
         return _lines(text)
-    if form == "rows" and suffix in _DELIMITERS:
-        return list(csv.DictReader(io.StringIO(text), delimiter=_DELIMITERS[suffix]))
-    if suffix in (".xlsx", *_DELIMITERS):
+    if form == "rows" and suffix in _DELIMITED:
+        rows = list(csv.DictReader(io.StringIO(text), delimiter=_delimiter(text), skipinitialspace=True))
+        if uneven := [at for at, row in enumerate(rows, 1) if None in row or None in row.values()]:
+            raise ValueError(f"row {uneven[0]} has not as many cells as the header")
+        return [row for row in rows if any(row.values())]
+    if suffix in (".xlsx", *_DELIMITED):
         raise ValueError("it is a table")
     return json.loads(text)
 
 
 def _table(path: Path, columns: Mapping[str, str], index: list[str], form: str) -> Any:
     pandas, suffix = require("pandas", "tables"), path.suffix.lower()
-    texts = {name: str for name, kind in columns.items() if kind == "text"}  # So that 007 stays 007.
+    # So that 007 stays 007, and a ticket that says "None" is no missing value.
+    texts = {name: str for name, kind in columns.items() if kind == "text"}
+    as_typed = {"dtype": texts, "keep_default_na": False, "na_values": [""]}
     if suffix == ".parquet":
         frame = pandas.read_parquet(path)
         frame = frame.reset_index() if any(frame.index.names) else frame
     elif suffix == ".xlsx":
-        frame = pandas.read_excel(path, dtype=texts)
+        frame = pandas.read_excel(path, **as_typed)
     elif suffix in (".jsonl", ".ndjson"):
         frame = pandas.DataFrame(_data(path, "json"))
     else:
-        frame = pandas.read_csv(io.StringIO(_text(path)), sep=_DELIMITERS.get(suffix, ","), dtype=texts)
+        text = _text(path)
+        frame = pandas.read_csv(io.StringIO(text), sep=_delimiter(text), skipinitialspace=True, **as_typed)
+    frame = frame.dropna(how="all").reset_index(drop=True)
     if missing := [name for name in columns if name not in frame]:
         raise ValueError(
             f"it has no column {', '.join(map(repr, missing))}, only {list(frame.columns)}. "
             "One that answer() does not use can be taken out of `columns`, at the end of the module"
         )
+    if len(frame) and str(frame.iloc[-1, 0]).strip(" :").lower() in ("total", "sum", "grand total"):
+        remarks.tell(path.name, {"a total": "its last row looks like a total, and is read as a record."})
     for name, kind in columns.items():
         try:
             if kind == "date":

@@ -11,15 +11,18 @@ from typing import Any
 from .. import events as ev
 from ..calls.batches import BatchRunner
 from ..calls.caller import Caller
+from ..calls.reuse import Reuse
 from ..data.returns import Answer, ReturnType
 from ..model import FATAL, OF_THE_SERVER, Message
 from ..support import background
+from ..support.text import head, plural
 from . import packing, unpacking
 from .request import BatchRequest
 
 _SMALLER_PACKS_CANNOT_HELP = (*OF_THE_SERVER, *FATAL, "budget")
 _PROBES = 6
 _FIRST_PACKS = 4
+_MANY_SPLITS = 20
 
 
 def runner(caller: Caller, request: BatchRequest, return_type: ReturnType | None) -> BatchRunner:
@@ -34,6 +37,17 @@ class MapRunner(BatchRunner):
         self._lost = 0  # Packs that failed whole, and were not split.
         self._hopeless: tuple[ev.CallEnded, str] | None = None  # The last failure, and why it is the last.
         self._under_way = asyncio.Event()  # Set once there is an answer, or no more to wait for.
+        self._splits: list[ev.CallEnded] = []  # Of the packs that were asked again in smaller ones.
+
+    async def _carry_out(self, reuse: Reuse, spare: int) -> None:
+        planned = len(self._waiting)
+        await super()._carry_out(reuse, spare)
+        if len(self._splits) >= max(planned, _MANY_SPLITS):
+            why = next((end.error for end in self._splits if end.error), "Its replies left records out.")
+            self._caller.tree.notify(
+                f"An llm_map that was planned as {plural(planned, 'call')} had to split {len(self._splits):,} packs "
+                f"and ask again, so it cost more. A smaller per_call, or another model, may help. {head(why, 200)}"
+            )
 
     def _plan(self, positions: Sequence[int]) -> list[list[int]]:
         most = 1 if self._images else self._route.info.pack_size  # Models mix up the images of a pack.
@@ -104,6 +118,7 @@ class MapRunner(BatchRunner):
             self._give_up(left)
         else:
             size = (len(pack) + 1) // 2
+            self._splits += [result.end] if left else []
             await background.together(
                 self._ask(left[at : at + size], unreserved=True) for at in range(0, len(left), size)
             )
