@@ -20,6 +20,10 @@ export class Inspector {
   /** A value is read anew each time that its fold is opened, and whenever the run's code has gone on. */
   update() {
     for (const fold of this.root.querySelectorAll("details[data-inspect][open]")) {
+      if (this.link.isGone) {
+        if (!fold.wasRead) morphChildren(fold.lastElementChild, parse(GONE));
+        continue;
+      }
       const moment = fold.closest(".rlm-nested, .rlm").querySelector(":scope > [data-moment]")?.dataset.moment ?? "";
       const isShown = !fold.parentElement.closest("details:not([open])");
       if (isShown && !fold.reading && this.moments.get(fold) !== moment) this.read(fold, moment);
@@ -29,7 +33,6 @@ export class Inspector {
   async read(fold, moment) {
     const inside = fold.lastElementChild;
     this.moments.set(fold, moment);
-    if (this.link.isGone) return fold.wasRead || morphChildren(inside, parse(GONE));
     fold.reading = true;
     const next = parse((await this.link.ask("variable", fold.dataset.inspect)) ?? UNREAD);
     [fold.reading, fold.wasRead] = [false, true];

@@ -20,9 +20,7 @@ class Block:
     code: str
     timeout: float | None
     max_chars: int
-    console: bool = (
-        False  # It is the user's line. One that is cancelled or times out is taken back, and `skipped`.
-    )
+    console: bool = False  # The user's line. If cancelled or timed out, it is taken back and `skipped`.
 
 
 @dataclass
@@ -40,6 +38,7 @@ class BlockResult:
     notices: list[str] = field(default_factory=list)  # About the files that it read.
     changed: list[str] = field(default_factory=list)
     maybe_changed: list[str] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)  # Of the variables that it made, changed or read.
 
 
 class Crashed(Exception):

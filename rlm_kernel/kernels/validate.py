@@ -89,6 +89,7 @@ def outcome(body: dict[str, Any], limit: int) -> BlockResult:
         notices=[head(text, 700) for text in given.notices[:100]],
         changed=[head(name, 100) for name in given.changed[:100]],
         maybe_changed=[head(name, 100) for name in given.maybe_changed[:100]],
+        digests={head(name, 100): head(text, 100) for name, text in list(given.digests.items())[:200]},
     )
 
 

@@ -214,6 +214,8 @@ class InProcessRepl:
             outcome.outputs.append(shown)
         if block.console:
             outcome.changed, outcome.maybe_changed = console.changed(self._tracker.edits(), block.code)
+        listed = [*(each["name"] for each in variables), *needs, *outcome.changed]
+        outcome.digests = self._tracker.digests(listed + ["context"] * ("context" in block.code))
         if isinstance(self.guard.pending, Stop):
             self.guard.pending = None
         return outcome

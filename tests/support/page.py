@@ -3,6 +3,7 @@
 import html
 import re
 from itertools import count
+from queue import Empty
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -37,14 +38,17 @@ class Page:
 
     def until(self, condition):
         while not (result := condition()):
-            message = self.kernel.client.get_iopub_msg(timeout=60)
+            try:
+                message = self.kernel.client.get_iopub_msg(timeout=60)
+            except Empty:
+                raise AssertionError(f"The page stays at: {words(self.markup)}") from None
             content, is_ours = message["content"], message["parent_header"].get("msg_id") == self._request
             assert message["msg_type"] != "error", "\n".join(content["traceback"])
             if is_ours and WIDGET in content.get("data", {}):
                 self.comm = self.comm or content["data"][WIDGET]["model_id"]
             elif is_ours and content.get("execution_state") == "idle":
                 self.is_done = True
-            elif content.get("comm_id") == self.comm and (sent := content["data"].get("content")):
+            elif content.get("comm_id", "") == self.comm and (sent := content["data"].get("content")):
                 if "request" in sent:
                     self._answers[sent["request"]] = [sent["answer"]]
                 elif "order" in sent:

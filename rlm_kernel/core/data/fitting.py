@@ -47,6 +47,9 @@ class Fitted(NamedTuple):
     value: Any  # If it is misleading, the reason.
     path: tuple[Any, ...] = ()
 
+    def at_least(self, distance: Distance) -> Fitted:
+        return self._replace(distance=max(self.distance, distance))
+
 
 class Fitter:
     """Fits one value. `enums` are the members that the schema's marks stand for, if this process has them.
@@ -95,8 +98,7 @@ class Fitter:
         return _nearest([self._scalar(data, kind, node.get(KIND)) for kind in kinds])
 
     def _misfit(self, data: Any) -> Fitted:
-        plain = self.fit(data, True)
-        return plain._replace(distance=max(plain.distance, Distance.MISFIT))
+        return self.fit(data, True).at_least(Distance.MISFIT)
 
     def _object(self, data: dict[str, Any], node: Schema) -> Fitted:
         fields = node.get("properties", {})
@@ -115,7 +117,7 @@ class Fitter:
         if len(whole) < len(data) and fitted.distance < Distance.MISLEADING:
             return Fitted(Distance.MISLEADING, "two of its keys mean the same")
         missing = any(name not in data for name in node.get("required", ()))
-        return fitted._replace(distance=max(fitted.distance, Distance.MISFIT)) if missing else fitted
+        return fitted.at_least(Distance.MISFIT) if missing else fitted
 
     def _array(self, data: list[Any], node: Schema) -> Fitted:
         first, rest = node.get("prefixItems", []), node.get("items", True)
@@ -153,7 +155,7 @@ class Fitter:
             return self._misfit(data)
         if kind == "number":
             fitted = _float(Number(spelling(data)))
-            return fitted._replace(distance=max(fitted.distance, Distance.CONVERTED))
+            return fitted.at_least(Distance.CONVERTED)
         if exact.adjusted() < _MOST_DIGITS and exact == exact.to_integral_value():
             return Fitted(Distance.CONVERTED, int(exact))
         # A fraction that is too small for a float would pass for a whole number.

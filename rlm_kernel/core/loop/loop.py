@@ -40,7 +40,11 @@ class Loop:
             aside = schemas.legend(question.schema or {}) + prompt.variables(repl.open()) + warning
             if not self._conversation.route.info.compact:
                 aside += prompt.sizes(self._settings, tree.longest_prompt(), tree.sub_route.info.price)
-            self._iterate(message, older, aside)
+            try:
+                self._iterate(message, older, aside)
+            finally:
+                for code in tree.steering.console.drop(self._run.id):
+                    tree.notify(f"Your console line {head(code, 200)!r} did not run, as the run ended first.")
 
     def _iterate(self, message: str, older: str, aside: str) -> None:
         """Return once there is an answer. Any other ending raises `Halt`. `older` is `message` in format 1."""
@@ -165,6 +169,7 @@ class Loop:
                 changed=result.changed,
                 maybe_changed=result.maybe_changed,
             )
+            namespaces.remember(self._run, cell, result.digests)
             emit(ended)
             self._tree.notify_of_files(result.notices)
 

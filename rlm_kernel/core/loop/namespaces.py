@@ -6,11 +6,12 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..repl import Crashed, Read, Repl
 from ..run import Run
+from ..spans import Cell
 
 
 @dataclass
@@ -20,6 +21,9 @@ class Place:
     run: weakref.ref[Run]
     repl: Repl | None
     users: dict[str, Any] | None = None  # The notebook's own namespace, which outlives the run.
+    digests: dict[str, dict[str, str]] = field(
+        default_factory=dict
+    )  # By cell, of the variables as it left them.
 
     @property
     def has_only_copies(self) -> bool:
@@ -53,6 +57,10 @@ _places: dict[int, Place] = {}
 
 def find(run: Run) -> Place | None:
     return _places.get(id(run.start))
+
+
+def remember(run: Run, cell: Cell, digests: dict[str, str]) -> None:
+    _places[id(run.start)].digests[cell.id] = digests
 
 
 @contextmanager

@@ -216,9 +216,11 @@ def _depart(tree: Tree, run: Run | None, text: str) -> None:
 
 def _difference(now: Cell, then: Cell) -> str | None:
     """How a cell's result differs from the recorded one, in words."""
-    if now.console and not (
-        now.changed or then.changed
-    ):  # Neither the model nor later code saw anything of it.
+    if now.console and (changed := now.changed + now.maybe_changed) != (
+        before := then.changed + then.maybe_changed
+    ):
+        return f"it changed {', '.join(changed) or 'nothing'}, and in the earlier run {', '.join(before) or 'nothing'}"
+    if now.console and not now.changed:  # Neither the model nor later code saw anything of it.
         return None
     if now.status != then.status or without_addresses(now.error or "") != without_addresses(then.error or ""):
         return f"it ended as {now.error or now.status!r}, and in the earlier run as {then.error or then.status!r}"

@@ -39,6 +39,10 @@ class Console:
                     return line.code
         return None
 
+    def drop(self, run: str) -> list[str]:
+        """Remove the lines that still wait for a run, and give them."""
+        return list(iter(lambda: self.take(run), None))
+
     def cancel(self) -> None:
         """Drop the lines that wait, and stop the one that is running."""
         with self._lock:

@@ -22,7 +22,7 @@ class Steering:
     """`stop`, `pause`, `proceed`, `note`, `evaluate` and `decide` may be called from any thread."""
 
     def __init__(self, tree: Tree) -> None:
-        self.paused = False
+        self.pause_is_on = False
         self.pauses_after_block = False
         self.stepping = tree.settings.step
         # For a front end that prompts instead of calling `decide`: takes a block, gives its code or None.
@@ -37,21 +37,26 @@ class Steering:
         self._open: set[str] = set()  # Tickets. A console line may ask about a cost while a block waits.
         self._decisions: dict[str, str | None] = {}
 
+    @property
+    def paused(self) -> bool:
+        """Whether requests are held back. Not while a console line runs, or one that calls a model could never end."""
+        return self.pause_is_on and not self.console.is_running
+
     def stop(self) -> None:
         self.tree.halt("interrupted", "Stopped by the user.")
 
     def pause(self) -> None:
         """Start no further request or block. Those under way finish."""
         self.pauses_after_block = False
-        if not self.paused and not self._open:
-            self.paused = True
+        if not self.pause_is_on and not self._open:
+            self.pause_is_on = True
             self.tree.emit(ev.Waiting(parent=None, reason="paused"))
 
     def proceed(self, *, to_end_of_block: bool = False) -> None:
-        if self.paused:
+        if self.pause_is_on:
             self.pauses_after_block = to_end_of_block
             self.tree.emit(ev.Waiting(parent=None, reason=None))
-            self.paused = False
+            self.pause_is_on = False
             self.wake()
 
     def note(self, text: str) -> None:
@@ -74,8 +79,7 @@ class Steering:
                 self._changed.notify_all()
 
     async def unpaused(self) -> None:
-        """The calls of a console line go out, or the line could never end."""
-        while self.paused and not self.console.is_running:
+        while self.paused:
             await asyncio.sleep(0.05)
 
     def wake(self) -> None:
@@ -88,7 +92,7 @@ class Steering:
             return
         if self.pauses_after_block and not run.depth and run.iterations:
             self.pause()
-        self._wait(lambda: not self.paused, run, run_line)
+        self._wait(lambda: not self.pause_is_on, run, run_line)
 
     def review(self, run: Run, code: str, run_line: RunLine) -> str | None:
         """Wait until a block of the run's latest iteration may run, and give its code, or None to skip it."""
@@ -128,7 +132,9 @@ class Steering:
             yield ticket
         finally:
             self._open.discard(ticket)
-            still = before and (before.ticket in self._open or (before.reason == "paused" and self.paused))
+            still = before and (
+                before.ticket in self._open or (before.reason == "paused" and self.pause_is_on)
+            )
             self.tree.emit(before if before and still else ev.Waiting(parent=span, reason=None))
 
     def _wait(

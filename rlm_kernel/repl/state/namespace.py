@@ -12,6 +12,7 @@ from ...core.data import values
 from ...core.data.passage import Passage
 from ...core.events import Variable
 from ...core.run import LiveObjects
+from ...core.runtime.digest import digest
 from ..compile import Compiled
 from . import effects, made
 from .changes import Changes
@@ -124,6 +125,10 @@ class NamespaceTracker:
         """What the latest console line has done to the variables."""
         assert self._latest and self._latest.block
         return list(self._latest.block.edits(self._with_context()).values())
+
+    def digests(self, names: list[str]) -> dict[str, str]:
+        visible = self.visible()
+        return {name: found for name in names if name in visible and (found := digest(visible[name]))}
 
     def rebound_of_ours(self) -> list[str]:
         return [name for name, value in self._ours.items() if self._namespace.get(name) is not value]

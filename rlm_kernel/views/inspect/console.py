@@ -38,7 +38,7 @@ def waiting_run(tree: Tree) -> Run | None:
 def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
     steering, waiting = tree.steering, tree.trace.waiting
     console, run = steering.console, waiting_run(tree)
-    waits = steering.paused or (waiting and waiting.reason == "step")
+    waits = steering.pause_is_on or (waiting and waiting.reason == "step")
     if run is None or not (waits or console.queued or console.is_running or steering.pauses_after_block):
         return {}
     shown: list[Content] = []
@@ -74,7 +74,7 @@ def _why_it_waits(tree: Tree, run: Run) -> Html:
     why = why if in_block else "The run has not reached its next block yet."
     go = (
         button("Pause after it" if in_block else "Pause there", "finish-block")
-        if tree.steering.paused
+        if tree.steering.pause_is_on
         else None
     )
     return tag("div.line", tag("span.grow", why), go, data_key="why")

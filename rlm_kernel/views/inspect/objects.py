@@ -19,7 +19,8 @@ from ...core.data import values
 from ...core.data.folder import Folder
 from ...core.failure import Failure
 from ...core.support import masking
-from ...core.support.text import encodable, head, without_addresses
+from ...core.support.text import encodable, head
+from .reprs import written
 
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque)
 _SIMPLE: tuple[Any, ...] = (numbers.Number, type(None), range, enum.Enum, PurePath, uuid.UUID, Failure)
@@ -81,14 +82,6 @@ def brief(value: Any, limit: int = 200, depth: int = 3) -> str:
     ends = "{}" if is_a(value, dict, set, frozenset) else "[]" if is_a(value, list, deque) else "()"
     inside = ", ".join(parts + ["…"] * (len(parts) < found.size))
     return head(f"{'' if is_a(value, *_CONTAINERS) else name}{ends[0]}{inside}{ends[1]}", limit)
-
-
-def written(value: Any, limit: int) -> str:
-    try:
-        shown = repr(values.native(value) if is_simple(value) else value)
-        return without_addresses(head(shown, limit))
-    except BaseException as error:  # Even an exit, which would end this thread in silence.
-        return f"<{type(value).__name__} whose repr raises {type(error).__name__}>"
 
 
 def contents(value: Any) -> Contents | None:

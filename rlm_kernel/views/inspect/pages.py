@@ -15,7 +15,7 @@ from ...core.repl import Crashed
 from ...core.run import Run
 from ...core.spans import Cell
 from ...core.support.masking import mask_json
-from ...core.support.text import plural
+from ...core.support.text import head, plural
 from ...core.trace import Trace
 from ..html import table
 from ..html.markup import Content, Html, block, button, join, marked, tag
@@ -25,6 +25,7 @@ from .reader import read
 
 _NOT_HERE = "The variables of this run are not in this process. replay() rebuilds them."
 _NOW = "This is the value as it is now"
+_CHANGED = f"{_NOW}. It has changed since you opened it."
 
 
 def answer(trace: Trace, message: dict[str, Any]) -> Html | None:
@@ -38,7 +39,9 @@ def answer(trace: Trace, message: dict[str, Any]) -> Html | None:
     reading = _fetch(run, parts.Request(**dict(target), query=query, busy=_is_busy(trace)))
     part = reading.part
     if message["ask"] == "rows":
-        return _page(part, query)
+        has_changed = target.digest != reading.digest and not isinstance(part, parts.Problem)
+        return join([_page(part, query), tag("p.faint", _CHANGED) if has_changed else None])
+    target.digest = reading.digest
     if target.path or target.between:
         return join(_draw(part, target))
     with trace.lock:
@@ -80,32 +83,45 @@ def _age(run: Run, span: Run | Cell, name: str, reading: parts.Reading) -> str:
         return "This is a copy of the value as it was when the run ended, and its kernel with it."
     if place and place.has_only_copies:
         return "This is the context as you gave it. The run worked on a copy, in a kernel that has ended."
+    then = place.digests.get(span.id, {}).get(name) if place else None
+    if then and then == reading.digest:
+        return ""
     if cells and cells[-1].ended is None:
         return f"{_NOW}, in the middle of a block."
     if isinstance(span, Run):
         return f"{_NOW}, after the run's end." if run.ended else ""
     later = [cell for cell in cells[cells.index(span) + 1 :] if cell.status != "skipped"]
     left = next((each for each in span.variables if each["name"] == name), None)
-    if left and reading.whole is not None:
-        return "" if reading.whole == left["preview"] else f"{_NOW}. This block left {left['preview']}."
+    if then or (left and left["size"] and left["size"] != reading.size):
+        was = left and (
+            left["size"] if left["size"] != reading.size else "" if left["size"] else left["preview"]
+        )
+        return f"{_NOW}, not as this block left it{f' ({head(was, 60)})' if was else ''}.{_last_change(later, name)}"
+    if change := _last_change(later, name):
+        return f"{_NOW}.{change}"
+    if run.ended is None and all(cell.console and not cell.changed + cell.maybe_changed for cell in later):
+        return ""
+    return f"{_NOW}. It may have changed since this block."
+
+
+def _last_change(later: list[Cell], name: str) -> str:
     for cell in reversed(later):
         if name in cell.changed or any(each["name"] == name for each in cell.variables):
-            who = "your console line" if cell.console else "a block"
-            number = getattr(cell.enclosing, "number", "")
-            return f"{_NOW}, not as this block left it: {who} in iteration {number} changed it."
-    if left and left["size"] and left["size"] != reading.size:
-        return f"{_NOW}, not as this block left it, with {left['size']}."
-    if run.ended is None and all(cell.console and name not in cell.maybe_changed for cell in later):
-        return ""
-    return f"{_NOW}. Code that ran after this block may have changed it."
+            who = "Your console line" if cell.console else "A block"
+            return f" {who} in iteration {getattr(cell.enclosing, 'number', '')} set or changed it."
+    return ""
 
 
 def _draw(part: parts.Part, target: parts.Target) -> Content:
     id = rows.PREFIX + target.model_dump_json()
     match part:
         case parts.Rows():
-            sheet = _PageSheet(part)
-            return [table.live(sheet, id), tag("p.faint", part.remark) if part.remark else None]
+            whole = target.model_dump(include={"span", "name", "path"}) | {"between": (0, part.size)}
+            return [
+                table.live(_PageSheet(part), id),
+                tag("p.faint", part.remark) if part.remark else None,
+                rows.row("As a tree", "", "", whole) if part.is_list and part.size else None,
+            ]
         case parts.Text() if part.length > 500:
             label = f"Search {plural(part.length, 'character')}"
             tools = tag("div.tools", tag("input.entry", type="search", placeholder=label, aria_label=label))

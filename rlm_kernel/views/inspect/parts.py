@@ -27,6 +27,7 @@ class Target(BaseModel):
     path: list[tuple[int, str]] = []
     between: tuple[int, int] | None = None  # Only these entries of it.
     opening: str = ""  # The same for all the pages of a table, until it is opened anew.
+    digest: str | None = None  # Of the variable, when it was opened.
 
 
 class Request(Target):
@@ -87,6 +88,7 @@ class Rows(BaseModel):
     ]
     failed: Count = 0
     remark: Label = ""
+    is_list: bool = False  # Its entries can be opened as a tree too.
 
 
 class Picture(BaseModel):
@@ -103,8 +105,8 @@ Part = Words | Text | Tree | Rows | Picture | Problem
 
 
 class Reading(BaseModel):
-    """`whole` is the variable's preview, if it is so short and simple that this tells all of it."""
+    """`size` and `digest` are those of the whole variable."""
 
     part: Annotated[Part, Field(discriminator="kind")]
     size: Label = ""
-    whole: Label | None = None
+    digest: Label | None = None

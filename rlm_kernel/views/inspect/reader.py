@@ -13,10 +13,11 @@ from typing import Any
 from ...core.batch import Batch
 from ...core.data import values
 from ...core.data.folder import Folder, Private
+from ...core.runtime.digest import digest
 from ...core.support import background
 from ...core.support.text import head
 from ..tables.sheet import Query, Sheet, phrase
-from . import objects, parts, sheets
+from . import objects, parts, reprs, sheets
 from .objects import is_a
 
 _MOST_MATCHES = 10_000
@@ -29,7 +30,8 @@ _sheets: dict[str, Sheet] = {}  # So that turning a page does not search and sor
 def read(namespace: Mapping[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     request = parts.Request(**asked)
     try:
-        reading = _reading(namespace, request)
+        with reprs.one_reading():
+            reading = _reading(namespace, request)
     except BaseException as error:  # Any code of the value's own may raise anything.
         cause = f"{type(error).__name__}: {objects.brief(error.args[0] if error.args else '', 300)}"
         reading = _problem(f"It could not be read. {cause}")
@@ -44,15 +46,14 @@ def _reading(namespace: Mapping[str, Any], request: parts.Request) -> parts.Read
     if request.name not in namespace:
         return _problem(f"There is no variable {request.name} any more.")
     value = namespace[request.name]
+    size, request.digest = objects.size(value), digest(value)
     for position, label in request.path:
         inside = objects.contents(value)
         found = [*inside.between(position, position + 1)] if inside and position < inside.size else []
         if not found or _label(found[0][0]) != label:
             return _problem(f"{request.name} has changed since this list was made. Open it anew.")
         value = found[0][1]()
-    is_plain = type(value) in (str, int, float, bool, type(None))
-    whole = shown if is_plain and "…" not in (shown := objects.brief(value)) else None
-    return parts.Reading(part=_part(value, request), size=objects.size(value), whole=whole)
+    return parts.Reading(part=_part(value, request), size=size, digest=request.digest)
 
 
 def _part(value: Any, request: parts.Request) -> parts.Part:
@@ -60,8 +61,10 @@ def _part(value: Any, request: parts.Request) -> parts.Part:
         return parts.Words(remark=f"This is {value.stand_in()[1:-1]}, which is not shown.")
     if is_a(value, str):
         return _text(value, request.query)
-    if request.between is None and (sheet := _sheet(value, request.opening)):
-        return sheets.page(sheet, request.query)
+    if request.between is None and (sheet := _sheet(value, f"{request.opening} {request.digest}")):
+        rows = sheets.page(sheet, request.query)
+        rows.is_list = is_a(value, list, tuple)
+        return rows
     if draw := _drawing(value):
         if request.busy:  # matplotlib cannot draw on two threads.
             return parts.Problem(text="A picture opens while the run waits between blocks, or after its end.")
@@ -95,7 +98,7 @@ def _words(value: Any) -> parts.Words:
     if is_a(value, values.loaded("numpy", "ndarray")):
         return parts.Words(text=objects.brief(value[()], parts.TEXT_CHARS))
     if objects.is_simple(value) or not objects.may_fetch(value):
-        return parts.Words(text=objects.written(value, parts.TEXT_CHARS))
+        return parts.Words(text=reprs.written(value, parts.TEXT_CHARS))
     risk = "use it up" if is_a(value, Iterator) else "compute or fetch them"
     return parts.Words(remark=f"The items of this {name} are not shown, since reading them may {risk}.")
 

@@ -21,7 +21,7 @@ def of_cell(cell: Cell, *, live: bool, most: int) -> Html | None:
             tag("tr", tag("th", v["name"]), tag("td.faint", _about(v)), tag("td", v["preview"])) for v in made
         ]
         return tag("table.variables", tag("tbody", rows), aria_label="Variables") if rows else None
-    shown = {each["name"]: (_about(each), each["preview"]) for each in made}
+    shown: dict[str, tuple[Content, str]] = {each["name"]: (_about(each), each["preview"]) for each in made}
     for name in cell.changed:
         if name.isidentifier():
             shown.setdefault(name, ("changed", ""))

@@ -1,10 +1,11 @@
-"""Tables, arrays and batches as sheets, and the one page of a sheet that is sent."""
+"""Tables, arrays, lists of records and batches as sheets, and the one page of a sheet that is sent."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain, takewhile
 from typing import Any
 
 from ...core.batch import Batch
@@ -19,6 +20,7 @@ from ..tables.frames import FrameSheet
 from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase
 from . import objects, parts
 from .objects import is_a, window
+from .reprs import is_trusted
 
 
 def _cell(value: Any) -> Any:
@@ -29,12 +31,9 @@ def _cell(value: Any) -> Any:
         return f"Failed ({value.kind}): {value.message}" if value.kind != "not_sampled" else "Not sampled"
     if is_a(value, str) and not is_a(value, Private):
         return str(value)
-    if objects.is_simple(value) and type(value).__module__.partition(".")[0] in _TRUSTED:
+    if objects.is_simple(value) and is_trusted(value):
         return native(value)
     return objects.brief(value, parts.TEXT_CHARS)
-
-
-_TRUSTED = ("builtins", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "uuid")
 
 
 class _Frame(FrameSheet):
@@ -108,6 +107,8 @@ def of(value: Any) -> Sheet | None:
     if is_a(value, Batch):
         with suppress(ConfigError):  # Once it is reordered, it is a list like any other.
             return _Records(value)
+    if type(value) in (list, tuple):
+        return _of_records(value)
     if not is_table(value):
         return None
     if is_a(value, loaded("pandas", "Index")):
@@ -126,6 +127,20 @@ def of(value: Any) -> Sheet | None:
     names = value.dtype.names
     return _Columns(
         names or ["value"], len(value), lambda at, rows: list((value[names[at]] if names else value)[rows])
+    )
+
+
+def _of_records(items: Sequence[Any]) -> Sheet | None:
+    """Dicts, or objects with fields, make a table if they would fill at least a quarter of its cells."""
+    records = list(takewhile(bool, map(_fields, items)))
+    if len(records) < max(len(items), 2):
+        return None
+    names = list(dict.fromkeys(chain.from_iterable(records)))
+    if 4 * sum(map(len, records)) < len(names) * len(records):
+        return None
+    titles = [name if type(name) is str else objects.brief(name, 80, 1) for name in names]
+    return _Columns(
+        titles, len(records), lambda at, rows: [each.get(names[at], ABSENT) for each in records[rows]]
     )
 
 

@@ -19,7 +19,7 @@ def buttons(tree: Tree) -> Html:
     if tree.halted:
         return tag("span.faint.passing", "Stopping…")
     shown = []
-    if tree.steering.paused:
+    if tree.steering.pause_is_on:
         shown.append(button("Continue", "proceed", "button.primary", data_key="pace"))
         if tree.trace.run and not tree.retrying:
             shown.append(button("Step", "step", title="Go on, and wait for me before each block"))
