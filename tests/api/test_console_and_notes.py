@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -89,6 +90,29 @@ def test_the_model_is_told_of_changes_only_and_the_lines_replay_everywhere(serve
     bare = rlm.load(run.save(tmp_path / "bare.ipynb", data=False))
     lines = {(cell.code, cell.output) for cell in bare.cells() if cell.console}
     assert lines == {("# A line of the user's. Left out, with the data.", "")}
+
+
+def test_a_replay_without_a_line_that_changed_something_says_so(server, tmp_path):
+    server.script(repl("n = 1", "RETURN(n > 0)"))
+    with running(step=True) as user:
+        user.run_block()
+        user.step()
+        user.type("n = 77")
+        user.run_block()
+        run = user.ended()
+    bare = rlm.load(run.save(tmp_path / "bare.ipynb", data=False))
+    assert "it changed nothing, and in the earlier run n" in bare.replay(context=None, step=False).departure
+
+
+def test_a_line_that_never_gets_its_turn_is_reported(server):
+    server.script(repl("RETURN(llm('a'))"))
+    typed = threading.Event()
+    server.sub = lambda seen: typed.wait(60) and seen.prompt
+    with running() as user:
+        until(lambda: (run := user.tree.trace.run) and run.cells())
+        user.steering.evaluate(user.tree.trace.run.id, "late = 1")
+        typed.set()
+        assert user.ended().notices == ["Your console line 'late = 1' did not run, as the run ended first."]
 
 
 def test_a_stopped_line_is_taken_back_and_undo_covers_the_others(server, tmp_path):

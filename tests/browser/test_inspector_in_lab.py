@@ -63,7 +63,7 @@ def test_every_kind_opens_from_the_keyboard_and_outlives_a_reload_and_a_restart(
     expect(opened(tree, "'grid'").locator("tbody tr")).to_have_count(3)
     expect(opened(tab.widget, "figure").get_by_alt_text("A picture of figure")).to_be_visible()
     (text := opened(tab.widget, "context")).get_by_role("searchbox").press_sequentially("the needle")
-    expect(text.locator("mark")).to_have_text("The needle")
+    expect(text.locator("mark")).to_have_text(["The needle"])
     expect(opened(tab.widget, "prices").locator(".rlm-inside")).to_contain_text("'tea'")
     expect(tab.widget.locator(".rlm-age")).to_have_count(0)
 

@@ -5,8 +5,6 @@ import re
 from itertools import count
 from queue import Empty
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
-
 
 def words(markup):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub("</?mark>", "", markup))).split())
@@ -44,8 +42,8 @@ class Page:
                 raise AssertionError(f"The page stays at: {words(self.markup)}") from None
             content, is_ours = message["content"], message["parent_header"].get("msg_id") == self._request
             assert message["msg_type"] != "error", "\n".join(content["traceback"])
-            if is_ours and WIDGET in content.get("data", {}):
-                self.comm = self.comm or content["data"][WIDGET]["model_id"]
+            if is_ours and message["msg_type"] == "comm_open" and "picture" in content["data"]["state"]:
+                self.comm = self.comm or content["comm_id"]
             elif is_ours and content.get("execution_state") == "idle":
                 self.is_done = True
             elif content.get("comm_id", "") == self.comm and (sent := content["data"].get("content")):

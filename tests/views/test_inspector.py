@@ -6,7 +6,7 @@ import re
 import pytest
 from page import Page, folds, words
 
-from helpers import by_record
+from helpers import by_record, until
 from loopback import repl
 from rlm_kernel.kernels.sandbox import unavailable
 
@@ -23,6 +23,7 @@ nested = collections.defaultdict(list, big=list(range(1_000_000)), inner={'table
 labels = llm_map('Is it even?', list(range(12)), returns=bool)
 figure = Figure()
 _ = figure.subplots().plot([1, 2])
+people = [{'name': 'Ann', 'tags': ['a']}, {'name': 'Bo', 'age': 3}]
 size = len(context) + len(mine)
 """
 TRAPS = """
@@ -37,7 +38,15 @@ class Raises:
     def __repr__(self): raise ValueError('no')
 class Huge:
     def __repr__(self): return 'x' * 10**7
+class Endless:
+    def __repr__(self):
+        while True: pass
+class Asleep:
+    def __repr__(self): __import__('time').sleep(600)
+_slow = {'all': [Endless() for _ in range(50)], 'one': Asleep(), 'fine': range(4)}
 stream = (n for n in range(3))
+box = type('Box', (), {})()
+box.slow = _slow
 traps = {'query': Query(), 'raises': Raises(), 'huge': Huge(), 'stream': stream}
 traps['self'] = traps
 cells = __import__('pandas').DataFrame({'held': [Raises(), Huge(), stream]})
@@ -61,6 +70,8 @@ def test_every_kind_opens_by_pages_and_says_when_it_is_not_as_the_block_left_it(
     assert "11 found" in found and "town town <b>77779" in found
     for name in ("polar", "arrow", "grid"):
         assert "21–30 of 30 rows" in words(page.rows(page.open(name), page=9))  # noqa: RUF001
+    assert words(page.open("people")).startswith("name tags age 0 Ann ['a'] 1 Bo 3 As a tree")
+    assert "'a'" in words(page.open("people", "As a tree", "0", "'tags'"))
     assert "20 rows" in words(page.open("cube", "2"))
     assert "2026-01-02" in page.open("days")
     assert "0 0 True 1 1 False" in words(page.open("labels"))
@@ -109,6 +120,10 @@ def test_opening_uses_up_nothing_and_survives_any_repr(kernel, server):
     kernel.value("calls.clear()")
     assert "whose repr raises ValueError" in page.open("traps")
     assert "may compute or fetch them" in page.open("traps", "'self'", "'self'", "'query'")
+    slow = words(page.open("box", "slow"))
+    assert all(each in slow for each in ("<Endless whose repr is slow>", "<Asleep whose", "range(0, 4)"))
+    threads = "sum(each.name == 'rlm-repr' for each in __import__('threading').enumerate())"
+    until(lambda: int(kernel.value(threads)) <= 2)  # Only those that sleep are left.
     assert "may use it up" in page.open("stream")
     assert len(page.open("traps", "'huge'")) < 6000
     assert (

@@ -15,6 +15,7 @@ from ..failure import Failure
 _MOST_BYTES = 2_000_000  # It is taken after every block, of each variable that the block made.
 _MOST_CELLS = 100_000
 _PLAIN_MODULES = ("datetime", "decimal", "fractions", "numpy", "pathlib", "uuid", "zoneinfo")
+_PANDAS_SCALARS = ("Interval", "NAType", "NaTType", "Period", "Timedelta", "Timestamp")
 
 
 def digest(value: object) -> str | None:
@@ -45,18 +46,21 @@ class _DataPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """It is not asked about Python's own scalars and containers. What it writes is never read back."""
         kind = type(value)
-        if kind is loaded("numpy", "ndarray") and value.nbytes > _MOST_BYTES:
+        if issubclass(kind, loaded("numpy", "ndarray")) and value.nbytes > _MOST_BYTES:
             raise OverflowError
-        is_plain = kind.__module__.partition(".")[0] in _PLAIN_MODULES
-        if is_plain or kind.__module__.startswith("pandas._libs") or _is_part_of_a_pickle(value):
+        if _package(kind) in _PLAIN_MODULES or _is_part_of_a_pickle(value):
             return NotImplemented
         return tuple, (kind.__name__, _data(value))
 
 
 def _is_part_of_a_pickle(value: Any) -> bool:
     """The classes and functions by which `pickle` would rebuild a plain value."""
-    module = value.__module__ if issubclass(type(value), (type, type(len), type(digest))) else None
-    return str(module).partition(".")[0] in ("builtins", "copyreg", "pandas", *_PLAIN_MODULES)
+    is_code = issubclass(type(value), (type, type(len), type(digest)))
+    return is_code and _package(value) in ("builtins", "copyreg", *_PLAIN_MODULES)
+
+
+def _package(code: Any) -> str:
+    return str(code.__module__).partition(".")[0]
 
 
 def _data(value: Any) -> Any:
@@ -67,6 +71,8 @@ def _data(value: Any) -> Any:
         columns = value.items() if value.ndim == 2 else [(value.name, value)]
         indexes = [(name, value.index.get_level_values(at)) for at, name in enumerate(value.index.names)]
         return [(name, str(each.dtype), _cells(each)) for name, each in (*indexes, *columns)]
+    if _package(kind) == "pandas" and kind.__name__ in _PANDAS_SCALARS:
+        return repr(value)
     if kind in (Counter, OrderedDict, defaultdict, deque) and len(value) <= _MOST_CELLS:
         return list(value if kind is deque else value.items())
     if kind is Batch:
@@ -82,4 +88,5 @@ def _data(value: Any) -> Any:
 
 def _cells(column: Any) -> Any:
     """The bytes of dates are quicker to read than an object for each."""
-    return column.values.tobytes() if column.dtype.kind in "mM" else column.tolist()
+    counts = getattr(column.array, "asi8", None)
+    return column.tolist() if counts is None else counts.tobytes()

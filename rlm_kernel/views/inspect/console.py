@@ -70,10 +70,10 @@ def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
 
 def _why_it_waits(tree: Tree, run: Run) -> Html:
     in_block = any(cell.ended is None for cell in run.cells()[-1:])
-    why = "The run is in the middle of a block, where a line could not be replayed."
+    why = "Lines run between blocks, and the run is in the middle of a block."
     why = why if in_block else "The run has not reached its next block yet."
     go = (
-        button("Pause after it" if in_block else "Pause there", "finish-block")
+        button("Go to its end" if in_block else "Go there", "finish-block")
         if tree.steering.pause_is_on
         else None
     )

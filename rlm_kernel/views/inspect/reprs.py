@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import ctypes
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,28 +39,15 @@ def written(value: Any, limit: int) -> str:
     shown: list[str] = []
     if kind not in slow:
         began = time.monotonic()
-        background.spawn(lambda: shown.append(_repr_until(value, limit, began + _SECONDS)), "repr").join(
-            _SECONDS
-        )
+        thread = background.spawn(lambda: shown.append(_repr(value, limit)), "repr")
+        thread.join(_SECONDS)
         if time.monotonic() - began > _SLOW:
             slow.add(kind)
-    return "".join(shown) or f"<{kind.__name__} whose repr is slow>"
-
-
-def _repr_until(value: object, limit: int, deadline: float) -> str:
-    """One that loops in Python is ended, so that it does not go on using the processor."""
-
-    def watch(*_: object) -> Any:
-        if time.monotonic() > deadline:
-            raise SystemExit
-        return watch
-
-    sys.settrace(watch)
-    try:
-        shown = _repr(value, limit) or " "
-    finally:
-        sys.settrace(None)
-    return shown if time.monotonic() < deadline else ""
+        if not thread.is_alive():
+            return "".join(shown)
+        # One that loops in Python must not go on using the processor.
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+    return f"<{kind.__name__} whose repr is slow>"
 
 
 def _repr(value: object, limit: int) -> str:

@@ -44,7 +44,7 @@ def panels(tree: Tree) -> dict[str, Html]:
     if waiting and waiting.reason == "step":
         found[f"review{waiting.ticket}"] = _review(waiting, tree.trace.spans[waiting.parent].enclosing)
     if run and not run.start.plain and not tree.retrying and not tree.halted:
-        queued = [tag("p.note", tag("b", "For the next turn: "), note) for note in tree.trace.notes]
+        queued = [tag("p.note", tag("b.passing", "For the next turn: "), note) for note in tree.trace.notes]
         label = "A note for the model's next turn"
         entry = tag("input.entry", type="text", placeholder=label, aria_label=label, data_enter="note")
         form = tag("div.line", entry, button("Send", "note"), data_key="entry")
