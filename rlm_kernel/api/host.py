@@ -23,6 +23,7 @@ from ..core.records.estimate import CostEstimate
 from ..core.records.request import BatchRequest, Fill, Placement
 from ..core.repl import Repl
 from ..core.run import Run
+from ..core.runtime.console import working_for
 from ..core.runtime.tree import new_run_id
 from ..core.settings import for_child
 from ..core.support import background
@@ -49,7 +50,8 @@ class Host:
         return cells[-1].id if self.run and (cells := self.run.cells()) else None
 
     def sub_calls(self, request: BatchRequest, return_type: ReturnType | None, fill: Fill) -> None:
-        mapping.runner(self.caller, request, return_type).run(self._cell, fill)
+        with working_for(self.caller.tree.trace.spans.get(cell := self._cell)):
+            mapping.runner(self.caller, request, return_type).run(cell, fill)
 
     def estimate(self, request: BatchRequest, return_type: ReturnType | None) -> CostEstimate:
         return mapping.runner(self.caller, request, return_type).estimate(self._cell)
@@ -138,11 +140,12 @@ class Host:
         id = tree.new_id() if self.run else new_run_id()  # With no parent, it gets a folder.
         place = {"id": id, "parent": batch, "depth": self.depth + 1, "index": index, "plain": plain}
         run = lifecycle.start(caller, route, child.question, **place)
-        if plain:
-            answer_directly(caller, route, run, child.text, child.return_type, child.images)
-        else:
-            host = Host(caller, self.kernels, self.builtins, run)
-            Loop(Conversation(caller, route, run), repl(host)).drive(child.question)
+        with working_for(run):
+            if plain:
+                answer_directly(caller, route, run, child.text, child.return_type, child.images)
+            else:
+                host = Host(caller, self.kernels, self.builtins, run)
+                Loop(Conversation(caller, route, run), repl(host)).drive(child.question)
         return run
 
     def _in_kernel(

@@ -10,10 +10,11 @@ import nbclient
 import nbformat
 import pytest
 
-from helpers import until
+from helpers import by_record, until
 from loopback import HANG, repl
 from rlm_kernel import rlm
 from rlm_kernel.api.launch import prepare
+from rlm_kernel.kernels.sandbox import unavailable
 
 
 class User:
@@ -140,6 +141,41 @@ def test_a_stopped_line_is_taken_back_and_undo_covers_the_others(server, tmp_pat
         run = user.ended().resume(step=False)
     assert run.value == run.replay().value == {"tea": 2}
     assert run.undo() == ["prices"] and mine["prices"] == {"tea": 1}
+
+
+@pytest.mark.parametrize(
+    "sandbox", [False, pytest.param(True, marks=pytest.mark.skipif(bool(unavailable()), reason="no sandbox"))]
+)
+def test_stopping_a_line_stops_its_calls_and_children_and_the_run_goes_on(server, sandbox):
+    server.plays({"Go.": [repl("RETURN(llm('fine'))")], "Child.": [HANG]})
+    server.sub = lambda seen: "yes" if seen.prompt == "fine" else HANG
+    with running(step=True, sandbox=sandbox, concurrency=2) as user:
+        user.step()
+        for code in ("got = llm_batch([str(n) for n in range(500)])", "got = rlm('Child.', 'abc')"):
+            cell = user.start_line(code)
+            until(lambda: server.in_flight)
+            user.steering.console.cancel()
+            until(lambda: cell.ended and not server.in_flight)  # noqa: B023
+            assert (cell.status, cell.changed) == ("skipped", [])
+        user.run_block()
+        run = user.ended()
+    assert run.value == run.replay(step=False).value == "yes" and len(server.subs) <= 3
+
+
+def test_a_correction_in_the_console_is_told_and_replays(server):
+    server.script(
+        repl("labels = llm_map('Even?', [1, 2], returns=bool)", "RETURN(list(labels))"), repl("RETURN(0)")
+    )
+    server.sub = by_record(lambda _: True)
+    with running(step=True) as user:
+        user.run_block()
+        user.step()
+        assert user.type("labels.table()").changed == []
+        assert user.type("labels.correct({0: False})").changed == ["labels"]
+        user.run_block()
+        run = user.ended()
+    again = rlm.load(run.id).replay(step=False)
+    assert (run.value, again.value, again.departure) == ([False, True], [False, True], None)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -74,7 +74,7 @@ def test_every_kind_opens_from_the_keyboard_and_outlives_a_reload_and_a_restart(
     expect(frame).to_contain_text("renamed")  # It has kept its search and its page.
     expect(fold(tab.widget, "labels").locator(".rlm-age")).to_have_count(0)
     expect(console(tab).get_by_role("textbox")).to_be_focused()
-    #SHOT
+    # SHOT
     tab.save()
     tab.page.reload()
     expect(opened(tab.widget, "rows")).to_contain_text("mended")
@@ -87,7 +87,7 @@ def test_every_kind_opens_from_the_keyboard_and_outlives_a_reload_and_a_restart(
     expect(tab.widget).to_have_attribute("data-gone", "")
     expect(opened(every, "tree")).to_contain_text("The kernel is gone")
     expect(fold(every, "frame")).to_contain_text("town <b>9")
-    #GONE
+    # GONE
 
 
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
@@ -109,7 +109,7 @@ def test_the_console_of_a_sandboxed_child_shows_errors_and_stops_a_runaway_line(
     expect(field).to_have_value("own[7]")
     evaluate(tab, "own.reverse()")
     expect(opened(console(tab), "own").locator(".rlm-inside")).to_contain_text("'c'")
-    #CHILD
+    # CHILD
     run_block(tab, "RETURN(''.join(own))")
     expect(answer(tab)).to_have_text("cba")
 
@@ -122,7 +122,7 @@ def test_a_note_and_a_line_in_a_pause_reach_the_next_request(start, model):
     tab.button("Pause").press("Enter")
     evaluate(tab, "found.append(llm('item 1'))")
     expect(console(tab)).to_contain_text("in the middle of a block")
-    #PAUSE
+    # PAUSE
     gate.set()
     expect(console(tab)).to_contain_text("The model will be told")
     expect(status(tab)).to_have_text("Paused")
@@ -144,7 +144,7 @@ def test_a_note_survives_a_restart(start, model):
     tab.page.evaluate(f"{browser.KERNEL}.restart()")
     expect(status(tab)).to_have_text("Cut off")
     expect(tab.widget.get_by_text("Mind the gap.")).to_be_visible()
-    #NOTE
+    # NOTE
     line = tab.widget.locator(".rlm-gone code").inner_text()
     gate.set()
     tab.run_cell(1, f"_ = rlm.configure(**{model.settings})\n{line}.value")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
+from ..errors import ConfigError
 from ..spans import Cell, Span
+
+_for_a_line = ContextVar("for_a_line", default=False)
 
 
 class Line(NamedTuple):
@@ -21,7 +26,8 @@ class Console:
     def __init__(self) -> None:
         self.queued: list[Line] = []
         self._lock = threading.Lock()
-        self._stops: list[Callable[[], None]] = []
+        self._stops: list[Callable[[], None]] = []  # Of the line that is running, and then of its calls.
+        self._is_cancelled = False
 
     @property
     def is_running(self) -> bool:
@@ -47,6 +53,7 @@ class Console:
         """Drop the lines that wait, and stop the one that is running."""
         with self._lock:
             self.queued, stops = [], tuple(self._stops)
+            self._is_cancelled = bool(stops)
         for stop in stops:
             stop()
 
@@ -59,6 +66,33 @@ class Console:
         finally:
             with self._lock:
                 self._stops.remove(stop)
+                self._is_cancelled &= bool(self._stops)
+
+    @contextmanager
+    def calling(self, cancel: Callable[[], None]) -> Iterator[None]:
+        """Around model calls. Those of a line end when it is stopped, and raise."""
+        if not (_for_a_line.get() and self.is_running):
+            yield
+            return
+        with self.running(cancel):
+            if self._is_cancelled:
+                cancel()
+            try:
+                yield
+            except asyncio.CancelledError:
+                if self._is_cancelled:
+                    raise ConfigError("The console line that asked for this was stopped.") from None
+                raise
+
+
+@contextmanager
+def working_for(span: Span | None) -> Iterator[None]:
+    """Tell `Console.calling` whose calls this thread makes, as other runs of the tree may be making theirs."""
+    token = _for_a_line.set(is_inside_a_line(span))
+    try:
+        yield
+    finally:
+        _for_a_line.reset(token)
 
 
 def is_inside_a_line(span: Span | None) -> bool:

@@ -235,7 +235,7 @@ class Tree:
             self.check()
         pending = background.Pending(coroutine)
         try:
-            with self.on_halt(pending.cancel):
+            with self.on_halt(pending.cancel), self.steering.console.calling(pending.cancel):
                 return pending.result()
         except asyncio.CancelledError:
             self.check()

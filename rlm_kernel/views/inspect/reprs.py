@@ -46,7 +46,9 @@ def written(value: Any, limit: int) -> str:
         if not thread.is_alive():
             return "".join(shown)
         # One that loops in Python must not go on using the processor.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+        )
     return f"<{kind.__name__} whose repr is slow>"
 
 
