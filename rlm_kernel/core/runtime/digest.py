@@ -14,6 +14,7 @@ from ..failure import Failure
 
 _MOST_BYTES = 2_000_000  # It is taken after every block, of each variable that the block made.
 _MOST_CELLS = 100_000
+_MOST_OBJECTS = 10_000  # Of the kinds that take a call of Python code each.
 _PLAIN_MODULES = ("datetime", "decimal", "fractions", "numpy", "pathlib", "uuid", "zoneinfo")
 _PANDAS_SCALARS = ("Interval", "NAType", "NaTType", "Period", "Timedelta", "Timestamp")
 
@@ -43,10 +44,13 @@ class _Checksum:
 
 
 class _DataPickler(pickle.Pickler):
+    objects = 0
+
     def reducer_override(self, value: Any) -> Any:
         """It is not asked about Python's own scalars and containers. What it writes is never read back."""
-        kind = type(value)
-        if issubclass(kind, loaded("numpy", "ndarray")) and value.nbytes > _MOST_BYTES:
+        kind, self.objects = type(value), self.objects + 1
+        is_large = issubclass(kind, loaded("numpy", "ndarray")) and value.nbytes > _MOST_BYTES
+        if is_large or self.objects > _MOST_OBJECTS:
             raise OverflowError
         if _package(kind) in _PLAIN_MODULES or _is_part_of_a_pickle(value):
             return NotImplemented

@@ -113,8 +113,9 @@ def _entry(holder: Any, position: int, label: str, get: Callable[[], Any]) -> pa
         return parts.Entry(**place, about=f"{holder.sizes[label]:,} bytes", preview="", opens=True)
     preview = objects.brief(value := get())
     is_all = objects.is_simple(value) or (is_a(value, str) and len(value) <= 40)
+    shown = "" if preview == f"<{type(value).__name__}>" else preview  # The type is beside it already.
     return parts.Entry(
-        **place, about=objects.about(value), preview=preview, opens=not is_all or len(preview) > 60
+        **place, about=objects.about(value), preview=shown, opens=not is_all or len(preview) > 60
     )
 
 
