@@ -38,7 +38,7 @@ def waiting_run(tree: Tree) -> Run | None:
 def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
     steering, waiting = tree.steering, tree.trace.waiting
     console, run = steering.console, waiting_run(tree)
-    waits = steering.paused or (waiting and waiting.reason == "step")
+    waits = steering.pause_is_on or (waiting and waiting.reason == "step")
     if run is None or not (waits or console.queued or console.is_running or steering.pauses_after_block):
         return {}
     shown: list[Content] = []
@@ -70,11 +70,11 @@ def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
 
 def _why_it_waits(tree: Tree, run: Run) -> Html:
     in_block = any(cell.ended is None for cell in run.cells()[-1:])
-    why = "The run is in the middle of a block, where a line could not be replayed."
+    why = "Lines run between blocks, and the run is in the middle of a block."
     why = why if in_block else "The run has not reached its next block yet."
     go = (
-        button("Pause after it" if in_block else "Pause there", "finish-block")
-        if tree.steering.paused
+        button("Go to its end" if in_block else "Go there", "finish-block")
+        if tree.steering.pause_is_on
         else None
     )
     return tag("div.line", tag("span.grow", why), go, data_key="why")
