@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import shutil
 import time
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -32,17 +34,44 @@ def _folder(trace_dir: str | None) -> Path | None:
     return resolve(given({"trace_dir": trace_dir})).trace_dir
 
 
-def _stored(folder: Path | None) -> dict[Path, float]:
-    """The folders of our journals and when each was last written, in the order in which they began."""
-    ours = filter(journal.is_ours, (each / journal.NAME for each in store.folders(folder)))
-    return {path.parent: path.stat().st_mtime for path in sorted(ours, key=journal.began)}
+class _Stored(NamedTuple):
+    """A journal of ours. It has no `run` if it is damaged, or holds a batch that was made outside one."""
+
+    began: float
+    written: float
+    folder: Path
+    run: Run | None
+
+    @property
+    def is_export(self) -> bool:
+        details = self.run and store.details(self.run)
+        return bool(details and details.origin and details.origin["kind"] == "export")
+
+
+def _newest_first(trace_dir: Path | None, *, of_runs: bool = True) -> list[_Stored]:
+    """By when they began: a folder's name has only the local second, and corrections change a journal's mtime."""
+    found = []
+    for folder in store.folders(trace_dir):
+        if journal.is_ours(folder / journal.NAME):
+            run, written = None, (folder / journal.NAME).stat().st_mtime
+            with suppress(TraceError):
+                run = store.listed(str(folder)) if of_runs else None
+            found.append(_Stored(run.started if run else written, written, folder, run))
+    return sorted(found, reverse=True)
+
+
+def _latest(stored: list[_Stored], count: int) -> list[_Stored]:
+    """Exports do not count: each is stored as a run, but answers no question of the user's."""
+    return list(islice((each for each in stored if not each.is_export), count))
 
 
 def find_run(run: str | None, trace_dir: str | None) -> Run:
     folder = _folder(trace_dir)
-    if (found := run or next(reversed(_stored(folder)), None)) is None:
+    if run:
+        return store.load(run, folder)
+    if not (latest := _latest(_newest_first(folder), 1)):
         raise TraceError(f"There are no runs in {folder}.")
-    return store.load(found, folder)
+    return store.load(latest[0].folder, folder)
 
 
 @click.command(cls=Command)
@@ -51,8 +80,14 @@ def find_run(run: str | None, trace_dir: str | None) -> Run:
 def runs(trace_dir: str | None, as_json: bool) -> None:
     """List the stored runs."""
     found = Runs(store.runs(_folder(trace_dir)))
-    for line in (json.dumps(run.summary()) for run in found) if as_json else [repr(found)]:
-        put(line)
+    if not as_json:
+        put(repr(found))
+        return
+    for run in found:
+        try:
+            put(json.dumps(run.summary()))
+        except TraceError as error:
+            click.echo(printable(f"A run is left out. {error}"), err=True)
 
 
 @click.command(cls=Command)
@@ -115,8 +150,10 @@ def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
 def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> None:
     """Delete stored runs and cached calls. Runs that are still going stay, and those whose notebook you edited."""
     folder, before = _folder(trace_dir), time.time() - older_than * 86_400
-    found = [*_stored(folder and folder / store.CALLS).items(), *[*reversed(_stored(folder).items())][keep:]]
-    old = (each for each, written in found if written <= before)
+    stored = _newest_first(folder)
+    spared = stored.index(latest[-1]) + 1 if (latest := _latest(stored, keep)) else 0
+    found = [*_newest_first(folder and folder / store.CALLS, of_runs=False), *stored[spared:]]
+    old = (each.folder for each in found if each.written <= before)
     doomed = []
     for each in old:
         if edited := next(filter(store.holds_edits, [each, *visible.copies(each)]), None):

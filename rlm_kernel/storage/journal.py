@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import os
-import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable
@@ -129,15 +128,8 @@ def is_ours(path: Path) -> bool:
         return b'"writer": "rlm-kernel ' in file.readline(200)
 
 
-def began(path: Path) -> float:
-    """The time of a journal's first event. Its name has only the local second, and corrections change its mtime."""
-    with path.open("rb") as file:
-        first = re.search(rb'"time": (\d+\.?\d*)', file.read(400))
-    return float(first[1]) if first else path.stat().st_mtime
-
-
-def is_running(path: Path) -> bool:
-    with path.open("rb") as file:
+def is_running(path: str | Path) -> bool:
+    with open(path, "rb", buffering=0) as file:
         return not _lock(file.fileno(), write=False)
 
 

@@ -19,7 +19,7 @@ from ..core.errors import TraceError
 from ..core.run import Run
 from ..core.runtime.tree import Tree
 from ..core.trace import Trace
-from . import listing, visible
+from . import listing, skim, visible
 from .journal import NAME, Journal, is_running, parse, unwritable
 from .notebook import ipynb
 from .private import make_folder as make_folder
@@ -124,8 +124,8 @@ def folders(trace_dir: Path | None) -> list[Path]:
 class ListedRun(Run):
     """A run that is known only by its entry. When more is asked of it, it reads its journal and becomes a `Run`."""
 
-    def __init__(self, entry: listing.Entry, folder: str) -> None:
-        self.entry, self._folder = entry, folder
+    def __init__(self, entry: listing.Entry, details: listing.Details | None, folder: str) -> None:
+        self._entry, self._details, self._folder = entry, details, folder
         self.id, self.started, self.query = entry.id, entry.started, entry.query
         self.status, self.error, self.model = entry.status, entry.error, entry.model
 
@@ -152,7 +152,7 @@ class ListedRun(Run):
 
 
 def runs(trace_dir: Path | None) -> list[Run]:
-    """In the order in which they began. Only a journal that has no entry, or has outgrown it, is read."""
+    """In the order in which they began. A journal is read whole only if its run is going, or its ends are odd."""
     names: list[str] = []
     if trace_dir:
         # Not pathlib, which would take most of the time.
@@ -161,22 +161,43 @@ def runs(trace_dir: Path | None) -> list[Run]:
     found: list[Run] = []
     for folder in names:
         try:
-            version = listing.version(folder)
+            found.append(listed(folder))
         except OSError:
             continue
-        if entry := listing.read(folder, version):
-            found.append(ListedRun(entry, folder))
-            continue
-        try:
-            found.append(_read(Path(folder, NAME)))
-            listing.write(found[-1], Path(folder), version)
         except TraceError as error:
             warnings.warn(f"A run is left out. {error}", stacklevel=3)
     return sorted(found, key=lambda run: run.started)
 
 
+def listed(folder: str) -> Run:
+    """The run in a folder, of which as little as possible is read yet. Raises `OSError` if it has no journal."""
+    version = listing.version(folder)
+    if kept := listing.read(folder, version):
+        return ListedRun(*kept, folder)
+    if skimmed := skim.entry(folder, version.size):
+        return ListedRun(skimmed, None, folder)
+    return _read_and_list(Path(folder))
+
+
+def _read_and_list(folder: Path) -> Run:
+    version = listing.version(folder)
+    run = _read(folder / NAME)
+    listing.write(run, folder, version)
+    return run
+
+
 def entry(run: Run) -> listing.Entry:
-    return run.entry if isinstance(run, ListedRun) else listing.Entry.of(run)
+    return run._entry if isinstance(run, ListedRun) else listing.Entry.of(run)
+
+
+def details(run: Run) -> listing.Details | None:
+    """For a run with no listing this reads the journal, once. None if that is damaged or gone."""
+    if not isinstance(run, ListedRun):
+        return listing.Details.of(run)
+    if run._details is None:
+        with suppress(OSError, TraceError):
+            run._details = listing.Details.of(_read_and_list(run.path))
+    return run._details
 
 
 def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:

@@ -113,7 +113,7 @@ def test_the_first_cell_says_what_to_supply_and_checks_the_fingerprint(server):
             "context = None", f"offset = 1; half = lambda n: n // 2; context = {context}"
         )
 
-    for context, said in (("None", "Set context in the first cell"), ("'y' * 2_000_000", "fingerprint")):
+    for context, said in (("None", "set context in the first code cell"), ("'y' * 2_000_000", "fingerprint")):
         with pytest.raises(CellExecutionError, match=said):
             run_all(run, supplying(context))
     assert answer(run_all(run, supplying("'x' * 2_000_000"))) == "1000001"

@@ -84,6 +84,7 @@ class Playback:
         shell.user_ns.update(inputs.variables(cells, [shell.user_ns], in_notebook=True))
         self._wants_live = bool(live)
         self._why_offline: RLMError | None = None  # Though the reader has set `live` since.
+        self._is_unbound = False  # The first code cell has run again, and set `context` to what it supplies.
         self._connect()
         self._position, self._run = -1, run.chain()[0]
         self._places: dict[str, Any] = {}
@@ -175,6 +176,9 @@ class Playback:
         self._follow_live(info.raw_cell, None if position is None else self._cells[position][2])
         self._tree.missed = self._tree.halted = None
         if position is None:
+            if self._is_unbound and not ipynb.holds_journal(info.raw_cell):
+                self._bind()
+            self._is_unbound = ipynb.is_first_cell(info.raw_cell, info.cell_id)
             recorded: RecordedTurns = self._recorded
             recorded.go_back(self._places.setdefault(info.cell_id or info.raw_cell, recorded.place()))
             self._enter(recorded, exact=False)
@@ -200,7 +204,7 @@ class Playback:
 
     def _bind(self) -> None:
         bindings = self._bindings[self._run.id]
-        state.old_reading = bindings.old_reading
+        state.old_reading, self._is_unbound = bindings.old_reading, False
         self._shell.user_ns.update(
             builtins.for_blocks(rlm, calls=True), **bindings.tools, context=bindings.context
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from ...core.errors import ConfigError, TraceError
 from ...core.support import statistics
 from ...core.support.text import plural
-from ...storage import store, visible
+from ...storage import store
 from ...views import format
 from ...views.text_table import FileLink, TextTable
 from ..results import Result, Results
@@ -150,7 +150,7 @@ def _what_happened(result: Result) -> str:
 
 def _link(trace: Path, shown_from: Path, served: bool) -> str | FileLink:
     notebook = trace / store.NOTEBOOK
-    if served and not visible.is_served(notebook, shown_from):
+    if served:
         try:
             notebook = store.notebook_within_reach(trace, shown_from)
         except TraceError as error:

@@ -27,6 +27,7 @@ from ..redact import without_data
 from . import disk, format1, markdown, prose
 
 _PACKED = re.compile(r"""playback\(\s*["']([A-Za-z0-9+/=]*)["']""")
+_LIVE_MEANS = "# True sends calls that were not recorded to a model."
 KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
 
 
@@ -113,6 +114,15 @@ def events(data: bytes, path: Path) -> list[ev.Event]:
 def _packed(found: disk.Notebook) -> str | None:
     sources = ["".join(cell["source"]) for cell in found["cells"] if cell["cell_type"] == "code"]
     return next((match[1] for match in map(_PACKED.search, sources) if match), None)
+
+
+def holds_journal(code: str) -> bool:
+    return bool(_PACKED.search(code))
+
+
+def is_first_cell(code: str, cell_id: str | None) -> bool:
+    """Front ends name the cell, and others leave its comment to go by."""
+    return cell_id == "supply" or _LIVE_MEANS in code
 
 
 def runnable(run: Run) -> list[tuple[str, Run, Cell]]:
@@ -231,7 +241,7 @@ def _supply(run: Run, data: bool) -> str:
     if not data:
         lines = ["# This trace was saved without its data, so its sub-calls can only be made anew."]
     lines.append("import rlm_kernel  # If this fails, install rlm-kernel for this notebook's kernel.")
-    lines += ["", "live = False  # True sends calls that were not recorded to a model."]
+    lines += ["", f"live = False  {_LIVE_MEANS}"]
     contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
     for fingerprint, name in wanted_contexts(run).items():
         context = contexts[fingerprint]

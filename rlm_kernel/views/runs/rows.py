@@ -9,13 +9,13 @@ from typing import NamedTuple
 from ...core.run import Run
 from ...core.support.text import plural
 from ...storage import store
-from ...storage.listing import Entry
+from ...storage.listing import Details, Entry
 from .. import format
 from ..html import snapshot
 from ..html.markup import Html, badge, button, spaced, tag
 
 PAGE = 20
-_ORIGINS = {"ask": "follow-up", "resume": "resumed", "replay": "replay", "fork": "fork"}
+_ORIGINS = {"ask": "follow-up", "resume": "resumed", "replay": "replay", "fork": "fork", "export": "export"}
 
 
 class Row(NamedTuple):
@@ -23,16 +23,17 @@ class Row(NamedTuple):
 
     key: int
     entry: Entry
+    run: Run
 
 
 def newest_first(runs: Iterable[Run]) -> list[Row]:
-    rows = (Row(key, store.entry(run)) for key, run in enumerate(runs))
+    rows = (Row(key, store.entry(run), run) for key, run in enumerate(runs))
     return sorted(rows, key=lambda row: (row.entry.started, row.key), reverse=True)
 
 
-def answer(run: Entry) -> str:
+def answer(run: Entry, details: Details | None) -> str:
     # The mark comes first, since a long answer is cut.
-    return "(estimate) " * run.is_estimate + (run.answer or "")
+    return "(estimate) " * bool(details and details.is_estimate) + (run.answer or "")
 
 
 def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
@@ -40,8 +41,8 @@ def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
     words = search.casefold().split()
 
     def has_all(run: Entry) -> bool:
-        parts = [run.query, answer(run), run.error or "", run.status, format.STATUS[run.status], run.model]
-        text = "\n".join([*parts, run.id, _date(run), _origin(run)]).casefold()
+        parts = [run.query, run.answer or "", run.error or "", run.status, format.STATUS[run.status], run.model]
+        text = "\n".join([*parts, run.id, _date(run)]).casefold()
         return all(word in text for word in words)
 
     return [row for row in rows if has_all(row.entry)] if words else rows
@@ -85,9 +86,10 @@ def _table(rows: Sequence[Row], *, live: bool) -> Html | None:
 
 
 def _row(row: Row, live: bool) -> Html:
-    run = row.entry
+    run, details = row.entry, store.details(row.run)
+    origin = details and details.origin
     query = tag("span.clamp", format.line(run.query, 200), dir="auto")
-    said = format.line(answer(run) if run.answer is not None else run.error or "", 200)
+    said = format.line(answer(run, details) if run.answer is not None else run.error or "", 200)
     last = tag("td.id", tag("code", run.id[-6:], title=run.id))
     if live:
         query = tag("button.opener", query, type="button", data_action="run", aria_expanded="false")
@@ -96,10 +98,10 @@ def _row(row: Row, live: bool) -> Html:
     return tag(
         "tr",
         tag("td.date.faint", _date(run)),
-        tag("td.asked", spaced(query, badge(_origin(run)) if run.origin else None)),
+        tag("td.asked", spaced(query, badge(_ORIGINS[origin["kind"]]) if origin else None)),
         tag("td.said" if run.answer is not None else "td.said.faint", tag("span.clamp", said, dir="auto")),
         tag("td.ended", tag("span.status", format.STATUS[run.status], data_state=run.status)),
-        tag("td.cost", format.money(run.cost)),
+        tag("td.cost", format.money(details.cost if details else None)),
         last,
         data_key=row.key,
     )
@@ -107,7 +109,3 @@ def _row(row: Row, live: bool) -> Html:
 
 def _date(run: Entry) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started))
-
-
-def _origin(run: Entry) -> str:
-    return _ORIGINS[run.origin["kind"]] if run.origin else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...core.run import Run
 from ...core.support.text import head
 from ...storage import store
-from ...storage.listing import Entry
+from ...storage.listing import Details, Entry
 from ..front_end import current_kernel, draws_widgets
 from . import rows
 
@@ -16,7 +16,7 @@ class Runs(list[Run]):
     def __repr__(self) -> str:
         if not self:
             return "No runs."
-        lines = [_COLUMNS, *(_line(store.entry(run)) for run in self)]
+        lines = [_COLUMNS, *(_line(store.entry(run), store.details(run)) for run in self)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -36,9 +36,9 @@ class Runs(list[Run]):
         return {"text/plain": text, "text/html": RunBrowser(self).html()}
 
 
-def _line(run: Entry) -> list[str]:
-    cost = "unknown" if run.cost is None else f"${run.cost:.4f}"
-    origin = f"{run.origin['kind']} of {run.origin['run'][-6:]}" if run.origin else ""
-    cells = [run.id, origin, run.status, run.model, run.iterations, run.calls, cost]
-    cells += [head(run.query, 50), head(rows.answer(run), 30)]
+def _line(run: Entry, details: Details | None) -> list[str]:
+    origin, iterations, calls, cost, _ = details or (None, "?", "?", None, False)
+    made_by = f"{origin['kind']} of {origin['run'][-6:]}" if origin else ""
+    cells = [run.id, made_by, run.status, run.model, iterations, calls]
+    cells += ["unknown" if cost is None else f"${cost:.4f}", head(run.query, 50), head(rows.answer(run, details), 30)]
     return ["".join(char if char.isprintable() else " " for char in str(cell)) for cell in cells]
