@@ -143,10 +143,10 @@ class ListedRun(Run):
 
     def _become(self, run: Run) -> None:
         trace = run.trace
-        trace.run = trace.spans[run.id] = self
         for span in trace.spans.values():
             if span is not None and span.enclosing is run:
                 span.enclosing = self
+        trace.run = trace.spans[run.id] = self
         vars(self).update(vars(run))
         self.__class__ = Run  # type: ignore[assignment]
 
