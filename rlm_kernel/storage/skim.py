@@ -28,7 +28,7 @@ def entry(folder: str, size: int) -> Entry | None:
     """The entry of a journal of `size` bytes. None if its run is still going, or only all of it can tell."""
     path = os.path.join(folder, journal.NAME)
     with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb", buffering=_BLOCK) as file:
-        opening = _OPENING.match(file.peek())
+        opening = _OPENING.match(file.read(_BLOCK // 16))
         if not opening or int(opening[1]) > ev.FORMAT:
             return None
         start = _start(file, begins := opening.end())

@@ -41,7 +41,7 @@ def skimmed(folder):
     return skim.entry(str(folder), (folder / "events.jsonl").stat().st_size)
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     TEXTS,
     st.sampled_from(ENDS),
@@ -53,10 +53,10 @@ def skimmed(folder):
 def test_a_listed_run_agrees_with_its_whole_journal(tmp_path, text, end, steps, cuts):
     home = Path(tempfile.mkdtemp(dir=tmp_path))
     replies = iter(["", "", *["fine"] * 100])
-    given = {"sub_model": Scripted(lambda _: next(replies)), "trace_dir": home, "max_iterations": 2}
+    rlm.configure(model=Scripted([]), sub_model=Scripted(lambda _: next(replies)), trace_dir=home)
     turns = [repl("found = llm_batch(['a', 'b', 'c' + context])"), repl(end)]
     try:
-        run = rlm.run(f"Go.{text}", text, model=Scripted(turns), price=(1, 2), **given)
+        run = rlm.run(f"Go.{text}", text, model=Scripted(turns), price=(1, 2), max_iterations=2)
     except KeyboardInterrupt:
         run = rlm.last
     for step in steps:

@@ -25,7 +25,7 @@ _MOST_CHILDREN = 50
 _MOST_RECORDS = 30
 _MOST_LABELS = 30
 _MOST_TABLES = 10
-PROMPT, REPLY = "<p><b>Prompt</b></p>", "<p><b>Reply</b></p>"
+PROMPT, REPLY = "<div><b>Prompt</b></div>", "<br><div><b>Reply</b></div>"
 
 
 def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
