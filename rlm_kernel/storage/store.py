@@ -125,7 +125,7 @@ class ListedRun(Run):
     """A run that is known only by its entry. When more is asked of it, it reads its journal and becomes a `Run`."""
 
     def __init__(self, entry: listing.Entry, details: listing.Details | None, folder: str) -> None:
-        self._entry, self._details, self._folder = entry, details, folder
+        self.entry, self.details, self._folder = entry, details, folder
         self.id, self.started, self.query = entry.id, entry.started, entry.query
         self.status, self.error, self.model = entry.status, entry.error, entry.model
 
@@ -187,17 +187,17 @@ def _read_and_list(folder: Path) -> Run:
 
 
 def entry(run: Run) -> listing.Entry:
-    return run._entry if isinstance(run, ListedRun) else listing.Entry.of(run)
+    return run.entry if isinstance(run, ListedRun) else listing.Entry.of(run)
 
 
 def details(run: Run) -> listing.Details | None:
     """For a run with no listing this reads the journal, once. None if that is damaged or gone."""
     if not isinstance(run, ListedRun):
         return listing.Details.of(run)
-    if run._details is None:
+    if run.details is None:
         with suppress(OSError, TraceError):
-            run._details = listing.Details.of(_read_and_list(run.path))
-    return run._details
+            run.details = listing.Details.of(_read_and_list(run.path))
+    return run.details
 
 
 def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:

@@ -33,7 +33,9 @@ def write(folder, count):
         source = RELEASED[number % len(RELEASED)]
         name = f"20261225-000000-{number:06x}"
         (folder / ".rlm" / name).mkdir(parents=True)
-        (folder / ".rlm" / name / source.name).write_text(source.read_text().replace(source.parent.name, name))
+        (folder / ".rlm" / name / source.name).write_text(
+            source.read_text().replace(source.parent.name, name)
+        )
 
 
 def measure(folder, count, then, *, first):

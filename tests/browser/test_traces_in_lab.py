@@ -99,7 +99,7 @@ def test_the_browser_is_searched_and_opened_by_keyboard_and_outlives_its_kernel(
     page, rows, keys = tab.page, tab.page.locator("rlm-runs tr[data-key]"), tab.page.keyboard
     search = page.locator("rlm-runs").get_by_role("searchbox")
     tab.run()
-    page.get_by_role("button", name="Older").press("Enter")
+    page.get_by_role("button", name="Older", exact=True).press("Enter")
     expect(rows).to_have_count(2)
     keys.press("Enter")
     expect(rows.first).to_contain_text("week 21")
@@ -137,7 +137,9 @@ def test_a_reports_link_opens_its_trace(lab, tmp_path, app):
     tasks = [Task(f"t{number}", f"How many in {number}?", "x", 1) for number in range(4)]
     results = evaluate(tasks, strategies="direct", model=Scripted(lambda _: "0"))
     code = f"from rlm_kernel.evals import analyze\nreport = analyze({str(results.path)!r})\n"
-    tab = in_subfolder(lab, tmp_path, app, code + "display(report.tables['score'], report.tables['failures'])")
+    tab = in_subfolder(
+        lab, tmp_path, app, code + "display(report.tables['score'], report.tables['failures'])"
+    )
     tab.run()
     link = tab.page.locator("tr", has_text="t2").get_by_role("link")
     expect(link).to_be_visible()

@@ -18,7 +18,12 @@ from rlm_kernel.storage import listing, skim, store
 from rlm_kernel.views.runs import rows
 
 RELEASED = ROOT / "tests/fixtures/015ea49/runs"
-MARKS = ['\n{"event": "RunStarted", "parent": null, "time": 1', '", "sub_model": {', ', "sub_model": {', "é\\"]
+MARKS = [
+    '\n{"event": "RunStarted", "parent": null, "time": 1',
+    '", "sub_model": {',
+    ', "sub_model": {',
+    "é\\",
+]
 TEXTS = st.lists(st.sampled_from([*MARKS, "long " * 1000]), max_size=3).map("".join)
 ENDS = ["RETURN(context)", "RETURN({1, 2})", "RETURN(None)", "raise KeyboardInterrupt", "print('not yet')"]
 
@@ -114,7 +119,9 @@ def test_a_journal_that_is_damaged_in_its_middle_spoils_only_its_own_row():
     damaged, _ = answered("Damaged.").path / "events.jsonl", answered("Sound.")
     damaged.write_text(damaged.read_text().replace('"CellStarted"', "?"))
     runs = rlm.runs()
-    assert "Sound." in repr(runs) and "unknown" in repr(runs).splitlines()[1] and "Sound." in runs._repr_html_()
+    assert (
+        "Sound." in repr(runs) and "unknown" in repr(runs).splitlines()[1] and "Sound." in runs._repr_html_()
+    )
     with pytest.raises(TraceError, match="is damaged"):
         runs[0].value  # noqa: B018
     done = command("rlm-kernel", "runs", "--json")
@@ -133,7 +140,9 @@ def test_the_latest_run_is_the_latest_begun_and_never_an_export(server):
     def latest():
         return json.loads(command("rlm-kernel", "show", "--json").stdout)["id"]
 
-    server.script(repl("llm_batch(['a']); RETURN(len(context))"), repl("RETURN(2)"), repl("RETURN(len(context))"))
+    server.script(
+        repl("llm_batch(['a']); RETURN(len(context))"), repl("RETURN(2)"), repl("RETURN(len(context))")
+    )
     first, second = rlm.run("First.", "abc"), rlm.run("Second.")
     follow_up = first.ask("Third.")
     first.batches[0].correct({0: "b"})

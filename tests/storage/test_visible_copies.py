@@ -37,7 +37,9 @@ def test_only_a_notebook_that_jupyter_would_refuse_is_copied():
     assert reach(run := labelled(trace_dir="traces")) == run.path / "trace.ipynb"
     assert not Path("rlm-traces").exists()
     assert reach(run := labelled()) == Path.cwd() / f"rlm-traces/{run.id}/{run.id}.ipynb"
-    assert Path("rlm-traces/.gitignore").read_text() == "*\n" and Path("rlm-traces").stat().st_mode & 0o77 == 0
+    assert (
+        Path("rlm-traces/.gitignore").read_text() == "*\n" and Path("rlm-traces").stat().st_mode & 0o77 == 0
+    )
 
 
 def test_a_copy_follows_corrections_until_it_is_edited_and_is_then_never_overwritten():
@@ -84,7 +86,7 @@ def test_a_copy_that_cannot_be_made_says_why():
 def test_a_report_counts_its_failures_and_links_only_to_what_is_served(output):
     tasks = [Task(f"t{number}", "How many?", "x", number) for number in range(5)]
     results = evaluate(tasks, strategies="direct", model=Scripted(lambda _: "0"), output=output)
-    shutil.rmtree(results.path.parent / results[4].trace)
+    shutil.rmtree(results.path.parent / next(each.trace for each in results if each.task == "t4"))
     report = analyze(results)
     score = dict(zip(report.tables["score"].columns, report.tables["score"].rows[0], strict=True))
     assert (score["Errors"], score["Wrong answers"], len(report.tables["failures"].rows)) == ("0", "4", 4)
@@ -92,4 +94,4 @@ def test_a_report_counts_its_failures_and_links_only_to_what_is_served(output):
     html = nbformat.read(report.save("reports/one.ipynb"), 4).cells[-1].outputs[0].data["text/html"]
     links = [Path("reports", unquote(href)) for href in re.findall(r'href="([^"]+)"', html)]
     assert len(links) == 3 and "(deleted)" in html
-    assert all(rlm.load(link).value == 0 and "/." not in str(link) for link in links)
+    assert all(rlm.load(link).value == "0" and "/." not in str(link) for link in links)

@@ -106,6 +106,13 @@ def test_a_calls_prompt_and_reply_are_labelled():
         "pd.crosstab(context.topic, pd.cut(context.n, 2))",
         "context.groupby('topic').agg({'n': ['sum', 'max']})",
         "context.iloc[0:0]",
+        "pd.crosstab(context.topic, context.n > 1)",
+        "pd.crosstab(context.topic, context.day.dt.date)",
+        "pd.crosstab(context.topic, context.day.dt.to_period('M'))",
+        "pd.crosstab(context.n, [context.n > 1, context.n], margins=True)",
+        "pd.cut(context.n, 2).value_counts()",
+        "context.assign(band=pd.cut(context.n, [1, 2, 3]))",
+        "context.n.rename(('a', 'b'))",
     ],
 )
 def test_a_dict_of_tables_is_saved_and_loaded(table):
@@ -116,7 +123,9 @@ def test_a_dict_of_tables_is_saved_and_loaded(table):
     assert list(value) == ["rows", "more", "total"] and (value["more"][0], value["total"]) == (1, 5)
     pandas.testing.assert_frame_equal(value["rows"], rows)
     made, loaded = run.value["more"][1], value["more"][1]
-    (pandas.testing.assert_frame_equal if made.ndim == 2 else pandas.testing.assert_series_equal)(loaded, made)
+    (pandas.testing.assert_frame_equal if made.ndim == 2 else pandas.testing.assert_series_equal)(
+        loaded, made
+    )
     assert nbformat.read("t.ipynb", 4).cells[0].source.count("<table>") == 2
     assert rlm.load(run.save("bare.ipynb", data=False)).value["rows"].equals(rows)
 

@@ -110,7 +110,9 @@ class Tab:
 
     def visit(self):
         route = f"lab/workspaces/{secrets.token_hex(4)}/tree" if self.app == "lab" else "notebooks"
-        self.page.goto(f"{self.lab.url}{route}/{self.path.relative_to(self.lab.folder)}?token={self.lab.token}")
+        self.page.goto(
+            f"{self.lab.url}{route}/{self.path.relative_to(self.lab.folder)}?token={self.lab.token}"
+        )
         self.page.locator(".jp-Notebook .jp-Cell").first.wait_for()
 
     def command(self, name, **arguments):

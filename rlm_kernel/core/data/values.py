@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import copy
 import dataclasses
 import json
@@ -17,11 +16,11 @@ from operator import getitem
 from pathlib import PurePath
 from typing import Any
 
-from ..errors import require
 from ..events import StoredQuote, TablePreview, Value
 from ..quotes.quote import Quote, restored
 from ..support import masking
 from ..support.text import head, plural, without_addresses
+from . import arrow
 from .folder import Folder, Private
 from .passage import Passage
 
@@ -214,7 +213,7 @@ def _room_after(value: Any, room: int, tables: dict[int, Value], depth: int = 0)
         if not is_pandas(value) or "kind" not in (stored := store(value, room)):
             return -1
         tables[id(value)] = stored | {"preview": ""}
-        return room - len(stored["data"]["arrow"])
+        return room - arrow.size(stored["data"])
     if depth > _DEEPEST or 2 * len(value) > room:
         return -1
     if isinstance(value, dict):
@@ -227,25 +226,6 @@ def _room_after(value: Any, room: int, tables: dict[int, Value], depth: int = 0)
     return room
 
 
-def _arrow(value: Any, limit: int) -> str | None:
-    frame = value.to_frame() if is_pandas(value, "Series") else value
-    if frame.size > limit // 2 or frame.memory_usage(deep=True).sum() > 8 * limit:
-        return None
-    try:
-        import pyarrow
-
-        contents = pyarrow.Table.from_pandas(frame)
-    except (ImportError, ValueError, TypeError, NotImplementedError, OverflowError):
-        return None  # Mixed or duplicate columns have no Arrow form.
-    sink = pyarrow.BufferOutputStream()
-    with pyarrow.ipc.new_stream(sink, contents.schema) as writer:
-        writer.write_table(contents)
-    data = sink.getvalue().to_pybytes()
-    for key in masking.known():
-        data = data.replace(key.encode(), b"*" * len(key.encode()))  # Offsets must stay as they are.
-    return base64.b64encode(data).decode() if len(data) <= limit else None
-
-
 def store(value: Any, limit: int = VALUE_LIMIT) -> Value:
     """Describe `value`, and keep it whole if it is up to `limit` bytes of JSON, a table, or JSON with tables in it."""
     stored = Value(type=type_name(value))
@@ -253,12 +233,10 @@ def store(value: Any, limit: int = VALUE_LIMIT) -> Value:
     stored["preview"] = head(value, 4000) if isinstance(value, str) else preview(value, 4000)
     if is_pandas(value):
         stored["table"] = table(value)
-        if data := _arrow(value, limit):
-            stored["kind"] = "series" if is_pandas(value, "Series") else "frame"
-            stored["data"] = {
-                "arrow": data,
-                "named": getattr(value, "name", None) is not None and value.ndim == 1,
-            }
+        is_series = is_pandas(value, "Series")
+        if data := arrow.write(value.to_frame() if is_series else value, limit):
+            stored["kind"] = "series" if is_series else "frame"
+            stored["data"] = data | {"named": is_series and value.name is not None}
     elif _room_after(value, limit, tables) < 0:
         pass
     elif tables:
@@ -337,11 +315,7 @@ def _restore(stored: Value) -> Any:
 
 
 def _restore_table(stored: Value) -> Any:
-    pyarrow = require("pyarrow", "tables")
-    require("pandas", "tables")
-    contents = pyarrow.ipc.open_stream(base64.b64decode(stored["data"]["arrow"])).read_all()
-    contents.validate(full=True)
-    frame = contents.to_pandas()
+    frame = arrow.read(stored["data"])
     if stored["kind"] == "frame":
         return frame
     return frame.iloc[:, 0] if stored["data"]["named"] else frame.iloc[:, 0].rename(None)

@@ -41,7 +41,14 @@ def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
     words = search.casefold().split()
 
     def has_all(run: Entry) -> bool:
-        parts = [run.query, run.answer or "", run.error or "", run.status, format.STATUS[run.status], run.model]
+        parts = [
+            run.query,
+            run.answer or "",
+            run.error or "",
+            run.status,
+            format.STATUS[run.status],
+            run.model,
+        ]
         text = "\n".join([*parts, run.id, _date(run)]).casefold()
         return all(word in text for word in words)
 
@@ -87,7 +94,8 @@ def _table(rows: Sequence[Row], *, live: bool) -> Html | None:
 
 def _row(row: Row, live: bool) -> Html:
     run, details = row.entry, store.details(row.run)
-    origin = details and details.origin
+    marks = [_ORIGINS[details.origin["kind"]]] if details and details.origin else []
+    marks += ["scripted"] * (run.model == "scripted")
     query = tag("span.clamp", format.line(run.query, 200), dir="auto")
     said = format.line(answer(run, details) if run.answer is not None else run.error or "", 200)
     last = tag("td.id", tag("code", run.id[-6:], title=run.id))
@@ -98,7 +106,7 @@ def _row(row: Row, live: bool) -> Html:
     return tag(
         "tr",
         tag("td.date.faint", _date(run)),
-        tag("td.asked", spaced(query, badge(_ORIGINS[origin["kind"]]) if origin else None)),
+        tag("td.asked", spaced(query, *map(badge, marks))),
         tag("td.said" if run.answer is not None else "td.said.faint", tag("span.clamp", said, dir="auto")),
         tag("td.ended", tag("span.status", format.STATUS[run.status], data_state=run.status)),
         tag("td.cost", format.money(details.cost if details else None)),

@@ -40,5 +40,9 @@ def _line(run: Entry, details: Details | None) -> list[str]:
     origin, iterations, calls, cost, _ = details or (None, "?", "?", None, False)
     made_by = f"{origin['kind']} of {origin['run'][-6:]}" if origin else ""
     cells = [run.id, made_by, run.status, run.model, iterations, calls]
-    cells += ["unknown" if cost is None else f"${cost:.4f}", head(run.query, 50), head(rows.answer(run, details), 30)]
+    cells += [
+        "unknown" if cost is None else f"${cost:.4f}",
+        head(run.query, 50),
+        head(rows.answer(run, details), 30),
+    ]
     return ["".join(char if char.isprintable() else " " for char in str(cell)) for cell in cells]
