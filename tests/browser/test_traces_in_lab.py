@@ -116,14 +116,21 @@ def test_the_browser_is_searched_and_opened_by_keyboard_and_outlives_its_kernel(
     assert "widget-view" not in str(tab.save())
 
     tab.visit()
+    search.fill("week 20")
+    expect(rows).to_have_count(1)
+    rows.get_by_role("button", name="week 20").click()
+    close(tab, opened(tab, page.get_by_role("link", name="Open as a notebook").click, "week 20"))
     search.fill("week 2")
-    expect(rows.first).to_contain_text("week 21")
+    expect(rows).to_have_count(9)
+    rows.get_by_role("button", name="week 20").click()
+    expect(page.locator(".rlm-opened")).to_contain_text("not yet")
     tab.command("apputils:change-theme", theme="JupyterLab Dark")
     page.set_viewport_size({"width": 700, "height": 900})
     expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
     expect(page.locator("#jupyterlab-splash")).to_have_count(0)
     picture(page, f"{app}-dark-700")
     assert page.locator("rlm-runs .rlm-runs").evaluate("each => each.scrollWidth <= each.clientWidth")
+    assert rows.first.locator(".rlm-opener").bounding_box()["width"] > 120
     tab.command("apputils:change-theme", theme="JupyterLab Light")
 
     page.evaluate(f"{browser.KERNEL}.restart()")

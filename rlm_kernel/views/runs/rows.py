@@ -41,16 +41,11 @@ def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
     words = search.casefold().split()
 
     def has_all(run: Entry) -> bool:
-        parts = [
-            run.query,
-            run.answer or "",
-            run.error or "",
-            run.status,
-            format.STATUS[run.status],
-            run.model,
-        ]
-        text = "\n".join([*parts, run.id, _date(run)]).casefold()
-        return all(word in text for word in words)
+        said = [run.query, run.answer or "", run.error or "", run.status, format.STATUS[run.status]]
+        text = "\n".join(said).casefold()
+        wider = "\n".join([text, run.model.casefold(), run.id, _date(run)])
+        # A short number is in nearly every date and id.
+        return all(word in (text if word.isdigit() and len(word) < 4 else wider) for word in words)
 
     return [row for row in rows if has_all(row.entry)] if words else rows
 
