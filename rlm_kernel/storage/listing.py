@@ -58,14 +58,14 @@ class Version(NamedTuple):
 
 def version(folder: str | Path) -> Version:
     """A listing holds only for the journal as it was when the listing was made."""
-    found = os.stat(os.path.join(folder, journal.NAME))
+    found = os.stat(f"{folder}/{journal.NAME}")  # Joining paths would take as long as the call.
     return Version(ev.FORMAT, found.st_size, found.st_mtime_ns)
 
 
 def read(folder: str, current: Version) -> tuple[Entry, Details] | None:
     """None if there is none, or if it is damaged or out of date."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        with open(os.path.join(folder, NAME), "rb", buffering=0) as file:
+        with open(f"{folder}/{NAME}", "rb", buffering=0) as file:
             kept = json.loads(file.read().decode())
         if tuple(kept["journal"]) == current:
             return Entry(**kept["run"]), Details(**kept["details"])

@@ -26,19 +26,19 @@ _CRASHED = "Its process died. resume() goes on from the journal."
 
 def entry(folder: str, size: int) -> Entry | None:
     """The entry of a journal of `size` bytes. None if its run is still going, or only all of it can tell."""
-    path = os.path.join(folder, journal.NAME)
+    path = f"{folder}/{journal.NAME}"
     with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb", buffering=_BLOCK) as file:
         opening = _OPENING.match(file.read(_BLOCK // 16))
         if not opening or int(opening[1]) > ev.FORMAT:
             return None
         start = _start(file, begins := opening.end())
         # A follow-up's journal first repeats the runs that it follows.
-        if start["id"] != os.path.basename(folder) and (last := _last(file, _TOP_RUN, begins, size)):
+        if not folder.endswith(start["id"]) and (last := _last(file, _TOP_RUN, begins, size)):
             start = _start(file, begins := last)
         known = start["id"], start["time"], start["query"], start["model"]["name"]
         if ends := _last(file, _END_OF % start["id"].encode(), begins, size):
             file.seek(ends)
-            end = json.loads(file.readline())
+            end = json.loads(file.readline().decode())
             answer = end["value"].get("preview", "") if end["value"] else None
             return Entry(*known, end["status"], end["error"], answer)
         has_begun = _last(file, b"\n", begins, size)  # Or its first line is torn.

@@ -20,7 +20,7 @@ class Browser {
     this.frame.innerHTML = model.get("opening");
     const root = this.frame.firstElementChild;
     this.search = root.querySelector(".rlm-search");
-    this.page = root.querySelector(".rlm-page");
+    this.page = root.querySelector(".rlm-listed");
     this.search.addEventListener("input", () => this.turn(0));
     root.addEventListener("click", ({ target }) => this.click(target));
     root.addEventListener("keydown", (event) => this.key(event));
@@ -49,7 +49,7 @@ class Browser {
   }
 
   click(target) {
-    if (target.closest(".rlm-opened")) return;
+    if (target.closest(".rlm-unfolded")) return;
     const { action, start } = target.closest("button")?.dataset ?? {};
     const row = target.closest("tr[data-key]");
     if (start) this.turn(Number(start), action);
@@ -58,7 +58,7 @@ class Browser {
   }
 
   key(event) {
-    if (event.target.closest(".rlm-opened") || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.target.closest(".rlm-unfolded") || event.ctrlKey || event.metaKey || event.altKey) return;
     event.stopPropagation();
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!step) return;
@@ -70,15 +70,15 @@ class Browser {
 
   /** The cell below a row, made anew. */
   below(row) {
-    if (row.nextElementSibling?.matches(".rlm-opened")) row.nextElementSibling.remove();
-    const opened = Object.assign(document.createElement("tr"), { className: "rlm-opened" });
+    if (row.nextElementSibling?.matches(".rlm-unfolded")) row.nextElementSibling.remove();
+    const opened = Object.assign(document.createElement("tr"), { className: "rlm-unfolded" });
     row.after(opened);
     row.querySelector(".rlm-opener").ariaExpanded = "true";
     return Object.assign(opened.insertCell(), { colSpan: row.cells.length });
   }
 
   async toggle(row) {
-    if (row.nextElementSibling?.matches(".rlm-opened")) {
+    if (row.nextElementSibling?.matches(".rlm-unfolded")) {
       row.querySelector(".rlm-opener").ariaExpanded = "false";
       return row.nextElementSibling.remove();
     }

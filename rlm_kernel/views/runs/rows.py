@@ -63,7 +63,7 @@ def browser(rows: Sequence[Row]) -> Html:
     hint = "Search questions, answers, dates and status"
     search = tag("input.search", type="search", placeholder=hint, aria_label=hint)
     top = tag("div.line.top", tag("b", plural(len(rows), "run")), search)
-    return tag("div.runs", top, tag("div.page", page(rows, "", 0)))
+    return tag("div.runs", top, tag("div.listed", page(rows, "", 0)))
 
 
 def page(rows: Sequence[Row], search: str, start: int) -> Html:
@@ -81,7 +81,7 @@ def page(rows: Sequence[Row], search: str, start: int) -> Html:
 
 
 def _table(rows: Sequence[Row], *, live: bool) -> Html | None:
-    names = {"date": "Date", "asked": "Question", "said": "Answer", "ended": "Status", "cost": "Cost"}
+    names = {"date": "Date", "asked": "Question", "gave": "Answer", "ended": "Status", "cost": "Cost"}
     names |= {"open": ""} if live else {"id": "Id"}
     head = tag("thead", tag("tr", (tag(f"th.{kind}", name, scope="col") for kind, name in names.items())))
     return tag("table", head, tag("tbody", (_row(row, live) for row in rows))) if rows else None
@@ -102,7 +102,7 @@ def _row(row: Row, live: bool) -> Html:
         "tr",
         tag("td.date.faint", _date(run)),
         tag("td.asked", spaced(query, *map(badge, marks))),
-        tag("td.said" if run.answer is not None else "td.said.faint", tag("span.clamp", said, dir="auto")),
+        tag("td.gave" if run.answer is not None else "td.gave.faint", tag("span.clamp", said, dir="auto")),
         tag("td.ended", tag("span.status", format.STATUS[run.status], data_state=run.status)),
         tag("td.cost", format.money(details.cost if details else None)),
         last,
