@@ -68,7 +68,7 @@ def read(folder: str, current: Version) -> tuple[Entry, Details] | None:
         with open(f"{folder}/{NAME}", "rb", buffering=0) as file:
             kept = json.loads(file.read().decode())
         if tuple(kept["journal"]) == current:
-            return Entry(**kept["run"]), Details(**kept["details"])
+            return Entry(*kept["run"]), Details(*kept["details"])
     return None
 
 
@@ -80,8 +80,7 @@ def write(run: Run, folder: Path, current: Version) -> None:
     with suppress(OSError):  # Then the journal is read each time.
         try:
             with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
-                kept = {"run": Entry.of(run)._asdict(), "details": Details.of(run)._asdict()}
-                file.write(json.dumps({"journal": current, **kept}))
+                file.write(json.dumps({"journal": current, "run": Entry.of(run), "details": Details.of(run)}))
             os.replace(draft, folder / NAME)
         finally:
             draft.unlink(missing_ok=True)

@@ -152,7 +152,7 @@ class ListedRun(Run):
 
 
 def runs(trace_dir: Path | None) -> list[Run]:
-    """In the order in which they began. A journal is read whole only if its run is going, or its ends are odd."""
+    """In the order in which they began. A journal is read whole only if it is growing, changed or odd at its ends."""
     names: list[str] = []
     if trace_dir:
         # Not pathlib, which would take most of the time.
@@ -174,7 +174,9 @@ def listed(folder: str) -> Run:
     version = listing.version(folder)
     if kept := listing.read(folder, version):
         return ListedRun(*kept, folder)
-    if skimmed := skim.entry(folder, version.size):
+    # One that has changed since its listing was written may have been damaged, anywhere.
+    is_changed = os.access(f"{folder}/{listing.NAME}", os.F_OK)
+    if not is_changed and (skimmed := skim.entry(folder, version.size)):
         return ListedRun(skimmed, None, folder)
     return _read_and_list(Path(folder))
 

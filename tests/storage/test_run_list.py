@@ -83,6 +83,7 @@ def test_a_listed_run_agrees_with_its_whole_journal(tmp_path, text, end, steps, 
         for cut in sorted((int(len(data) * share) for share in cuts), reverse=True):
             for size in (data.find(b"\n", cut) + 1 or cut, data.find(b"\n", cut) % len(data), cut):
                 (folder / "events.jsonl").write_bytes(data[:size])
+                (folder / listing.NAME).unlink(missing_ok=True)
                 try:
                     store.load(folder, None)
                 except TraceError:
@@ -118,6 +119,7 @@ def test_it_is_a_list_of_runs_oldest_first():
 def test_a_journal_that_is_damaged_in_its_middle_spoils_only_its_own_row():
     damaged, _ = answered("Damaged.").path / "events.jsonl", answered("Sound.")
     damaged.write_text(damaged.read_text().replace('"CellStarted"', "?"))
+    damaged.with_name(listing.NAME).unlink()
     runs = rlm.runs()
     assert (
         "Sound." in repr(runs) and "unknown" in repr(runs).splitlines()[1] and "Sound." in runs._repr_html_()
