@@ -43,6 +43,10 @@ _NUMBER = re.compile(r"(HTTP \d+)|\b[^\W\d]*+\d[\w.-]*")  # A word with a digit,
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+class Code(str):
+    """A part of a sentence that the user can run, and that HTML sets apart."""
+
+
 def printable(text: str) -> str:
     """`text` with control characters and bidirectional overrides written as escape sequences."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], encodable(text).replace("\r\n", "\n"))
@@ -243,11 +247,40 @@ def remarks(run: Run) -> Iterator[str]:
         yield (f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. undo() puts them back.")
 
 
-def way_on(run: Run) -> str:
-    """How to go on with a run that was stopped. Other endings say that in their error."""
+def exported(run: Run) -> str | None:
+    """The id of the run that this one exports, if it is an export."""
+    return source["run"] if (source := run.start.origin) and source["kind"] == "export" else None
+
+
+def status(run: Run, state: str) -> str:
+    return "Exported" if state == "returned" and exported(run) else STATUS[state]
+
+
+def way_on(run: Run) -> list[str]:
+    """How to go on with a run that was stopped. Other endings say that in their error, except an export's."""
+    if exported(run):
+        return [] if run.status in ("running", "returned") else export_again(run)
     if run.status != "interrupted" or run.depth:
-        return ""
-    return "Its .resume() goes on from here, and pays for no answer twice. The latest run is rlm.last."
+        return []
+    load = load_line(run)
+    later = [", and later ", Code(f"{load}.resume()")] if load else []
+    latest = ["To go on from here: ", Code("rlm.last.resume()"), " while this is the latest run"]
+    return [*latest, *later, ". No answer is paid for twice."]
+
+
+def export_again(run: Run) -> list[str]:
+    load = load_line(run, exported(run))
+    whose = [Code(load)] if load else ["the run that has the answer"]
+    return ["To try again, call ", Code("export()"), " on ", *whose, "."]
+
+
+def under_way(run: Run) -> list[str]:
+    """What a saved picture says of a run that had not ended."""
+    said = f"This picture was taken while the {'export' if exported(run) else 'run'} was under way."
+    if (load := load_line(run)) is None:
+        return [said]
+    way = ["call ", Code("export()"), " again."] if exported(run) else ["its ", Code(".resume()"), " goes on."]
+    return [f"{said} ", Code(load), " shows the rest. If it was cut off, ", *way]
 
 
 def label_counts(batch: BatchSpan) -> list[str]:
@@ -284,12 +317,18 @@ def batch_remarks(trace: Trace, only: BatchSpan | None = None) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def load_line(run: Run) -> str | None:
-    """The code that loads a run: by its id only in the default folder, as a new kernel has forgotten any other."""
+def load_line(run: Run, beside: str | None = None) -> str | None:
+    """The code that loads a run, or the one with the id `beside` that is stored next to it.
+
+    It goes by the id only in the default folder, as a new kernel has forgotten any other.
+    """
     if (path := run.path or run.trace.lone_file) is None:
         return None
+    id = beside or run.id
+    if beside and not (path := path.parent / beside).is_dir():
+        return None
     where = place(path)
-    return f"rlm.load({run.id if Path(where) == Path('.rlm', run.id) else where!r})"
+    return f"rlm.load({id if Path(where) == Path('.rlm', id) else where!r})"
 
 
 def origin(run: Run) -> str:

@@ -62,7 +62,7 @@ def test_progress_is_a_picture_that_is_replaced_and_a_stopped_run_resumes(notebo
     request = notebook.start("rlm('Count.')")
     first = wait_for(notebook, "display_data")
     during = wait_for(notebook, "update_display_data", "7 of 12")
-    assert first["data"] == {"text/plain": "Running…"}
+    assert first["data"] == {"text/plain": "Started."}
     assert set(during["data"]) == PICTURE and during["transient"] == first["transient"]
     until(lambda: len(server.subs) == 12)
     notebook.manager.interrupt_kernel()

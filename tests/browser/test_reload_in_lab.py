@@ -34,8 +34,8 @@ def test_a_notebook_saved_in_mid_run_gets_the_end_after_a_reload(start, model, a
     tab = start("rlm('Count them')\nopen('ended', 'w').close()", app=app, kernel=kernel)
     (ended := tab.lab.folder / "ended").unlink(missing_ok=True)
     expect(tab.widget).to_contain_text("20 of 40 prompts answered")
-    until(lambda: (WIDGET in saved(tab)) == (kernel == "python3"))
-    assert kernel == "python3" or ("Unfinished" in (text := tab.path.read_text()) and "Running" not in text)
+    until(lambda: WIDGET not in saved(tab))
+    assert "Unfinished" in (text := tab.path.read_text()) and "Running" not in text
     if is_away:
         tab.page.goto("about:blank")
         gate.set()

@@ -39,6 +39,8 @@ def outcome(run: Run, *, live: bool) -> Html:
     if (stored := run.stored_value) is None:
         said = spaced(clip(run.error or "", 4000), format.way_on(run))
         return join(tag("p.no-answer", said) if said else None)
+    if format.exported(run):
+        return tag("div.answer", block(stored.get("preview", ""), "pre.prose"))
     return _answer("Answer", stored, frames.of_answer(run) if live else None, run.id, format.is_estimate(run))
 
 

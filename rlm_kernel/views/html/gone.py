@@ -16,7 +16,9 @@ def notice(*advice: Content) -> Html:
 
 
 def of_trace(trace: Trace) -> Html:
-    if (run := trace.run) and (load := format.load_line(run)):
+    if (run := trace.run) and format.exported(run):
+        return notice(format.export_again(run) if run.status == "running" else None)
+    if run and (load := format.load_line(run)):
         if run.status == "returned":
             return notice("To work with this run again:", tag("code", load))
         return notice("To go on with this run:", tag("code", f"{load}.resume()"))

@@ -15,9 +15,10 @@ from .markup import Content, Html, join, spaced, tag
 _UNITS: dict[str, Callable[[Any], str]] = {"Cost": format.money, "Time": format.duration}
 
 
-def _status(state: str, live: bool) -> Html:
+def _status(state: str, live: bool, run: Run | None = None) -> Html:
     state = state if live else format.lasting(state)
-    return tag("span.status", format.STATUS[state], data_state=state, role="status")
+    said = format.status(run, state) if run else format.STATUS[state]
+    return tag("span.status", said, data_state=state, role="status")
 
 
 def _figure(name: str, used: float | None, limit: float | None = None, hint: str | None = None) -> Html:
@@ -44,7 +45,7 @@ def of_run(run: Run, buttons: Content = None, *, live: bool) -> Html:
         _figure("Tokens", usage.total.tokens, cap) if (cap := limits.get("max_total_tokens")) else None,
         _figure("Cost", usage.total.cost, limits.get("max_cost")),
     ]
-    top = spaced(_status(format.state(run), live), tag("span.gist.faint", models, title=models), buttons)
+    top = spaced(_status(format.state(run), live, run), tag("span.gist.faint", models, title=models), buttons)
     query = tag("p.query", clip(run.query, 2000))
     return tag("div.head", tag("div.line", top), query, tag("dl.figures", figures))
 

@@ -11,7 +11,7 @@ from itertools import groupby
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token
 
-from ..format import printable
+from ..format import Code, printable
 
 
 class Html(str):
@@ -44,6 +44,8 @@ _COLOURS = (
 def join(content: Content) -> Html:
     if isinstance(content, Html):
         return content
+    if isinstance(content, Code):
+        return tag("code.runnable", content[:])
     if isinstance(content, str):
         return Html(escape(printable(content), quote=False))
     return Html("".join(map(join, content or ())))

@@ -69,17 +69,14 @@ class RunRenderer:
                 "result": tag("div.result", header.remarks(remarks, format.delay(self.trace))),
                 "batches": tag("div.body", self._batches(format.lone_batches(self.trace, self.only))),
             }
-        remarks = list(format.remarks(run))
-        if run.ended is None and not self.live:
-            load = format.load_line(run)
-            rest = f" {load} shows the rest, and if the run was cut off, .resume() goes on." if load else ""
-            remarks.append(f"This picture was taken while the run was under way.{rest}")
+        remarks = format.remarks(run)
         rests_on = basis.draw(run, offer=self.live and self.offers_review)
         outcome = (
             answer.outcome(run, live=self.live),
             rests_on,
             self._findings(run),
             answer.news(run, self.recomputed, live=self.live),
+            tag("p.remark", format.under_way(run)) if run.ended is None and not self.live else None,
         )
         parts = {
             "head": header.of_run(run, buttons, live=self.live),
@@ -116,6 +113,10 @@ class RunRenderer:
     def console_line(self, cell: Cell) -> Html:
         return join(self._cell(cell))
 
+    @property
+    def _is_export(self) -> bool:
+        return bool(self.trace.run and format.exported(self.trace.run))
+
     def _findings(self, run: Run) -> Html | None:
         if not (self.live and self.offers_review and basis.audits(run)):
             return None
@@ -144,7 +145,8 @@ class RunRenderer:
         for each in run.iterations[-self.limits.iterations :]:
             opened = each is run.iterations[-1] and run.status != "returned"
             steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
-        return steps | ({"variables": variables.of_run(run)} if self.live and run.iterations else {})
+        has_variables = self.live and run.iterations and not self._is_export
+        return steps | ({"variables": variables.of_run(run)} if has_variables else {})
 
     def _iteration(self, iteration: Iteration, opened: bool) -> Html:
         call = iteration.call
@@ -153,7 +155,7 @@ class RunRenderer:
         summary = spaced(
             tag("span.index", f"{iteration.number}"),
             tag("span.gist.whole" if whole else "span.gist", gist if iteration.reply else passing(gist)),
-            *_badges(iteration),
+            *_badges(iteration, self._is_export),
             tag("span.faint.time", format.duration(iteration.seconds)),
         )
         body: list[Content] = [tag("p.note", tag("b", "Your note: "), self._cut(n)) for n in iteration.notes]
@@ -205,7 +207,8 @@ class RunRenderer:
             yield tag("p.faint", "You skipped this block.")
         elif cell.error and not any(output["output_type"] == "error" for output in cell.outputs):
             yield tag("p.problem", self._cut(cell.error))
-        yield variables.of_cell(cell, live=self.live, most=self.limits.chars // 100)
+        if not self._is_export:  # Its blocks are proved elsewhere, and leave no variables.
+            yield variables.of_cell(cell, live=self.live, most=self.limits.chars // 100)
 
     def _output(self, output: ev.Output) -> Html:
         if output["output_type"] == "stream":
@@ -329,7 +332,7 @@ def _on_demand(selector: str, summary: Content, what: str, id: str, version: obj
     return fold(selector, summary, waiting, **attributes)
 
 
-def _badges(iteration: Iteration) -> Iterator[Html]:
+def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
     call, cells = iteration.call, iteration.cells
     batches = [batch for cell in cells for batch in cell.batches]
     if call and call.source != "live":
@@ -346,5 +349,6 @@ def _badges(iteration: Iteration) -> Iterator[Html]:
         yield badge(f"{failed:,} failed", "bad")
     if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
         yield badge(f"{corrected:,} corrected", "yours")
-    for mark in dict.fromkeys(_CELL_BADGES[cell.status] for cell in cells if cell.status in _CELL_BADGES):
+    marks = _CELL_BADGES | ({"rejected": ("module refused", "warn")} if is_export else {})
+    for mark in dict.fromkeys(marks[cell.status] for cell in cells if cell.status in marks):
         yield badge(*mark)

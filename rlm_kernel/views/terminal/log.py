@@ -44,11 +44,11 @@ def summary(trace: Trace, run: Run | None, only: BatchSpan | None = None) -> str
         batches = map(batch_line, format.lone_batches(trace, only))
         return format.printable("\n".join([*batches, *format.batch_remarks(trace, only)]))
     lines = [
-        f"{format.STATUS[format.lasting(run.status)]}: {format.line(run.query)}",
+        f"{format.status(run, format.lasting(run.status))}: {format.line(run.query)}",
         head(format.result(run), 2000),
     ]
     lines += [*wording.lines(run.stored_value), format.basis(run), readable.news_and_advice(run)]
-    lines.append(format.way_on(run))
+    lines.append("".join(format.under_way(run) if run.ended is None else format.way_on(run)))
     for each in run.iterations[-30:]:
         tables = [batch for cell in each.cells for batch in cell.batches if readable.reads_as_records(batch)]
         lines += [
@@ -123,7 +123,7 @@ class Lines:
             case ev.BatchEnded() if span.kind not in ("llm", "rlm") or span.failed:
                 return f"  {batch_line(span if span.refused else span.mends or span)}"
             case ev.RunEnded():
-                return f"{format.STATUS[event.status]}: {figures(span)}"
+                return f"{format.status(span, event.status)}: {figures(span)}"
         return ""
 
 

@@ -146,7 +146,7 @@ class Screen:
             for iteration in run.iterations[-most:] if most else run.iterations:
                 add_iteration(branch, iteration)
             add_batches(branch, run.own_batches)
-            below = [(f"{format.STATUS[run.status]} · {run.model} · {log.figures(run)}", "dim")]
+            below = [(f"{format.status(run, run.status)} · {run.model} · {log.figures(run)}", "dim")]
             below += [(text, "yellow") for text in (*format.delay(trace), *format.remarks(run))]
             if basis := format.basis(run):
                 below.insert(0, (basis, ""))

@@ -49,20 +49,23 @@ def shown(
 ) -> Iterator[None]:
     """Display `page`, which holds `widgets`. At the end, finish them and leave `bundle()` as the output."""
     first = widgets[0]
-    cell, publishing, due = copy_context(), threading.Lock(), 0.0
+    cell, publishing, began, due = copy_context(), threading.Lock(), time.monotonic(), 0.0
 
     def refresh() -> None:
         # An autosave or a reloaded page misses the last update, so switch to HTML as soon as it can be adopted.
         nonlocal due
         with publishing:
-            if (first.adopts or not first.drawable) and time.monotonic() >= due and ready():
+            is_known = first.adopts or not first.drawable
+            if (is_known or not first.steerable) and time.monotonic() >= due and ready():
                 picture = bundle()
                 to_arrive = len(picture["text/html"]) / _BYTES_A_SECOND
-                due = time.monotonic() + (_SAVE_EVERY if first.drawable else max(_SHOW_EVERY, to_arrive))
-                cell.run(first.output.update, picture)
+                pause = _SAVE_EVERY if first.drawable else max(_SHOW_EVERY, to_arrive)
+                # A page misses the offers that come before its script has loaded, so the first are repeated soon.
+                due = time.monotonic() + (pause if is_known else min(pause, time.monotonic() - began))
+                cell.run(first.output.update if is_known else first.output.offer, picture)
 
     try:
-        first.output.display({"text/plain": "Running…"} | (reference(page) if first.drawable else {}))
+        first.output.display({"text/plain": "Started."} | (reference(page) if first.drawable else {}))
         first.after_frame = refresh
         yield
     finally:

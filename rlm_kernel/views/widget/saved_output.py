@@ -30,6 +30,11 @@ class SavedOutput:
         if draws_widgets():
             self._send({"version": metadata["rlm"]["version"]})
 
+    def offer(self, bundle: dict[str, Any]) -> None:
+        """Update the output only in a page that can adopt it, for a kernel too busy to hear whether this one can."""
+        self._keep(bundle)
+        self.resend(0)
+
     def resend(self, known: int) -> None:
         """Answer a page whose notebook holds the `known` version."""
         version, bundle = self._latest
