@@ -4,6 +4,8 @@ import { morphChildren, parse } from "./morph.js";
 const PITCH = 16; // The side of a mark in pixels, as in calls.css.
 const ROWS = 8;
 const FILTER_FROM = 8;
+const SLOW = 200; // Milliseconds for which the call before may stay in sight, so that walking the grid does not flicker.
+const WAITS = '<p class="rlm-faint rlm-passing">This opens as soon as the kernel is free.</p>';
 
 const SKELETON = `<div class="rlm-grid" tabindex="0" role="listbox" aria-label="Calls"><div></div></div>
   <div class="rlm-filter" hidden>
@@ -127,8 +129,26 @@ export class Grid {
 
   async load() {
     const position = this.chosen;
+    const isNew = () => position === this.chosen && position !== this.described;
+    const timer = setTimeout(() => isNew() && this.describe(null, WAITS), SLOW);
     const html = position === null ? "" : await this.ask("call", { position });
+    clearTimeout(timer);
     if (position !== this.chosen) return;
-    morphChildren(this.detail, parse(html ?? '<p class="rlm-faint">This call has not been sent yet.</p>'));
+    this.describe(position, html ?? '<p class="rlm-faint">This call has not been sent yet.</p>');
+  }
+
+  describe(position, html) {
+    this.described = position;
+    morphChildren(this.detail, parse(html));
+  }
+
+  /** The kernel is gone, so the calls that were under way will never end. */
+  retire() {
+    const count = this.states.filter((state) => ["running", "retrying", "queued"].includes(state)).length;
+    if (!count) return;
+    this.element.dataset.states = this.element.dataset.states.replace(/running|retrying|queued/g, "unfinished");
+    this.update();
+    const key = `<span><i class="rlm-mark rlm-unfinished"></i>${count.toLocaleString("en")} unfinished</span>`;
+    this.element.nextElementSibling.append(parse(key));
   }
 }

@@ -110,6 +110,7 @@ export class Table {
   choose(changes) {
     Object.assign(this.query, changes);
     taken.add(this.page);
+    this.page.toggleAttribute("data-stale", true);
     this.showChoices();
     this.load();
   }
@@ -129,6 +130,7 @@ export class Table {
       this.showMarks();
     }
     this.loading = false;
+    this.page.removeAttribute("data-stale");
     this.sayStored();
   }
 

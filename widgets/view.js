@@ -83,7 +83,7 @@ export class View {
     const all = (selector) => this.root.querySelectorAll(selector);
     this.root.toggleAttribute("data-deaf", true);
     this.root.toggleAttribute("data-gone", true);
-    for (const table of all("[data-table]")) this.parts.get(table)?.retire();
+    for (const part of all("[data-table], [data-grid]")) this.parts.get(part)?.retire();
     for (const control of all("button:not(.rlm-copy), select, textarea, input:not([name=at])")) control.disabled = true;
     for (const part of all(".rlm-grid, .rlm-card")) part.removeAttribute("tabindex");
     for (const fold of all("details[data-ask]")) fold.inert = !fold.lastElementChild.querySelector(":scope > :not(.rlm-passing)");

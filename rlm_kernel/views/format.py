@@ -78,7 +78,8 @@ def money(usd: float | None) -> str:
 
 def tokens(used: Totals) -> str:
     cached = f" ({count(used.cached_tokens)} cached)" if used.cached_tokens else ""
-    return f"{count(used.input_tokens)} tokens in{cached}, {count(used.output_tokens)} out"
+    noun = "token" if used.input_tokens == 1 else "tokens"
+    return f"{count(used.input_tokens)} {noun} in{cached}, {count(used.output_tokens)} out"
 
 
 def state(run: Run) -> str:
@@ -178,9 +179,15 @@ def progress(*batches: BatchSpan, timed: bool = True) -> str:
 
 
 def time_left(batch: BatchSpan) -> str:
-    if batch.ended is not None or not 0 < (settled := batch.answered + batch.failed) < asked(batch):
+    """By the pace of the answers that were asked for. Reused ones took no time."""
+    if batch.ended is not None or (settled := batch.answered + batch.failed) >= asked(batch):
         return ""
-    seconds = max(round(batch.seconds * (asked(batch) - settled) / settled), 1)
+    reused = sum(
+        len(each.slots) for each in batch.results if type(each) is ev.RecordsAnswered and each.reused
+    )
+    if settled <= reused:
+        return ""
+    seconds = max(round(batch.seconds * (asked(batch) - settled) / (settled - reused)), 1)
     return f", about {duration(seconds).replace('.0 s', ' s')} left"
 
 
@@ -265,7 +272,7 @@ def way_on(run: Run) -> list[str]:
     load = load_line(run)
     later = [", and later ", Code(f"{load}.resume()")] if load else []
     latest = ["To go on from here: ", Code("rlm.last.resume()"), " while this is the latest run"]
-    return [*latest, *later, ". No answer is paid for twice."]
+    return [*latest, *later, ". The answers so far are kept."]
 
 
 def export_again(run: Run) -> list[str]:
@@ -279,7 +286,9 @@ def under_way(run: Run) -> list[str]:
     said = f"This picture was taken while the {'export' if exported(run) else 'run'} was under way."
     if (load := load_line(run)) is None:
         return [said]
-    way = ["call ", Code("export()"), " again."] if exported(run) else ["its ", Code(".resume()"), " goes on."]
+    way = (
+        ["call ", Code("export()"), " again."] if exported(run) else ["its ", Code(".resume()"), " goes on."]
+    )
     return [f"{said} ", Code(load), " shows the rest. If it was cut off, ", *way]
 
 

@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
 import nbformat
+import pytest
 from test_records_view import COUNT, MAP, TICKETS, Widget, topics, words
 
 from helpers import until
 from loopback import HANG, Status, repl
 from rlm_kernel import rlm
+from rlm_kernel.core.trace import Trace
+from rlm_kernel.views import format
 
 
 def shown(html):
@@ -43,7 +47,72 @@ def test_every_failure_is_marked_under_its_own_cause_until_a_retry_mends_it(serv
     names["found"].retry()
     text = words(run._repr_html_())
     assert "999 of 1,000 prompts answered, 1 failed" in text and "999 done 2 failed 6 mended" in text
-    assert not re.search(r"\d server:", text)
+    assert not re.search(r"\d server:", text) and "mended by a later retry slot 17" in text
+
+
+def test_a_retry_that_mends_eight_of_a_thousand_leaves_one_whole_batch(kernel, server):
+    failing = set(range(17, 1000, 125))
+    server.sub = lambda seen: Status(400, "no good") if int(seen.prompt) in failing else "fine"
+    first = Widget(kernel, "found = llm_batch([str(n) for n in range(1000)])")
+    assert "992 of 1,000 prompts answered, 8 failed" in words(first.html)
+    slots = sorted(failing)
+    failing.clear()
+    retried = Widget(kernel, "found.retry()")
+    first.send(action="hello")
+    for page in (retried, first):
+        text = words(page.shows("1,000 of 1,000 prompts answered"))
+        assert "8 mended" in text and "failed" not in text and text.count("llm_batch") == 1
+        assert f'data-slots="0:1000 {" ".join(f"{slot}:1" for slot in slots)}"' in page.html
+    assert words(first.ask("call", of="grid", position=17)).startswith("mended by a later retry slot 17")
+    assert words(first.ask("call", of="grid", position=1000)).startswith("done slot 17")
+
+
+def test_a_picture_saved_in_mid_run_claims_nothing_is_under_way(kernel, server):
+    server.script(repl("RETURN(len(llm_batch(list('abcde'))))"))
+    server.sub = lambda seen: "fine" if seen.prompt < "c" else HANG
+    request = kernel.start("rlm.run('Slow')")
+    until(lambda: len(server.subs) == 5 and server.in_flight == 3)
+    folder = until(lambda: next(Path().glob(".rlm/2*"), None))
+    text = until(lambda: "2 of 5" in (text := shown(rlm.load(folder)._repr_html_())) and text)
+    kernel.manager.interrupt_kernel()
+    kernel.finish(request)
+    assert text.startswith("Unfinished") and "2 done 3 unfinished" in text and ".resume()" in text
+    assert not re.search("(?i)running|queued| left", text)
+
+
+def test_reused_answers_do_not_count_for_the_time_left(server):
+    server.sub = lambda seen: "fine" if seen.prompt < "c" else Status(400, "no good")
+    server.script(repl("RETURN(len(llm_batch(list('abcde'))))"))
+    events = rlm.run("Slow").replay().trace.events
+    reused = next(at for at, each in enumerate(events) if getattr(each, "reused", None))
+    (batch,) = Trace(events[: reused + 1], None).run.batch_spans()
+    assert batch.answered and format.time_left(batch) == ""
+
+
+@pytest.mark.parametrize("end", ["saved", "refused", "stopped"])
+def test_an_export_reads_as_one_and_is_never_to_be_resumed(kernel, server, end):
+    server.script(repl("RETURN(len(context))"))
+    id = (
+        kernel.run("run = rlm.run('Long?', 'abc', quiet=True)\nprint(run.id)").of("stream")[0]["text"].strip()
+    )
+    good, bad = (repl(f"def answer(context):\n    return {each}") for each in ("len(context)", "3"))
+    server.script(*{"saved": [bad, good], "refused": [bad] * 4, "stopped": [bad, HANG]}[end])
+    request = kernel.start("run.export('x.py', quiet=False)")
+    if end == "stopped":
+        until(lambda: len(server.turns) == 3)
+        kernel.manager.interrupt_kernel()
+    done = kernel.finish(request)
+    picture = done.of("update_display_data")[-1]["data"]
+    text = shown(picture["text/html"])
+    assert "module refused" in text and f"Exports {id}" in text
+    assert picture["text/plain"].startswith(
+        {"saved": "Exported", "refused": "Failed", "stopped": "Stopped"}[end]
+    )
+    for each in (text, picture["text/plain"]):
+        assert (f"call export() on rlm.load('{id}')" in each) == (end != "saved") and "Answer" not in each
+    frames = [each["data"].get("content", {}) for each in done.of("comm_msg")]
+    last_words = [each["gone"] for each in frames if "gone" in each]
+    assert last_words and "resume" not in " ".join([text, picture["text/plain"], *last_words])
 
 
 def test_waits_that_differ_only_in_their_figures_are_one_line(server):
@@ -90,7 +159,7 @@ def test_a_stopped_batch_has_no_failures_and_its_resume_is_drawn_once(kernel, se
     kernel.manager.interrupt_kernel()
     text = shown(kernel.finish(request).of("update_display_data")[-1]["data"]["text/html"])
     assert (
-        "not finished" in text and "stopped" in text and ".resume() goes on" in text and "failed" not in text
+        "not finished" in text and "stopped" in text and "rlm.last.resume()" in text and "failed" not in text
     )
     server.sub = lambda seen: "fine"
     for code, pictures in (("rlm.last.resume()", 1), ("rlm.last", 1), ("display(rlm.last.replay())", 2)):

@@ -12,7 +12,7 @@ from .. import format, quotes
 from ..tables import frames
 from ..tables.sheet import Sheet
 from . import table
-from .markup import Html, badge, block, button, join, spaced, tag
+from .markup import Html, badge, block, button, join, passing, spaced, tag
 
 _SHORT = 80
 
@@ -37,7 +37,8 @@ class Recomputed:
 def outcome(run: Run, *, live: bool) -> Html:
     """The answer, or why there is none."""
     if (stored := run.stored_value) is None:
-        said = spaced(clip(run.error or "", 4000), format.way_on(run))
+        way = join(format.way_on(run))  # Once the kernel is gone, the line at the top takes its place.
+        said = spaced(clip(run.error or "", 4000), passing(way))
         return join(tag("p.no-answer", said) if said else None)
     if format.exported(run):
         return tag("div.answer", block(stored.get("preview", ""), "pre.prose"))

@@ -17,17 +17,21 @@ from .markup import Html, Stretch, badge, block, fold, join, marked, passing, sp
 
 _SHOWN_APART = 4  # With more batches than this in a cell, those of one kind share a grid.
 _UNDER_WAY = ("retrying", "running", "queued")
-_STATES = ("done", "reused", "failed", "mended", "stopped", *_UNDER_WAY)
+_STATES = ("done", "reused", "failed", "mended", "stopped", "unfinished", *_UNDER_WAY)
 
 
 @dataclass
 class Grid:
-    """Batches of one kind that are shown as one, each with its retries."""
+    """Batches of one kind that are shown as one, each with its retries.
+
+    If it is `lasting`, it is read later, and so says of calls under way only that they were unfinished.
+    """
 
     batches: list[BatchSpan]
+    lasting: bool = False
 
     @classmethod
-    def of(cls, batches: list[BatchSpan]) -> list[Grid]:
+    def of(cls, batches: list[BatchSpan], *, lasting: bool = False) -> list[Grid]:
         """Group batches so that a loop over `llm`, or over small batches, makes one grid and not hundreds."""
         grids: dict[str, Grid] = {}
         here = set(batches)
@@ -35,7 +39,7 @@ class Grid:
         for batch in batches:
             together = batch.kind in ("llm", "rlm") or len(batches) > _SHOWN_APART
             key = (batch.kind, bool(batch.mends)) if together else batch.id
-            grids.setdefault(str(key), cls([])).batches.append(batch)
+            grids.setdefault(str(key), cls([], lasting)).batches.append(batch)
         return list(grids.values())
 
     @property
@@ -74,14 +78,15 @@ class Grid:
     def heading(self) -> Html:
         batches = self.batches
         settled, total = sum(b.answered + b.failed for b in batches), sum(map(format.asked, batches))
-        running = any(attempt.ended is None for attempt in self.attempts)
+        running = not self.lasting and any(attempt.ended is None for attempt in self.attempts)
         seconds = max(batch.started + batch.seconds for batch in batches) - batches[0].started
         seconds += sum(retry.seconds for batch in batches for retry in batch.retries)
         problems = format.causes(*batches)
         problems += dict.fromkeys(f"Refused: {batch.refused}" for batch in self.attempts if batch.refused)
+        left = passing(format.time_left(batches[-1])) if running else None
         title = spaced(
             tag("code", self.name),
-            tag("span.grow", format.progress(*batches, timed=False), passing(format.time_left(batches[-1]))),
+            tag("span.grow", format.progress(*batches, timed=False), left),
             tag("progress.passing", value=settled, max=total or 1, aria_label="Progress")
             if running
             else None,
@@ -94,20 +99,23 @@ class Grid:
         """The state of each call. A failed one is mended once all its slots have answers."""
         mended = {call for batch in self.batches for call in _mended(batch)}
         return [
-            "mended" if (own := _state(call)) == "failed" and call.id in mended else own
+            "mended" if (own := _state(call)) == "failed" and call.id in mended else self._said(own)
             for call in self.calls
         ]
+
+    def _said(self, state: str) -> str:
+        return "unfinished" if self.lasting and state in _UNDER_WAY else state
 
     def stretches(self) -> list[tuple[str, int]]:
         """The states of the calls, run-length encoded as (state, count)."""
         found = [(name, len(list(same))) for name, same in groupby(self.states())]
-        under_way = sum(number for name, number in found if name in ("running", "retrying"))
+        under_way = sum(number for name, number in found if name in ("running", "retrying", "unfinished"))
         unsettled = sum(
-            batch.total - batch.answered - batch.failed
+            format.asked(batch) - batch.answered - batch.failed
             for batch in self.batches
             if batch.ended is None and batch.kind in ("llm", "llm_batch")
         )
-        return [*found, ("queued", unsettled - under_way)] if unsettled > under_way else found
+        return [*found, (self._said("queued"), unsettled - under_way)] if unsettled > under_way else found
 
     def summary(self) -> Html:
         """The calls in a few words, for a fold that holds them."""
@@ -145,7 +153,11 @@ class Grid:
         ranked = sorted(range(len(calls)), key=lambda at: (states[at] != "failed", states[at] != "mended"))
         shown = tag("div.marks", _marks(states, sorted(ranked[:marks])) if marks else None)
         rows = [
-            fold("row", _row(at, calls[at], states[at], packs), describe(calls[at], chars, prompt=packs))
+            fold(
+                "row",
+                _row(at, calls[at], states[at], packs),
+                describe(calls[at], chars, prompt=packs, state=states[at]),
+            )
             for at in ranked[:details]
             if packs or states[at] == "failed"
         ]
@@ -161,6 +173,14 @@ def _state(call: Call) -> str:
     if call.failure:
         return "stopped" if call.failure == "interrupted" else "failed"
     return "done" if call.source == "live" else "reused"
+
+
+def _latest_state(call: Call) -> str:
+    state, batch = _state(call), call.enclosing
+    is_mended = (
+        state == "failed" and isinstance(batch, BatchSpan) and call.id in _mended(batch.mends or batch)
+    )
+    return "mended" if is_mended else state
 
 
 def _mended(batch: BatchSpan) -> set[str | None]:
@@ -210,7 +230,12 @@ def _row(position: int, call: Call, state: str, prompt: bool) -> Html:
 
 
 def describe(
-    call: Call, chars: int, marks: Mapping[str, Callable[[str], list[Stretch]]] = {}, *, prompt: bool = True
+    call: Call,
+    chars: int,
+    marks: Mapping[str, Callable[[str], list[Stretch]]] = {},
+    *,
+    prompt: bool = True,
+    state: str | None = None,
 ) -> Html:
     """A call's prompt, reply, tokens, time and retries. `marks` finds what to mark in a text, by its name."""
 
@@ -218,15 +243,13 @@ def describe(
         text = clip(whole, chars)
         return tag("pre.text", marked(text, marks[name](text))) if name in marks else block(text)
 
-    used = call.usage
-    facts = [call.model, format.duration(call.seconds)]
+    used, slot = call.usage, _slot(call)
+    facts = [plural(call.records, "record")] if call.records > 1 else [f"slot {slot}"] * (slot is not None)
+    facts += [call.model, format.duration(call.seconds)]
     if call.ended is not None and call.source == "live":
         facts += [format.tokens(used), format.money(used.cost)]
-    if call.records > 1:
-        facts.append(plural(call.records, "record"))
-    elif (slot := _slot(call)) is not None:
-        facts.append(f"slot {slot}")
-    facts.append(f"{len(call.retries)} {'retry' if len(call.retries) == 1 else 'retries'}")
+    if call.retries:
+        facts.append(f"{len(call.retries)} {'retry' if len(call.retries) == 1 else 'retries'}")
     texts = {
         "System": getattr(call.enclosing, "system", None),
         "Prompt": call.prompt if prompt else None,
@@ -235,12 +258,13 @@ def describe(
         "Retries": "\n".join(format.retries(call.retries)),
         "Error": call.error,
     }
-    state = _state(call)
-    status = (
-        badge(call.failure or "", "bad")
-        if state == "failed"
-        else badge(state if call.failure else call.status)
-    )
+    state = state or _latest_state(call)
+    if state == "failed":
+        status = badge(call.failure or "", "bad")
+    elif state in _UNDER_WAY:
+        status = badge(state, "plain.passing")
+    else:
+        status = badge({"mended": "mended by a later retry", "reused": "done"}.get(state, state))
     source = None if call.source == "live" else badge(call.source)
     parts = ([tag("dt", name), tag("dd", shown(name, text))] for name, text in texts.items() if text)
     images = call.enclosing.trace.images if prompt and isinstance(call.enclosing, BatchSpan) else None

@@ -6,9 +6,10 @@ from ...core.audit.audit import Review
 from ...core.records import readable
 from ...core.trace import Trace
 from .. import format
+from ..format import Code
 from .markup import Content, Html, spaced, tag
 
-_CACHE = tag("code", "rlm.configure(cache=True)")
+_CACHE = Code("rlm.configure(cache=True)")
 
 
 def notice(*advice: Content) -> Html:
@@ -17,15 +18,15 @@ def notice(*advice: Content) -> Html:
 
 def of_trace(trace: Trace) -> Html:
     if (run := trace.run) and format.exported(run):
-        return notice(format.export_again(run) if run.status == "running" else None)
+        return notice(None if run.status == "returned" else format.export_again(run))
     if run and (load := format.load_line(run)):
         if run.status == "returned":
-            return notice("To work with this run again:", tag("code", load))
-        return notice("To go on with this run:", tag("code", f"{load}.resume()"))
+            return notice("To work with this run again:", Code(load))
+        return notice("To go on with this run:", Code(f"{load}.resume()"))
     if trace.path and not run:
         return notice("To get these answers back and go on, call", _CACHE, "and run the cell again.")
     if any(batch.kind == "rlm_batch" for batch in trace.batches):
-        return notice(tag("code", "rlm.runs()"), "lists the child runs that were stored.")
+        return notice(Code("rlm.runs()"), "lists the child runs that were stored.")
     return notice("This trace had no folder, so only what you saved of it is kept.")
 
 
@@ -36,9 +37,9 @@ def of_review(review: Review) -> Html:
     options += [f"seed={checks.seed}"] * bool(checks.seed)
     audit, run = f".audit({', '.join(options)})", batch.trace.run
     if batch.trace.path and not run:
-        again = spaced(_CACHE, "and make the batch again, then", tag("code", audit))
+        again = spaced(_CACHE, "and make the batch again, then", Code(audit))
         return notice("Your verdicts are kept. To go on, call", again)
     if batch.trace.path and run and batch in (listed := readable.listed_batches(run)):
         line = f"{format.load_line(run)}.batches[{listed.index(batch)}]{audit}"
-        return notice("Your verdicts are kept. To go on:", tag("code", line))
+        return notice("Your verdicts are kept. To go on:", Code(line))
     return of_trace(batch.trace)

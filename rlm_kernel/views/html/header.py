@@ -12,6 +12,7 @@ from ...core.trace import Trace
 from .. import format
 from .markup import Content, Html, join, spaced, tag
 
+_REUSED = "Calls that an earlier run or the cache had answered"
 _UNITS: dict[str, Callable[[Any], str]] = {"Cost": format.money, "Time": format.duration}
 
 
@@ -39,7 +40,7 @@ def of_run(run: Run, buttons: Content = None, *, live: bool) -> Html:
         None if run.start.plain else _figure("Iteration", len(run.iterations), most),
         _figure("Time", run.seconds, limits.get("max_seconds")),
         _figure("Sub-calls", usage.sub.calls, limits.get("max_calls")),
-        _figure("Reused calls", usage.total.reused) if usage.total.reused else None,
+        _figure("Reused", usage.total.reused, hint=_REUSED) if usage.total.reused else None,
         _figure("Root tokens", usage.root.tokens, hint=format.tokens(usage.root)),
         _figure("Sub tokens", usage.sub.tokens, hint=format.tokens(usage.sub)),
         _figure("Tokens", usage.total.tokens, cap) if (cap := limits.get("max_total_tokens")) else None,

@@ -14,6 +14,7 @@ from ...core.spans import BatchSpan, Cell, Iteration
 from ...core.support.text import clip, plural
 from ...core.trace import Trace
 from .. import format, thumbnails
+from ..front_end import draws_widgets
 from ..inspect import console
 from ..inspect import rows as variables
 from ..runs import links
@@ -66,7 +67,7 @@ class RunRenderer:
                 remarks.append("This picture was taken while the batch was under way.")
             return {
                 "head": header.of_batches(self.trace, self.only, buttons, live=self.live),
-                "result": tag("div.result", header.remarks(remarks, format.delay(self.trace))),
+                "result": tag("div.result", header.remarks(remarks, self._delay())),
                 "batches": tag("div.body", self._batches(format.lone_batches(self.trace, self.only))),
             }
         remarks = format.remarks(run)
@@ -80,7 +81,7 @@ class RunRenderer:
         )
         parts = {
             "head": header.of_run(run, buttons, live=self.live),
-            "result": tag("div.result", outcome, header.remarks(remarks, format.delay(self.trace))),
+            "result": tag("div.result", outcome, header.remarks(remarks, self._delay())),
         }
         if run.ended is not None and 1 < len(run.iterations) <= self.limits.iterations:
             parts["slider"] = header.slider(run)
@@ -112,6 +113,14 @@ class RunRenderer:
 
     def console_line(self, cell: Cell) -> Html:
         return join(self._cell(cell))
+
+    @property
+    def _is_lasting(self) -> bool:
+        """Where no widget is drawn, snapshots are all that shows progress."""
+        return not self.live and draws_widgets()
+
+    def _delay(self) -> list[str]:
+        return [] if self._is_lasting else format.delay(self.trace)
 
     @property
     def _is_export(self) -> bool:
@@ -158,7 +167,9 @@ class RunRenderer:
             *_badges(iteration, self._is_export),
             tag("span.faint.time", format.duration(iteration.seconds)),
         )
-        body: list[Content] = [tag("p.note", tag("b", "Your note: "), self._cut(n)) for n in iteration.notes]
+        body: list[Content] = [
+            tag("p.note", tag("b", "Your note: "), tag("bdi", self._cut(n))) for n in iteration.notes
+        ]
         if call:
             used = f" · {format.tokens(call.usage)}" if call.ended and call.source == "live" else ""
             title = f"Sent to the model · {plural(len(iteration.messages), 'message')}{used}"
@@ -168,7 +179,8 @@ class RunRenderer:
                 body.append(fold("aside", title, self.messages(iteration)))
             body += [tag("p.problem", text) for text in format.retries(call.retries)[-3:]]
             body += self._reply(iteration, gist if whole else "")
-            body.append(tag("p.problem", self._cut(call.error)) if call.error else None)
+            tone = "p.faint" if call.failure == "interrupted" else "p.problem"
+            body.append(tag(tone, self._cut(call.error)) if call.error else None)
         attributes = {"open": opened, "data_key": iteration.id, "data_number": iteration.number}
         return fold("iteration", summary, tag("div.body", body), **attributes)
 
@@ -229,7 +241,7 @@ class RunRenderer:
 
     def _batches(self, batches: list[BatchSpan]) -> Iterator[Html]:
         limits = self.limits
-        for grid in Grid.of(batches):
+        for grid in Grid.of(batches, lasting=self._is_lasting):
             if grid.is_retry:
                 where = tag("p.faint", "Its answers and calls are with the batch that it mends.")
                 yield tag("div.batch", grid.heading(), where, data_key=grid.id)
@@ -271,9 +283,10 @@ class RunRenderer:
         return records.static(batch, most) if self.limits.marks else Html()
 
     def _records_row(self, batch: BatchSpan) -> Html:
+        left = None if self._is_lasting else passing(format.time_left(batch))
         summary = spaced(
             tag("span.gist", format.line(batch.start.instruction or batch.kind)),
-            tag("span.faint", format.progress(batch, timed=False), passing(format.time_left(batch))),
+            tag("span.faint", format.progress(batch, timed=False), left),
         )
         if self.live:
             return _on_demand("row", summary, "records", batch.id, self._version(batch))
@@ -291,7 +304,7 @@ class RunRenderer:
             state = run.status if self.live else format.lasting(run.status)
             summary = spaced(
                 tag("span.status", data_state=state, title=format.STATUS[state], role="img"),
-                tag("span.gist.name", name or format.line(run.query)),
+                tag("span.gist.name", _apart(name or format.line(run.query))),
                 None if has_failed else result,
                 tag("span.faint.time", format.duration(run.seconds)),
                 tag("span.problem.reason", format.line(so_far, 600)) if has_failed else None,
@@ -323,6 +336,11 @@ class RunRenderer:
             fold("aside", "Earlier questions", earlier, data_key="earlier") if earlier else None,
             tag("span.path.faint", spaced(origin, "·" if origin and path else None, path)),
         )
+
+
+def _apart(name: str) -> Html:
+    """The parts of a child's name keep their order, whichever way each of them runs."""
+    return Html(" · ".join(tag("bdi", part) for part in name.split(" · ")))
 
 
 def _on_demand(selector: str, summary: Content, what: str, id: str, version: object) -> Html:

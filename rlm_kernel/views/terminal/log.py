@@ -33,10 +33,10 @@ def figures(run: Run) -> str:
     return ", ".join(filter(None, parts))
 
 
-def batch_line(batch: BatchSpan) -> str:
+def batch_line(batch: BatchSpan, *, timed: bool = False) -> str:
     causes = "".join(f" ({format.line(cause, 140)})" for cause in format.causes(batch))
     counts = "".join(f"; {text}" for text in format.label_counts(batch))
-    return f"{batch.kind}: {batch.refused or format.progress(batch)}{causes}{counts}"
+    return f"{batch.kind}: {batch.refused or format.progress(batch, timed=timed)}{causes}{counts}"
 
 
 def summary(trace: Trace, run: Run | None, only: BatchSpan | None = None) -> str:
@@ -119,7 +119,7 @@ class Lines:
                 return f"  {event.status}: {format.line(event.error or '')}".rstrip(": ")
             case ev.RecordsEvent() if event.time - max(self._reported, span.started) >= _PROGRESS_EVERY:
                 self._reported = event.time
-                return f"  {batch_line(span.mends or span)}"
+                return f"  {batch_line(span.mends or span, timed=True)}"
             case ev.BatchEnded() if span.kind not in ("llm", "rlm") or span.failed:
                 return f"  {batch_line(span if span.refused else span.mends or span)}"
             case ev.RunEnded():

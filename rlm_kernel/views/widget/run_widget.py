@@ -22,6 +22,7 @@ from ...core.runtime.tree import Tree
 from ...core.spans import BatchSpan
 from ...core.trace import Trace
 from ...storage import amend
+from .. import format
 from ..audit.reviewer import Reviewer
 from ..front_end import draws_widgets
 from ..html import basis, gone, snapshot
@@ -197,7 +198,10 @@ class RunWidget(anywidget.AnyWidget):
         sections = renderer.sections(run, buttons.buttons(tree))
         foot = {"foot": sections.pop("foot")} if run else {}
         top = {"head": sections.pop("head")} | buttons.consent(tree)
-        return top | sections | buttons.panels(tree) | foot
+        panels = buttons.panels(tree)
+        if run and format.exported(run):
+            panels.pop("console", None)  # It has no namespace.
+        return top | sections | panels | foot
 
     def _last_words(self) -> Html:
         return gone.of_trace(self._subject()[0])
