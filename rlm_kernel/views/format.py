@@ -264,14 +264,15 @@ def status(run: Run, state: str) -> str:
 
 
 def way_on(run: Run) -> list[str]:
-    """How to go on with a run that was stopped. Other endings say that in their error, except an export's."""
+    """How to go on after a stop, a spent budget or an export that saved nothing. Other errors say it themselves."""
     if exported(run):
         return [] if run.status in ("running", "returned") else export_again(run)
-    if run.status != "interrupted" or run.depth:
+    if run.status not in ("interrupted", "budget") or run.depth:
         return []
     load = load_line(run)
     later = [", and later ", Code(f"{load}.resume()")] if load else []
-    latest = ["To go on from here: ", Code("rlm.last.resume()"), " while this is the latest run"]
+    start = "To go on with a new budget: " if run.status == "budget" else "To go on from here: "
+    latest = [start, Code("rlm.last.resume()"), " while this is the latest run"]
     return [*latest, *later, ". The answers so far are kept."]
 
 

@@ -61,10 +61,13 @@ def test_a_run_goes_on_after_a_reload_with_no_save_and_by_the_line_shown_after_a
     tab.page.wait_for_function(f"window.jupyterapp && {browser.KERNEL}?.connectionStatus === 'connected'")
     expect(tab.page.locator(".rlm")).to_have_count(0)
     tab.command("notebook:interrupt-kernel")
-    until(lambda: not model.in_flight)
+    # A kernel drops the requests that are waiting when a cell fails.
+    reply = f"{browser.KERNEL}.requestExecute({{ code: '' }}).done.then(reply => reply.content.status)"
+    until(lambda: tab.page.evaluate(reply) == "ok")
     tab.run_cell(1, "rlm.last.resume()")
     expect(tab.button("Stop")).to_be_visible()
     until(lambda: model.in_flight == 20)
+    expect(tab.widget.locator(".rlm-grid .rlm-running")).to_have_count(20)
     tab.page.evaluate(f"{browser.KERNEL}.restart()")
     expect(status(tab)).to_have_text("Cut off")
     expect(tab.widget.locator(".rlm-grid .rlm-unfinished")).to_have_count(20)

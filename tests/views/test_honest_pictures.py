@@ -115,6 +115,14 @@ def test_an_export_reads_as_one_and_is_never_to_be_resumed(kernel, server, end):
     assert last_words and "resume" not in " ".join([text, picture["text/plain"], *last_words])
 
 
+def test_the_line_shown_for_a_spent_budget_goes_on(server):
+    server.script(HANG)
+    text = shown(rlm.run("Slow", max_seconds=2)._repr_html_())
+    server.script(repl("RETURN(1)"))
+    line = re.search(r"To go on with a new budget: .* and later (\S+\.resume\(\))", text)[1]
+    assert eval(line).value == 1
+
+
 def test_waits_that_differ_only_in_their_figures_are_one_line(server):
     waits = [Status(429, f"Try again in {n}.5ms.", {"retry-after": "0"}) for n in range(5)]
     server.script(*waits, repl("RETURN(1)"))
