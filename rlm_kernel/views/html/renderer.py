@@ -70,7 +70,7 @@ class RunRenderer:
                 "result": tag("div.result", header.remarks(remarks, self._delay())),
                 "batches": tag("div.body", self._batches(format.lone_batches(self.trace, self.only))),
             }
-        remarks = format.remarks(run)
+        remarks = list(format.remarks(run))
         rests_on = basis.draw(run, offer=self.live and self.offers_review)
         outcome = (
             answer.outcome(run, live=self.live),
