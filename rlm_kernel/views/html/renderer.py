@@ -14,6 +14,7 @@ from ...core.spans import BatchSpan, Cell, Iteration
 from ...core.support.text import clip, plural
 from ...core.trace import Trace
 from .. import format, thumbnails
+from ..front_end import draws_widgets
 from ..inspect import console
 from ..inspect import rows as variables
 from ..runs import links
@@ -66,24 +67,21 @@ class RunRenderer:
                 remarks.append("This picture was taken while the batch was under way.")
             return {
                 "head": header.of_batches(self.trace, self.only, buttons, live=self.live),
-                "result": tag("div.result", header.remarks(remarks, format.delay(self.trace))),
+                "result": tag("div.result", header.remarks(remarks, self._delay())),
                 "batches": tag("div.body", self._batches(format.lone_batches(self.trace, self.only))),
             }
         remarks = list(format.remarks(run))
-        if run.ended is None and not self.live:
-            load = format.load_line(run)
-            rest = f" {load} shows the rest, and if the run was cut off, .resume() goes on." if load else ""
-            remarks.append(f"This picture was taken while the run was under way.{rest}")
         rests_on = basis.draw(run, offer=self.live and self.offers_review)
         outcome = (
             answer.outcome(run, live=self.live),
             rests_on,
             self._findings(run),
             answer.news(run, self.recomputed, live=self.live),
+            tag("p.remark", format.under_way(run)) if run.ended is None and not self.live else None,
         )
         parts = {
             "head": header.of_run(run, buttons, live=self.live),
-            "result": tag("div.result", outcome, header.remarks(remarks, format.delay(self.trace))),
+            "result": tag("div.result", outcome, header.remarks(remarks, self._delay())),
         }
         if run.ended is not None and 1 < len(run.iterations) <= self.limits.iterations:
             parts["slider"] = header.slider(run)
@@ -116,6 +114,18 @@ class RunRenderer:
     def console_line(self, cell: Cell) -> Html:
         return join(self._cell(cell))
 
+    @property
+    def _is_lasting(self) -> bool:
+        """Where no widget is drawn, snapshots are all that shows progress."""
+        return not self.live and draws_widgets()
+
+    def _delay(self) -> list[str]:
+        return [] if self._is_lasting else format.delay(self.trace)
+
+    @property
+    def _is_export(self) -> bool:
+        return bool(self.trace.run and format.exported(self.trace.run))
+
     def _findings(self, run: Run) -> Html | None:
         if not (self.live and self.offers_review and basis.audits(run)):
             return None
@@ -144,7 +154,8 @@ class RunRenderer:
         for each in run.iterations[-self.limits.iterations :]:
             opened = each is run.iterations[-1] and run.status != "returned"
             steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
-        return steps | ({"variables": variables.of_run(run)} if self.live and run.iterations else {})
+        has_variables = self.live and run.iterations and not self._is_export
+        return steps | ({"variables": variables.of_run(run)} if has_variables else {})
 
     def _iteration(self, iteration: Iteration, opened: bool) -> Html:
         call = iteration.call
@@ -153,10 +164,12 @@ class RunRenderer:
         summary = spaced(
             tag("span.index", f"{iteration.number}"),
             tag("span.gist.whole" if whole else "span.gist", gist if iteration.reply else passing(gist)),
-            *_badges(iteration),
+            *_badges(iteration, self._is_export),
             tag("span.faint.time", format.duration(iteration.seconds)),
         )
-        body: list[Content] = [tag("p.note", tag("b", "Your note: "), self._cut(n)) for n in iteration.notes]
+        body: list[Content] = [
+            tag("p.note", tag("b", "Your note: "), tag("bdi", self._cut(n))) for n in iteration.notes
+        ]
         if call:
             used = f" · {format.tokens(call.usage)}" if call.ended and call.source == "live" else ""
             title = f"Sent to the model · {plural(len(iteration.messages), 'message')}{used}"
@@ -166,7 +179,8 @@ class RunRenderer:
                 body.append(fold("aside", title, self.messages(iteration)))
             body += [tag("p.problem", text) for text in format.retries(call.retries)[-3:]]
             body += self._reply(iteration, gist if whole else "")
-            body.append(tag("p.problem", self._cut(call.error)) if call.error else None)
+            tone = "p.faint" if call.failure == "interrupted" else "p.problem"
+            body.append(tag(tone, self._cut(call.error)) if call.error else None)
         attributes = {"open": opened, "data_key": iteration.id, "data_number": iteration.number}
         return fold("iteration", summary, tag("div.body", body), **attributes)
 
@@ -205,7 +219,8 @@ class RunRenderer:
             yield tag("p.faint", "You skipped this block.")
         elif cell.error and not any(output["output_type"] == "error" for output in cell.outputs):
             yield tag("p.problem", self._cut(cell.error))
-        yield variables.of_cell(cell, live=self.live, most=self.limits.chars // 100)
+        if not self._is_export:  # Its blocks are proved elsewhere, and leave no variables.
+            yield variables.of_cell(cell, live=self.live, most=self.limits.chars // 100)
 
     def _output(self, output: ev.Output) -> Html:
         if output["output_type"] == "stream":
@@ -226,7 +241,7 @@ class RunRenderer:
 
     def _batches(self, batches: list[BatchSpan]) -> Iterator[Html]:
         limits = self.limits
-        for grid in Grid.of(batches):
+        for grid in Grid.of(batches, lasting=self._is_lasting):
             if grid.is_retry:
                 where = tag("p.faint", "Its answers and calls are with the batch that it mends.")
                 yield tag("div.batch", grid.heading(), where, data_key=grid.id)
@@ -268,9 +283,10 @@ class RunRenderer:
         return records.static(batch, most) if self.limits.marks else Html()
 
     def _records_row(self, batch: BatchSpan) -> Html:
+        left = None if self._is_lasting else passing(format.time_left(batch))
         summary = spaced(
             tag("span.gist", format.line(batch.start.instruction or batch.kind)),
-            tag("span.faint", format.progress(batch, timed=False), passing(format.time_left(batch))),
+            tag("span.faint", format.progress(batch, timed=False), left),
         )
         if self.live:
             return _on_demand("row", summary, "records", batch.id, self._version(batch))
@@ -288,7 +304,7 @@ class RunRenderer:
             state = run.status if self.live else format.lasting(run.status)
             summary = spaced(
                 tag("span.status", data_state=state, title=format.STATUS[state], role="img"),
-                tag("span.gist.name", name or format.line(run.query)),
+                tag("span.gist.name", _apart(name or format.line(run.query))),
                 None if has_failed else result,
                 tag("span.faint.time", format.duration(run.seconds)),
                 tag("span.problem.reason", format.line(so_far, 600)) if has_failed else None,
@@ -322,6 +338,11 @@ class RunRenderer:
         )
 
 
+def _apart(name: str) -> Html:
+    """The parts of a child's name keep their order, whichever way each of them runs."""
+    return Html(" · ".join(tag("bdi", part) for part in name.split(" · ")))
+
+
 def _on_demand(selector: str, summary: Content, what: str, id: str, version: object) -> Html:
     """A fold that the widget fills when it is opened, and again at each frame while it has no `version`."""
     waiting = tag("div", tag("p.faint.passing", "This opens as soon as the kernel is free."), data_own=True)
@@ -329,7 +350,7 @@ def _on_demand(selector: str, summary: Content, what: str, id: str, version: obj
     return fold(selector, summary, waiting, **attributes)
 
 
-def _badges(iteration: Iteration) -> Iterator[Html]:
+def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
     call, cells = iteration.call, iteration.cells
     batches = [batch for cell in cells for batch in cell.batches]
     if call and call.source != "live":
@@ -346,5 +367,6 @@ def _badges(iteration: Iteration) -> Iterator[Html]:
         yield badge(f"{failed:,} failed", "bad")
     if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
         yield badge(f"{corrected:,} corrected", "yours")
-    for mark in dict.fromkeys(_CELL_BADGES[cell.status] for cell in cells if cell.status in _CELL_BADGES):
+    marks = _CELL_BADGES | ({"rejected": ("module refused", "warn")} if is_export else {})
+    for mark in dict.fromkeys(marks[cell.status] for cell in cells if cell.status in marks):
         yield badge(*mark)
