@@ -108,7 +108,8 @@ def _transcript(run: Run) -> str:
     for iteration in run.iterations:
         notes = (f"Note: {note}" for note in iteration.notes)
         lines += [f"\n--- Iteration {iteration.number}", *notes, iteration.reply]
-        for cell in iteration.cells:
+        for cell in iteration.all_cells:
+            lines += [f"Typed by the user:\n{cell.code}"] if cell.console else []
             lines += [] if cell.proposed is None else [f"Edited by the user to:\n{cell.code}"]
             lines += [f"[{cell.status}]", *map(repr, cell.batches[:20]), cell.output.rstrip()]
     return "\n".join([*filter(None, lines), "", log.summary(run.trace, run)])

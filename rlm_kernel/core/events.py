@@ -152,6 +152,11 @@ class RunStarted(Started):
     origin: Origin | None = None
     plain: bool = False  # The run is one call that holds the whole context, and has no iterations.
 
+    @property
+    def exports(self) -> str | None:
+        """If this is an export, the id of the run that it makes a module of. An export is never run again."""
+        return self.origin["run"] if self.origin and self.origin["kind"] == "export" else None
+
 
 @_event
 class RunEnded(Event):
@@ -222,8 +227,8 @@ class CellEnded(Event):
     # As the run got them: user variables that it is first to read, and by path, files that were read and changed.
     fingerprints: dict[str, str] | None = None
     # Of a console line: the variables that it changed, and those whose state cannot be compared, as a generator's.
-    changed: list[str] = field(default_factory=list)
-    maybe_changed: list[str] = field(default_factory=list)
+    changed: list[str] | None = None
+    maybe_changed: list[str] | None = None
 
 
 @_event

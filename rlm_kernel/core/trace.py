@@ -85,7 +85,8 @@ class Trace:
                 continue
             span.ended = self.events[-1].time
             if isinstance(span, Run):
-                span.status, span.error = "crashed", "Its process died. resume() goes on from the journal."
+                way = "" if span.start.exports else " resume() goes on from the journal."
+                span.status, span.error = "crashed", f"Its process died.{way}"
                 self._tell_of_notes(span, self.notes)
             elif isinstance(span, Cell):
                 span.status = "interrupted"
@@ -173,7 +174,7 @@ class Trace:
                 span.ended, span.status, span.error = event.time, event.status, event.error
                 span.outputs, span.variables, span.needs = event.outputs, event.variables, event.needs
                 span.fingerprints = event.fingerprints or {}
-                span.changed, span.maybe_changed = event.changed, event.maybe_changed
+                span.changed, span.maybe_changed = event.changed or [], event.maybe_changed or []
             case ev.MessageAdded():
                 span.history.append(Message(event.role, event.content, event.aside))
             case ev.MessageShortened():
@@ -215,6 +216,7 @@ def _home(trace: Callable[[], Trace | None]) -> Path | None:
 
 def _undelivered(run: Run, note: str) -> str:
     way = "ask() can follow it up" if run.status == "returned" else "resume() sends it"
+    way = "export() again, and send it then" if run.start.exports else way
     return f"Your note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 
 

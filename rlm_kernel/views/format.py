@@ -254,18 +254,13 @@ def remarks(run: Run) -> Iterator[str]:
         yield (f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. undo() puts them back.")
 
 
-def exported(run: Run) -> str | None:
-    """The id of the run that this one exports, if it is an export."""
-    return source["run"] if (source := run.start.origin) and source["kind"] == "export" else None
-
-
 def status(run: Run, state: str) -> str:
-    return "Exported" if state == "returned" and exported(run) else STATUS[state]
+    return "Exported" if state == "returned" and run.start.exports else STATUS[state]
 
 
 def way_on(run: Run) -> list[str]:
     """How to go on after a stop, a spent budget or an export that saved nothing. Other errors say it themselves."""
-    if exported(run):
+    if run.start.exports:
         return [] if run.status in ("running", "returned") else export_again(run)
     if run.status not in ("interrupted", "budget") or run.depth:
         return []
@@ -277,18 +272,20 @@ def way_on(run: Run) -> list[str]:
 
 
 def export_again(run: Run) -> list[str]:
-    load = load_line(run, exported(run))
+    load = load_line(run, run.start.exports)
     whose = [Code(load)] if load else ["the run that has the answer"]
     return ["To try again, call ", Code("export()"), " on ", *whose, "."]
 
 
 def under_way(run: Run) -> list[str]:
     """What a saved picture says of a run that had not ended."""
-    said = f"This picture was taken while the {'export' if exported(run) else 'run'} was under way."
+    said = f"This picture was taken while the {'export' if run.start.exports else 'run'} was under way."
     if (load := load_line(run)) is None:
         return [said]
     way = (
-        ["call ", Code("export()"), " again."] if exported(run) else ["its ", Code(".resume()"), " goes on."]
+        ["call ", Code("export()"), " again."]
+        if run.start.exports
+        else ["its ", Code(".resume()"), " goes on."]
     )
     return [f"{said} ", Code(load), " shows the rest. If it was cut off, ", *way]
 

@@ -193,6 +193,15 @@ def test_a_tool_is_an_argument_and_children_are_served_from_the_trace(server):
     assert "Import it" in python("total.py", "x").stderr
 
 
+def test_the_notebook_of_an_export_runs_and_asks_for_nothing(server, kernel):
+    run = explored(server)
+    server.script(repl(GOOD))
+    run.export("weekly.py")
+    cells = json.loads((rlm.runs()[-1].path / "trace.ipynb").read_text())["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    assert "record of an export" in code[0] and [kernel.run(each).ok for each in code] == [True, True]
+
+
 def test_a_file_that_is_the_users_is_never_replaced(server):
     run = explored(server)
     server.script(repl(GOOD), repl(GOOD))
@@ -228,3 +237,16 @@ def test_a_sandboxed_run_is_checked_in_the_sandbox(server, tmp_path):
 def test_a_question_stays_text_in_the_docstring(question):
     module = ast.parse(f'"""{file.escaped(question)}\n"""'.encode())
     assert ast.get_docstring(module, clean=False) == question + "\n" and len(module.body) == 1
+
+
+def test_an_export_with_a_refused_key_or_a_dead_process_does_not_advise_resume(server):
+    run = explored(server)
+    server.script(Status(401, "Incorrect API key provided."))
+    with pytest.raises(RunError) as raised:
+        run.export("weekly.py")
+    failed = raised.value.run
+    journal = failed.path / "events.jsonl"
+    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:-1]))
+    crashed = rlm.load(failed.path)
+    assert (failed.status, crashed.status) == ("failed", "crashed")
+    assert not any("resume" in each.error for each in (failed, crashed))

@@ -35,8 +35,8 @@ _TURNS = 4  # The first, and one after each of three refusals.
 def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
     """Everything that can be refused without the model is refused here."""
     scope.refuse_in_model_code("export()")
-    while (origin := run.start.origin) and origin["kind"] == "export":
-        run = run.objects.resumed or store.load(origin["run"], run.path and run.path.parent)
+    while origin := run.start.exports:
+        run = run.objects.resumed or store.load(origin, run.path and run.path.parent)
     _require_exportable(run)
     file.require_free(path := locate(path))
     keywords = dict(keywords)

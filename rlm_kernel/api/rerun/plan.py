@@ -90,9 +90,9 @@ class _Rerun:
         scope.refuse_in_model_code(f"{name}()")
         if run.status == "running":
             raise TraceError(f"Run {run.id} is still going. Stop it, or wait for its end and load it again.")
-        if (origin := run.start.origin) and origin["kind"] == "export":
+        if origin := run.start.exports:
             raise TraceError(
-                f"Run {run.id} is an export, which has no {name}(). Use run {origin['run']}, or export() again."
+                f"Run {run.id} is an export, which has no {name}(). Use run {origin}, or export() again."
             )
         amend.refresh(run.trace)
         self.keywords = dict(keywords)

@@ -65,7 +65,8 @@ def _start(shell: Any, packed: str, live: bool) -> None:
     amend.refresh(trace := Trace(journal.unpack(packed, "this notebook"), folder))
     run = trace.run
     assert run
-    _playback = Playback(run, shell, live, [_home, Path.cwd()])
+    if not run.start.exports:
+        _playback = Playback(run, shell, live, [_home, Path.cwd()])
 
 
 def block(position: int) -> Any:

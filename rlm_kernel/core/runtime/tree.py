@@ -179,7 +179,8 @@ class Tree:
     def cannot_call(self, kind: str, message: str) -> NoReturn:
         """Raise for a key, a model's name or an option that is wrong. A run stops, as its model cannot mend that."""
         if self.trace.run and not self.retrying:
-            self.halt("failed", f"{message.rstrip('.')}; once that is mended, resume() goes on.")
+            way = "call export() again" if self.trace.run.start.exports else "resume() goes on"
+            self.halt("failed", f"{message.rstrip('.')}; once that is mended, {way}.")
             raise asyncio.CancelledError
         raise SetupError(message, kind)
 

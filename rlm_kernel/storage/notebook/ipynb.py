@@ -132,7 +132,9 @@ def runnable(run: Run) -> list[tuple[str, Run, Cell]]:
 
 def _is_code(run: Run, cell: Cell) -> bool:
     """An interrupted cell stops Run All, so it is a code cell only in the last run, where no follow-up is lost."""
-    return cell.status != "skipped" and (cell.finished or (run is run.trace.run and not cell.console))
+    if cell.status == "skipped" or run.start.exports:
+        return False
+    return cell.finished or (run is run.trace.run and not cell.console)
 
 
 def _id(cell: Cell) -> str:
@@ -142,6 +144,7 @@ def _id(cell: Cell) -> str:
 def wanted_contexts(run: Run) -> dict[str, str]:
     """For each context that the trace does not hold, by fingerprint, the variable in which to supply it."""
     contexts = [each.start.context for each in run.chain()]
+    contexts = [] if run.start.exports else contexts
     held = {context["fingerprint"] for context in contexts if "value" in context}
     missing = dict.fromkeys(each["fingerprint"] for each in contexts if each["fingerprint"] not in held)
     return {key: f"context_{at}" if at > 1 else "context" for at, key in enumerate(missing, 1)}
@@ -238,6 +241,8 @@ def _outputs(run: Run, cell: Cell) -> list[ev.Output]:
 def _supply(run: Run, data: bool) -> str:
     """The first code cell, in which the reader supplies what the trace does not hold."""
     lines = ["# Run All executes the code below again, and serves the recorded sub-calls."]
+    if origin := run.start.exports:
+        lines = [_comment(f"This is the record of an export of run {origin}. It has no code to run again.")]
     if not data:
         lines = ["# This trace was saved without its data, so its sub-calls can only be made anew."]
     lines.append("import rlm_kernel  # If this fails, install rlm-kernel for this notebook's kernel.")

@@ -52,7 +52,7 @@ def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
         )
     holds = "the question, code, counts and the answer"
     if data:
-        holds = f"your data: {'the context, ' * (not lacks)}outputs and the text of sub-calls"
+        holds = f"your data: {'the context, ' * (not lacks and not start.exports)}outputs and the text of sub-calls"
     said = [f"This notebook holds {holds}.", *lacks]
     if run.stored_value and "kind" not in run.stored_value:
         said.append("Of the answer it holds only the preview above.")

@@ -40,7 +40,7 @@ def outcome(run: Run, *, live: bool) -> Html:
         way = join(format.way_on(run))  # Once the kernel is gone, the line at the top takes its place.
         said = spaced(clip(run.error or "", 4000), passing(way))
         return join(tag("p.no-answer", said) if said else None)
-    if format.exported(run):
+    if run.start.exports:
         return tag("div.answer", block(stored.get("preview", ""), "pre.prose"))
     return _answer("Answer", stored, frames.of_answer(run) if live else None, run.id, format.is_estimate(run))
 

@@ -17,7 +17,7 @@ def notice(*advice: Content) -> Html:
 
 
 def of_trace(trace: Trace) -> Html:
-    if (run := trace.run) and format.exported(run):
+    if (run := trace.run) and run.start.exports:
         return notice(None if run.status == "returned" else format.export_again(run))
     if run and (load := format.load_line(run)):
         if run.status == "returned":

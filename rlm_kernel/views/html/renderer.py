@@ -124,7 +124,7 @@ class RunRenderer:
 
     @property
     def _is_export(self) -> bool:
-        return bool(self.trace.run and format.exported(self.trace.run))
+        return bool(self.trace.run and self.trace.run.start.exports)
 
     def _findings(self, run: Run) -> Html | None:
         if not (self.live and self.offers_review and basis.audits(run)):

@@ -41,7 +41,7 @@ def draw(run: Run, most: int) -> Html:
 def _rows(run: Run) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
     for iteration in run.iterations:
         yield f"Iteration {iteration.number}", run.depth, iteration, _bars(run, iteration.number)
-        for cell in iteration.cells:
+        for cell in iteration.all_cells:
             yield from _child_rows([child for batch in cell.batches for child in batch.children])
 
 
@@ -55,7 +55,7 @@ def _child_rows(children: list[Run]) -> Iterator[tuple[str, int, Span, list[_Bar
 
 def _bars(run: Run, number: int | None = None) -> list[_Bar]:
     iterations = [each for each in run.iterations if number in (None, each.number)]
-    cells = [cell for iteration in iterations for cell in iteration.cells]
+    cells = [cell for iteration in iterations for cell in iteration.all_cells]
     spans: dict[str, list[Span]] = {
         "model": [*run.own_batches, *(call for iteration in iterations for call in iteration.attempts)],
         "python": [*cells],

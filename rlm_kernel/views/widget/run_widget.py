@@ -22,7 +22,6 @@ from ...core.runtime.tree import Tree
 from ...core.spans import BatchSpan
 from ...core.trace import Trace
 from ...storage import amend
-from .. import format
 from ..audit.reviewer import Reviewer
 from ..front_end import draws_widgets
 from ..html import basis, gone, snapshot
@@ -199,7 +198,7 @@ class RunWidget(anywidget.AnyWidget):
         foot = {"foot": sections.pop("foot")} if run else {}
         top = {"head": sections.pop("head")} | buttons.consent(tree)
         panels = buttons.panels(tree)
-        if run and format.exported(run):
+        if run and run.start.exports:
             panels.pop("console", None)  # It has no namespace.
         return top | sections | panels | foot
 
