@@ -32,6 +32,7 @@ from ..repl import scope
 from ..repl.shell import users_shell
 from ..repl.state import history
 from ..storage import store
+from ..views.brief_errors import without_traceback
 from . import builtins, routes
 from .host import Host
 from .records.earlier_work import EarlierWork
@@ -113,7 +114,7 @@ class Launch:
                     if (run := tree.trace.run) and run.status == "running":  # It came outside the loop.
                         tree.emit(ev.RunEnded(parent=run.id, status="interrupted", error="Interrupted."))
         if tree.interrupted:
-            raise KeyboardInterrupt
+            raise without_traceback(KeyboardInterrupt())
         assert tree.trace.run
         return tree.trace.run
 

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import TraceError
+from ..core.errors import RunError, TraceError
 from ..core.events import Event
 from ..core.run import Run
 from ..core.trace import Trace
 from ..repl import compat
 from ..repl.state import history
 from ..storage.notebook.ipynb import save as save
+from ..views.brief_errors import without_traceback
 from ..views.html.snapshot import render as render
 from ..views.show import display as display
 from ..views.show import watch
@@ -48,7 +49,11 @@ def export(run: Run, path: Path, keywords: dict[str, Any]) -> Path:
 
     launch = export(run, path, keywords)
     with watch(launch.tree, takes_input=compat.takes_input):  # `rlm.last` stays the run that has the answer.
-        launch.run(rlm).require_answer()
+        tries = launch.run(rlm)
+    try:
+        tries.require_answer()
+    except RunError as error:
+        raise without_traceback(error) from None
     return path
 
 

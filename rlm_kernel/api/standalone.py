@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -98,15 +97,9 @@ def _running(tree: Tree, notices: list[str], kind: str, home: BatchSpan | None) 
         except Halt as halt:
             if halt.status == "budget":
                 kept = "" if kind == "llm" else " What finished is in rlm.last_batch, whose retry() goes on."
-                raise _without_frames(BudgetError(halt.message + kept)) from None
+                raise without_traceback(BudgetError(halt.message + kept)) from None
         except BudgetError as refusal:
-            raise _without_frames(refusal) from None
-
-
-def _without_frames(refusal: BudgetError) -> BudgetError:
-    """A limit or a Decline is no fault in any code, so IPython is to show the message alone."""
-    vars(refusal)["_render_traceback_"] = partial(list, [f"BudgetError: {refusal}"])
-    return refusal
+            raise without_traceback(refusal) from None
 
 
 def _announce(notice: str) -> None:
