@@ -24,6 +24,7 @@ from ..kernels.lease import Kernels
 from ..repl import compat
 from ..storage import amend, index, store
 from ..storage.journal import Journal
+from ..views.brief_errors import without_traceback
 from ..views.show import watch, watch_call
 from .host import Host
 from .kept_settings import KeptSettings
