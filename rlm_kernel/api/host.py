@@ -49,6 +49,13 @@ class Host:
         """The latest cell, in which new batches lie."""
         return cells[-1].id if self.run and (cells := self.run.cells()) else None
 
+    @property
+    def runs_a_typed_line(self) -> bool:
+        """Whether its code is a console line that the user has just typed, and no repeat of one."""
+        return bool(
+            self.run and self.caller.tree.steering.console.is_running and self.run.cells()[-1].console
+        )
+
     def sub_calls(self, request: BatchRequest, return_type: ReturnType | None, fill: Fill) -> None:
         with working_for(self.caller.tree.trace.spans.get(cell := self._cell)):
             mapping.runner(self.caller, request, return_type).run(cell, fill)

@@ -93,6 +93,24 @@ def test_the_model_is_told_of_changes_only_and_the_lines_replay_everywhere(serve
     assert lines == {("# A line of the user's. Left out, with the data.", "")}
 
 
+def test_a_correction_in_the_console_is_stored_once_and_an_export_has_it(server):
+    server.sub = by_record(lambda record: False)
+    label = "labels = llm_map('Is it?', context, returns=bool)"
+    server.script(
+        repl(label, "RETURN(sum(labels))"), repl(f"def answer(context):\n    {label}\n    return sum(labels)")
+    )
+    with running(["a", "b"], step=True) as user:
+        user.run_block()
+        user.step()
+        user.type("labels.correct({1: True})")
+        user.run_block()
+        run = user.ended()
+    assert run.value == 1 and rlm.load(run.id).batches[0] == [False, True]
+    assert run.export("count.py").exists() and not rlm.runs()[-1].notices
+    again = rlm.load(run.id).replay()
+    assert (again.value, again.news()) == (1, 0)
+
+
 def test_a_replay_without_a_line_that_changed_something_says_so(server, tmp_path):
     server.script(repl("n = 1", "RETURN(n > 0)"))
     with running(step=True) as user:

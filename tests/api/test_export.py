@@ -94,10 +94,11 @@ def test_the_root_is_told_why_and_nothing_unproved_is_saved(server, last):
         f"{HEAD}{MAP}    return labels.count(topics[0])": "uses topics, which it does not define",
         f"{HEAD}{MAP}    return labels.count('refund') / 0": "ZeroDivisionError",
         f"{HEAD}{MAP}    !ls": "not plain Python",
+        f"{HEAD}{MAP}    return labels.correct({{0: 'refund'}}).count('refund')": "It calls .correct()",
         f"WORDS = llm('Name the topics: ')\n{GOOD}": "importing it would cost money",
     }
     codes = list(refusals)
-    for four in (codes[:4], codes[4:8], codes[8:]):
+    for four in (codes[:4], codes[4:8], codes[8:12], codes[-4:]):
         server.script(*map(repl, four))
         with pytest.raises(RunError, match=r"weekly\.py was not saved, after 4 tries") as raised:
             run.export("weekly.py")
@@ -170,10 +171,28 @@ def test_a_table_is_read_as_spreadsheets_save_it(form, between):
     pytest.importorskip("pandas")
     Path("week.csv").write_text("id,text\n007,None\n,\nTotal,1\n".replace(",", between))
     with remarks.collected() as made:
-        read = inputs.read(Path("week.csv"), form, {"id": "text", "text": "text"}, [])
+        read = inputs.read(Path("week.csv"), form, {"id": "text", "text": "verbatim"}, [])
     rows = read if form == "rows" else read.to_dict("records")
     assert rows == [{"id": "007", "text": "None"}, {"id": "Total", "text": "1"}]
     assert form == "rows" or "looks like a total" in made.take()[0]
+
+
+@pytest.mark.parametrize("keep_default_na", [True, False])
+@pytest.mark.parametrize(
+    "records", ["context", "[f'{n} {text}' for n, text in zip(context.n, context.text)]"]
+)
+def test_missing_cells_in_a_grown_table_leave_its_old_records_as_they_were(server, keep_default_na, records):
+    pandas = pytest.importorskip("pandas")
+    Path("week.csv").write_text(week := "n,text\n1,N/A\n2,login\n")
+    count = f"sum(llm_map('Refund?', {records}, returns=bool))"
+    server.sub = by_record(lambda record: "refund" in str(record))
+    server.script(repl(f"RETURN({count})"), repl(f"def answer(context):\n    return {count}"))
+    run = rlm.run("How many?", pandas.read_csv("week.csv", keep_default_na=keep_default_na))
+    run.batches[0].correct({0: True})
+    run.export("weekly.py", cache=True)
+    Path("week.csv").write_text(week + ",refund\n")
+    server.requests.clear()
+    assert (python("weekly.py", "week.csv").stdout, len(sent(server))) == ("2\n", 1)
 
 
 def test_a_tool_is_an_argument_and_children_are_served_from_the_trace(server):

@@ -337,3 +337,12 @@ def test_a_long_loop_of_cached_calls_does_not_list_its_journals_each_time(server
     for n in range(250, 300):
         assert llm(f"item {n}") == llm(f"item {n}") == f"echo item {n}"
     assert len(server.requests) == 300 and sum(path.endswith("calls") for path in listings) <= 1
+
+
+def test_a_column_that_a_missing_cell_turns_into_floats_keeps_its_answers_and_corrections(server):
+    rlm.configure(cache=True)
+    server.sub = by_record(lambda record: False)
+    llm_map("Is it?", [{"n": 1, "x": 0.05}, {"n": 20}], returns=bool).correct({1: True})
+    server.requests.clear()
+    assert llm_map("Is it?", [{"n": 1.0, "x": 0.05}, {"n": 20.0}], returns=bool) == [False, True]
+    assert not server.requests

@@ -25,7 +25,10 @@ FORMS = {
     "json": ("JSON data", "a JSON or JSON Lines file"),
 }
 _DELIMITED = (".csv", ".tsv")
-_COLUMN_KINDS = {"string": "text", "datetime64": "date", "integer": "number", "floating": "number"}
+_COLUMN_KINDS = {"string": "text", "datetime64": "date", "integer": "integer", "floating": "number"}
+# What pandas reads as a missing value, unless it is told otherwise.
+_MISSING = ["", "N/A", "n/a", "NA", "<NA>", "#N/A", "#N/A N/A", "#NA", "NULL", "null", "None", "NaN", "-NaN"]
+_MISSING += ["nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"]
 
 
 def form_of(context: Any, *, from_files: bool) -> dict[str, Any] | None:
@@ -38,8 +41,7 @@ def form_of(context: Any, *, from_files: bool) -> dict[str, Any] | None:
         frame = frame.reset_index(allow_duplicates=True) if index else frame
         if not all(isinstance(name, str) for name in frame.columns):
             return None
-        kind = require("pandas", "tables").api.types.infer_dtype
-        columns = {name: _COLUMN_KINDS.get(kind(column), "other") for name, column in frame.items()}
+        columns = {name: _kind(column) for name, column in frame.items()}
         form = "column" if context.ndim == 1 else "table"
         return {"reads": form, "columns": columns} | ({"index": index} if index else {})
     if isinstance(context, list) and all(isinstance(item, str) for item in context):
@@ -47,6 +49,12 @@ def form_of(context: Any, *, from_files: bool) -> dict[str, Any] | None:
     if isinstance(context, list) and all(map(_is_a_row, context)):
         return {"reads": "rows"}
     return {"reads": "json"} if values.store(context, 10**10).get("kind") == "json" else None
+
+
+def _kind(column: Any) -> str:
+    """Text that holds a word such as N/A was read verbatim, so the next file's must be."""
+    kind = _COLUMN_KINDS.get(require("pandas", "tables").api.types.infer_dtype(column), "other")
+    return "verbatim" if kind == "text" and column.isin(_MISSING).any() else kind
 
 
 def _is_a_row(item: Any) -> bool:
@@ -97,11 +105,22 @@ def _data(path: Path, form: str) -> Any:
     return json.loads(text)
 
 
+def _numbers(column: Any, *, whole: bool) -> Any:
+    """They keep the run's type whatever cells are missing, so that code words each record as it did."""
+    if not whole or (column.dropna() % 1).any():
+        return column.astype(float)
+    return column.astype("Int64" if column.hasnans else "int64")
+
+
 def _table(path: Path, columns: Mapping[str, str], index: list[str], form: str) -> Any:
     pandas, suffix = require("pandas", "tables"), path.suffix.lower()
-    # So that 007 stays 007, and a ticket that says "None" is no missing value.
-    texts = {name: str for name, kind in columns.items() if kind == "text"}
-    as_typed = {"dtype": texts, "keep_default_na": False, "na_values": [""]}
+    as_typed = {
+        "dtype": {
+            name: str for name, kind in columns.items() if kind in ("text", "verbatim")
+        },  # 007 stays 007.
+        "keep_default_na": False,
+        "na_values": {name: _MISSING for name, kind in columns.items() if kind != "verbatim"},
+    }
     if suffix == ".parquet":
         frame = pandas.read_parquet(path)
         frame = frame.reset_index() if any(frame.index.names) else frame
@@ -112,7 +131,7 @@ def _table(path: Path, columns: Mapping[str, str], index: list[str], form: str) 
     else:
         text = _text(path)
         frame = pandas.read_csv(io.StringIO(text), sep=_delimiter(text), skipinitialspace=True, **as_typed)
-    frame = frame.dropna(how="all").reset_index(drop=True)
+    frame = frame[(frame.notna() & (frame != "")).any(axis=1)].reset_index(drop=True)
     if missing := [name for name in columns if name not in frame]:
         raise ValueError(
             f"it has no column {', '.join(map(repr, missing))}, only {list(frame.columns)}. "
@@ -124,8 +143,8 @@ def _table(path: Path, columns: Mapping[str, str], index: list[str], form: str) 
         try:
             if kind == "date":
                 frame[name] = pandas.to_datetime(frame[name], format="ISO8601")
-            elif kind == "number":
-                frame[name] = pandas.to_numeric(frame[name])
+            elif kind in ("number", "integer"):
+                frame[name] = _numbers(pandas.to_numeric(frame[name]), whole=kind == "integer")
         except ValueError as error:
             wanted = "dates such as 2025-12-31" if kind == "date" else "numbers"
             found = str(error).partition(". You might")[0].partition("\n")[0]

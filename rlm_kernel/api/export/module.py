@@ -128,6 +128,11 @@ def _check_flow(tree: ast.Module, answer: ast.FunctionDef) -> None:
     program = Program([*outside, *answer.body])
     if any(called(node) in KINDS for each in outside for node in program.reach(each)):
         raise Refused("It calls a model outside `answer`, so importing it would cost money.")
+    if any(isinstance(node, ast.Attribute) and node.attr == "correct" for node in ast.walk(tree)):
+        raise Refused(
+            "It calls .correct(), which would store corrections of whatever records new data has there. "
+            "Leave it out: the user's corrections are applied for you."
+        )
     ends = [each for each in answer.body if any(isinstance(node, ast.Return) for node in _run_by(each))]
     used = program.slice(ends)
     if "context" not in used.inputs:

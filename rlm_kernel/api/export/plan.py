@@ -45,13 +45,15 @@ def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
     settings = inputs.settings(run, keywords)
     proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied)
     # With the cache, a second try would get the refused replies again.
-    tree, notices = routes.online(replace(settings, max_iterations=_TURNS, cache=False))
+    tree, notices = routes.online(
+        replace(settings, max_iterations=_TURNS, cache=False, step=bool(keywords.get("step")))
+    )
     stored = inputs.recorded(run)
     stored.pop("value", None)
     stored.pop("remarks", None)
     plan = plan_run(f"Write this as a function: {run.query}", None, None, None, settings, stored)
     plan.origin, plan.objects = ev.Origin(kind="export", run=run.id), LiveObjects(resumed=run)
-    plan.history, plan.brief, plan.source = run.history, _brief(proof), _Turns(path)
+    plan.history, plan.brief, plan.source = run.history, _brief(proof), _Turns(path, run)
     plan.repl = _Prover(tree, path, run, proof, settings)
     return Launch(tree, [plan], None, notices, None)
 
@@ -89,12 +91,18 @@ def _brief(proof: Proof) -> str:
 
 
 class _Turns(Source):
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, exported: Run) -> None:
+        cells = (cell for each in exported.chain() for cell in each.cells())
+        self._path, self._typed = path, [cell.code for cell in cells if cell.console and cell.changed]
 
     def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
         why = next((cell.error for cell in reversed(run.cells()) if cell.error), "There was no code.")
-        return "failed", f"{self._path.name} was not saved, after {limit} tries. {head(why, 1000)}"
+        said = f"{self._path.name} was not saved, after {limit} tries. {head(why, 1000)}"
+        if self._typed:
+            said += (
+                f" Your console line {head(self._typed[-1], 100)!r} changed the run, and may be the cause."
+            )
+        return "failed", said
 
 
 class _Prover:
@@ -122,7 +130,7 @@ class _Prover:
         )
         writer = self._tree.route.info.name
         file.save(path, file.text(path, module, run, tried, settings, form, takes, writer))
-        if news := sum(each.news() for each in run.chain()):
+        if news := proof.left_out:
             self._tree.notify(
                 f"The answers that you corrected or retried after the run ({news:,}) are not in its answer, so the "
                 "check left them out. The function uses them when the cache is on."

@@ -132,7 +132,7 @@ _audit = partial(auditing.audit, _ask_judge)
 
 def _keep(batch: BatchSpan, data: dict[int, Any]) -> None:
     """What a run's own code corrects, it corrects again whenever it runs. So only the user's are stored."""
-    if not scope.is_model_code():
+    if not scope.is_model_code() or (isinstance(inside := scope.find(), Host) and inside.runs_a_typed_line):
         amend.correct(batch, data)
 
 

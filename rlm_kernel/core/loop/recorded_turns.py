@@ -203,7 +203,7 @@ def _with_cause(difference: str | None, then: Cell, original: Run) -> str | None
     if not (news := sum(batch.news for batch in then.batches)):
         audited = any(batch.table and batch.table.audits.all() for batch in original.batch_spans())
         return difference and difference + ", perhaps because counts() has your audit to go by" * audited
-    cause = f"it was given {plural(news, 'answer')} that you corrected or retried after the earlier run"
+    cause = f"it was given {plural(news, 'answer')} that you corrected or retried since it last ran"
     return f"{cause}, and {difference}" if difference else cause
 
 

@@ -21,10 +21,19 @@ from .table import Correction, RecordTable
 
 
 def record_key(record: Any) -> str:
-    """A text stands for itself, so that a million of them need no copies."""
+    """A text stands for itself, so that a million of them need no copies.
+
+    3.0 is 3, since one missing cell turns all of a column's whole numbers into floats.
+    """
     if isinstance(record, str) and not record.startswith("\0"):
         return mask(record)
-    return "\0" + json.dumps(mask_json(record))
+    if ".0" in (text := json.dumps(mask_json(record))):
+        text = json.dumps(json.loads(text, parse_float=_number))
+    return "\0" + text
+
+
+def _number(text: str) -> float:
+    return int(text[:-2]) if text.endswith(".0") else float(text)
 
 
 def population(table: RecordTable) -> str:

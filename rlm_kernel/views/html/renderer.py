@@ -151,8 +151,10 @@ class RunRenderer:
         if (left_out := len(run.iterations) - self.limits.iterations) > 0:
             text = f"{plural(left_out, 'iteration')} before these are in the trace."
             steps["left-out"] = tag("p.body.faint", text)
+        # Who is asked about a block wants to see what the one before it gave.
+        in_view = run.iterations[-2 if run.ended is None and run.start.settings.get("step") else -1 :]
         for each in run.iterations[-self.limits.iterations :]:
-            opened = each is run.iterations[-1] and run.status != "returned"
+            opened = each in in_view and run.status != "returned"
             steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
         has_variables = self.live and run.iterations and not self._is_export
         return steps | ({"variables": variables.of_run(run)} if has_variables else {})
