@@ -8,15 +8,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from helpers import ROOT, shared
 from loopback import repl
 from rlm_kernel import Scripted, rlm
+from rlm_kernel.cli import main
+from rlm_kernel.core import events
 from rlm_kernel.core.settings import HELP
 from rlm_kernel.kernels.sandbox import unavailable
 from rlm_kernel.models.select import DEFAULTS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMAND = re.compile(r"rlm(-kernel)? |python weekly\.py ")
 # These need a hub, a cluster, a browser or earlier results, or are what is running now. Other tests cover them.
 NOT_RUN = re.compile(r"oolong|--model local/|--scheduler|rlm-kernel lab|a\.jsonl|pip install")
 
@@ -29,10 +33,12 @@ def blocks(page, language):
 
 def commands(page):
     lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines())
-    return [line for line in lines if re.match(r"rlm(-kernel)? ", line) and not NOT_RUN.search(line)]
+    return [line for line in lines if COMMAND.match(line) and not NOT_RUN.search(line)]
 
 
 def turn(seen):
+    if "a whole Python module" in seen.prompt:
+        return repl("def answer(context):\n    return len(context)\n\nRETURN(answer(context))")
     return repl(
         "RETURN(len(context))"
         if "must be given: int" in seen.prompt or "integer" in seen.prompt
@@ -41,32 +47,58 @@ def turn(seen):
 
 
 def sub(seen):
-    label = True if "true" in seen.prompt or "boolean" in seen.prompt else "refund"
+    """A value of the type that the example asks for."""
+
+    def value(record):
+        if "What does this part set?" in seen.prompt:
+            return {"kind": "other", "reason": record.strip()}
+        if "What is the total?" in seen.prompt or "2 + 3" in seen.prompt:
+            return 5
+        if "Anna is 30" in seen.prompt:
+            return {"Anna": 30, "Ben": 40}
+        if "true" in seen.prompt or "boolean" in seen.prompt:
+            return True
+        return next((label for label in ("refund", "animal") if label in seen.prompt), "fine")
+
     if seen.records:
-        return json.dumps({"results": [{"id": id, "value": label} for id in seen.records]})
-    return json.dumps(label) if label is True or "one of: refund" in seen.prompt else "fine"
+        return json.dumps(
+            {"results": [{"id": id, "value": value(text)} for id, text in seen.records.items()]}
+        )
+    return json.dumps(value(seen.prompt))
+
+
+def write_the_files_that_examples_name():
+    shutil.copy(ROOT / "LICENSE", ".")
+    Path("data.csv").write_text("value\n2000\n")
+    for name in ("tickets.txt", "week1.txt", "week2.txt"):
+        Path(name).write_text("Please refund my order.\n")
+    Path("receipts").mkdir()
+    for colour in ("white", "grey"):
+        Image.new("RGB", (40, 60), colour).save(f"receipts/{colour}.jpg")
+    rlm.run("Earlier.", model=Scripted([repl("RETURN(1)")])).save("refunds.ipynb")
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") or commands(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if (blocks(page, "python") or commands(page)) and page.name != "recipes.md"],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(page, kernel, server):
+    """The recipes have test_recipes.py, which checks their results too."""
     if page.name == "evaluation.md":
         pytest.importorskip("matplotlib")
         shutil.copy(shared("trec-train.label"), ".")
+    if page.name == "README.md":  # A page of the manual defines every variable that it uses.
+        kernel.value("tickets = ['Please refund my order.']")
     server.turn, server.sub = turn, sub
-    shutil.copy(ROOT / "LICENSE", ".")
-    Path("data.csv").write_text("value\n2000\n")
-    Path("tickets.txt").write_text("Please refund my order.\n")
-    rlm.run("Earlier.", model=Scripted([repl("RETURN(1)")])).save("refunds.ipynb")
-    kernel.value("tickets = ['Please refund my order.']")
+    write_the_files_that_examples_name()
     for code in blocks(page, "python"):
-        done = kernel.run(code)
+        done = kernel.run(code.replace("http://localhost:8000/v1", server.url))
         assert done.ok, f"{code}\n{done.reply['evalue']}"
     for line in commands(page):
         if "--sandbox" not in line or not unavailable():
             done = subprocess.run(line, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-            assert done.returncode == 0, f"{line}\n{done.stderr}"
+            assert done.returncode == 0, f"{line}\n{done.stdout}\n{done.stderr}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -90,3 +122,14 @@ def test_every_setting_default_model_and_page_is_listed():
     )
     assert not [name for name in (*HELP, *DEFAULTS.values()) if f"`{name}`" not in settings]
     assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
+
+
+def test_every_command_and_stored_event_is_listed():
+    api, traces = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "traces.md"))
+    listed = api.partition("| `rlm-kernel` |")[2]
+    assert not [name for name in main.commands if name != "RETURN" and f"`{name}`" not in listed]
+    kinds = [
+        kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, events.Event)
+    ]
+    stored = [kind for kind in kinds if not kind.__subclasses__() and not issubclass(kind, events.Transient)]
+    assert stored and not [kind.__name__ for kind in stored if f"`{kind.__name__}`" not in traces]
