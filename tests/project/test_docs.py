@@ -12,7 +12,6 @@ from PIL import Image
 
 from helpers import ROOT, shared
 from loopback import repl
-from rlm_kernel import Scripted, rlm
 from rlm_kernel.cli import main
 from rlm_kernel.core import events
 from rlm_kernel.core.settings import HELP
@@ -75,7 +74,6 @@ def write_the_files_that_examples_name():
     Path("receipts").mkdir()
     for colour in ("white", "grey"):
         Image.new("RGB", (40, 60), colour).save(f"receipts/{colour}.jpg")
-    rlm.run("Earlier.", model=Scripted([repl("RETURN(1)")])).save("refunds.ipynb")
 
 
 @pytest.mark.parametrize(
@@ -127,7 +125,7 @@ def test_every_setting_default_model_and_page_is_listed():
 def test_every_command_and_stored_event_is_listed():
     api, traces = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "traces.md"))
     listed = api.partition("| `rlm-kernel` |")[2]
-    assert not [name for name in main.commands if name != "RETURN" and f"`{name}`" not in listed]
+    assert not [name for name in main.commands if f"`{name}`" not in listed]
     kinds = [
         kind for kind in vars(events).values() if isinstance(kind, type) and issubclass(kind, events.Event)
     ]
