@@ -257,3 +257,9 @@ def test_a_question_on_a_repository_is_answered_by_file_and_line_and_an_invented
     assert [(each["source"], each["line"]) for each in quotes] == [("a.py", 1), ("b.py", 3)]
     kernel.value(f"%%rlm {folder} -o found --returns list[Quote]\nWhere are retries limited?")
     assert kernel.value("[(each.source, each.line) for each in found]") == "[('a.py', 1), ('b.py', 3)]"
+
+
+def test_the_marker_of_a_page_is_no_evidence(server):
+    server.script(repl("RETURN('[page 1 of 2]')"), repl("RETURN('Total 12')"))
+    assert rlm("Quote it.", "[page 1 of 2]\nTotal 12\n", returns=Quote) == "Total 12"
+    assert "only marks a page" in server.turns[-1].prompt

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from ..support.text import head
 from .quote import WINDOW, Quote, find, squeezed
 
 _TELLING = 10  # Characters of a quote that must match for the rest to be worth showing.
+_OUR_MARKER = re.compile(r"\[(page \d+ of \d+(: [^]]*)?|In this PDF, [^]]*)\]")  # See documents/pdf.py.
 
 
 class Texts(ABC):
@@ -45,6 +47,10 @@ class Texts(ABC):
     def locate(self, text: str) -> Quote:
         if not text.strip():
             raise ReturnTypeError(f"a quote cannot be empty: copy a passage of {self.name}")
+        if _OUR_MARKER.fullmatch(text.strip()):
+            raise ReturnTypeError(
+                f"{head(text, 100)!r} only marks a page, and is not the document's own words"
+            )
         if (found := self.find(text)) is None:
             raise ReturnTypeError(
                 f"the quote {head(text, 100)!r} is not in {self.name}. {self.why_not(text)}"

@@ -227,7 +227,9 @@ def _as_text(value: Any) -> Any:
     for text in (repr(value), str(value)):
         if text == without_addresses(text):
             return text
-    raise Unreadable(_NOT_SENT.format(f"is or holds a {type(value).__name__}, which shows only its address"))
+    raise Unreadable(
+        _NOT_SENT.format(f"is or holds a value of type {type(value).__name__}, which shows only its address")
+    )
 
 
 def missing(records: Sequence[Any]) -> str:
