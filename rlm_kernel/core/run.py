@@ -102,7 +102,8 @@ class Run(Span):
         if "kind" not in self.stored_value:
             raise TraceError(
                 f"The answer of run {self.id}, a {self.stored_value['type']}, is not in its trace: only JSON and "
-                f"tables of up to {values.VALUE_LIMIT // 10**6} MB are, and it is larger or holds other objects. replay() computes it again."
+                f"tables of up to {values.VALUE_LIMIT // 10**6} MB are, and it is larger or holds other objects. "
+                "replay() computes it again."
             )
         return values.restore(self.stored_value)
 
