@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import atexit
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,7 +27,7 @@ from jupyter_client.manager import AsyncKernelManager
 from traitlets import Instance
 
 from ..core.errors import ConfigError
-from ..core.support import background, masking
+from ..core.support import background, masking, scratch
 from ..core.support.text import head
 from ..repl.ownership.subprocesses import POSIX
 from .rpc import MESSAGE, MOST_BYTES, PROTOCOL, Connection, Peer
@@ -102,9 +101,7 @@ class Kernel:
         self.name, self.sandbox = name, sandbox
         self.connection = Connection(self._send)
         self.session = ""
-        self._folder = Path(
-            tempfile.mkdtemp(prefix="rlm-", dir="/tmp" if os.access("/tmp", os.W_OK) else None)
-        )
+        self._folder = scratch.folder(for_sockets=True)
         self._sending = threading.Lock()
         self._sockets: list[Any] = []
         self._process: Any = None
@@ -122,7 +119,7 @@ class Kernel:
             self.kill()
             raise
         if sandbox:  # Connected sockets outlive their names, and the sandbox loses its one host folder.
-            shutil.rmtree(self._folder, ignore_errors=True)
+            scratch.remove(self._folder)
         self._reader = background.spawn(self._read, "relay")
 
     def _launch(self, log: Any) -> None:
@@ -225,7 +222,8 @@ class Kernel:
             with suppress(Exception):
                 _manage(partial(self._manager.shutdown_kernel, now=True))
         self._context.destroy()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        scratch.remove(self._folder)
+        scratch.sweep()  # It had no time to remove its own.
 
 
 def _holds_key(name: str, value: str) -> bool:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import json
 import os
 import shlex
-import shutil
 import socket
 import sys
-import tempfile
 import threading
 from contextlib import suppress
 from functools import partial
@@ -18,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.data import values
 from ..core.data.context import Inputs
 from ..core.errors import Halt, ReturnTypeError, RLMError
-from ..core.support import background
+from ..core.support import background, scratch
 from .guard import Stop, current
 from .ownership.subprocesses import POSIX
 
@@ -67,11 +65,10 @@ class Commands:
         if self._folder:
             with suppress(OSError), socket.socket(socket.AF_UNIX) as waker:
                 waker.connect(str(self._folder / "socket"))
-            shutil.rmtree(self._folder, ignore_errors=True)
+            scratch.remove(self._folder)
 
     def _listen(self) -> Path:
-        # A socket's path must be short, and on macOS the default temporary folder is not.
-        folder = Path(tempfile.mkdtemp(prefix="rlm-", dir="/tmp" if os.access("/tmp", os.W_OK) else None))
+        folder = scratch.folder(for_sockets=True)
         for name, function in _COMMANDS.items():
             python = f"from rlm_kernel.cli import {function}; {function}(prog_name={name!r})"
             (folder / name).write_text(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,6 +14,7 @@ from ..events import Context
 from ..images import contexts as image_contexts
 from ..images.attachments import Attachments, Unreadable
 from ..images.store import ImageStore
+from ..support import scratch
 from . import files, values
 from .description import describe
 from .documents import format1, remarks
@@ -77,8 +76,7 @@ def load_again(given: Any, recorded: Context) -> Any:
 
 
 def spool(stream: BinaryIO) -> Piped:
-    folder = tempfile.mkdtemp(prefix="rlm-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder = scratch.folder()
     try:
         with (path := Piped(folder, PIPED)).open("wb") as file:
             shutil.copyfileobj(stream, file)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import base64
 import os
 import shutil
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
 
+from ..support import scratch
 from .marks import ID
 
 FOLDER = "images"  # Beside a journal.
@@ -25,9 +25,7 @@ def format_of(data: bytes) -> str | None:
 
 @cache
 def _temporary(pid: int) -> Path:
-    folder = tempfile.mkdtemp(prefix="rlm-images-")
-    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if pid == os.getpid() else None)
-    return Path(folder)
+    return scratch.folder()
 
 
 def spool() -> Path:
