@@ -104,7 +104,7 @@ def hub(gguf, tmp_path, monkeypatch):
 def python(code, *, memory=10**10):
     """Start a script that has `local` imported and sees `memory` bytes free."""
     start = "from rlm_kernel.models.local import default, model as local, weights as local_weights\n"
-    start += f"default._free_memory = lambda: {memory}\n"
+    start += f"default.free_memory = lambda: {memory}\n"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen([sys.executable, "-uc", start + code], text=True, **pipes)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import io
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +12,7 @@ from typing import BinaryIO
 from ..errors import ConfigError
 from ..images.marks import SUFFIXES
 from ..support.masking import LONGEST, mask
+from ..support.memory import free_memory
 from ..support.text import head, plural
 from .documents import excel, pdf, remarks, word
 from .documents.remarks import Reading
@@ -23,7 +23,6 @@ _ALWAYS_FITS = 10_000_000
 _MEMORY_PER_BYTE = 6
 _SNIFFED = 8192
 _DOCUMENTS = {".pdf": pdf.read, ".docx": word.read, ".xlsx": excel.read}
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def locate(path: str | Path) -> Path:
@@ -51,11 +50,22 @@ def decode(data: bytes) -> str | None:
     return _decode(io.BytesIO(data))[0]
 
 
+def likely_encoding(start: bytes) -> str | None:
+    """That of a text file too large to decode whole, judged by its start. None if it is binary."""
+    if (encoding := _encoding(start)) != "utf-8":
+        return encoding
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
 def why_too_large(size: int) -> str | None:
     """Why a text file of `size` bytes is not read into a str, or None if it is."""
     if size > LARGEST_TEXT:
         return f"it is over {LARGEST_TEXT // 10**9} GB"
-    if size > _ALWAYS_FITS and size * _MEMORY_PER_BYTE > _free_memory():
+    if size > _ALWAYS_FITS and size * _MEMORY_PER_BYTE > free_memory():
         return "it may not fit in free memory"
     return None
 
@@ -128,21 +138,6 @@ def _text(file: BinaryIO, start: int, encoding: str) -> str:
     finally:
         reader.detach()
     return text
-
-
-def _free_memory() -> int:
-    """The least of what the machine, a container and a limit on this process leave."""
-    import psutil
-
-    process = psutil.Process()
-    used, free = process.memory_info(), [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            free.append(most - used.vms)
-        for limit in _CGROUP_LIMITS:
-            with suppress(OSError, ValueError):  # With no limit, the file is missing or says "max".
-                free.append(int(Path(limit).read_text()) - used.rss)
-    return int(min(free))
 
 
 def _sample(path: Path) -> str | None:

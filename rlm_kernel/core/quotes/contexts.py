@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -186,7 +185,7 @@ def _entries(value: Any, part: str, depth: int) -> Iterator[_Entry]:
 def _windows(path: Path, source: str | None, overlap: int) -> Iterator[Passage]:
     """A text file that is too large to hold, in stretches that overlap. Any other file has none."""
     with path.open("rb") as raw:
-        encoding = _encoding(raw.read(WINDOW))
+        encoding = files.likely_encoding(raw.read(WINDOW))
     if encoding is None:
         return
     with path.open(encoding=encoding, errors="replace") as file:
@@ -196,15 +195,3 @@ def _windows(path: Path, source: str | None, overlap: int) -> Iterator[Passage]:
             yield Passage(text, start, line, source)
             passed = max(len(text) - overlap, 0)
             text, start, line = text[passed:], start + passed, line + text.count("\n", 0, passed)
-
-
-def _encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in start[:8192]:
-        return None
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"

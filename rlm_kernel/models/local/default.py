@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
-
+from ...core.support.memory import free_memory
 from . import weights
 from .weights import SMOL_135M, SMOL_360M, SMOL_1700M, in_words
 
@@ -47,7 +45,7 @@ class _Unavailable(Exception):
 
 def choose() -> Choice:
     """It asks the hub, but downloads nothing. If no other model can be used, it gives the 135M one."""
-    free, hub = _free_memory(), _Hub()
+    free, hub = free_memory(), _Hub()
     obstacles: list[str] = []
     for model, forms in _MODELS.items():
         try:
@@ -79,10 +77,3 @@ class _Hub:
             except Exception as error:  # Its HTTP client, whose errors these are, differs between versions.
                 self._cause, self._answers = weights.cause(error), weights.is_refusal(error)
         raise _Unavailable(f"was not served by the hub ({self._cause})")
-
-
-def _free_memory() -> int:
-    free: int = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # In a container, as on JupyterHub, psutil sees the host's memory.
-        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
