@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -26,16 +27,26 @@ class KeptSettings:
     A retry's `causes` are the kinds of its failures. After `auth`, another key for the same server is taken.
     """
 
-    def __init__(self, *, calls_only: bool, recorded: str | None = None, is_judge: bool = False) -> None:
-        """`recorded` is the model of a batch that is known only from a trace. A judge's batch checks another."""
+    def __init__(self, *, calls_only: bool, is_judge: bool = False) -> None:
+        """A judge's batch checks another."""
         self._calls_only, self.is_judge = calls_only, is_judge
-        self._settings: Settings | None = resolve({}) if recorded else None
+        self._settings: Settings | None = None
         self._in_run = False
-        self._names: list[str] = [recorded] if recorded else []
+        self._names: list[str] = []
         self._choices: list[Choice] = []  # A replay has none, as it knows its models only by name.
+
+    @classmethod
+    def recorded(cls, model: str, keywords: Mapping[str, Any]) -> KeptSettings:
+        """For a batch known only from a trace. `keywords` are those of its run's call, if this process made it."""
+        kept = cls(calls_only=True)
+        kept._settings, kept._names = replace(resolve({}), keywords=keywords), [model]
+        kept._in_run = True
+        return kept
 
     def open(self, keywords: dict[str, Any], causes: set[str]) -> tuple[Tree, list[str]]:
         """A tree for the batch alone, and its notices. `keywords` are the settings that its call gave."""
+        if self._settings and not self._choices:
+            self._choose_again(self._settings.keywords)
         made = self._settings
         if made and self._choices:
             settings = self._for_retry(made)
@@ -87,6 +98,16 @@ class KeptSettings:
         used = self._routes(tree, model)
         self._settings, self._names = tree.settings, [route.info.name for route in used]
         self._choices = [route.choice for route in used if isinstance(route, routes.OpenRoute)]
+
+    def _choose_again(self, keywords: Mapping[str, Any]) -> None:
+        """Take the models that the user's own call gave, if they are the batch's. A trace names no server for a key."""
+        if not keywords.keys() & {"model", "sub_model"}:
+            return
+        with suppress(ConfigError):
+            given = resolve(keywords)
+            choices = [choose_sub(given)] if self._calls_only else list(choose(given))
+            if [each.open(given.context_window).info.name for each in choices] == self._names:
+                self._settings, self._choices = given, choices
 
     def _for_retry(self, made: Settings) -> Settings:
         ended = _ENDS_WITH_ITS_RUN if self._in_run else ()
