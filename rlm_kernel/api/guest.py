@@ -136,7 +136,7 @@ class Guest:
         _open.pop(self._opening["token"]).close(self.objects)
         made = self.objects.variables if request.body["variables"] else None
         stored = {
-            name: values.store(value, _VARIABLE_BYTES)
+            name: values.whole(value, _VARIABLE_BYTES)
             for name, value in list((made or {}).items())[:_MOST_VARIABLES]
         }
         return Packet({"variables": {name: value for name, value in stored.items() if "kind" in value}})

@@ -70,13 +70,13 @@ def _located(context: Any) -> Any:
 
 
 def as_data(value: Any) -> Value:
-    stored = values.store(_with_lists(value))
+    stored = values.whole(data := _with_lists(value))
     if "kind" not in stored:
         raise ReturnTypeError(
             f"only JSON data (with str keys) and tables of up to {values.VALUE_LIMIT // 10**6} MB can leave the sandbox, "
             f"and this {stored['type']} is neither"
         )
-    return stored
+    return stored | values.described(data)
 
 
 def _with_lists(value: Any) -> Any:

@@ -149,7 +149,7 @@ def store(context: Any, *, keep: bool, source: str | dict[str, str] | None = Non
     found = Context(description=describe(context, source=source), fingerprint=hashed)
     if keep:
         found["reading"] = READING
-    if keep and "kind" in (stored := values.store(context, STORED_LIMIT)) and _keeps_its_type(context):
+    if keep and "kind" in (stored := values.whole(context, STORED_LIMIT)) and _keeps_its_type(context):
         found["value"] = {"type": stored["type"], "kind": stored["kind"], "data": stored["data"]}
     elif keep and (with_images := image_contexts.stored(context, STORED_LIMIT)):
         found["value"] = with_images

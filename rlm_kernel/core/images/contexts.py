@@ -26,7 +26,7 @@ def stored(context: Any, data_limit: int) -> Value | None:
     if not found:
         return None
     rest = {key: None if key in found else item for key, item in items.items()}
-    plain = values.store(rest if type(context) is dict else [*rest.values()], data_limit)
+    plain = values.whole(rest if type(context) is dict else [*rest.values()], data_limit)
     images, room = [], LIMIT
     for key, item in found.items():
         if plain.get("kind") != "json" or (data := _whole(item, room)) is None:

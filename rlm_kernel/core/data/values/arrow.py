@@ -11,8 +11,8 @@ import json
 import sys
 from typing import Any
 
-from ..errors import require
-from ..support import masking
+from ...errors import require
+from ...support import masking
 
 Stored = dict[str, Any]
 

@@ -1,0 +1,26 @@
+"""Any object as a preview, as JSON data, or as a trace stores it."""
+
+from .json_data import as_text, jsonable, summarised
+from .kinds import is_pandas, loaded, native
+from .previews import described, evenly_spaced, preview, size, table, type_name
+from .stored import VALUE_LIMIT, put, restore, store, whole
+
+__all__ = [
+    "VALUE_LIMIT",
+    "as_text",
+    "described",
+    "evenly_spaced",
+    "is_pandas",
+    "jsonable",
+    "loaded",
+    "native",
+    "preview",
+    "put",
+    "restore",
+    "size",
+    "store",
+    "summarised",
+    "table",
+    "type_name",
+    "whole",
+]

@@ -1,0 +1,28 @@
+"""Recognises the values of NumPy, pandas and their like, without importing them."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def is_pandas(value: object, *names: str) -> bool:
+    """Whether `value` is a DataFrame or a Series, without importing pandas."""
+    return any(isinstance(value, loaded("pandas", name)) for name in names or ("DataFrame", "Series"))
+
+
+def loaded(module: str, name: str) -> Any:
+    """A class for `isinstance`, or none if its module is not imported, since then nothing is one."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+def native(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it stands for."""
+    if not isinstance(value, loaded("numpy", "generic")):
+        return value
+    plain = value.item()
+    if value.dtype.kind not in "mM" or not isinstance(plain, int):
+        return plain
+    # Python has no type for so fine a time, and its count of units would pass for a number.
+    coarse = value.astype(f"{value.dtype.kind}8[us]")
+    return coarse.item() if coarse == value and not isinstance(coarse.item(), int) else str(value)
