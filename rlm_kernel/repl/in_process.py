@@ -34,6 +34,7 @@ from .scope import open_repls
 from .screen import as_printed
 from .shell import block_builtins, get_shell
 from .shell_commands import Commands
+from .state import previews
 from .state.changes import Changes
 from .state.effects import Listener
 from .state.namespace import NamespaceTracker
@@ -258,7 +259,8 @@ class InProcessRepl:
             refuse_failures(value)
             texts = ContextTexts(self.bindings.context)
             outcome.value = return_type.within(texts).check(value) if return_type else value
-            outcome.status, outcome.stored = "returned", answers.store(outcome.value, texts)
+            outcome.stored = answers.store(outcome.value, texts, previews.of_answer)
+            outcome.status = "returned"
         except Exception as mismatch:  # A validator of the user's may raise anything.
             outcome.status, outcome.error = "rejected", rejection(return_type, mismatch)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -90,9 +90,9 @@ def with_claims(data: Any, value: Any) -> Any:
     return data
 
 
-def store(value: Any, context: Texts) -> Value:
+def store(value: Any, context: Texts, describe: Callable[[Any], Value] = values.described) -> Value:
     """An answer as a trace holds it."""
-    kept = values.store(value)
+    kept = values.store(value, describe=describe)
     add(kept, [vouched(quote, context) | {"path": path} for path, quote in texts_in(value, Quote)])
     return kept
 

@@ -14,7 +14,7 @@ from ...core.events import Variable
 from ...core.run import LiveObjects
 from ...core.runtime.digest import digest
 from ..compile import Compiled
-from . import effects, made
+from . import effects, made, previews
 from .changes import Changes
 from .edits import Checkpoint, Edit
 from .outside import way_back
@@ -176,7 +176,10 @@ class NamespaceTracker:
             if name[0] != "_" and not isinstance(value, ModuleType) and len(changed) < _MOST_SHOWN:
                 changed.append(
                     Variable(
-                        name=name, type=_kind(value), size=values.size(value), preview=values.preview(value)
+                        name=name,
+                        type=_kind(value),
+                        size=values.size(value),
+                        preview=previews.of_variable(value),
                     )
                 )
         self._before = {}
