@@ -92,7 +92,8 @@ def _describe(
     old = scope.has_old_reading()
     loaded, source = context.load(given, old_reading=old)
     bindings = Bindings(loaded, name_tools(tools), return_type, old_reading=old)
-    question = Question.of(query, context.store(loaded, keep=keep, source=source), bindings)
+    stored = context.store(loaded, keep=keep, source=source)
+    question = Question.of(query, stored, bindings, for_cache=inside.has_cache)
     child = Child(question, keywords, return_type, context=bindings.context)
     if inside.depth + 1 >= validate({"max_depth": keywords.get("max_depth", inside.max_depth)})["max_depth"]:
         if return_type:

@@ -139,7 +139,6 @@ class Launch:
         )
         for notice in self._notices if plan is self._plans[-1] else ():
             tree.notify(notice)
-        tree.notify_of_files(plan.question.context.get("remarks", []))
         if run.earlier:
             self._carry_over(run, run.earlier, plan)
         if plan.plain:
@@ -235,7 +234,7 @@ def plan_run(
             stored["input"], bindings.input = contexts.PIPED, str(piped)
     if return_type and settings.sandbox:
         return_type.require_json("What leaves the sandbox")
-    return PlannedRun(Question.of(query, stored, bindings), bindings)
+    return PlannedRun(Question.of(query, stored, bindings, for_cache=settings.cache), bindings)
 
 
 def _namespace(given: dict[str, Any] | None, settings: Settings) -> InProcess:

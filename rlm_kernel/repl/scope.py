@@ -43,6 +43,7 @@ class Child:
 class Scope(Protocol):
     depth: int
     max_depth: int
+    has_cache: bool
 
     def sub_calls(self, request: BatchRequest, return_type: ReturnType | None, fill: Fill) -> None:
         """Make sub-calls."""

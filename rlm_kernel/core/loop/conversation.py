@@ -53,8 +53,9 @@ class Conversation:
         self.caller.tree.emit(ev.MessageAdded(parent=self.run.id, role=role, content=content, aside=aside))
         added = self.history[-1].content
         self.key = digest(self.key, role, without_addresses(added))
-        before = added if older is None or older == content else mask(older)
-        self.older_key = digest(self.older_key, role, without_addresses(before))
+        if self.caller.tree.cache:
+            before = added if older is None or older == content else mask(older)
+            self.older_key = digest(self.older_key, role, without_addresses(before))
 
     def ask_model(self, iteration: str) -> None:
         """Get the model's next reply into the iteration, or raise."""

@@ -12,7 +12,6 @@ from ..runtime.route import Route
 from ..runtime.tree import Tree
 from ..spans import Iteration
 
-HEADING = "\n\nThe images that were displayed"
 _MOST_AT_ONCE, _MOST_IN_ALL = 4, 12  # Each is paid for again in every later turn.
 
 
@@ -37,4 +36,4 @@ class Plots:
         self._ids += (ids := [each.id for each in prepared])
         self._tree.emit(ev.ImagesAdded(parent=iteration.id, ids=ids))
         part = f" (only {len(prepared)} of {len(drawn)}, from the end)" * (len(prepared) < len(drawn))
-        return "\n".join([f"{HEADING}{part}:", *(each.mark for each in prepared)])
+        return "\n".join([f"\n\nThe images that were displayed{part}:", *(each.mark for each in prepared)])

@@ -16,6 +16,7 @@ from ..support.text import head
 WINDOW = 2**20  # Characters that are searched at once, so that a large text is never copied whole.
 _AROUND = 120  # Characters that are kept on each side.
 _WORD = re.compile(r"\S+")
+_any_made = False
 
 
 class Quote(str):
@@ -44,7 +45,8 @@ class Quote(str):
             if not text.strip() or (found := find(text.strip(), within)) is None:
                 raise ConfigError(f"{head(text, 80)!r} is empty, or does not occur in that text.")
             return found
-        quote = super().__new__(cls, text)
+        global _any_made
+        quote, _any_made = super().__new__(cls, text), True
         if hasattr(text, "line"):
             quote.start, quote.line, quote.source = (
                 getattr(text, name) for name in ("start", "line", "source")
@@ -66,6 +68,11 @@ class Quote(str):
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
         return dict(QUOTE_SCHEMA)
+
+
+def any_made() -> bool:
+    """Whether this process has made or unpickled a `Quote`. Until it has, no value need be searched for one."""
+    return _any_made
 
 
 def stored(quote: Quote) -> StoredQuote:
