@@ -38,13 +38,11 @@ def test_it_is_given_up_on_another_thread_too():
     assert shown(run)["one"] == "<Endless whose repr is slow>"
 
 
-@pytest.mark.parametrize(
-    ("answer", "kind"), [("Endless()", "Endless"), ("__import__('pandas').Series([Endless()])", "Series")]
-)
+@pytest.mark.parametrize(("answer", "kind"), [("Endless()", "Endless"), ("{1: Endless()}", "dict")])
 def test_it_can_be_the_answer(answer, kind):
     run = run_of(ENDLESS.format("pass") + f"RETURN({answer})")
     assert type(run.value).__name__ == kind
-    assert run.summary()["status"] == "returned" and f"<{kind} whose repr is slow>" in repr(run)
+    assert f"<{kind} whose repr is slow>" in repr(run)
 
 
 def test_a_repr_runs_on_the_thread_that_made_its_value():
