@@ -21,9 +21,8 @@ class Place:
     run: weakref.ref[Run]
     repl: Repl | None
     users: dict[str, Any] | None = None  # The notebook's own namespace, which outlives the run.
-    digests: dict[str, dict[str, str]] = field(
-        default_factory=dict
-    )  # By cell, of the variables as it left them.
+    # By cell, of the variables as it left them.
+    digests: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def has_only_copies(self) -> bool:

@@ -43,9 +43,8 @@ class Ledger:
     audit: Callable[..., Audit] | None = None
     origins: list[Origin | None] = field(default_factory=list)
     batch: str | None = None
-    asking: threading.RLock = field(
-        default_factory=threading.RLock
-    )  # So that two retries never buy one record.
+    # So that two retries never buy one record.
+    asking: threading.RLock = field(default_factory=threading.RLock)
     home: BatchSpan | None = None
     system: str | None = None
 

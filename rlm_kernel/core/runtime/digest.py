@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import pickle
-import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
 from ..batch import Batch
 from ..data.values import loaded
 from ..failure import Failure
+from ..support.checksum import Checksum
 
 _MOST_BYTES = 2_000_000  # It is taken after every block, of each variable that the block made.
 _MOST_CELLS = 100_000
@@ -23,24 +23,13 @@ def digest(value: object) -> str | None:
     """None for a value that is large, or that holds an object of an unknown kind."""
     if type(value) in (str, bytes):  # Of any size, as Python remembers their hashes.
         return f"{type(value).__name__} {hash(value)}"
-    pickler = _DataPickler(checksum := _Checksum(), protocol=5)
+    pickler = _DataPickler(checksum := Checksum(_MOST_BYTES), protocol=5)
     pickler.fast = True  # Equal values must give equal bytes, whichever of their parts are one object.
     try:
         pickler.dump(value)
     except Exception:
         return None
     return f"{checksum.size} {checksum.value}"
-
-
-class _Checksum:
-    size = value = 0
-
-    def write(self, data: Any) -> None:
-        view = pickle.PickleBuffer(data).raw()
-        self.size += view.nbytes
-        if self.size > _MOST_BYTES:
-            raise OverflowError
-        self.value = zlib.crc32(view, self.value)
 
 
 class _DataPickler(pickle.Pickler):

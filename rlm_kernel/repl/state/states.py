@@ -11,7 +11,6 @@ import random
 import sys
 import warnings
 import weakref
-import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +18,7 @@ from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any, ClassVar
 
 from ...core.data import values
+from ...core.support.checksum import Checksum
 
 _MOST_HASHED = 2**30  # Bytes.
 # Through these, code can write to a table's data without pandas copying it first.
@@ -354,7 +354,7 @@ class Uncopied(State):
         return 2000  # For the time that it takes.
 
     def read(self, subject: Any) -> int | None:
-        pickler = pickle.Pickler(checksum := _Checksum(), protocol=5)
+        pickler = pickle.Pickler(checksum := Checksum(_MOST_HASHED), protocol=5)
         pickler.fast = not self.memoize
         with (
             suppress(Exception),
@@ -390,14 +390,3 @@ class TooLarge(Uncopied):
 
     def describe(self) -> str:
         return f"a {type(self.subject).__name__}, which is too large to copy"
-
-
-class _Checksum:
-    def __init__(self) -> None:
-        self.value = self._bytes = 0
-
-    def write(self, data: Any) -> None:
-        self._bytes += memoryview(data).nbytes
-        if self._bytes > _MOST_HASHED:
-            raise OverflowError
-        self.value = zlib.crc32(data, self.value)
