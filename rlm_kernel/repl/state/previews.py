@@ -12,6 +12,14 @@ from ..guard import Guard, Stop, TimedOut
 
 T = TypeVar("T")
 _SECONDS = 5.0
+_PLAIN = (
+    str,
+    bytes,
+    int,
+    float,
+    bool,
+    type(None),
+)  # These have no code of their own, and a guard takes time.
 
 
 def of_variable(value: Any) -> str:
@@ -25,6 +33,8 @@ def of_answer(value: Any) -> Value:
 
 def _in_time(describe: Callable[[Any], T], value: Any) -> T | None:
     """It is stopped as a block is, and so runs on the block's thread, to which a connection may be tied."""
+    if type(value) in _PLAIN:
+        return describe(value)
     with closing(Guard(lambda: None)) as guard, suppress(Stop):
         guard.open()
         found = guard.run(lambda: describe(value), _SECONDS)
