@@ -27,21 +27,22 @@ class KeptSettings:
     A retry's `causes` are the kinds of its failures. After `auth`, another key for the same server is taken.
     """
 
-    def __init__(self, *, calls_only: bool, is_judge: bool = False) -> None:
-        """A judge's batch checks another."""
+    def __init__(
+        self,
+        *,
+        calls_only: bool,
+        recorded: str | None = None,
+        of_run: Mapping[str, Any] | None = None,
+        is_judge: bool = False,
+    ) -> None:
+        """`recorded` is the model of a batch that is known only from a trace. `of_run` are the keywords of that
+        run's call, if this process made it. A judge's batch checks another.
+        """
         self._calls_only, self.is_judge = calls_only, is_judge
-        self._settings: Settings | None = None
-        self._in_run = False
-        self._names: list[str] = []
+        self._settings: Settings | None = replace(resolve({}), keywords=of_run or {}) if recorded else None
+        self._in_run = bool(of_run)
+        self._names: list[str] = [recorded] if recorded else []
         self._choices: list[Choice] = []  # A replay has none, as it knows its models only by name.
-
-    @classmethod
-    def recorded(cls, model: str, keywords: Mapping[str, Any]) -> KeptSettings:
-        """For a batch known only from a trace. `keywords` are those of its run's call, if this process made it."""
-        kept = cls(calls_only=True)
-        kept._settings, kept._names = replace(resolve({}), keywords=keywords), [model]
-        kept._in_run = True
-        return kept
 
     def open(self, keywords: dict[str, Any], causes: set[str]) -> tuple[Tree, list[str]]:
         """A tree for the batch alone, and its notices. `keywords` are the settings that its call gave."""
@@ -100,7 +101,7 @@ class KeptSettings:
         self._choices = [route.choice for route in used if isinstance(route, routes.OpenRoute)]
 
     def _choose_again(self, keywords: Mapping[str, Any]) -> None:
-        """Take the models that the user's own call gave, if they are the batch's. A trace names no server for a key."""
+        """Take the models that the user's own call gave, if they are the batch's. A trace must not choose a server."""
         if not keywords.keys() & {"model", "sub_model"}:
             return
         with suppress(ConfigError):
