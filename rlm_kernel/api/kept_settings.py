@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import ConfigError
+from ..core.run import Run
 from ..core.runtime.route import Route
 from ..core.runtime.tree import Tree
 from ..core.settings import CHILD_MAY_LOWER, OF_A_MODEL, OF_THE_SUB_MODEL, Settings, resolve
@@ -32,22 +33,23 @@ class KeptSettings:
         *,
         calls_only: bool,
         recorded: str | None = None,
-        of_run: Mapping[str, Any] | None = None,
+        run: Run | None = None,
         is_judge: bool = False,
     ) -> None:
-        """`recorded` is the model of a batch that is known only from a trace. `of_run` are the keywords of that
-        run's call, if this process made it. A judge's batch checks another.
+        """`recorded` is the model of a batch that is known only from a trace, and `run` is that trace's.
+
+        A judge's batch checks another.
         """
         self._calls_only, self.is_judge = calls_only, is_judge
-        self._settings: Settings | None = replace(resolve({}), keywords=of_run or {}) if recorded else None
-        self._in_run = bool(of_run)
+        self._settings: Settings | None = resolve({}) if recorded else None
+        self._in_run, self._of_its_run = run is not None, _keywords_of(run)
         self._names: list[str] = [recorded] if recorded else []
         self._choices: list[Choice] = []  # A replay has none, as it knows its models only by name.
 
     def open(self, keywords: dict[str, Any], causes: set[str]) -> tuple[Tree, list[str]]:
         """A tree for the batch alone, and its notices. `keywords` are the settings that its call gave."""
-        if self._settings and not self._choices:
-            self._choose_again(self._settings.keywords)
+        if not self._choices and self._of_its_run.keys() & {"model", "sub_model"}:
+            self._choose_again()
         made = self._settings
         if made and self._choices:
             settings = self._for_retry(made)
@@ -70,7 +72,7 @@ class KeptSettings:
         tree = inside.caller.tree
         if self._settings is None:
             self._note(tree, model)
-            self._in_run = True
+            self._in_run, self._of_its_run = True, _keywords_of(tree.trace.run)
             return model
         for name in (model, None, tree.route.info.name) if self._calls_only else (None,):
             with suppress(ConfigError):  # This run has no model of that name.
@@ -100,12 +102,10 @@ class KeptSettings:
         self._settings, self._names = tree.settings, [route.info.name for route in used]
         self._choices = [route.choice for route in used if isinstance(route, routes.OpenRoute)]
 
-    def _choose_again(self, keywords: Mapping[str, Any]) -> None:
-        """Take the models that the user's own call gave, if they are the batch's. A trace must not choose a server."""
-        if not keywords.keys() & {"model", "sub_model"}:
-            return
+    def _choose_again(self) -> None:
+        """For a batch that a rerun has repeated: take the models that the run was given, if they are the batch's."""
         with suppress(ConfigError):
-            given = resolve(keywords)
+            given = resolve(self._of_its_run)
             choices = [choose_sub(given)] if self._calls_only else list(choose(given))
             if [each.open(given.context_window).info.name for each in choices] == self._names:
                 self._settings, self._choices = given, choices
@@ -145,6 +145,12 @@ class KeptSettings:
                 for old, new in zip(self._choices, choices, strict=True)
             )
         )
+
+
+def _keywords_of(run: Run | None) -> Mapping[str, Any]:
+    """The settings that the user's call gave, and never a trace's. A replay is to ask no model, so it has none."""
+    is_replay = run and run.start.origin and run.start.origin["kind"] == "replay"
+    return {} if run is None or is_replay else run.objects.keywords
 
 
 def _terms(settings: Settings) -> list[object]:

@@ -1,4 +1,4 @@
-"""A batch that a resume or a replay has repeated is retried with the models of the run's own call."""
+"""A batch that a resume has repeated is retried with the models of the run's own call."""
 
 import pytest
 
@@ -9,7 +9,6 @@ ASK = repl("labels = llm_batch(['a', 'b'])")
 RERUNS = {
     "resume": lambda run: run.resume(),
     "resume twice": lambda run: run.resume().resume(),
-    "replay": lambda run: run.replay(),
     "replay and resume": lambda run: run.replay().resume(),
 }
 
@@ -37,10 +36,11 @@ def test_a_repeated_batch_is_retried_with_the_sub_model_that_the_run_was_given(r
     assert sorted(asked) == ["a", "b", "b"]
 
 
-def test_the_batch_in_a_replays_variables_is_retried_with_it_too():
+def test_the_batch_of_a_rebuilt_namespace_is_retried_with_it_too():
     run, _ = run_with_a_failure()
+    run.undo()
     rlm.configure(model=Scripted(lambda _: "from another model"))
-    assert list(run.replay().variables["labels"].retry()) == ["A", "B"]
+    assert list(run.resume().variables["labels"].retry()) == ["A", "B"]
 
 
 def test_the_batch_of_a_loaded_run_still_needs_its_model_to_be_set(server):

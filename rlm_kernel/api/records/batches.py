@@ -246,8 +246,7 @@ def _ledger(span: BatchSpan) -> Ledger:
         records.unreadable = {
             slot: each.message for each in failed if each.kind == "unreadable" for slot in each.slots
         }
-        of_run = run.objects.keywords if (run := span.trace.run) else None
-        kept = KeptSettings(calls_only=True, recorded=span.model["name"], of_run=of_run)
+        kept = KeptSettings(calls_only=True, recorded=span.model["name"], run=span.trace.run)
         ledger.ask = _Asker(sender(_request(start), None, kept), asked=True)
     return ledger
 
