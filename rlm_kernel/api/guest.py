@@ -83,6 +83,7 @@ class Guest:
 
     def __init__(self, connection: Connection, bindings: Bindings | None = None) -> None:
         self.depth = self.max_depth = 0
+        self.has_cache = False
         self.objects = LiveObjects()
         self._connection, self._bindings = connection, bindings
         self._namespace: dict[str, Any] = {}
@@ -94,7 +95,7 @@ class Guest:
 
     def _on_open(self, request: Incoming) -> Packet:
         body = self._opening = request.body
-        self.depth, self.max_depth = body["depth"], body["max_depth"]
+        self.depth, self.max_depth, self.has_cache = body["depth"], body["max_depth"], body["cache"]
         if "folder" in body:
             os.chdir(body["folder"])
             sys.path[:] = body["path"]
@@ -136,7 +137,7 @@ class Guest:
         _open.pop(self._opening["token"]).close(self.objects)
         made = self.objects.variables if request.body["variables"] else None
         stored = {
-            name: values.store(value, _VARIABLE_BYTES)
+            name: values.whole(value, _VARIABLE_BYTES)
             for name, value in list((made or {}).items())[:_MOST_VARIABLES]
         }
         return Packet({"variables": {name: value for name, value in stored.items() if "kind" in value}})

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 from ..data import values
 from ..events import StoredQuote, Value
-from .quote import Quote, stored
+from .quote import Quote, any_made, stored
 from .search import Texts
 
 Location = list[str | int]  # The keys and positions that lead to a part of a value.
@@ -39,7 +39,7 @@ def texts_in(value: Any, kind: type[str]) -> Iterator[tuple[Location, Any]]:
             if holds_any:
                 del skipped[id(item)]
 
-    return visit(value, [])
+    return visit(value, []) if kind is not Quote or any_made() else iter(())
 
 
 def _items(container: Any) -> Iterable[Any]:
@@ -90,9 +90,9 @@ def with_claims(data: Any, value: Any) -> Any:
     return data
 
 
-def store(value: Any, context: Texts) -> Value:
+def store(value: Any, context: Texts, describe: Callable[[Any], Value] = values.described) -> Value:
     """An answer as a trace holds it."""
-    kept = values.store(value)
+    kept = values.store(value, describe=describe)
     add(kept, [vouched(quote, context) | {"path": path} for path, quote in texts_in(value, Quote)])
     return kept
 
