@@ -102,13 +102,14 @@ def test_a_correction_in_the_console_is_stored_once_and_an_export_has_it(server)
     with running(["a", "b"], step=True) as user:
         user.run_block()
         user.step()
-        user.type("labels.correct({1: True})")
+        assert user.type("labels.table()").changed == []
+        assert user.type("labels.correct({1: True})").changed == ["labels"]
         user.run_block()
         run = user.ended()
     assert run.value == 1 and rlm.load(run.id).batches[0] == [False, True]
     assert run.export("count.py").exists() and not rlm.runs()[-1].notices
     again = rlm.load(run.id).replay()
-    assert (again.value, again.news()) == (1, 0)
+    assert (again.value, again.departure, again.news()) == (1, None, 0)
 
 
 def test_a_replay_without_a_line_that_changed_something_says_so(server, tmp_path):
@@ -178,22 +179,6 @@ def test_stopping_a_line_stops_its_calls_and_children_and_the_run_goes_on(server
         user.run_block()
         run = user.ended()
     assert run.value == run.replay(step=False).value == "yes" and len(server.subs) <= 3
-
-
-def test_a_correction_in_the_console_is_told_and_replays(server):
-    server.script(
-        repl("labels = llm_map('Even?', [1, 2], returns=bool)", "RETURN(list(labels))"), repl("RETURN(0)")
-    )
-    server.sub = by_record(lambda _: True)
-    with running(step=True) as user:
-        user.run_block()
-        user.step()
-        assert user.type("labels.table()").changed == []
-        assert user.type("labels.correct({0: False})").changed == ["labels"]
-        user.run_block()
-        run = user.ended()
-    again = rlm.load(run.id).replay(step=False)
-    assert (run.value, again.value, again.departure) == ([False, True], [False, True], None)
 
 
 @pytest.mark.parametrize("seed", range(8))

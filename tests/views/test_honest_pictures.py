@@ -192,3 +192,12 @@ def test_choosing_the_models_label_again_takes_the_correction_back(kernel, serve
     for batch in ("run.batches[0]", "rlm.load(run.id).batches[0]", "topics"):
         found = kernel.value(f"'corrected' in set({batch}.table().status), {batch}.count('refund')")
         assert found == "(False, 25)"
+
+
+def test_a_run_is_displayed_in_a_kernel_that_has_shown_no_value_yet(server, kernel):
+    server.script(repl("RETURN(7)"))
+    assert kernel.run("run = rlm.run('Go.', quiet=True)\ndisplay(run)").ok
+    assert (
+        kernel.value("from rlm_kernel.views.widget.run_widget import RunWidget\nlen(RunWidget.finished)")
+        == "1"
+    )

@@ -204,7 +204,12 @@ def _with_cause(difference: str | None, then: Cell, original: Run) -> str | None
         audited = any(batch.table and batch.table.audits.all() for batch in original.batch_spans())
         return difference and difference + ", perhaps because counts() has your audit to go by" * audited
     cause = f"it was given {plural(news, 'answer')} that you corrected or retried since it last ran"
-    return f"{cause}, and {difference}" if difference else cause
+    if difference:
+        return f"{cause}, and {difference}"
+    # What a console line corrected, the earlier run had too.
+    lines = [(cell.started, cell.ended or 0) for cell in original.cells() if cell.console]
+    made = [at for batch in then.batches if batch.news for at in batch.changes().values()]
+    return cause if news > sum(any(start <= at <= end for start, end in lines) for at in made) else None
 
 
 def _depart(tree: Tree, run: Run | None, text: str) -> None:

@@ -86,7 +86,8 @@ def reference(widget: Any) -> dict[str, Any]:
 
 def explore(run: Run) -> None:
     """Display a run's snapshot. Its widget is not displayed, but adopts the snapshot once that is on the page."""
-    is_cells_value = current_kernel().shell.displayhook.msg is not None
+    # The hook has a message only while it shows a cell's value, and before the first not even the attribute.
+    is_cells_value = getattr(current_kernel().shell.displayhook, "msg", None) is not None
     if is_cells_value and any(widget.shows(run) for widget in _in_this_cell):
         display({"text/plain": f"<Run {run.id} {run.status}>"}, raw=True)  # This cell has drawn it already.
         return
