@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import json
 import os
 import shutil
@@ -15,6 +16,8 @@ import click
 from ..core.errors import ConfigError, require
 from ..core.support.resources import resource_folder
 from .options import Command
+
+_LESSONS = "rlm-lessons"
 
 
 @click.command(cls=Command)
@@ -42,27 +45,21 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
 
 
 @click.command(cls=Command, context_settings={"ignore_unknown_options": True})
-@click.option("--folder", type=click.Path(path_type=Path), default="rlm-lessons", show_default=True)
+@click.option(
+    "--folder",
+    type=click.Path(path_type=Path),
+    help=f"Where the lessons go. By default the folder of lessons that you are in, or else {_LESSONS}.",
+)
 @click.argument("options", nargs=-1, type=click.UNPROCESSED)
-def lab(folder: Path, options: tuple[str, ...]) -> None:
+def lab(folder: Path | None, options: tuple[str, ...]) -> None:
     """Copy the lessons out and open JupyterLab on the quickstart. OPTIONS go to JupyterLab.
 
     The fresh copies are marked as trusted. Lessons that are already in the folder are left as they are.
     """
-    import nbformat
-    from nbformat.sign import NotebookNotary
-
     require("jupyterlab", "lab")
-    source = resource_folder("notebooks")
+    source, folder = resource_folder("notebooks"), folder or _lessons_here()
     try:
-        for path in (path for path in source.rglob("*") if path.is_file()):
-            name = path.relative_to(source)
-            copy, hidden = folder / name, any(part.startswith((".", "__")) for part in name.parts)
-            if not copy.exists() and not hidden:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copy)
-                if copy.suffix == ".ipynb":  # Jupyter strips the styles from an untrusted notebook's HTML.
-                    NotebookNotary().sign(nbformat.read(copy, nbformat.NO_CONVERT))
+        _copy_lessons(source, folder)
     except OSError as error:
         raise ConfigError(f"Cannot copy the lessons to {folder}: {error.strerror}.") from None
     quickstart = (folder / min(source.glob("*.ipynb")).name).absolute()
@@ -72,3 +69,34 @@ def lab(folder: Path, options: tuple[str, ...]) -> None:
     if os.name == "posix":
         os.execv(sys.executable, words)
     raise SystemExit(subprocess.call(words))
+
+
+def _lessons_here() -> Path:
+    here = Path.cwd()
+    if (here / "course.py").is_file() and (here / "replies.toml").is_file():
+        return here
+    return next((each for each in (here, *here.parents) if each.name == _LESSONS), Path(_LESSONS))
+
+
+def _copy_lessons(source: Path, folder: Path) -> None:
+    """Add the files that `folder` lacks, and say so if it already had lessons."""
+    import nbformat
+    from nbformat.sign import NotebookNotary
+
+    files = sorted(path for path in source.iterdir() if path.is_file() and not path.name.startswith("."))
+    kept = [path for path in files if (folder / path.name).exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in (path for path in files if path not in kept):
+        copy = shutil.copyfile(path, folder / path.name)
+        if path.suffix == ".ipynb":  # Jupyter strips the styles from an untrusted notebook's HTML.
+            NotebookNotary().sign(nbformat.read(copy, nbformat.NO_CONVERT))
+            if kept:
+                click.echo(f"Added {copy}", err=True)
+    # A notebook differs as soon as it has been run, so only the other files tell an older copy.
+    others = (path for path in kept if path.suffix != ".ipynb")
+    if names := [path.name for path in others if not filecmp.cmp(path, folder / path.name, shallow=False)]:
+        click.echo(
+            f"Your lessons in {folder} are kept as they are, and differ from this release's in {', '.join(names)}. "
+            "For this release's beside them, run: rlm-kernel lab --folder new-lessons",
+            err=True,
+        )

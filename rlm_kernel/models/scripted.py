@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, RLMError
 from ..core.model import Fault, ModelInfo, OnText, Reply, Request
 
 Responder = Callable[[Any], str]
@@ -17,9 +17,9 @@ class Scripted:
     """Fixed replies in place of a model. Results are marked as scripted wherever they are shown.
 
     `replies` is a list that is used up in order, or one function that answers every call. A function, in
-    the list or alone, takes the text of the last message and gives the reply; if it raises, the call fails.
-    With `history=True` it takes all the messages instead, as dicts of role and content. `delay` is the
-    seconds that each reply takes.
+    the list or alone, takes the text of the last message and gives the reply; if it raises, the call fails,
+    and an `RLMError` gives the failure its message. With `history=True` it takes all the messages instead,
+    as dicts of role and content. `delay` is the seconds that each reply takes.
 
     >>> rlm("How long is it?", "abc", model=Scripted(["```repl\\nRETURN(len(context))\\n```"]))
     3
@@ -44,6 +44,8 @@ class Scripted:
         asked = request.messages if self._history else request.messages[-1]["content"]
         try:
             text = reply(asked) if callable(reply) else reply
+        except RLMError as error:
+            raise Fault("error", str(error)) from error
         except Exception as error:
             raise Fault("error", f"The scripted reply raised {error!r}.") from error
         text = "" if text is None else str(text)
