@@ -50,7 +50,7 @@ def reply(messages):
     if not rest:
         return by_rule(first)
     if first == REPLIES["rules_of_lesson_2"]:
-        opening, *turns = re.split(r"\n(?:(?<=\n\n)|(?=```repl))(?s:.*?)```\nOutput:\n", rest[0])
+        opening, *turns = re.split(r"\n\n.*?```\nOutput:\n", rest[0], flags=re.DOTALL)
         return _turn([opening.replace("\nQuestion: ", "\n\nQuestion: ", 1).strip(), *turns], calls=True)
     if "\n[Iteration " not in rest[-1]:
         raise refusal("it cannot follow a system prompt of yours.")

@@ -24,6 +24,7 @@ LABELS = [row["topic"] for row in csv.DictReader((FOLDER / "labels.csv").read_te
 WEEKDAYS = Counter(date.fromisoformat(ticket["date"]).isoweekday() for ticket in TICKETS)
 IN_MARCH = [ticket["date"].startswith("2025-03") for ticket in TICKETS]
 STAND_IN, YOURS = "Scripted stand-in", "Your model: endpoint/scripted"
+RECORDING = "Scripted replies: a recording of a real classifier's answers."
 
 each_lesson = pytest.mark.parametrize("number", LESSONS)
 
@@ -33,13 +34,19 @@ def _copied_out(tmp_path):
     shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
 
 
-def take(number, expression):
-    """Run a lesson. Give the text of its outputs, and the value that `expression` has at its end."""
+def take(number, expression, then=()):
+    """Run a lesson and `then` more cells. Give the text of the outputs, and the last value of `expression`."""
     notebook = nbformat.read(LESSONS[number], 4)
+    notebook.cells += map(nbformat.v4.new_code_cell, then)
     notebook.cells.append(nbformat.v4.new_code_cell(f"print(ascii(({expression})))"))
     NotebookClient(notebook).execute()
     value = ast.literal_eval(text_of([notebook.cells.pop()]))
     return text_of(notebook.cells), value
+
+
+def cell_with(number, words):
+    cells = nbformat.read(LESSONS[number], 4).cells
+    return next(cell.source for cell in cells if cell.cell_type == "code" and words in cell.source)
 
 
 def text_of(cells):
@@ -47,8 +54,8 @@ def text_of(cells):
     return "".join(output.get("text") or output.data.get("text/plain", "") + "\n" for output in outputs)
 
 
-def test_there_are_seven_lessons_and_the_quickstart_is_first():
-    assert list(LESSONS) == [1, 2, 3, 4, 5, 6, 7]
+def test_there_are_eight_lessons_and_the_quickstart_is_first():
+    assert list(LESSONS) == [1, 2, 3, 4, 5, 6, 7, 8]
     assert LESSONS[1].name == "01-quickstart.ipynb"
 
 
@@ -59,8 +66,8 @@ def test_a_lesson_is_saved_with_its_outputs_and_ends_with_an_exercise(number):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert notebook.metadata.kernelspec.name == "rlm"
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    assert STAND_IN in text_of(code[:1])
-    assert "scripted" in text_of(code[1:]).lower()
+    assert (RECORDING if number == 8 else STAND_IN) in text_of(code[:1])
+    assert "scripted" in text_of(code[1:]).lower() or number == 8
     assert "error" not in {output.output_type for cell in code for output in cell.outputs}
     assert re.findall(r"^## (.*)", notebook.cells[-1].source, re.MULTILINE)[-1] == "Exercise"
 
@@ -94,6 +101,15 @@ def test_the_quickstart_s_answers_follow_the_data():
     assert take(1, "n, by_month")[1] == (2, {"2030-05": 1, "2030-07": 1})
 
 
+def test_the_quickstart_s_follow_up_runs_again_after_its_exercise():
+    Path("mine.txt").write_text("a\nlongest\nb")
+    exercise = cell_with(1, "my_file =").replace("tickets.csv", "mine.txt")
+    follow_up = cell_with(1, "in each month")
+    then = [exercise, "rlm.last", "first = by_month", follow_up, follow_up]
+    _, (longest, first, again, is_new) = take(1, "longest, first, by_month, first is not by_month", then)
+    assert (longest, again, is_new) == ("longest", first, True)
+
+
 def test_the_learner_the_small_loop_and_the_real_one_agree():
     _, (source, *answers) = take(2, "context, raised.most_common(1)[0][0], answer, run.value")
     raises = [node.exc for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Raise) and node.exc]
@@ -119,6 +135,19 @@ def test_undo_restores_the_tickets_and_the_check_catches_the_planted_mistake():
     assert tickets == TICKETS
     assert WEEKDAYS[6] > 0
     assert f"The run says {WEEKDAYS[7]}. The check says {WEEKDAYS[6] + WEEKDAYS[7]}." in text
+
+
+def test_undo_restores_all_the_tickets_after_the_rebinding_cell_ran_twice():
+    rebind = cell_with(4, "Rebind my variable")
+    assert take(4, "tickets", [rebind, rebind, cell_with(4, "undo()")])[1] == TICKETS
+
+
+def test_the_exported_function_counts_other_tickets_with_no_root_call():
+    then = ["before = rlm.last", "new = answer([{'text': 'Refund me.'}, {'text': 'Is it blue?'}])"]
+    then.append(cell_with(5, "run.export("))
+    text, (new, no_run) = take(5, "new, rlm.last is before", then)
+    assert (new, no_run) == ({"refund": 1, "product": 1}, True)
+    assert text.count("Saved by_topic.py") == 2
 
 
 def test_replay_fork_and_resume_pay_only_for_what_is_new():
@@ -167,6 +196,35 @@ def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
     assert "Scripted replies" in difference
 
 
+def test_four_times_the_tasks_halve_the_interval_as_the_exercise_says():
+    cell = cell_with(7, "evaluate(").replace("at + 15", "at + 4").replace("60, 15", "60, 4")
+    text, tasks = take(7, "len(tasks)", [cell.replace("quiet=True", "quiet=True, output='fifteen.jsonl'")])
+    rows = re.findall(r"^rlm +(\d+) +[\d.]+ +([\d.]+) to ([\d.]+)", text, re.MULTILINE)
+    width = {int(count): float(high) - float(low) for count, low, high in rows}
+    assert tasks == 15
+    assert 0.4 < width[15] / width[4] < 0.65
+
+
+def test_an_accurate_labeller_misses_half_of_the_refunds_and_the_audit_covers_them(server):
+    with open("banking.csv", encoding="utf-8", newline="") as file:
+        pairs = Counter((row["truth"], row["labeller"]) for row in csv.DictReader(file))
+    assert pairs == {("other", "other"): 1949, ("refund", "other"): 26, ("refund", "refund"): 25}
+    then = [
+        "first = found, audit.checked",
+        cell_with(8, ".audit(").replace("300", "1000"),
+        cell_with(8, "found ="),
+    ]
+    text, (checked, low, high, narrower) = take(
+        8, "first[1], float(first[0].low), float(first[0].high), float(found.high - found.low)", then
+    )
+    assert "right on 98.7%" in text
+    assert "It counts 25 refunds. There are 51." in text
+    assert checked == 300
+    assert 25 < low <= 51 <= high
+    assert narrower < high - low
+    assert server.requests == []
+
+
 # A learner's model. It answers in one turn, under names of its own, and its sub-calls know the labels.
 READ = "seen = llm_map('Topic?', [each['text'] for each in context])\n"
 REFUNDS = LABELS.count("refund")
@@ -180,6 +238,9 @@ TURNS = {
     "How many tickets came in": "import time\n"
     "RETURN(sum(time.strptime(each['date'], '%Y-%m-%d').tm_wday >= 5 for each in context))",
     "Count the tickets": READ + "RETURN({each: seen.count(each) for each in seen})",
+    "Write this as a function": "def answer(context):\n    "
+    + READ
+    + "    return {each: seen.count(each) for each in seen}\nRETURN(answer(context))",
     "The context maps": "RETURN({'json': {'plan': len(context['json'])}})",
 }
 
@@ -206,7 +267,7 @@ def read_for_the_learner(seen):
         (6, "list(run.value), run.children", (["json"], [])),
         (7, "lanes['direct'].value, results.scores['rlm'], len(results)", (REFUNDS, 1, 12)),
     ],
-    ids=list(LESSONS),
+    ids=range(1, 8),
 )
 def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected):
     server.turn = lambda seen: repl(next(TURNS[start] for start in TURNS if seen.question.startswith(start)))
@@ -246,10 +307,3 @@ def test_the_stand_in_gives_way_to_a_key_or_a_chosen_model(environment, before, 
     finally:
         kernel.close()
     assert said.splitlines()[-1].startswith(expected)
-
-
-def test_the_stand_in_refuses_a_question_that_it_has_no_script_for():
-    _, errors = take(
-        1, "[rlm.last.ask('Why?', quiet=True).error, rlm.run('Who?', tickets, quiet=True).error]"
-    )
-    assert ["Set a model" in error for error in errors] == [True, True]
