@@ -8,7 +8,7 @@ request_refund and Refund_not_showing_up, and "other" for the rest.
 
 The column `labeller` is ours. It is what a logistic regression said, which had learnt from the other 1,080
 questions, as embedded by sentence-transformers/all-MiniLM-L6-v2. scripts/record_labeller.py in rlm-kernel's
-repository makes the file again.
+repository makes the file again, and scripts/lesson_coverage.py measures how often the lesson's interval holds.
 """
 
 import csv

@@ -52,6 +52,11 @@ def test_the_lab_command_opens_the_quickstart_and_run_all_finishes(tmp_path):
         assert f"{run.value} of 60 tickets" in "".join(map(shown, cells))
         assert "Scripted stand-in" in shown(cells[-1])
 
+        tab = browser.Tab(lab, tmp_path / "rlm-lessons" / "08-can-you-trust-the-count.ipynb", "lab")
+        tab.visit()
+        assert "Labelled 25. Estimate" in shown(run_all(tab)[-1])
+        expect(tab.page.locator(".rlm-estimates")).to_be_visible()
+
 
 def test_a_renamed_trace_reaches_its_answer_past_a_failed_cell_and_when_a_cell_runs_twice(server, tmp_path):
     server.script(
