@@ -35,7 +35,7 @@ def _recorded(prompt):
     except (ConfigError, KeyError):
         raise ConfigError(
             "The recording has only this lesson's questions, instruction and labels. "
-            f"For others, take model=banking.labeller out of the call, and set a model.\n{sub_calls.SWITCH}"
+            f"For others, take model=labeller out of the call, and set a model.\n{sub_calls.SWITCH}"
         ) from None
 
 

@@ -37,7 +37,6 @@ _END = (
 _ASKED = re.compile(r"(?:^|\n\n)(Instructions|Question|A note from the user):\s(.*?)" + _END, re.DOTALL)
 _EDITED = re.compile(r"The user changed this block to:\n(.*)", re.DOTALL)
 _FAILED = re.compile(r"^(Traceback \(|\w*Error[:(]|The block was skipped)", re.MULTILINE)
-_STALE = re.compile(r"These variables may no longer hold what your code left in them: (.*)\.")
 _ALL_AT_ONCE = re.compile(
     r"(\[\{.*\}\])\n\nHow many of these tickets ask for a refund\?"
     r'(\n\nAnswer with JSON only, to this JSON Schema: \{"type": "integer"\})?'
@@ -87,9 +86,8 @@ def _script(kind, text, earlier, left, message):
         # A note takes the place of the last reply, and a follow-up comes after it.
         fits = earlier is script or (earlier and earlier.get("question") == follows)
         new_data = "A follow-up question." in message and "`context` is unchanged." not in message
-        stale = {name for names in _STALE.findall(message) for name in names.split(", ")}
-        if not fits or left != (key == "note") or new_data or "topics" in stale:
-            raise refusal(f'it knows this {key} only at the end of a run of "{follows}", with its labels.')
+        if not fits or left != (key == "note") or new_data:
+            raise refusal(f'it knows this {key} only at the end of a run of "{follows}", on the same data.')
     return script
 
 

@@ -52,7 +52,8 @@ def test_released_lessons_are_kept_and_run_beside_the_new_one(lab, tmp_path):
     assert contents(RELEASED).items() < contents(lessons).items()
     assert f"Added rlm-lessons/{NEW}" in said
     assert "course.py, replies.toml" in said
-    assert len(paths := sorted(lessons.glob("*.ipynb"))) == 8
+    paths = sorted(lessons.glob("*.ipynb"))
+    assert len(paths) == 8
     for path in paths:
         notebook = NotebookClient(nbformat.read(path, 4)).execute(cwd=lessons)
         assert "The scripted reply raised" not in nbformat.writes(notebook)

@@ -115,8 +115,15 @@ def test_it_does_not_answer_from_the_variables_of_another_run(tickets):
     assert first.value == 17
     assert refuses(rlm.run(REFUNDS, "These are no tickets.", namespace=shared))
     assert rlm.run(REFUNDS, tickets[:10], namespace=shared).value == 2
-    again = first.ask(MONTHS)
-    assert refuses(again) or sum(again.value.values()) == 17
+    assert refuses(first.ask(MONTHS))
+    rlm.run(REFUNDS, tickets, namespace=shared)
+    assert sum(first.ask(MONTHS).value.values()) == 17
+
+
+def test_its_follow_up_counts_a_correction(tickets):
+    run = rlm.run(REFUNDS, tickets)
+    run.batches[0].correct({0: "refund"})
+    assert sum(run.ask(MONTHS).value.values()) == 18
 
 
 @pytest.mark.parametrize(
@@ -168,7 +175,7 @@ def test_the_small_loop_is_refused_another_question_or_other_rules(change):
 def test_the_recording_refuses_what_it_does_not_hold(instruction, record):
     labeller = importlib.import_module("banking").labeller
     labels = llm_map(instruction, [record], returns=Literal["refund", "other"], model=labeller)
-    assert "take model=banking.labeller out" in labels.failures[0].message
+    assert "take model=labeller out" in labels.failures[0].message
 
 
 def offered_lines(tickets):
