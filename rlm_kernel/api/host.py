@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from ..core import events as ev
 from ..core.calls.caller import Caller
@@ -51,11 +51,11 @@ class Host:
         return cells[-1].id if self.run and (cells := self.run.cells()) else None
 
     @property
-    def runs_a_typed_line(self) -> bool:
-        """Whether its code is a console line that the user has just typed, and no repeat of one."""
-        return bool(
-            self.run and self.caller.tree.steering.console.is_running and self.run.cells()[-1].console
-        )
+    def console_line(self) -> Literal["typed", "repeated"] | None:
+        """Whether its code is a line of the user's, and if so, whether that was typed just now."""
+        if not (self.run and (cells := self.run.cells()) and cells[-1].console):
+            return None
+        return "typed" if self.caller.tree.steering.console.is_running else "repeated"
 
     def sub_calls(self, request: BatchRequest, return_type: ReturnType | None, fill: Fill) -> None:
         with working_for(self.caller.tree.trace.spans.get(cell := self._cell)):

@@ -164,9 +164,10 @@ class Batch(list[Any]):
         ledger = self._lined_up()
         refuse_failures(corrections)
         answers = ledger.check(corrections)
-        self._set({record: answer.value for record, answer in answers.items()})
         if answers and ledger.keep and ledger.home:
-            ledger.keep(ledger.home, {record: answer.data for record, answer in answers.items()})
+            kept = ledger.keep(ledger.home, {record: answer.data for record, answer in answers.items()})
+            answers = {record: answers[record] for record in kept}
+        self._set({record: answer.value for record, answer in answers.items()})
         return self
 
     def table(self) -> Any:

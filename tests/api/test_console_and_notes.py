@@ -110,6 +110,10 @@ def test_a_correction_in_the_console_is_stored_once_and_an_export_has_it(server)
     assert run.export("count.py").exists() and not rlm.runs()[-1].notices
     again = rlm.load(run.id).replay()
     assert (again.value, again.departure, again.news()) == (1, None, 0)
+    run.batches[0].correct({0: True})
+    assert rlm.load(run.id).replay().value == 2
+    run.batches[0].correct({1: False})
+    assert rlm.load(run.id).replay().value == 1
 
 
 def test_a_replay_without_a_line_that_changed_something_says_so(server, tmp_path):

@@ -130,10 +130,16 @@ def _ask_judge(findings: Findings, records: list[Any], model: Any) -> list[Any]:
 _audit = partial(auditing.audit, _ask_judge)
 
 
-def _keep(batch: BatchSpan, data: dict[int, Any]) -> None:
-    """What a run's own code corrects, it corrects again whenever it runs. So only the user's are stored."""
-    if not scope.is_model_code() or (isinstance(inside := scope.find(), Host) and inside.runs_a_typed_line):
+def _keep(batch: BatchSpan, data: dict[int, Any]) -> list[int]:
+    """Store the user's corrections, and give the slots to set. A run's own code makes its own whenever it runs."""
+    inside = scope.find() if scope.is_model_code() else None
+    line = inside.console_line if isinstance(inside, Host) else None
+    if line == "typed" or not scope.is_model_code():
         amend.correct(batch, data)
+    elif line == "repeated" and (table := batch.table):
+        # It was stored when it was typed, and the user may have changed it since.
+        return [slot for slot in data if slot not in table.corrections and slot not in table.withdrawn]
+    return list(data)
 
 
 class _Asker:

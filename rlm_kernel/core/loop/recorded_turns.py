@@ -14,7 +14,7 @@ from ..run import UNSET, Run
 from ..runtime.source import Source
 from ..runtime.steering import RunLine
 from ..runtime.tree import Tree
-from ..spans import Cell, Iteration
+from ..spans import BatchSpan, Cell, Iteration
 from ..support.text import fenced, head, plural, without_addresses
 from .recorded_calls import RecordedCalls
 
@@ -139,7 +139,9 @@ class RecordedTurns(RecordedCalls):
         run_block()
         if then and (
             how := _with_cause(
-                tree.missed or _difference(cell, then) or self._other_answer(run), then, self.original
+                tree.missed or _difference(cell, then, self.original) or self._other_answer(run),
+                then,
+                self.original,
             )
         ):
             where = (
@@ -207,9 +209,14 @@ def _with_cause(difference: str | None, then: Cell, original: Run) -> str | None
     if difference:
         return f"{cause}, and {difference}"
     # What a console line corrected, the earlier run had too.
-    lines = [(cell.started, cell.ended or 0) for cell in original.cells() if cell.console]
-    made = [at for batch in then.batches if batch.news for at in batch.changes().values()]
-    return cause if news > sum(any(start <= at <= end for start, end in lines) for at in made) else None
+    typed = sum(_corrections_by(line, then.batches) for line in original.cells() if line.console)
+    return cause if news > typed else None
+
+
+def _corrections_by(line: Cell, batches: Iterable[BatchSpan]) -> int:
+    """How many of the batches' corrections were made while a console line ran, and still stand."""
+    made = (at for batch in batches if batch.news for at in batch.changes().values())
+    return sum(line.started <= at <= (line.ended or 0) for at in made)
 
 
 def _depart(tree: Tree, run: Run | None, text: str) -> None:
@@ -219,8 +226,10 @@ def _depart(tree: Tree, run: Run | None, text: str) -> None:
         text, run = f"In the child {head(run.query, 60)!r}: {text}", run.parent
 
 
-def _difference(now: Cell, then: Cell) -> str | None:
+def _difference(now: Cell, then: Cell, original: Run) -> str | None:
     """How a cell's result differs from the recorded one, in words."""
+    if now.console and not now.changed and _corrections_by(then, original.batch_spans()):
+        return None  # The batch had them from the start, this time.
     if now.console and (changed := now.changed + now.maybe_changed) != (
         before := then.changed + then.maybe_changed
     ):
