@@ -1,11 +1,12 @@
-"""Takes docs/widget.png: the widget in a real JupyterLab, during a run whose replies are scripted.
+"""Takes the manual's pictures in a real JupyterLab. It needs the dev extra and Chromium.
 
-The tickets and replies are model-written. The code in the replies really runs, and the calls really go
-to a server on loopback. Run it as `python scripts/screenshot.py`; it needs the dev extra and Chromium.
+docs/widget.png is a run whose tickets and replies are model-written, and come from a server on loopback. Their
+code really runs. docs/audit.png has lesson 8's questions and its recording of a real labeller.
 """
 
 import asyncio
 import random
+import shutil
 import sys
 import tempfile
 import threading
@@ -43,6 +44,11 @@ TURNS = [
     ),
 ]
 CELL = "%%rlm tickets --returns int\nHow many of these tickets ask for a refund?"
+AUDIT = "def published_label(text):\n    return truth[text]\nlabels.audit(300, judge=published_label)"
+LABEL = (
+    "from typing import Literal\nfrom banking import labeller, questions, truth\n"
+    'labels = llm_map("What is this question about?", questions, returns=Literal["refund", "other"], model=labeller)'
+)
 
 
 def serve(release):
@@ -74,21 +80,44 @@ def start(lab, server, *more, **options):
     return tab
 
 
-def main():
+def take(tab, name, bottom):
+    tab.page.mouse.move(0, 0)
+    panel = tab.page.locator("#jp-main-dock-panel").bounding_box()
+    clip = panel | {"height": bottom.bounding_box()["y"] + bottom.bounding_box()["height"] + 8 - panel["y"]}
+    tab.page.screenshot(path=ROOT / "docs" / name, clip=clip, animations="disabled")
+
+
+def a_run(lab):
     release = threading.Event()
     server = serve(release)
+    tab = start(lab, server, name="tickets")
+    tab.command("application:toggle-left-area")
+    tab.widget.locator("[data-row='1'] td").first.click()
+    tab.widget.locator(".rlm-opened mark").first.wait_for()
+    take(tab, "widget.png", tab.widget)
+    release.set()
+    server.close()
+
+
+def an_audit(lab):
+    for name in ("banking.csv", "banking.py", "sub_calls.py"):
+        shutil.copy(ROOT / "notebooks" / name, lab.folder)
+    tab = lab.open(LABEL, AUDIT, name="refunds")
+    tab.run()
+    tab.page.locator(".rlm-estimates").wait_for()
+    if tab.page.locator("#jp-left-stack").is_visible():
+        tab.command("application:toggle-left-area")
+    for fold in ("matrix", "wrong"):
+        tab.page.locator(f"[data-key={fold}] > summary").click()
+    tab.page.wait_for_timeout(1000)
+    take(tab, "audit.png", tab.page.locator(".rlm-audit"))
+
+
+def main():
     with tempfile.TemporaryDirectory() as folder, browser.lab(folder) as lab:
         lab.context = lab.window(viewport={"width": 1080, "height": 1500}, device_scale_factor=1.5)
-        tab = start(lab, server, name="tickets")
-        tab.command("application:toggle-left-area")
-        tab.widget.locator("[data-row='1'] td").first.click()
-        tab.widget.locator(".rlm-opened mark").first.wait_for()
-        tab.page.mouse.move(0, 0)
-        panel, widget = tab.page.locator("#jp-main-dock-panel").bounding_box(), tab.widget.bounding_box()
-        clip = panel | {"height": widget["y"] + widget["height"] + 12 - panel["y"]}
-        tab.page.screenshot(path=ROOT / "docs" / "widget.png", clip=clip, animations="disabled")
-        release.set()
-    server.close()
+        a_run(lab)
+        an_audit(lab)
 
 
 if __name__ == "__main__":
