@@ -31,7 +31,7 @@ LARGE = "unsloth/Qwen3.5-4B-GGUF/Qwen3.5-4B-Q4_K_M.gguf"
 GGUF_1700M = f"{SMOL_1700M}-GGUF/smollm2-1.7b-instruct-q4_k_m.gguf"
 GGUF_360M = f"{SMOL_360M}-GGUF/smollm2-360m-instruct-q8_0.gguf"
 SMALL = f"local/{SMOL_135M}"
-README_QUESTION = 'How many times does "Software" appear?'
+WORD_COUNT = 'How many times does "Software" appear?'
 
 
 @pytest.fixture(scope="session")
@@ -120,8 +120,8 @@ def servers(owner=None):
     return [c for c in children if not is_gone(c.pid) and "llama_program.py" in " ".join(c.cmdline())]
 
 
-def test_the_readme_question_is_answered_with_no_key(hub):
-    done = command("rlm", README_QUESTION, ROOT / "LICENSE")
+def test_a_question_is_answered_with_no_key(hub):
+    done = command("rlm", WORD_COUNT, ROOT / "LICENSE")
     assert done.stdout.strip() == str((ROOT / "LICENSE").read_text().count("Software")), done.stderr
     said = " ".join(done.stderr.split())
     assert f"{SMOL_135M}, because" in said
@@ -139,7 +139,7 @@ def test_the_worked_turns_hold_neither_the_readme_question_nor_what_the_run_lack
     whole = told()
     assert "llm(" in whole
     assert "llm_map(" in whole
-    assert "software" not in whole.lower()
+    assert not [word for word in ("software", "exchange", "refund", "bank") if word in whole.lower()]
     assert "llm" not in told(max_calls=0)
 
 
@@ -282,7 +282,7 @@ def test_safetensors_are_converted_where_the_makers_file_is_refused_and_kept_onc
     source = local_weights.hub.try_to_load_from_cache(SMOL_135M, "config.json", revision=gguf.parent.name)
     hub.files = {(SMOL_360M, file.name): file.read_bytes() for file in Path(source).parent.iterdir()}
     said, errors = python(
-        f"import rlm_kernel; print(rlm_kernel.rlm({README_QUESTION!r}, 'Software'))"
+        f"import rlm_kernel; print(rlm_kernel.rlm({WORD_COUNT!r}, 'Software'))"
     ).communicate()
     assert said == "1\n", errors
     assert f"The local model is {SMOL_360M}, because" in " ".join(errors.split())

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from helpers import ROOT, shared
+from helpers import ROOT, by_record, shared
 from loopback import repl
 from rlm_kernel.cli import main
 from rlm_kernel.core import events
@@ -131,3 +131,18 @@ def test_every_command_and_stored_event_is_listed():
     ]
     stored = [kind for kind in kinds if not kind.__subclasses__() and not issubclass(kind, events.Transient)]
     assert stored and not [kind.__name__ for kind in stored if f"`{kind.__name__}`" not in traces]
+
+
+def test_the_readmes_command_finds_its_file_and_states_its_true_answer(server):
+    readme, examples = (ROOT / "README.md").read_text(encoding="utf-8"), ROOT / "examples"
+    texts = [(examples / name).read_text(encoding="utf-8") for name in ("questions.txt", "intents.txt")]
+    intents = dict(zip(*map(str.splitlines, texts), strict=True))
+    server.sub = by_record(lambda text: "exchange_rate" in intents[text])
+    server.script(repl("RETURN(sum(llm_map('Is it?', context.splitlines(), returns=bool)))"))
+    shutil.copytree(examples, "examples")
+    asked = re.search(r"&& (rlm .*)", readme)[1]
+    done = subprocess.run(asked, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert f"true answer is {done.stdout.strip()}" in readme, done.stderr
+    assert not [
+        text for text in intents if text in (ROOT / "rlm_kernel/core/loop/prompts/compact.md").read_text()
+    ]
