@@ -263,3 +263,41 @@ def test_the_marker_of_a_page_is_no_evidence(server):
     server.script(repl("RETURN('[page 1 of 2]')"), repl("RETURN('Total 12')"))
     assert rlm("Quote it.", "[page 1 of 2]\nTotal 12\n", returns=Quote) == "Total 12"
     assert "only marks a page" in server.turns[-1].prompt
+
+
+@pytest.mark.parametrize(
+    ("wanted", "text", "start"),
+    [
+        ("rent: 640", "rent: 6400 EUR", None),
+        ("rent: 640", "rent:  640.50 EUR", None),
+        ("valid", "It is invalid.", None),
+        ("200.00", "1,200.00", None),
+        ("1,200.00 EUR", "11,200.00 EUR\n1,200.00  EUR", 14),
+        ("640", "EUR640.", 3),
+        ("2026-01-13", "007,2026-01-13,x", 4),
+        ("合同", "本合同有效", 1),
+    ],
+)
+def test_a_quote_does_not_begin_or_end_inside_a_word_or_a_number(wanted, text, start):
+    if start is None:
+        with pytest.raises(ConfigError, match="does not occur"):
+            Quote(wanted, text)
+    else:
+        assert Quote(wanted, text).start == start
+
+
+def test_a_clause_of_several_files_is_placed_in_the_one_that_its_row_names(server):
+    @dataclass
+    class Lease:
+        file: str
+        clause: Quote
+
+    Path("leases").mkdir()
+    for name in ("a.txt", "b.txt"):
+        Path("leases", name).write_text("Notice: three months.")
+    Path("leases/old.doc").write_bytes(b"\xd0\xcf\x11\xe0\0")
+    rows = "[{'file': name, 'clause': 'three months'} for name in context if isinstance(context[name], str)]"
+    server.script(repl(f"RETURN({rows})"))
+    run = rlm.run("What notice?", Path("leases"), returns=list[Lease])
+    assert [each.clause.source for each in run.value] == ["a.txt", "b.txt"]
+    assert [notice for notice in run.notices if notice.startswith("old.doc: this format is not read")]

@@ -84,12 +84,12 @@ def text(
         paragraphs.append(
             f"`python {path.name} PATH` prints the answer for {FORMS[(form or {}).get('reads', 'files')][1]}."
         )
-    if module.kinds:
-        ways = (
-            ("As a command, or after" if settings.cache else "With --cache, or after") if command else "After"
-        )
-        paragraphs[-1] += (
-            f" {ways} rlm.configure(cache=True), it pays only for new records and keeps your corrections."
+    if module.kinds and (folder := _trace_dir(path, settings)):
+        how = "The command has it on. " if settings.cache else "The command takes --cache. "
+        paragraphs.append(
+            f"With the cache, it pays only for new records and keeps your corrections. {how * command}"
+            f"Before an import, call rlm.configure(cache=True, trace_dir=...) with the path of {folder}, "
+            "which is relative to this file."
         )
     wrapped = (textwrap.fill(each, 88, break_long_words=False, break_on_hyphens=False) for each in paragraphs)
     main = _main(path, module, run, settings, form or {}) if command else _NO_COMMAND
@@ -114,10 +114,8 @@ def _main(path: Path, module: Module, run: Run, settings: Settings, form: dict[s
         carried |= {"cache": True} if settings.cache else {}
         arguments |= {"checked_with": _literal(run.sub_model)}
         arguments |= {name: _literal(value) for name, value in carried.items()}
-        if settings.trace_dir:
-            arguments["trace_dir"] = _literal(
-                Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()
-            )
+        if folder := _trace_dir(path, settings):
+            arguments["trace_dir"] = _literal(folder)
     listed = "".join(f"        {name}={value},\n" for name, value in arguments.items())
     call = f"command_line(\n        answer,\n{listed}    )" if listed else "command_line(answer)"
     return f"    from rlm_kernel import command_line\n\n    {call}"
@@ -127,3 +125,7 @@ def _literal(value: Any) -> str:
     """As `repr`, with the quotes that formatters prefer."""
     shown = repr(value)
     return shown if '"' in shown or "\\" in shown else shown.replace("'", '"')
+
+
+def _trace_dir(path: Path, settings: Settings) -> str | None:
+    return settings.trace_dir and Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()

@@ -23,6 +23,19 @@ _ALWAYS_FITS = 10_000_000
 _MEMORY_PER_BYTE = 6
 _SNIFFED = 8192
 _DOCUMENTS = {".pdf": pdf.read, ".docx": word.read, ".xlsx": excel.read}
+_UNREAD_DOCUMENTS = (
+    ".doc",
+    ".xls",
+    ".xlsm",
+    ".xlsb",
+    ".ppt",
+    ".pptx",
+    ".odt",
+    ".ods",
+    ".odp",
+    ".msg",
+    ".epub",
+)
 
 
 def locate(path: str | Path) -> Path:
@@ -37,7 +50,9 @@ def read(path: Path, within: Path | None = None) -> str | Path:
     try:
         content, made = _read(path)
     except ConfigError as error:
-        if within and not isinstance(error.__cause__, ImportError):  # A folder goes on without the file.
+        if within and isinstance(error.__cause__, ImportError):  # Code that catches it must not hide it.
+            remarks.tell(name, {"a missing extra": f"it was not read. {error}"})
+        elif within:  # A folder goes on without the file.
             reason = str(error).removeprefix(f"Cannot read {path}: ")
             remarks.tell(name, {"errors": f"it cannot be read, so it is given as its Path: {reason}"})
         raise
@@ -97,6 +112,9 @@ def _read(path: Path) -> Reading:
             text, made = _decode(file if file.seekable() else io.BytesIO(file.read()))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if text is None and path.suffix.lower() in _UNREAD_DOCUMENTS:
+        remark = "this format is not read, so it is given as its Path. Save it as PDF, .docx or .xlsx."
+        return Reading(path, {"a format that is not read": remark})
     return Reading(path if text is None else text, made)
 
 

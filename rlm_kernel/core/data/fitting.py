@@ -64,9 +64,10 @@ class Fitter:
         enums: list[list[Any]] | None = None,
         *,
         convert: bool = True,
-        locate: Callable[[str], str] | None = None,
+        locate: Callable[[str, list[str]], str] | None = None,
     ) -> None:
         self._locate = locate
+        self._row: list[str] = []  # The texts in the object that is being fitted.
         self._root, self._enums, self._convert = root, enums, convert
         # Set once the result must reach pydantic as Python data. As JSON, a member would be only a number,
         # and `datetime | str` would take "2024" for seconds since 1970.
@@ -107,7 +108,9 @@ class Fitter:
         if patterns:  # They are not run here. pydantic writes one, for every key.
             others = next(iter(patterns.values())) if self._enums is not None else True
         keys = {name: self.fit(name, node.get("propertyNames", True)) for name in data}
+        outer, self._row = self._row, [item for item in data.values() if isinstance(item, str)] or self._row
         parts = {name: self.fit(item, fields.get(name, others)) for name, item in data.items()}
+        self._row = outer
         names = [
             key.value if self._enums is not None or isinstance(key.value, str) else name
             for name, key in keys.items()
@@ -167,7 +170,7 @@ class Fitter:
         if not (isinstance(data, str) or is_number):
             return self._misfit(data)
         try:
-            found = self._locate(spelling(data)) if self._locate else spelling(data)
+            found = self._locate(spelling(data), self._row) if self._locate else spelling(data)
         except ReturnTypeError as absent:
             return Fitted(Distance.MISLEADING, str(absent))
         self.needs_python |= self._locate is not None  # As JSON it would lose its place.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data import files, values
+from ..data.documents import remarks
 from ..data.folder import Folder
 from ..data.passage import Passage, place
 from ..errors import ConfigError
@@ -72,8 +73,10 @@ class ContextTexts(Texts):
             left, right = before[-most:], after[:most]
             for one, other in dict.fromkeys([(left, right), ("", right), (left, "")]):
                 telling = len(squeezed(one + other)) >= min(_FEWEST, len(squeezed(before + after)))
-                if telling and (wider := self.first(f"{one}{wanted}{other}".strip())):
-                    claim = find(wanted, wider)
+                if telling and (
+                    wider := self._among(self._entries, f"{one}{wanted}{other}".strip(), whole=False)
+                ):
+                    claim = find(wanted, wider) or find(wanted, wider, whole=False)
                     assert claim is not None
                     claim.part = wider.part
                     return self._confirmed(claim, self._by_source.get(claim.source, []))
@@ -89,6 +92,9 @@ class ContextTexts(Texts):
 
     def first(self, wanted: str) -> Quote | None:
         return self._among(self._entries, wanted)
+
+    def in_files(self, wanted: str, names: Iterable[str]) -> Quote | None:
+        return self._among([entry for name in names for entry in self._by_source.get(name, ())], wanted)
 
     def at_hand(self) -> Iterator[str]:
         return (entry.text for entry in self._entries if entry.text)
@@ -117,13 +123,13 @@ class ContextTexts(Texts):
                         return found
         return fallback
 
-    def _among(self, entries: list[_Entry], wanted: str) -> Quote | None:
+    def _among(self, entries: list[_Entry], wanted: str, *, whole: bool = True) -> Quote | None:
         letters = squeezed(wanted)
         for entry in entries:
             if entry.letters is not None and letters not in entry.letters:
                 continue
             for text in self._texts(entry, wanted):
-                if found := find(wanted, text):
+                if found := find(wanted, text, whole=whole):
                     found.part = entry.part
                     return found
             if entry.letters is None and entry.text is not None and len(entry.text) < WINDOW:
@@ -133,7 +139,8 @@ class ContextTexts(Texts):
     def _texts(self, entry: _Entry, wanted: str) -> Iterator[str]:
         found = entry.text
         if found is None and entry.read:
-            with suppress(ConfigError):  # Model code could not read it either.
+            # Model code could not read it either. Remarks are for whoever reads a file for its contents.
+            with suppress(ConfigError), remarks.collected():
                 found = entry.read()
             if isinstance(found, str) and len(found) <= self._room:
                 entry.text, self._room = found, self._room - len(found)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import tee
 from typing import Any
 
 from ..data.passage import place
@@ -16,6 +17,8 @@ from ..support.text import head
 WINDOW = 2**20  # Characters that are searched at once, so that a large text is never copied whole.
 _AROUND = 120  # Characters that are kept on each side.
 _WORD = re.compile(r"\S+")
+# Between digits, or beside a decimal point or a thousands' comma. Other commas may part the cells of a table.
+_IN_A_NUMBER = re.compile(r"(?<=\d)(?:\.?\d|,\d{3}(?!\d))|(?<=\d\.)\d|(?<=\d,)\d{3}(?!\d)")
 _any_made = False
 
 
@@ -98,17 +101,39 @@ def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
-def find(wanted: str, text: str) -> Quote | None:
-    """Its first exact occurrence, or else the first that differs only in spacing. `wanted` is stripped."""
-    if (start := text.find(wanted)) >= 0:
-        return cut(text, start, start + len(wanted))
+def find(wanted: str, text: str, *, whole: bool = True) -> Quote | None:
+    """Its first exact occurrence, or else the first that differs only in spacing. `wanted` is stripped.
+
+    If `whole`, one that begins or ends inside a word or a number does not count: 640 is not in 6400.
+    """
+    for start, end in _occurrences(wanted, text):
+        if not (whole and (_is_inside(text, start) or _is_inside(text, end))):
+            return cut(text, start, end)
+    return None
+
+
+def _occurrences(wanted: str, text: str) -> Iterator[tuple[int, int]]:
+    yield from ((start, start + len(wanted)) for start in _starts(wanted, text))
     letters = squeezed(wanted)
     for offset in range(0, len(text), WINDOW):
         window = text[offset : offset + WINDOW + reach(wanted)]
-        if (nth := squeezed(window).find(letters)) >= 0:
-            first, last = _positions(window, nth, nth + len(letters) - 1)
-            return cut(text, offset + first, offset + last + 1)
-    return None
+        starts, ends = tee(_starts(letters, squeezed(window)))
+        lasts = _positions(window, (nth + len(letters) - 1 for nth in ends))
+        for first, last in zip(_positions(window, starts), lasts, strict=True):
+            yield offset + first, offset + last + 1
+
+
+def _starts(part: str, text: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(part, at + 1)) >= 0:
+        yield at
+
+
+def _is_inside(text: str, at: int) -> bool:
+    """Only letters with a case make a word here, since many other scripts put no space between words."""
+    pair = text[max(at - 1, 0) : at + 1]
+    in_a_word = len(pair) == 2 and all(each.lower() != each.upper() for each in pair)
+    return in_a_word or _IN_A_NUMBER.match(text, at) is not None
 
 
 def reach(wanted: str) -> int:
@@ -116,7 +141,7 @@ def reach(wanted: str) -> int:
     return WINDOW // 8 + 2 * len(wanted)
 
 
-def _positions(text: str, *wanted: int) -> Iterator[int]:
+def _positions(text: str, wanted: Iterable[int]) -> Iterator[int]:
     """Where the characters stand that have these rising numbers when spacing is not counted."""
     words, count, end = _WORD.finditer(text), 0, 0
     for nth in wanted:

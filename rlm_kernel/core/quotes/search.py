@@ -44,14 +44,20 @@ class Texts(ABC):
             self._found[wanted] = found
         return self._found[wanted]
 
-    def locate(self, text: str) -> Quote:
+    def in_files(self, wanted: str, names: Iterable[str]) -> Quote | None:
+        """The first occurrence in those of these names that are files."""
+        return None
+
+    def locate(self, text: str, beside: Iterable[str] = ()) -> Quote:
+        """`beside` are the other fields of its row. Where several files have the words, one may say which."""
         if not text.strip():
             raise ReturnTypeError(f"a quote cannot be empty: copy a passage of {self.name}")
         if _OUR_MARKER.fullmatch(text.strip()):
             raise ReturnTypeError(
                 f"{head(text, 100)!r} only marks a page, and is not the document's own words"
             )
-        if (found := self.find(text)) is None:
+        named = self.in_files(text.strip(), beside) if type(text) is str else None
+        if (found := named or self.find(text)) is None:
             raise ReturnTypeError(
                 f"the quote {head(text, 100)!r} is not in {self.name}. {self.why_not(text)}"
             )
@@ -68,9 +74,11 @@ class Texts(ABC):
                 break
         if any("<image " in each for each in texts):
             return "A quote cannot be checked against an image, so it must come from the text. "
+        if near := next(filter(None, (find(text.strip(), each, whole=False) for each in texts)), None):
+            return f"It begins or ends inside a word or a number of {near.before[-30:] + near + near.after[:30]!r}. "
         letters, whole = squeezed(text), squeezed("\0".join(texts))
         fitting = bisect_left(range(1, len(letters)), True, key=lambda size: letters[:size] not in whole)
         for each in texts if fitting >= _TELLING else ():
-            if near := find(letters[:fitting], each):
+            if near := find(letters[:fitting], each, whole=False):
                 return f"Where it begins alike, the text has {(near[-40:] + near.after[:60])!r}. "
         return ""
