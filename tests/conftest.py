@@ -1,5 +1,6 @@
 """Gives every test an empty folder, no keys and no settings, and offers a loopback server and real kernels."""
 
+import gc
 import os
 
 import pytest
@@ -18,6 +19,12 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 hypothesis_settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """What the tests have imported stays to the end, so spare each full collection the walk through it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import until
+from helpers import sized, until
 from loopback import HANG, repl
 from rlm_kernel import TraceError, rlm
 from rlm_kernel.repl.state import history, snapshot
@@ -144,7 +144,7 @@ def generated(seed):
     return [PRELUDE, *map("\n".join, blocks), ANSWER]
 
 
-@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("RESUME_SEEDS", 12))), 45, 73}))
+@pytest.mark.parametrize("seed", sorted({*range(sized(quick=2, full=12)), 45, 73}))
 def test_a_run_stopped_at_every_call_in_turn_resumes_to_what_an_unstopped_one_gives(server, seed):
     server.plays({"Go": [repl(block) for block in generated(seed)]})
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from provider_errors import go_duration
 
-from helpers import until
+from helpers import sized, until
 from loopback import HANG, RESET, Say, Status, repl
 from rlm_kernel import BudgetError, CallError, llm, llm_batch, llm_map, rlm
 from rlm_kernel.api import routes
@@ -78,7 +78,7 @@ def test_geminis_wait_is_read_from_the_body(provider):
 
 @pytest.mark.parametrize("fault", [Status(503), Status(500), Status(529), RESET])
 def test_an_outage_is_waited_out_in_whole_packs(server, fault):
-    failing_after(server, 30, fault, 4)
+    failing_after(server, 30, fault, sized(quick=2, full=4))
     rlm.configure(max_calls=100, retries=1)
     assert label_all(100) == ["yes"] * 500
     assert len(server.requests) <= 150 and {len(seen.records) for seen in server.requests} == {5}
@@ -215,7 +215,7 @@ def test_a_single_call_says_why_it_waits(server, capsys):
     assert "Waiting 2 s. endpoint/scripted is rate limited" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(sized(quick=2, full=4)))
 def test_under_random_faults_each_item_is_answered_once_and_no_place_is_lost(server, seed):
     chance, answered = random.Random(seed), []
     faults = [Status(429), Status(429, headers={"retry-after-ms": "30"}), Status(500), Status(503), RESET]

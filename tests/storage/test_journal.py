@@ -15,7 +15,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from helpers import BIN, until
+from helpers import BIN, sized, until
 from loopback import HANG, Say, repl
 from rlm_kernel import Scripted, TraceError, rlm
 
@@ -70,7 +70,7 @@ def test_a_journal_cut_at_any_point_loads_and_resumes(server):
         assert loaded.resume(trace_dir=None).value == ["echo x", "echo y"]
 
 
-def test_twenty_kills_all_resume_and_no_journalled_call_is_sent_again(server):
+def test_a_run_killed_at_any_moment_resumes_and_no_journalled_call_is_sent_again(server):
     chance = random.Random(0)
     server.sub = lambda seen: Say(str(2 * int(seen.prompt)), delay=chance.random() / 100)
     turns = [
@@ -78,7 +78,8 @@ def test_twenty_kills_all_resume_and_no_journalled_call_is_sent_again(server):
     ]
     server.turn = lambda seen: [*turns, repl("RETURN(sum(map(int, a + b)))")][seen.iteration - 1]
     last_turn, cut_short = server.turn, 0
-    for attempt in range(20):
+    kills = sized(quick=4, full=20)
+    for attempt in range(kills):
         server.requests.clear()
         server.turn = lambda seen: HANG if seen.iteration == 3 else last_turn(seen)
         moment = chance.randrange(1, 403)
@@ -96,7 +97,7 @@ def test_twenty_kills_all_resume_and_no_journalled_call_is_sent_again(server):
         assert (crashed.status, crashed.resume().value) == ("crashed", 159_600)
         assert {seen.prompt for seen in server.subs} == set(map(str, range(400))) - paid
         cut_short += 0 < len(paid) < 400
-    assert cut_short >= 10
+    assert cut_short >= kills / 2
 
 
 def test_a_resume_that_is_itself_killed_loses_nothing(server):

@@ -15,6 +15,11 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
 
+def sized(*, quick, full):
+    """How many kills, seeds or programs to try: `full` where TESTS_FULL_SIZE is set, as it is by `.ci/run`."""
+    return full if os.environ.get("TESTS_FULL_SIZE") else quick
+
+
 def shared(name):
     """A file of the outside data, which is not part of the project."""
     path = ROOT.parent / "shared" / "data" / name
