@@ -21,10 +21,19 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    """What the tests have imported stays to the end, so spare each full collection the walk through it."""
+def _set_aside_what_lives():
     gc.collect()
     gc.freeze()
+
+
+def pytest_collection_finish():
+    """What the tests have imported stays to the end, and would slow every full garbage collection."""
+    _set_aside_what_lives()
+
+
+def pytest_sessionfinish():
+    """pytest collects garbage as it exits, and xdist interrupts a worker whose exit takes five seconds."""
+    _set_aside_what_lives()
 
 
 @pytest.fixture(autouse=True)

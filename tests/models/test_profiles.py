@@ -14,7 +14,6 @@ from rate_limits import Limiter
 from loopback import Say, Server, Status
 
 # These are about litellm's own types.
-pytestmark = pytest.mark.filterwarnings("ignore:.*`ReadOnly` qualifier", "ignore:Accessing the 'model_")
 
 HOSTED = ["openai", "azure", "anthropic", "gemini", "openrouter"]
 NAMED = [name for name in PROFILES if name != "plain"]

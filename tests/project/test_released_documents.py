@@ -1,6 +1,7 @@
 """Runs that a release stored over documents go on reading them as it did."""
 
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import nbformat
@@ -53,7 +54,8 @@ def test_a_new_run_has_the_new_text_even_when_saved_without_data():
 
 @pytest.mark.parametrize("query", ["Folder.", "Child."])
 def test_the_notebook_of_a_stored_run_runs(query):
-    notebook = nbformat.read(stored(query).save("trace.ipynb"), 4)
+    with pytest.warns(UserWarning, match="not stand alone") if query == "Folder." else nullcontext():
+        notebook = nbformat.read(stored(query).save("trace.ipynb"), 4)
     supply = next(cell for cell in notebook.cells if cell.id == "supply")
     supply.source += f"\nfrom pathlib import Path\ncontext = Path({PATHS[query]!r})"
     NotebookClient(notebook, timeout=120).execute()

@@ -114,9 +114,13 @@ def test_the_first_cell_says_what_to_supply_and_checks_the_fingerprint(server):
         )
 
     for context, said in (("None", "set context in the first code cell"), ("'y' * 2_000_000", "fingerprint")):
-        with pytest.raises(CellExecutionError, match=said):
+        with (
+            pytest.warns(UserWarning, match="not stand alone"),
+            pytest.raises(CellExecutionError, match=said),
+        ):
             run_all(run, supplying(context))
-    assert answer(run_all(run, supplying("'x' * 2_000_000"))) == "1000001"
+    with pytest.warns(UserWarning, match="not stand alone"):
+        assert answer(run_all(run, supplying("'x' * 2_000_000"))) == "1000001"
 
 
 def test_a_follow_up_runs_with_the_run_before_it(server):

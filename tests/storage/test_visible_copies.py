@@ -45,11 +45,13 @@ def test_only_a_notebook_that_jupyter_would_refuse_is_copied():
 def test_a_copy_follows_corrections_until_it_is_edited_and_is_then_never_overwritten():
     copy = reach(run := labelled())
     run.batches[0].correct({0: "first"})
-    assert rlm.load(copy).batches[0][0] == "first"
+    loaded = rlm.load(copy)
+    assert loaded.batches[0][0] == "first"
 
     mine = edit(copy)
     assert reach(run) == copy
-    run.batches[0].correct({0: "second"})
+    with pytest.warns(UserWarning, match=f"not written to {copy.name}"):
+        run.batches[0].correct({0: "second"})
     assert reach(run) == copy.with_stem(f"{run.id}-2") and rlm.load(reach(run)).batches[0][0] == "second"
     assert "was edited or run" in command("rlm-kernel", "clean", "-y").stderr
     assert copy.read_bytes() == mine and run.path.exists()

@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections import deque
+from contextlib import closing
 from dataclasses import replace
 
 from aiohttp import web
@@ -46,7 +47,7 @@ class Server:
         self.address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.url = f"{self.address}/v1"
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        threading.Thread(target=self._serve, daemon=True).start()
         self._call(self._start(listener))
 
     def script(self, *turns):
@@ -102,6 +103,10 @@ class Server:
     def close(self):
         self._call(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _serve(self):
+        with closing(self._loop):
+            self._loop.run_forever()
 
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
