@@ -7,7 +7,7 @@ import nbconvert
 import nbformat
 import pytest
 
-from helpers import Notebook, until
+from helpers import Notebook, sized, until
 from loopback import HANG, repl
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -63,15 +63,16 @@ def test_a_click_is_taken_once_and_other_comms_go_their_usual_way(kernel, server
     assert kernel.value("slider.value") == "7"
 
 
-def test_ten_thousand_calls_make_few_messages_and_a_small_output(kernel, server):
-    server.script(repl("RETURN(len(llm_batch([f'{n} ' + 'x' * 500 for n in range(10_000)])))"))
+def test_thousands_of_calls_make_few_messages_and_a_small_output(kernel, server):
+    calls = sized(quick=3000, full=10_000)
+    server.script(repl(f"RETURN(len(llm_batch([str(n) + ' ' + 'x' * 500 for n in range({calls})])))"))
     done = kernel.run("rlm('Many', max_calls=10_000, max_cost=None, trace_dir=None)")
-    assert done.result == "10000"
+    assert done.result == str(calls)
     sent = [message["header"]["date"] for message in done.messages]
     # The server allows 1,000 messages a second. A slower machine only spreads ours further apart.
     assert all((later - first).total_seconds() > 1 for first, later in zip(sent, sent[50:], strict=False))
     assert len(json.dumps(last_picture(done))) < 1_000_000
-    assert "10,000 of 10,000 prompts answered" in last_picture(done)["text/html"]
+    assert f"{calls:,} of {calls:,} prompts answered" in last_picture(done)["text/html"]
 
 
 def test_a_picture_does_not_keep_the_context_alive(kernel, server):
