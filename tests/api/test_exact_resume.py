@@ -414,7 +414,7 @@ def payer():
     namespace = {"paid": set(), "calls": 0}
     exec(
         "def pay(n):\n    global calls\n    calls += 1\n"
-        "    if n not in paid: paid.add(n); open('paid', 'a').write(str(n))",
+        "    if n not in paid:\n        paid.add(n)\n        with open('paid', 'a') as file: file.write(str(n))",
         namespace,
     )
     return namespace

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import ROOT, by_record, sent
+from helpers import ROOT, by_record, sent, sized
 from loopback import Status, repl
 from rlm_kernel import CallError, ConfigError, Scripted, llm_map, rlm
 from rlm_kernel.core.audit import counts, intervals
@@ -123,7 +123,7 @@ def test_groups_that_do_not_fit_the_records_are_refused(label, by, said):
 def test_rows_that_the_user_picked_out_do_not_bias_the_estimate(label, when):
     rlm.configure(trace_dir=None)
     picked, estimates = NOISY.truth[(NOISY.truth == "b") & (NOISY.said == "a")][:60], []
-    for seed in range(40):
+    for seed in range(sized(quick=15, full=40)):
         labels = label()
         if when != "before":
             audit = labels.audit(100 if when == "between" else 200, judge=NOISY.truth, seed=seed)
@@ -282,7 +282,7 @@ def test_a_replay_with_a_correction_draws_the_same_sample(label, server):
 def test_corrections_from_an_audit_of_other_data_do_not_bias_a_new_one(label, model):
     """The data differ in one record, so the same draw meets all the records that were corrected."""
     changed, estimates = NOISY.assign(text=[*NOISY.text[:-1], NOISY.text.iloc[-1] + "!"]), []
-    for seed in range(12):
+    for seed in range(sized(quick=6, full=12)):
         rlm.configure(cache=True, trace_dir=f"traces{seed}")
         (labels := label()).correct(labels.audit(300, judge=NOISY.truth, seed=seed).disagreements.verdict)
         (labels := label(changed, model=model)).audit(300, judge=NOISY.truth, seed=seed)

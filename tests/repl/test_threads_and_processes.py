@@ -69,7 +69,7 @@ ON_THREADS = [
     "pool.apply(llm_batch, [list('abc')])",
     "list(executor.map(llm, 'abc'))",
     "for each in 'abc': jobs.put(lambda each=each: llm(each))\njobs.join()",
-    "ThreadPool(2).map(llm, 'abc')",
+    "with ThreadPool(2) as own: own.map(llm, 'abc')",
     "ThreadPoolExecutor(1, initializer=llm_batch, initargs=[list('abc')]).submit(int).result()",
     "timer = threading.Timer(0, llm_batch, [list('abc')]); timer.start(); timer.join()",
     "await asyncio.gather(*(asyncio.to_thread(llm, each) for each in 'abc'))",
@@ -99,6 +99,7 @@ def test_model_code_cannot_configure_from_a_pool(server, users):
 def test_a_thread_pool_that_a_block_made_serves_the_user_afterwards(server):
     run = ask(server, "pool, executor = ThreadPool(1), ThreadPoolExecutor(1)\nexecutor.submit(int)")
     assert run.variables["pool"].map(llm, "a") == list(run.variables["executor"].map(llm, "a")) == ["echo a"]
+    run.variables["pool"].close()
 
 
 def test_a_return_from_a_task_leaves_the_users_pool_whole(server, users):
