@@ -1,5 +1,6 @@
 """Gives every test an empty folder, no keys and no settings, and offers a loopback server and real kernels."""
 
+import gc
 import os
 
 import pytest
@@ -18,6 +19,21 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 hypothesis_settings.load_profile("seeded")
+
+
+def _set_aside_what_lives():
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_collection_finish():
+    """What the tests have imported stays to the end, and would slow every full garbage collection."""
+    _set_aside_what_lives()
+
+
+def pytest_sessionfinish():
+    """pytest collects garbage as it exits, and xdist interrupts a worker whose exit takes five seconds."""
+    _set_aside_what_lives()
 
 
 @pytest.fixture(autouse=True)
