@@ -92,6 +92,8 @@ def _in_memory(given: Any, name: str) -> tuple[Any, bool]:
         return given, values.is_pandas(given, "DataFrame")
     if isinstance(given, values.loaded("dask.dataframe", "Series")):
         return given.compute(), False
+    if isinstance(given, values.loaded("dask.dataframe", "DataFrame")):
+        return given.compute(), True
     if library == "pyarrow" and hasattr(given, "to_pylist"):
         is_frame = hasattr(given, "column_names")
         _refuse_repeats(given.column_names if is_frame else (), name)
