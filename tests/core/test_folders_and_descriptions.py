@@ -185,3 +185,12 @@ def test_a_released_run_over_a_folder_serves_as_a_cache_and_reruns_after_a_move(
         again.append(run.fork(2, code="RETURN(len(context))", context=moved))
         assert [(each.value, each.departure) for each in again] == [(4, None)] * 3
     assert rlm("Look.", moved, cache=True) == 4 and len(server.requests) == 2
+
+
+def test_a_missing_extra_is_told_even_if_the_code_catches_it(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
+    Path("mixed").mkdir()
+    Path("mixed/a.pdf").write_bytes(b"%PDF-1.4")
+    server.script(repl("try:\n    context['a.pdf']\nexcept Exception:\n    pass\nRETURN(len(context))"))
+    [notice] = rlm.run("Which?", Path("mixed")).notices
+    assert notice.startswith("a.pdf: it was not read") and "rlm-kernel[documents]" in notice

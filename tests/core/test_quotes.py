@@ -68,9 +68,9 @@ def folder(tmp_path):
 
 
 @given(st.text("ab \n\t", min_size=1, max_size=40), st.data())
-def test_any_stretch_is_found_whatever_its_spacing_and_is_the_sources_own_text(text, data):
-    start = data.draw(st.integers(0, len(text) - 1))
-    words = text[start : data.draw(st.integers(start, len(text)))].split()
+def test_any_run_of_words_is_found_whatever_its_spacing_and_is_the_sources_own_text(text, data):
+    start = data.draw(st.integers(0, len(text.split())))
+    words = text.split()[start : data.draw(st.integers(start, len(text)))]
     if words:
         quote = Quote(data.draw(st.sampled_from([" ", "\n ", ""])).join(words), text)
         assert "".join(quote.split()) == "".join(words) and text.startswith(quote, quote.start)

@@ -14,7 +14,7 @@ import pytest
 from nbclient import NotebookClient
 from providers import PROFILES
 
-from helpers import ROOT, Notebook
+from helpers import ROOT, Notebook, sized
 from loopback import repl
 
 FOLDER = ROOT / "notebooks"
@@ -279,7 +279,9 @@ def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected)
     assert STAND_IN not in text
 
 
-@pytest.mark.parametrize("profile", [name for name in PROFILES if name != "plain"])
+@pytest.mark.parametrize(
+    "profile", sized(quick=["anthropic"], full=[name for name in PROFILES if name != "plain"])
+)
 def test_the_quickstart_runs_against_each_provider(provider, profile, monkeypatch):
     server = provider(profile)
     for name, value in server.environment.items():
