@@ -128,4 +128,6 @@ def _literal(value: Any) -> str:
 
 
 def _trace_dir(path: Path, settings: Settings) -> str | None:
-    return settings.trace_dir and Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()
+    if not settings.trace_dir:
+        return None
+    return Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()
