@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from ..core.errors import ConfigError, require
 from ..core.support.resources import resource_folder
@@ -48,16 +49,19 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
 @click.option(
     "--folder",
     type=click.Path(path_type=Path),
+    default=_LESSONS,
     help=f"Where the lessons go. By default the folder of lessons that you are in, or else {_LESSONS}.",
 )
 @click.argument("options", nargs=-1, type=click.UNPROCESSED)
-def lab(folder: Path | None, options: tuple[str, ...]) -> None:
+def lab(folder: Path, options: tuple[str, ...]) -> None:
     """Copy the lessons out and open JupyterLab on the quickstart. OPTIONS go to JupyterLab.
 
     The fresh copies are marked as trusted. Lessons that are already in the folder are left as they are.
     """
     require("jupyterlab", "lab")
-    source, folder = resource_folder("notebooks"), folder or _lessons_here()
+    if click.get_current_context().get_parameter_source("folder") is ParameterSource.DEFAULT:
+        folder = _lessons_around() or folder
+    source = resource_folder("notebooks")
     try:
         _copy_lessons(source, folder)
     except OSError as error:
@@ -71,11 +75,11 @@ def lab(folder: Path | None, options: tuple[str, ...]) -> None:
     raise SystemExit(subprocess.call(words))
 
 
-def _lessons_here() -> Path:
+def _lessons_around() -> Path | None:
     here = Path.cwd()
     if (here / "course.py").is_file() and (here / "replies.toml").is_file():
         return here
-    return next((each for each in (here, *here.parents) if each.name == _LESSONS), Path(_LESSONS))
+    return next((each for each in (here, *here.parents) if each.name == _LESSONS), None)
 
 
 def _copy_lessons(source: Path, folder: Path) -> None:

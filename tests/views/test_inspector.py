@@ -13,10 +13,10 @@ from rlm_kernel.kernels.sandbox import unavailable
 pytest.importorskip("ipykernel", minversion="7", reason="ipykernel 6 reads no click during a cell")
 
 KINDS = """
-import collections, numpy as np, pandas as pd, polars as pl, pyarrow as pa
+import collections, numpy as np, pandas as pd, pyarrow as pa
 from matplotlib.figure import Figure
 frame = pd.DataFrame({'n': range(100_000), 'town': [f'town <b>{n}' for n in range(100_000)]})
-polar, arrow = pl.DataFrame({'n': range(30)}), pa.table({'n': range(30)})
+arrow = pa.table({'n': range(30)})
 grid, cube = np.arange(60).reshape(30, 2), np.zeros((3, 20, 2))
 days = np.array(['2026-01-02'], dtype='datetime64[ns]')
 nested = collections.defaultdict(list, big=list(range(1_000_000)), inner={'table': frame.head(3)})
@@ -68,7 +68,7 @@ def test_every_kind_opens_by_pages_and_says_when_it_is_not_as_the_block_left_it(
     assert "99999 99999 town <b>99999" in words(page.rows(frame, sort=1, descending=True))
     found = words(page.rows(frame, text="<B>7777", page=1, opened=77779))
     assert "11 found" in found and "town town <b>77779" in found
-    for name in ("polar", "arrow", "grid"):
+    for name in ("arrow", "grid"):
         assert "21–30 of 30 rows" in words(page.rows(page.open(name), page=9))  # noqa: RUF001
     assert words(page.open("people")).startswith("name tags age 0 Ann ['a'] 1 Bo 3 As a tree")
     assert "'a'" in words(page.open("people", "As a tree", "0", "'tags'"))
@@ -110,6 +110,15 @@ def test_every_kind_opens_by_pages_and_says_when_it_is_not_as_the_block_left_it(
     server.script(repl("RETURN(2)"))
     kernel.value("del run\nrlm('Next.', quiet=True)")
     assert "12 rows" in page.open("frame")
+
+
+def test_a_polars_frame_opens_by_pages(kernel, server):
+    pytest.importorskip("polars")
+    server.script(repl("frame = __import__('polars').DataFrame({'n': range(30)})"), repl("RETURN(1)"))
+    page = Page(kernel, "run = rlm.run('Go.')")
+    page.end()
+    page.sees("Answered")
+    assert "21–30 of 30 rows" in words(page.rows(page.open("frame"), page=9))  # noqa: RUF001
 
 
 def test_opening_uses_up_nothing_and_survives_any_repr(kernel, server):
