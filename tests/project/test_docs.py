@@ -67,7 +67,7 @@ def sub(seen):
 
 
 def write_the_files_that_examples_name():
-    shutil.copy(ROOT / "LICENSE", ".")
+    shutil.copytree(ROOT / "examples", "examples")
     Path("data.csv").write_text("value\n2000\n")
     for name in ("tickets.txt", "week1.txt", "week2.txt"):
         Path(name).write_text("Please refund my order.\n")
