@@ -77,8 +77,8 @@ class Cache:
         keys = {address(job.task, key): key for key in job.keys if (job.task, key) not in self._fetched}
         runs = self._runs[job.task]
         rows = self._index.records(list(keys), largest_first=largest_first)
-        for at, journal, run, call, data, made, correction in rows:
-            entry = Entry(self._earlier(call), json.loads(data or "null"))
+        for at, journal, run, batch_size, call, data, made, correction in rows:
+            entry = Entry(batch_size, self._earlier(call), json.loads(data or "null"))
             if correction is not None:
                 entry.correction = Correction(made, json.loads(correction))
             else:

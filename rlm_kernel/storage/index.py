@@ -138,7 +138,7 @@ class Index:
         for at in range(0, len(addresses), _AT_ONCE):
             some = addresses[at : at + _AT_ONCE]
             yield from self._rows(
-                "SELECT address, name, run, call, data, made, correction FROM records "
+                "SELECT address, name, run, batch_size, call, data, made, correction FROM records "
                 f"JOIN journals ON journals.id = journal WHERE address IN ({','.join('?' * len(some))}) "
                 f"ORDER BY {'batch_size DESC, ' * largest_first}records.rowid",
                 some,
@@ -230,7 +230,7 @@ class Index:
         for batch in (span for span in trace.spans.values() if isinstance(span, BatchSpan)):
             if batch.table and not batch.mends and batch.kind not in ("rlm", "rlm_batch"):
                 run = runs.setdefault(_top(batch), len(runs))
-                slots = ((at, id, run, batch.total, *rest) for at, *rest in _slots(batch, rows))
+                slots = ((at, id, run, batch.table.stored, *rest) for at, *rest in _slots(batch, rows))
                 self._database.executemany("INSERT INTO records VALUES (?,?,?,?,?,?,?,?)", slots)
                 if lines := "\n".join(map(ev.encode, batch.table.audits.events)):
                     self._database.execute("INSERT INTO audits VALUES (?,?,?)", (batch.start.task, id, lines))

@@ -112,6 +112,60 @@ def test_fork_resume_ask_and_the_cache_apply_corrections(server, run):
     assert rlm("Sum.", WORDS, cache=True) == 112 and not server.requests
 
 
+PILOTS = {
+    "none": [COUNTING[0]],
+    "slice": ["llm_map('Length?', context[:2], returns=int)", COUNTING[0]],
+    "sample": ["llm_map('Length?', context, returns=int, sample=3)", COUNTING[0]],
+    "retried": ["labels = llm_map('Length?', context, returns=int, sample=3)", "labels.retry()"],
+}
+
+
+@pytest.mark.parametrize("then", PILOTS)
+@pytest.mark.parametrize("now", PILOTS)
+def test_a_correction_holds_whichever_run_had_a_pilot(server, then, now):
+    server.sub, words = by_record(len), ["ant", "bee", "cat", "dog"]
+    server.script(repl(*PILOTS[then], "RETURN(0)"))
+    first = rlm.run("First.", words)
+    first.batches[-1].correct({0: 10, 1: 11, 2: 12})
+    for ask in (first.ask, lambda query: rlm.run(query, words, cache=True)):
+        server.script(repl(*PILOTS[now], "RETURN(list(labels))"))
+        assert ask("Second.").value == [10, 11, 12, 3]
+
+
+@pytest.mark.parametrize("twin", [0, 3])
+@pytest.mark.parametrize("then, now", [("slice", "none"), ("none", "slice")])
+def test_past_a_pilot_a_correction_reaches_its_own_twin(server, then, now, twin):
+    server.sub = by_record(len)
+    server.script(repl(*PILOTS[then], "RETURN(0)"))
+    rlm.run("First.", WORDS).batches[-1].correct({twin: 10})
+    server.script(repl(*PILOTS[now], "RETURN(labels)"))
+    assert rlm("Second.", WORDS, cache=True)[twin] == 10
+
+
+@pytest.mark.parametrize("pilot", PILOTS)
+@pytest.mark.parametrize("slot", [0, 1, 4])
+def test_a_replay_has_just_the_corrections_of_its_table(server, pilot, slot):
+    server.sub = by_record(len)
+    server.script(repl(*PILOTS[pilot], "RETURN(list(labels))"))
+    run = rlm.run("First.", ["ant", "bee"] * 3)
+    assert run.batches[-1].correct({slot: 10}) == run.replay().value != run.value
+
+
+def test_a_second_sample_as_large_as_the_first_has_none_of_its_corrections(server, run):
+    run.batches[0].correct({1: 11})
+    server.script(repl("RETURN([llm_map('Length?', context, returns=int) for _ in range(2)])"))
+    assert rlm("Twice.", WORDS, cache=True) == [[3, 11, 3, 3], [3, 3, 3, 3]]
+
+
+def test_a_fork_that_drops_the_pilot_keeps_the_corrections(server):
+    server.sub = by_record(len)
+    server.script(*map(repl, [*PILOTS["slice"], "RETURN(sum(labels))"]))
+    run = rlm.run("Sum.", WORDS)
+    run.batches[-1].correct({1: 103})
+    server.script(repl(COUNTING[0], "RETURN(sum(labels))"))
+    assert run.fork(1, code="pass").value == 112
+
+
 def test_a_stopped_run_resumes_with_corrections_and_changes_the_users_data_once(server):
     server.sub, mine = by_record(len), {"seen": [1]}
     server.script(repl("seen.append(2)", *COUNTING[:2]))

@@ -12,8 +12,7 @@ from typing import Any
 from .. import events as ev
 from ..errors import BudgetError
 from ..records import format1
-from ..records.recall import EarlierCall, Entries, Entry, Job, Need, Recalled, Shelf, record_key
-from ..records.table import UNSTORED
+from ..records.recall import EarlierCall, Entries, Entry, Job, Need, Recalled, Shelf
 from ..run import Run
 from ..runtime.source import Source
 from ..runtime.tree import Tree
@@ -83,8 +82,7 @@ class RecordedCalls(Source):
         for batch in batches:
             self._seen.update(key for key, _ in _keyed([batch]))
             if batch.table and not batch.mends:
-                stored = (record for record in batch.table.records if record is not UNSTORED)
-                self._shelf.seen[batch.start.task].update(map(record_key, stored))
+                self._shelf.skip(batch.table)
 
     def admit(self, tree: Tree, start: ev.BatchStarted, calls: int, job: Job | None = None) -> None:
         before = self._next(start.key)

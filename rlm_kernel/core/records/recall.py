@@ -128,6 +128,7 @@ class Entry:
     `failures` are those of its first attempt and its retries in turn. A `late` answer came from the user's retry.
     """
 
+    batch_size: int  # Without the records that a sample left out.
     call: EarlierCall | None = None
     data: Any = None
     correction: Correction | None = None
@@ -201,16 +202,46 @@ class Shelf:
 
     def __init__(self) -> None:
         self.seen: dict[str, Counter[str]] = defaultdict(Counter)
+        self._sizes: dict[str, Counter[int]] = defaultdict(Counter)  # Of the batches so far, by task.
+        self._twins: Counter[tuple[str | None, str]] = Counter()  # Of corrected records, by batch.
+
+    def skip(self, table: RecordTable) -> None:
+        """Count a batch as having come before."""
+        self.seen[table.start.task].update(record_key(table.records[slot]) for slot in table.in_order())
+        self._sizes[table.start.task][table.stored] += 1
 
     def line_up(
         self, need: Need, runs: Sequence[Occurrences], into: Recalled
     ) -> Iterator[tuple[int, list[Entry]]]:
         """The position of each fresh record, and its entry in each run that has one."""
         seen, keys = self.seen[need.job.task], [need.job.keys[position] for position in need.fresh]
+        self._correct_across_pilots(need, runs, into)
         into.counted.append((seen, keys))
         for position, key in zip(need.fresh, keys, strict=True):
             nth, seen[key] = seen[key], seen[key] + 1
             yield position, [run[key][nth] for run in runs if nth < len(run.get(key, ()))]
+
+    def _correct_across_pilots(self, need: Need, runs: Sequence[Occurrences], into: Recalled) -> None:
+        """A pilot that only one of two runs made puts their records out of step.
+
+        So a batch that is larger than those before it also gets the corrections of each run's largest.
+        """
+        task, whole = need.job.task, need.batch and (need.batch.mends or need.batch)
+        size = whole.total if whole else len(need.job.keys)
+        is_largest = size > max(+self._sizes[task], default=0)
+        into.count(self._sizes[task], len(need.fresh))
+        for position in need.fresh if is_largest and runs else ():
+            key = need.job.keys[position]
+            found = [run[key] for run in runs if any(e.correction or e.withdrawn for e in run.get(key, ()))]
+            if found:
+                twin = self._twins[whole and whole.id, key]
+                into.count(self._twins, (whole and whole.id, key))
+                for entries in found:
+                    by_size = sorted(entries, key=lambda entry: -entry.batch_size)
+                    first = entries[self.seen[task][key] :][:1]
+                    # Otherwise this is the pilot, and that run made it too.
+                    if not any(size <= entry.batch_size < by_size[0].batch_size for entry in first):
+                        into.correct(position, by_size[twin : twin + 1])
 
     def lend(
         self, need: Need, runs: Sequence[Occurrences], into: Recalled, fits: Callable[[str, str], bool]
@@ -264,7 +295,9 @@ class Entries:
         assert batch.table and batch.model
         entries = {
             slot: Entry(
-                correction=batch.table.corrections.get(slot), withdrawn=batch.table.withdrawn.get(slot)
+                batch.table.stored,
+                correction=batch.table.corrections.get(slot),
+                withdrawn=batch.table.withdrawn.get(slot),
             )
             for slot in batch.table.in_order()
         }
