@@ -9,7 +9,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from helpers import BIN, ROOT
+from helpers import BIN, ROOT, sized
 
 RELEASED = ROOT / "tests/fixtures/lessons-015ea49"
 FIRST, NEW = "01-quickstart.ipynb", "08-can-you-trust-the-count.ipynb"
@@ -54,7 +54,7 @@ def test_released_lessons_are_kept_and_run_beside_the_new_one(lab, tmp_path):
     assert "course.py, replies.toml" in said
     paths = sorted(lessons.glob("*.ipynb"))
     assert len(paths) == 8
-    for path in paths:
+    for path in sized(quick=[paths[0], paths[-1]], full=paths):
         notebook = NotebookClient(nbformat.read(path, 4)).execute(cwd=lessons)
         assert "The scripted reply raised" not in nbformat.writes(notebook)
     assert "It counts 25 refunds. There are 51." in nbformat.writes(notebook)

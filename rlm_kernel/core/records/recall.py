@@ -234,8 +234,8 @@ class Shelf:
             key = need.job.keys[position]
             found = [run[key] for run in runs if any(e.correction or e.withdrawn for e in run.get(key, ()))]
             if found:
-                twin = self._twins[whole and whole.id, key]
-                into.count(self._twins, (whole and whole.id, key))
+                twin = self._twins[place := (whole.id if whole else None, key)]
+                into.count(self._twins, place)
                 for entries in found:
                     by_size = sorted(entries, key=lambda entry: -entry.batch_size)
                     first = entries[self.seen[task][key] :][:1]
