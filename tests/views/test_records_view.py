@@ -239,6 +239,30 @@ def test_a_loaded_table_answer_is_searched_and_sorted_as_a_whole(kernel, server)
     assert [rows(widget.page(sort=at, descending=True))[0] for at in range(3)] == [49] * 3
 
 
+@pytest.mark.parametrize("row", ["dict", "Fee", "Model"])
+def test_a_list_of_rows_is_a_table_with_each_quote_in_its_row(kernel, server, row):
+    classes = (
+        "import dataclasses, pydantic\n"
+        "Fee = dataclasses.make_dataclass('Fee', ['euros', 'why'])\n"
+        "Model = pydantic.create_model('Model', euros=int, why=object)\n"
+    )
+    made = f"[{row}(euros=n, why=Quote(f'<b>fee {{n}}</b>', context)) for n in range(25)]"
+    server.script(repl(f"{classes}RETURN({made})"))
+    widget = Widget(kernel, "run = rlm.run('Fees?', ''.join(f'A <b>fee {n}</b>.\\n' for n in range(25)))")
+    found = widget.page(text="fee 12")
+    assert (rows(found), marks(found)) == ([12], ["<b>fee 12</b>"]) and "line 13" in found
+    assert rows(widget.page(sort=1, descending=True))[0] == 24
+    assert "More quotes" not in widget.html
+    saved = words(json.loads(kernel.run("import json; print(json.dumps(run._repr_html_()))").text))
+    assert "19 19 line 20 A <b>fee 19</b>" in saved and "The start of 25 rows" in saved
+
+
+def test_a_list_of_unlike_rows_is_shown_as_text(kernel, server):
+    server.script(repl("RETURN([{'a': 1}, {'a': 2, 'b': 3}])"))
+    widget = Widget(kernel, "run = rlm.run('Rows?')")
+    assert "Answer list [{'a': 1}, {'a': 2, 'b': 3}]" in words(widget.html)
+
+
 def test_many_records_make_few_messages_and_a_small_picture(kernel, server):
     server.sub = topics
     done = kernel.run(TOPIC + "_ = llm_map('Topic?', [f'{n} hello' for n in range(20_000)], returns=Topic)")

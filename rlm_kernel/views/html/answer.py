@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from ...core import events as ev
 from ...core.records import readable
 from ...core.run import Run
-from ...core.support.text import clip
+from ...core.support.text import clip, plural
 from .. import format, quotes
-from ..tables import frames
+from ..tables import answers
 from ..tables.sheet import Sheet
 from . import table
 from .markup import Html, badge, block, button, join, passing, spaced, tag
 
 _SHORT = 80
+_SAVED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ def outcome(run: Run, *, live: bool) -> Html:
         return join(tag("p.no-answer", said) if said else None)
     if run.start.exports:
         return tag("div.answer", block(stored.get("preview", ""), "pre.prose"))
-    return _answer("Answer", stored, frames.of_answer(run) if live else None, run.id, format.is_estimate(run))
+    # A snapshot needs no more of a frame than the corner that is stored with it.
+    sheet = answers.of_answer(run) if live or "table" not in stored else None
+    return _answer("Answer", stored, sheet, run.id, format.is_estimate(run), live=live)
 
 
 def news(run: Run, again: Recomputed | None, *, live: bool) -> Html:
@@ -66,18 +69,25 @@ def news(run: Run, again: Recomputed | None, *, live: bool) -> Html:
     if again.value is None:
         return join([remark, tag("p.no-answer", clip(again.problem, 4000)) if current else None])
     title = "Recomputed answer" if current else "Recomputed answer, before the latest changes"
-    shown = _answer(title, again.value, again.sheet if live else None, again.id, again.is_estimate)
+    shown = _answer(title, again.value, again.sheet, again.id, again.is_estimate, live=live)
     origin = spaced("A replay with no model call. In Python:", tag("code", ".replay().value"))
     notices = (tag("p.remark", clip(text, 2000)) for text in again.notices[:20])
     return join([remark, shown, tag("p.faint.origin", origin), notices])
 
 
-def _answer(title: str, stored: ev.Value, sheet: Sheet | None, id: str, is_estimate: bool) -> Html:
+def _answer(
+    title: str, stored: ev.Value, sheet: Sheet | None, id: str, is_estimate: bool, *, live: bool
+) -> Html:
     text = stored.get("preview", "")
-    if sheet:
+    if isinstance(sheet, answers.RowsSheet):
+        stored = stored | {"quotes": sheet.other_quotes}
+    if sheet and live:
         shown = table.live(sheet, id)
     elif "table" in stored:
         shown = table.preview(stored["table"])
+    elif sheet:
+        caption = f"The start of {plural(sheet.size, 'row')}" * (sheet.size > _SAVED_ROWS)
+        shown = table.static(sheet, range(min(sheet.size, _SAVED_ROWS)), caption)
     else:
         short = len(text) <= _SHORT and "\n" not in text
         prose = stored.get("type") in ("str", "Quote")

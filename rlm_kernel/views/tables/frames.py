@@ -1,16 +1,13 @@
-"""A DataFrame or Series as a sheet: the whole of an answer, or the corner that a trace holds as text."""
+"""A DataFrame or Series as a sheet: the whole of it, or the corner that a trace holds as text."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ...core.data import values
 from ...core.events import TablePreview
 from ...core.records.readable import text
-from ...core.run import Run
 from ...core.support.masking import mask
 from .sheet import Query, Sheet
 
@@ -53,20 +50,3 @@ class FrameSheet(Sheet):
                 chosen = series.reset_index(drop=True).take(rows)
                 return list(chosen.sort_values(ascending=not query.descending, kind="stable").index)
         return super()._sorted(rows, query)
-
-
-_answers: weakref.WeakKeyDictionary[Run, FrameSheet | None] = weakref.WeakKeyDictionary()
-
-
-def of_answer(run: Run) -> FrameSheet | None:
-    """All of a run's answer, if that is a table which the trace or this process still has."""
-    if (stored := run.stored_value) is None or "table" not in stored:
-        return None
-    if run not in _answers:
-        value = run.objects.value
-        if values.is_pandas(value):
-            value = value.copy(deep=False)  # The user may go on to drop its rows or add columns.
-        with suppress(Exception):  # pandas may be missing, and a trace may be damaged.
-            value = values.restore(stored) if "kind" in stored else value
-        _answers[run] = FrameSheet(value) if values.is_pandas(value) else None
-    return _answers[run]

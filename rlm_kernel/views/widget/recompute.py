@@ -10,7 +10,7 @@ from ...core.runtime.tree import Tree
 from ...core.support import background
 from .. import format
 from ..html.answer import Recomputed
-from ..tables import frames
+from ..tables import answers
 from ..unwatched import taker
 
 
@@ -57,7 +57,7 @@ class Recomputer:
             events,
             again.id,
             again.stored_value,
-            frames.of_answer(again),
+            answers.of_answer(again),
             notices=notices,
             is_estimate=format.is_estimate(again),
         )

@@ -21,7 +21,7 @@ from ..html.answer import Recomputed
 from ..html.markup import Html, join, tag
 from ..html.renderer import RunRenderer
 from ..inspect import rows
-from ..tables import frames
+from ..tables import answers
 from ..tables.records import RecordSheet, of_batch
 from ..tables.sheet import Query, Sheet
 
@@ -94,7 +94,7 @@ def _beside(batch: BatchSpan) -> list[BatchSpan]:
 def _sheet(trace: Trace, again: Recomputed | None, id: str) -> Sheet | None:
     if again and again.id == id:
         return again.sheet
-    return frames.of_answer(span) if isinstance(span := trace.spans[id], Run) else of_batch(span)
+    return answers.of_answer(span) if isinstance(span := trace.spans[id], Run) else of_batch(span)
 
 
 def _rows(trace: Trace, again: Recomputed | None, id: str, query: Query) -> Html | None:
