@@ -164,7 +164,7 @@ class Batch(list[Any]):
         ledger = self._lined_up()
         refuse_failures(corrections)
         answers = ledger.check(corrections)
-        if answers and ledger.keep and ledger.home:
+        if answers and ledger.keep:
             kept = ledger.keep(ledger.home, {record: answer.data for record, answer in answers.items()})
             answers = {record: answers[record] for record in kept}
         self._set({record: answer.value for record, answer in answers.items()})

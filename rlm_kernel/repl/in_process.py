@@ -73,7 +73,7 @@ class InProcessRepl:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._answer: list[Any] = []
         self._changes = changes
-        self._in_console, self._cancelling = False, threading.Lock()
+        self.in_console, self._cancelling = False, threading.Lock()
         self._tracker: NamespaceTracker | None = None
 
     def open(self) -> dict[str, str]:
@@ -141,7 +141,7 @@ class InProcessRepl:
 
     def cancel(self) -> None:
         with self._cancelling:
-            if self._in_console:
+            if self.in_console:
                 self.guard.abort(Cancelled())
 
     def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
@@ -161,7 +161,7 @@ class InProcessRepl:
         """Note the answer before stopping the block, so that it survives whatever catches the stop."""
         if os.getpid() != self._pid:
             raise ConfigError("RETURN cannot end the run from another process. Call it in the block itself.")
-        if self._in_console:
+        if self.in_console:
             raise ConfigError("The console cannot end the run. Edit a block to call RETURN, or send a note.")
         if self.guard.pending is None:
             self._answer.append(value)
@@ -184,7 +184,7 @@ class InProcessRepl:
             sys.stdin, sys.stdout, sys.stderr = streams
             current.reset(token)
             with self._cancelling:
-                self._in_console = False
+                self.in_console = False
         if isinstance(error, KeyboardInterrupt) and not sees_interrupts():
             self.guard.abort(error)
         stop = self.guard.pending or error
@@ -236,7 +236,7 @@ class InProcessRepl:
                 self._threads.pop(thread, None)
         self.processes.begin_block()
         self._tracker.begin(console=block.console)
-        self._in_console = block.console
+        self.in_console = block.console
 
     def _run(self, compiled: Compiled, figures: dict[int, Any]) -> None:
         assert self._tracker

@@ -147,6 +147,10 @@ def is_model_code() -> bool:
     return _caller() != USER
 
 
+def is_console_line() -> bool:
+    return (repl := _caller().repl) is not None and repl.in_console
+
+
 def _reader() -> InProcessRepl | None:
     """The REPL for whose block a file is being read, by its own code or as the context of its child."""
     return _caller().repl or _waited_for_by.get()

@@ -116,6 +116,21 @@ def test_a_correction_in_the_console_is_stored_once_and_an_export_has_it(server)
     assert rlm.load(run.id).replay().value == 1
 
 
+@pytest.mark.skipif(bool(unavailable()), reason="no sandbox")
+def test_a_correction_in_the_sandboxs_console_says_that_it_is_not_stored(server):
+    server.sub = by_record(lambda record: False)
+    label = "labels = llm_map('Is it?', context, returns=bool).correct({0: True})"
+    server.script(repl(label, "RETURN(sum(labels))"))
+    with running(["a", "b"], step=True, sandbox=True) as user:
+        user.run_block()
+        user.step()
+        assert "only the variable is corrected" in user.type("labels.correct({1: True})").output
+        user.run_block()
+        run = user.ended()
+    assert (run.value, run.cells()[0].output, run.batches[0]) == (2, "", [False, False])
+    assert run.replay(step=False).value == 2
+
+
 def test_a_replay_without_a_line_that_changed_something_says_so(server, tmp_path):
     server.script(repl("n = 1", "RETURN(n > 0)"))
     with running(step=True) as user:

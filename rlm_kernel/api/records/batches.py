@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -36,6 +37,11 @@ from . import auditing
 # Takes the batch's ledger, where the items to ask for stand, a function that fills the nth of them, and for a
 # retry the kinds of their failures.
 Send = Callable[[Ledger, Placement, Fill, set[str]], None]
+
+_ONLY_THE_VARIABLE = (
+    "This batch is in a child's or the sandbox's kernel, so only the variable is corrected. "
+    "For the cache and an export to have the correction, make it in the records table too."
+)
 
 
 def sender(request: BatchRequest, model: Any, kept: KeptSettings) -> Send:
@@ -130,8 +136,12 @@ def _ask_judge(findings: Findings, records: list[Any], model: Any) -> list[Any]:
 _audit = partial(auditing.audit, _ask_judge)
 
 
-def _keep(batch: BatchSpan, data: dict[int, Any]) -> list[int]:
+def _keep(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
     """Store the user's corrections, and give the slots to set. A run's own code makes its own whenever it runs."""
+    if batch is None:  # Its trace is in another process.
+        if scope.is_console_line():
+            print(_ONLY_THE_VARIABLE, file=sys.stderr)
+        return list(data)
     inside = scope.find() if scope.is_model_code() else None
     line = inside.console_line if isinstance(inside, Host) else None
     if line == "typed" or not scope.is_model_code():

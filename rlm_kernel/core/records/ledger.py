@@ -39,7 +39,7 @@ class Ledger:
     index: Any = None
     return_type: ReturnType | None = None
     ask: Ask | None = None
-    keep: Callable[[BatchSpan, dict[int, Any]], list[int]] | None = None
+    keep: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
     audit: Callable[..., Audit] | None = None
     origins: list[Origin | None] = field(default_factory=list)
     batch: str | None = None
