@@ -25,8 +25,15 @@ _BY_TEXT = {"eval", "exec", "globals", "locals", "vars"}  # With these, code can
 MODULE = "import "  # Before a module's name, where it stands among the names of variables.
 
 
+@lru_cache(maxsize=32)
+def _own_steps(code: CodeType) -> list[dis.Instruction]:
+    """Those that name something. Disassembling costs more than all else that is asked of a short block."""
+    steps = dis.get_instructions(code) if code.co_names else ()
+    return [step for step in steps if step.opcode in dis.hasname]
+
+
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code) if code.co_names else ()
+    yield from _own_steps(code)
     for constant in code.co_consts:
         yield from _steps(constant) if isinstance(constant, CodeType) else ()
 
@@ -47,7 +54,7 @@ def rebound_names(code: CodeType) -> frozenset[str]:
 def mentioned_names(code: CodeType) -> frozenset[str]:
     """Its global variables, attributes and imports. A call of `.values()` is a dict's, and is left out."""
     found = set()
-    for step in (step for step in _steps(code) if step.opcode in dis.hasname):
+    for step in _steps(code):
         if step.opname == "IMPORT_NAME":
             found |= {MODULE + step.argval, MODULE + step.argval.partition(".")[0]}
         elif step.argval != "values" or not (step.opname == "LOAD_METHOD" or "self" in step.argrepr):
@@ -129,7 +136,7 @@ class Compiled:
         codes = list(self._parts)
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-            for step in () if among.isdisjoint(code.co_names) else dis.get_instructions(code):
+            for step in _own_steps(code):
                 if step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in bound:
                     read.add(step.argval)
                 elif step.opname == "STORE_NAME" and code in self._parts:

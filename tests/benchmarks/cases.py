@@ -68,9 +68,11 @@ def iteration(subject):
     """The mean time between two turns of a 15-iteration run, at a server that answers at once.
 
     This leaves out what a run costs once, which for rlms is half a second of shutting a server down.
+    No two blocks are the same, so that nothing can be kept from one for the next.
     """
-    blocks, gaps = ["n = 0", *["n += 1; print(n)"] * 14], []
-    for _ in range(11):
+    gaps = []
+    for run in range(11):
+        blocks = ["n = 0", *(f"n += 1; print(n, {run}, {at})" for at in range(14))]
         assert subject.run(blocks, "n") == "14"
         first, *_, last = json.load(urlopen(f"{subject.address}/arrivals"))
         gaps.append((last - first) / 14)

@@ -33,7 +33,7 @@ class Retrier:
         texts, name = [message["content"] for message in request.messages], route.info.name
         # An image counts as the text that would take as many tokens.
         usual, self._most_for_images = (
-            sum(marks.tokens(text, request.images, name, worst=worst) for text in texts)
+            sum(marks.tokens(text, request.images, name, worst=worst) for text in texts if request.images)
             for worst in (False, True)
         )
         self._text_bytes = sum(map(byte_length, texts))

@@ -108,7 +108,7 @@ class Recorder:
         if unread:  # A state that cannot be put back would stand in the way of a resume for nothing.
             states = taken.states[name] = {key: s for key, s in states.items() if not isinstance(s, Uncopied)}
         if first:
-            if not unread and not self._was_changed(name, value, states):
+            if name != RANDOM and not unread and not self._was_changed(name, value, states):
                 self.first_read.append(name)
             self._covered.add((name, id(value)))
             self._size += taken.size - size
