@@ -54,8 +54,8 @@ def abandon(pool: Any) -> None:
 
 def open_figures() -> dict[int, Any]:
     """pyplot's open figures by identity. Its public way to get one also makes it the current figure."""
-    helpers = sys.modules.get("matplotlib._pylab_helpers")
-    return {id(each): each.canvas.figure for each in helpers.Gcf.get_all_fig_managers()} if helpers else {}
+    registry = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+    return {id(each): each.canvas.figure for each in registry.get_all_fig_managers()} if registry else {}
 
 
 def takes_input(kernel: Any) -> bool:

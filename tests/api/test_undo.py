@@ -1,8 +1,10 @@
 """`undo()` puts back what a run rebound or changed in place, and never what the user did since."""
 
 import gc
+import sys
 import weakref
 from collections import Counter, defaultdict
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -221,3 +223,13 @@ def test_a_replay_of_a_replay_starts_from_the_data_as_it_was():
     code = "x['v'] *= 10; x.at[5, 'o'].append(0); context['v'] += 1; RETURN([float(x.at[5, 'v']), x.at[5, 'o'][:]])"
     done = rlm.run("Go.", table, namespace={"x": table}, model=Scripted([repl(code)]))
     assert done.replay().replay().value == done.value == [table.at[5, "v"], table.at[5, "o"]] == [11, [1, 0]]
+
+
+@pytest.mark.parametrize("name", ["numpy.random", "matplotlib._pylab_helpers", "pandas", "polars"])
+def test_a_module_that_another_thread_is_still_importing_does_no_harm(server, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    server.script(repl("rows.append(2)", "RETURN(len(rows))"))
+    run = rlm.run("Go.", namespace=(mine := {"rows": [1]}))
+    assert run.value == 2
+    run.undo()
+    assert mine["rows"] == [1]

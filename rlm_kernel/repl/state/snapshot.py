@@ -203,8 +203,7 @@ def mutable(items: Iterable[Any]) -> list[Any]:
 
 
 def _kind_of_class(kind: type) -> type[State] | None:
-    numpy_random = sys.modules.get("numpy.random")
-    generators = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
+    generators = [loaded("numpy.random", name) for name in ("Generator", "RandomState")]
     stateless = (
         tuple,
         frozenset,
