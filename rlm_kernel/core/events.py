@@ -15,7 +15,7 @@ from typing import Any, Literal, NotRequired, dataclass_transform
 
 from typing_extensions import TypedDict
 
-FORMAT = 2
+FORMAT = 3
 TABLE = "application/vnd.rlm.table+json"
 
 Status = Literal["running", "returned", "max_iterations", "budget", "interrupted", "failed", "crashed"]
