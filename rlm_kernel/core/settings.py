@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 from urllib.parse import urlsplit
 
 from .data import files
 from .errors import ConfigError, suggestion
 from .model import Model
 from .support import masking
+
+Action = Literal["overwrite", "network", "shell", "secrets"]
 
 
 def _setting(default: Any, text: str, least: float | None = None) -> Any:
@@ -59,6 +61,9 @@ class Settings:
     quiet: bool = _setting(False, "Show no widget or progress.")
     trace_dir: Path | None = _setting(Path(".rlm"), "Folder for traces; none writes nothing.")
     cache: bool = _setting(False, "Serve identical requests from earlier runs.")
+    allow: tuple[Action, ...] = _setting(
+        (), "What model code may do without asking: overwrite, network, shell, secrets, or all."
+    )
     sandbox: bool = _setting(False, "Run model code under bubblewrap.")
     sandbox_memory: int = _setting(4096, "Megabytes of address space for each sandboxed process.", 512)
     kernel: str | None = _setting(None, "Kernelspec in which model code runs.")
@@ -95,7 +100,7 @@ OF_A_MODEL = ("api_base", "api_key", "price", "context_window", "model_options")
 OF_THE_SUB_MODEL = tuple(f"sub_{name}" for name in OF_A_MODEL)
 _KEYS = ("api_key", "sub_api_key")
 _PROVIDERS = {"openai", "anthropic", "gemini", "openrouter"}  # No two of which take the same key.
-_NOT_STORED = frozenset({*_KEYS, "api_key_file", "trace_dir", "cache", "step", "quiet"})
+_NOT_STORED = frozenset({*_KEYS, "api_key_file", "trace_dir", "cache", "step", "quiet", "allow"})
 CHILD_MAY_LOWER = (
     "max_iterations",
     "max_depth",
@@ -120,6 +125,9 @@ def _base(name: str) -> str:
 
 def _from_text(name: str, text: str) -> Any:
     """A flag or an environment variable as the value that it spells."""
+    if name == "allow":
+        words = text.strip("[] ").replace(",", " ").split()
+        return get_args(Action) if words == ["all"] else [word for word in words if word != "none"]
     if name != "instructions" and text.strip().lower() in ("none", ""):
         return None
     if _base(name) == "price":
