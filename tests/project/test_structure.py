@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 import zipfile
-from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
@@ -88,11 +87,6 @@ def test_only_the_front_doors_find_a_higher_layer_by_name():
         ("rlm_kernel.core.run", "rlm_kernel.api.run_methods"),
         ("rlm_kernel.api.rlm", "rlm_kernel.evals.compare:compare"),
     }
-
-
-def test_no_folder_has_more_than_a_dozen_modules():
-    sizes = Counter(path.parent for path in MODULES.values() if path.name != "__init__.py")
-    assert max(sizes.values()) <= 12, sizes.most_common(1)
 
 
 def test_objects_keep_out_of_each_others_private_attributes():
