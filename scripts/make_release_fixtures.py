@@ -20,15 +20,16 @@ from pathlib import Path
 from typing import Literal
 
 import pandas
+import pexpect
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT / "tests/support"), str(ROOT / "tests/project")]
-
-from test_released_names import snapshot  # noqa: E402
+sys.path.insert(0, str(ROOT / "tests/support"))
 
 from helpers import BIN, until  # noqa: E402
 from loopback import HANG, Server, Status, repl  # noqa: E402
 from rlm_kernel import RunError, llm, llm_batch, llm_map, rlm  # noqa: E402
+from rlm_kernel.evals import Task, evaluate  # noqa: E402
 
 TOPICS = {
     "Please refund my order.": "refund",
@@ -43,6 +44,7 @@ TICKETS = list(TOPICS)
 TOPIC = "from typing import Literal\nTopic = Literal['refund', 'bug', 'other']\n"
 LABELS = "rows = llm_map('Topic?', context, returns=Topic, per_call=3)\nprint(list(rows))"
 TEXTS = "texts = llm_map('Topic?', list(context.text), returns=Topic, per_call=4)"
+MAP = "llm_map('Topic?', context.text, returns=Topic)"
 CLASSES = """\
 from dataclasses import dataclass
 from enum import Enum
@@ -100,13 +102,26 @@ TURNS = {
         repl("topics = llm_map('Topic?', context, returns=Topic, per_call=2)"),
     ],
     "Shout until killed.": [repl("heading = llm('words')"), repl("loud = llm_batch(context.split())")],
+    "How many refunds?": [repl(TOPIC + f"topics = {MAP}"), repl("RETURN(topics.count('refund'))")],
+    "Name the colours.": [repl("RETURN(list(llm_map('Colour?', context)))")],
 }
+MODULE = repl(f"{TOPIC}\ndef answer(context):\n    return {MAP}.count('refund')")
+# The person who reviews agrees with the model on every record but these.
+VERDICTS = TOPICS | {"I was charged twice.": "bug"}
+BARE_BATCH = f"""
+from typing import Literal
+from rlm_kernel import llm_map
+topics = llm_map('Subject?', {[*TICKETS, TICKETS[0]]}, returns=Literal['refund', 'bug', 'other'])
+topics.audit(8)
+topics.correct({{3: 'bug'}})
+"""
 
 
 def value(instruction, record):
     text = record["text"] if isinstance(record, dict) else record
     return {
         "Topic?": TOPICS[text],
+        "Subject?": TOPICS[text],
         "Triage.": {"topic": TOPICS[text], "words": len(text.split())},
         "Verdict?": {"kind": TOPICS[text], "note": None},
         "Wish?": "money" if TOPICS[text] == "refund" else None,
@@ -116,6 +131,8 @@ def value(instruction, record):
 def answer(seen):
     """The reply to a pack, to a record alone, or to a plain prompt."""
     instruction, *rest = seen.prompt.split("\n\n")
+    if instruction == "Colour?":
+        return "a colour"
     if seen.records:
         results = [{"id": id, "value": value(instruction, record)} for id, record in seen.records.items()]
         return json.dumps({"results": results})
@@ -181,6 +198,44 @@ def make_cache():
     rlm("Shout the words.", "one two", returns=list[str])
 
 
+def review(*words):
+    """Run a command that starts a review, and press the keys that a person would."""
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1", "RLM_TRACE_DIR": "reviewed"}
+    screen = pexpect.spawn(
+        str(words[0]), list(words[1:]), env=environment, encoding="utf-8", timeout=120, dimensions=(40, 160)
+    )
+    while screen.expect([r"--- Record \d+ of \d+[^\n]*\n(.*?)\r\n.*?q\]?uit: ", pexpect.EOF]) == 0:
+        screen.send(str(["refund", "bug", "other"].index(VERDICTS[screen.match[1]]) + 1))
+    screen.close()
+    if screen.exitstatus:
+        sys.exit(screen.before)
+
+
+def make_reviewed_work(server):
+    table = pandas.DataFrame({"text": TICKETS, "days": range(1, 8)}, index=range(101, 108))
+    run = rlm.run("How many refunds?", table, returns=int, trace_dir="reviewed")
+    server.turn = lambda seen: MODULE
+    run.export("weekly.py", cache=True)
+    server.plays(TURNS)
+    run.batches[0].audit(3, judge=TOPICS.get)
+    review(BIN / "rlm-kernel", "audit", run.id, "-n", "7")
+    run = rlm.load(run.path)
+    run.batches[0].correct({107: "bug"})
+    run.save("reviewed.ipynb")
+    run.save("no-data.ipynb", data=False)
+    review(sys.executable, "-c", BARE_BATCH)
+
+
+def make_run_with_images():
+    squares = [Image.new("RGB", (16, 16), colour) for colour in ("red", "blue")]
+    rlm.run("Name the colours.", squares, trace_dir="images").save("images.ipynb")
+
+
+def make_eval_results():
+    task = Task(id="three", query="Count its words.", context="one two three", answer=3)
+    evaluate([task], strategies=["code"], output="results.jsonl", trace_dir=None, quiet=True)
+
+
 def refuse_local_paths(folder):
     places = {tempfile.gettempdir(), str(ROOT), sys.prefix, sys.base_prefix, str(Path.home())}
     for file in filter(Path.is_file, folder.rglob("*")):
@@ -198,21 +253,22 @@ def main(output):
         del os.environ[name]
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), closing(Server()) as server:
         os.environ["IPYTHONDIR"] = str(Path("ipython").absolute())
-        names = snapshot()
         os.environ.update(server.environment, RLM_API_KEY_FILE="none")
         server.plays(TURNS)
         server.sub = answer
         (made := Path("made").absolute()).mkdir()
         with chdir(made):
-            Path("names.json").write_text(json.dumps(names, indent=1) + "\n")
             make_finished_runs()
             make_stopped_run(server)
             make_killed_run(server)
             make_pickles()
+            make_reviewed_work(server)
+            make_run_with_images()
+            make_eval_results()
             make_cache()
         refuse_local_paths(made)
-        # Each run's folder has a .gitignore that would keep it out of the repository.
-        shutil.copytree(made, output, ignore=shutil.ignore_patterns(".gitignore"), dirs_exist_ok=True)
+        # Among the hidden files, each run has a .gitignore that would keep it out of the repository.
+        shutil.copytree(made, output, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,23 @@
 """What users stored with a release still loads, replays, resumes and serves as a cache."""
 
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import Literal
 
 import nbformat
+import pandas
 import pytest
 from nbclient import NotebookClient
 
 from helpers import ROOT, command
 from loopback import repl
 from rlm_kernel import Batch, CallError, Failure, Run, RunError, llm, llm_batch, llm_map, rlm
+from rlm_kernel.evals import analyze
 
 TICKETS = [
     "Please refund my order.",
@@ -32,13 +37,18 @@ ANSWERS = {
     "Shout the words.": ["ONE", "TWO", "ONE"],
     "And once more?": "ONE TWO ONE AGAIN",
 }
+REVIEWED = ["refund", "bug", "refund", "other", "bug", "bug", "bug"]
 STOPPED, KILLED = "Count the refunds.", "Shout until killed."
 
 
-@pytest.fixture(autouse=True)
-def _stored_files(server, monkeypatch):
+def only(release):
+    return pytest.mark.parametrize("release", [release], indirect=True)
+
+
+@pytest.fixture(autouse=True, params=["015ea49", "12349a3"])
+def release(request, server, monkeypatch):
     """Work on a copy, since a replay writes beside its run. Any request would reach `server`."""
-    shutil.copytree(ROOT / "tests/fixtures/015ea49", "stored")
+    shutil.copytree(ROOT / "tests/fixtures" / request.param, "stored")
     monkeypatch.chdir("stored")
     monkeypatch.setenv("RLM_TRACE_DIR", "runs")
 
@@ -67,6 +77,7 @@ def test_every_run_is_listed_in_order_with_its_status_and_answer():
     ]
 
 
+@only("015ea49")
 @pytest.mark.parametrize(
     ("query", "cells", "root", "sub", "cost"),
     [
@@ -87,6 +98,7 @@ def test_a_run_loads_with_its_cells_and_usage(query, cells, root, sub, cost):
     assert run.usage.total.cost == pytest.approx(cost)
 
 
+@only("015ea49")
 @pytest.mark.parametrize("source", ["folder", "notebook"])
 def test_a_run_loads_with_its_messages_output_and_calls(source):
     run = rlm.load(stored("Label the tickets.").path if source == "folder" else "labels.ipynb")
@@ -251,3 +263,56 @@ def test_a_pickled_error_keeps_a_run_that_resumes(server):
     server.script(repl("RETURN(list(loud))"))
     assert error.run.resume(max_iterations=2).value == ["ONE", "TWO"]
     assert [seen.iteration for seen in server.requests] == [2]
+
+
+@pytest.fixture
+def reviewed(monkeypatch):
+    monkeypatch.setenv("RLM_TRACE_DIR", "reviewed")
+    return stored("How many refunds?")
+
+
+@only("12349a3")
+@pytest.mark.parametrize("source", ["folder", "notebook"])
+def test_a_reviewed_run_keeps_its_records_corrections_and_verdicts(server, reviewed, source):
+    run = rlm.load(reviewed.path if source == "folder" else "reviewed.ipynb")
+    table = run.batches[0].table()
+    assert (list(table.index), list(table.record), list(table.value)) == (
+        [*range(101, 108)],
+        TICKETS,
+        REVIEWED,
+    )
+    assert list(table.status) == ["answered"] * 5 + ["corrected"] * 2
+    assert list(run.summary()["labels"]["checked"].values()) == [7]
+    assert (run.value, run.replay().value, server.requests) == (3, 2, [])
+
+
+@only("12349a3")
+def test_a_batch_outside_a_run_keeps_its_corrections_and_verdicts(server):
+    rlm.configure(cache=True, trace_dir="reviewed")
+    topics = llm_map("Subject?", [*TICKETS, TICKETS[0]], returns=Literal["refund", "bug", "other"])
+    assert topics == ["refund", "bug", "refund", "bug", "bug", "bug", "other", "refund"]
+    assert topics.counts().low.tolist() == [3, 4, 1] and not server.requests
+
+
+@only("12349a3")
+def test_an_exported_module_uses_the_stored_answers_and_corrections(server):
+    pandas.DataFrame({"text": TICKETS, "days": range(7)}).to_csv("week.csv", index=False)
+    environment = {name: value for name, value in os.environ.items() if name != "RLM_TRACE_DIR"}
+    done = subprocess.run(
+        [sys.executable, "weekly.py", "week.csv"], capture_output=True, text=True, env=environment
+    )
+    assert (done.returncode, done.stdout, server.requests) == (0, "2\n", []), done.stderr
+
+
+@only("12349a3")
+@pytest.mark.parametrize("source", ["images/20261230-002348-4467e9", "images.ipynb"])
+def test_a_run_with_images_replays(server, source):
+    again = rlm.load(source).replay()
+    assert (again.value, again.departure, server.requests) == (["a colour"] * 2, None, [])
+
+
+@only("12349a3")
+def test_a_notebook_without_data_and_eval_results_open():
+    run = rlm.load("no-data.ipynb")
+    assert (run.value, statuses(run)) == (3, [["ok"], ["returned"]])
+    assert "code" in str(analyze("results.jsonl"))
