@@ -51,7 +51,9 @@ class PlannedRun:
     origin: ev.Origin | None = None
     objects: LiveObjects = field(default_factory=LiveObjects)
     plain: bool = False
-    changed: list[str] = field(default_factory=list)  # Variables that are no longer what the history shows.
+    output: str | None = None  # The notebook variable that is to get its answer.
+    lane: str | None = None
+    changed: list[str] | None = None  # Variables that are no longer what the history shows.
     must_answer: bool = False  # It repeats a run that had an answer, on which a follow-up builds.
     history: Sequence[Message] = ()  # Another run's, which this one goes on with though it repeats nothing.
     brief: str = ""  # Goes to the model with the question.

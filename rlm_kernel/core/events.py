@@ -151,6 +151,10 @@ class RunStarted(Started):
     index: int = 0
     origin: Origin | None = None
     plain: bool = False  # The run is one call that holds the whole context, and has no iterations.
+    output: str | None = None  # The notebook variable that is to get its answer.
+    lane: str | None = None  # Its strategy, if it is part of a comparison or an evaluation.
+    step: bool = False  # Whether it began in step mode.
+    changed: list[str] | None = None  # Of a follow-up: variables that were not as the earlier run left them.
 
     @property
     def exports(self) -> str | None:

@@ -215,7 +215,7 @@ def _home(trace: Callable[[], Trace | None]) -> Path | None:
 
 
 def _undelivered(run: Run, note: str) -> str:
-    way = "ask() can follow it up" if run.status == "returned" else "resume() sends it"
+    way = "ask() sends it" if run.status == "returned" else "resume() sends it, and so does ask()"
     way = "export() again, and send it then" if run.start.exports else way
     return f"Your note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 

@@ -41,7 +41,10 @@ class Conversation:
         root = self.caller.tree.trace.run
         root_query = root.query if run.depth and root else None
         earlier = run.earlier.start.context if run.earlier else None
-        worded = partial(prompt.question, question, settings, info, root_query=root_query, earlier=earlier)
+        stale = run.start.changed or ()
+        worded = partial(
+            prompt.question, question, settings, info, root_query=root_query, earlier=earlier, stale=stale
+        )
         return worded(), worded(older=True)
 
     def add(

@@ -70,6 +70,7 @@ def question(
     *,
     root_query: str | None,
     earlier: Context | None,
+    stale: Sequence[str] = (),
     older: bool = False,
 ) -> str:
     """If `older` is set, it is worded as in format 1."""

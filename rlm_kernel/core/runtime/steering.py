@@ -24,7 +24,7 @@ class Steering:
     def __init__(self, tree: Tree) -> None:
         self.pause_is_on = False
         self.pauses_after_block = False
-        self.stepping = tree.settings.step
+        self._stepping = tree.settings.step
         # For a front end that prompts instead of calling `decide`: takes a block, gives its code or None.
         self.prompt: Callable[[str], str | None] | None = None
         # Takes a batch's id and a question about its cost, and gives the user's answer. Views set it if they can ask.

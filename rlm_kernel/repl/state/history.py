@@ -30,8 +30,10 @@ _recent: deque[_Entry] = deque()
 _by_run: dict[str, list[Changes]] = {}
 
 
-def add(run: Run, changes: Changes) -> None:
+def add(run: Run, changes: Changes | None) -> None:
     """Note a run that has ended, and free the copies of the one that is now too old."""
+    if changes is None:
+        return
     earlier = _by_run.get(run.objects.resumed.id, []) if run.objects.resumed else []
     if made := earlier + [changes] * bool(changes.of_users or changes.outside(whole_run=True)):
         _by_run[run.id] = made
