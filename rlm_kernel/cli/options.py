@@ -21,6 +21,7 @@ from ..core.data.files import locate, why_too_large
 from ..core.errors import ConfigError, RLMError
 from ..core.run import Run
 from ..core.settings import FLAGS, HELP, Settings
+from ..core.support.masking import mask
 from ..core.support.text import encodable
 from ..views.format import printable
 
@@ -128,7 +129,7 @@ def conclude(launch: Any, *, as_json: bool) -> Run:
         if (path := launch.tree.trace.path) and launch.resumable:
             # A trace's own word is not enough to send a key to its servers.
             servers = {name: launch.tree.settings.keywords.get(name) for name in ("api_base", "sub_api_base")}
-            flags = [f"--{name.replace('_', '-')}={base}" for name, base in servers.items() if base]
+            flags = [f"--{name.replace('_', '-')}={mask(base)}" for name, base in servers.items() if base]
             click.echo(f"To go on: rlm-kernel resume {shlex.join([str(path), *flags])}", err=True)
         raise
     finally:

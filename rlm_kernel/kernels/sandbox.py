@@ -16,6 +16,7 @@ from ..core.data.files import locate
 from ..core.data.folder import git
 from ..core.data.folder.walk import is_hidden
 from ..core.errors import ConfigError
+from ..core.support.credentials import is_credentials_file
 
 _SCRATCH_BYTES = 512 * 2**20
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"]
@@ -78,7 +79,8 @@ class Sandbox:
             raise ConfigError(f"sandbox=True is refused, and nothing ran: {reason}")
         self._memory = memory
         self._mounts = _read_only([piped] if piped else [])
-        roots = list(dict.fromkeys(map(locate, files)))
+        # What was passed by itself comes after the folder around it, which may cover it.
+        roots = sorted(dict.fromkeys(map(locate, files)), key=lambda root: len(root.parts))
         for top in dict.fromkeys(git.top_of(root) for root in roots if root.is_dir()):
             # With no .git above it, a folder that code opens there would pass for one outside a repository.
             self._mounts += ["--dir", str(top / ".git")] if top and top not in roots else []
@@ -112,7 +114,10 @@ class Sandbox:
 
 
 def _cover_hidden(root: Path) -> Iterator[str]:
-    """Hidden files are where keys and traces tend to be, so only those that were added to git can be read."""
+    """Hidden files are where keys and traces tend to be, so only those that were added to git can be read.
+
+    No file of credentials can. A link that leads out finds nothing there.
+    """
     added = _added(root)
     for folder, folders, names in os.walk(root):
         below = Path(folder).relative_to(root)
@@ -128,7 +133,7 @@ def _cover_hidden(root: Path) -> Iterator[str]:
                     covered.add(name)
                     yield from ("--size", "4096", "--tmpfs", str(path))
             # A socket or a pipe would be a way out.
-            elif not is_shown or not os.path.isfile(path):
+            elif not is_shown or not os.path.isfile(path) or is_credentials_file(path):
                 yield from ("--ro-bind", "/dev/null", str(path))
         folders[:] = [name for name in folders if name not in covered]
 

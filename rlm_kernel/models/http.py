@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -25,9 +25,36 @@ def server_key(address: str, api_key: str | None) -> str:
     return digest(urlsplit(address).netloc or address, api_key)
 
 
+def refused_redirect(url: str, location: str) -> Fault | None:
+    """The fault for a redirect that would take a request, with its key and its data, to another server."""
+    old, new = urlsplit(url), urlsplit(urljoin(url, location))
+    ports = [each.port or (443 if each.scheme == "https" else 80) for each in (old, new)]
+    is_same_port = old.scheme == new.scheme and ports[0] == ports[1]
+    if old.hostname == new.hostname and (is_same_port or (new.scheme == "https" and ports == [80, 443])):
+        return None
+    here, there = (f"{each.scheme}://{each.netloc.rpartition('@')[2]}" for each in (old, new))
+    fault = Fault(
+        "unreachable",
+        f"{here} redirects to another server, {there}, and nothing was sent there. "
+        "If you trust it with your key and data, give its address as api_base.",
+    )
+    fault.lasting = True
+    return fault
+
+
+async def _check_redirect(_: object, __: object, redirect: aiohttp.TraceRequestRedirectParams) -> None:
+    headers = redirect.response.headers
+    if fault := refused_redirect(str(redirect.url), headers.get("Location") or headers.get("URI", "")):
+        redirect.response.close()
+        raise fault
+
+
 @cache
 def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    tracing = aiohttp.TraceConfig()
+    tracing.on_request_redirect.append(_check_redirect)
     session = aiohttp.ClientSession(
+        trace_configs=[tracing],
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
         cookie_jar=aiohttp.DummyCookieJar(),

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import aiohttp
@@ -15,7 +17,7 @@ import httpx
 from ..core.model import UNSTATED, Fault, OnText, Reply, Request
 from ..core.support import background
 from ..core.support.text import head
-from . import faults
+from . import faults, http
 from .openai_wire import ReplyBuilder
 
 # Without these, litellm fetches lists from GitHub, and loads any .env file above the working folder.
@@ -42,6 +44,28 @@ _SETTINGS = """
 """.split()  # noqa: SIM905
 _VARIABLES = ("SSL_VERIFY", "SSL_CERTIFICATE", "SSL_SECURITY_LEVEL", "USE_LITELLM_PROXY", "LITELLM_LOG")
 _ONE_ATTEMPT = {"num_retries": 0, "max_retries": 0, "timeout": 86_400}
+
+_refused_redirects: ContextVar[list[Fault]] = ContextVar("refused_redirects")  # Set during a call of ours.
+
+
+def _guard_redirects(client: Any) -> None:
+    """litellm's many HTTP clients follow any redirect with the key, and it has no setting that reaches them all."""
+    build = client._build_redirect_request
+
+    def guarded(self: Any, request: httpx.Request, response: httpx.Response) -> Any:
+        refused = _refused_redirects.get(None)
+        is_our_call = refused is not None and request.method == "POST"
+        if is_our_call and (fault := http.refused_redirect(str(request.url), response.headers["Location"])):
+            _refused_redirects.get().append(fault)  # litellm rewords what is raised.
+            raise fault
+        return build(self, request, response)
+
+    client._build_redirect_request = guarded
+
+
+for _library in filter(None, (httpx, sys.modules.get("httpx2"))):  # OpenAI's newer clients use the second.
+    _guard_redirects(_library.Client)
+    _guard_redirects(_library.AsyncClient)
 
 
 def is_customised() -> bool:
@@ -110,6 +134,8 @@ async def complete(
 ) -> Reply:
     """One attempt. `key` names where the user sets the key."""
     original = _Original()
+    refused: list[Fault] = []
+    watching = _refused_redirects.set(refused)
     try:
         if on_text:
             response = await litellm.acompletion(**arguments | _ONE_ATTEMPT)
@@ -124,11 +150,15 @@ async def complete(
     except Fault:
         raise
     except Exception as error:
+        if refused:
+            raise refused[0] from None
         if original.error and not any(
             isinstance(each, httpx.HTTPStatusError) for each in faults.causes(error)
         ):
             builder.add(original.error)
         raise _fault(error, arguments, request, key, begun=builder.begun) from None
+    finally:
+        _refused_redirects.reset(watching)
     builder.usage = {**builder.usage, **original.bill}
     return builder.reply(_headers(response), original.reason)
 

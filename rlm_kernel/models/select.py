@@ -44,6 +44,12 @@ class Choice:
     def open(self, context_window: int | None = None) -> Model:
         if not isinstance(self.model, str):
             return self.model
+        if masking.MASK in (self.api_base or ""):
+            setting = self.key_setting.replace("key", "base")
+            raise ConfigError(
+                f"The address {self.api_base} was stored without its password or key. Give all of it, as "
+                f"{setting} or in RLM_{setting.upper()}, and name the model {self.model} with it."
+            )
         provider, _, rest = self.model.partition("/")
         if provider == "local":
             try:
@@ -100,6 +106,9 @@ def choose_sub(settings: Settings) -> Choice:
 def _choose(
     model: str | Model | None, settings: Settings, api_base: str | None, api_key: str | None
 ) -> Choice:
+    for name in ("model_options", "sub_model_options"):
+        if masking.MASK in str(getattr(settings, name)):
+            raise ConfigError(f"{name} was stored without the key in it. Give all of it, as {name}.")
     if model is None:
         if api_base or api_key:
             raise ConfigError(

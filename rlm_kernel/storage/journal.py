@@ -5,32 +5,44 @@ from __future__ import annotations
 import base64
 import json
 import os
+import socket
 import sys
+import time
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+
+import psutil
 
 from ..core import __version__
 from ..core import events as ev
 from ..core.errors import TraceError
 
-if sys.platform != "win32":
-    import fcntl
-
 NAME = "events.jsonl"
+_WRITER = (
+    ".writer"  # Added to a journal's name, for the file that names its process for as long as it is open.
+)
+_DAY = 86_400
 _HEADER = json.dumps({"format": ev.FORMAT, "writer": f"rlm-kernel {__version__}"})
 _APPENDING = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)  # A correction may be added in mid-run.
 
 
-def _lock(file: int, *, write: bool) -> bool:
-    """A writer holds this lock for as long as it lives, which tells a running run from a crashed one."""
+def _lock(file: int, *, write: bool) -> bool | None:
+    """A writer holds this lock for as long as it lives, which tells a running run from a crashed one.
+
+    Gives whether it was taken, or None where there are no locks, as on Windows and some network file systems.
+    """
     # Not filelock: the format locks the journal itself, which filelock would truncate.
-    if sys.platform != "win32":
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX if write else fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:  # Some network file systems have no locks.
-            return not isinstance(error, BlockingIOError)
+    if sys.platform == "win32":
+        return None
+    try:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX if write else fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (ImportError, OSError) as error:
+        return False if isinstance(error, BlockingIOError) else None
     return True
 
 
@@ -50,7 +62,9 @@ class Journal:
         self.folder = self._make_folder()
         self._path = self.folder / NAME
         file = os.open(self._path, _APPENDING | os.O_CREAT | os.O_EXCL, 0o600)
-        _lock(file, write=True)
+        writer = {"host": socket.gethostname(), "pid": os.getpid(), "has_lock": _lock(file, write=True)}
+        with suppress(OSError):  # The journal then fails too, and warns.
+            Path(f"{self._path}{_WRITER}").write_text(json.dumps(writer | {"time": time.time()}))
         return file
 
     def append(self, line: str) -> str | None:
@@ -84,6 +98,8 @@ class Journal:
         file, self._file = self._file, None
         if file is not None:
             os.close(file)
+            with suppress(OSError):
+                os.remove(f"{self._path}{_WRITER}")
 
     def __enter__(self) -> Journal:
         return self
@@ -129,8 +145,20 @@ def is_ours(path: Path) -> bool:
 
 
 def is_running(path: str | Path) -> bool:
+    """The lock tells. Where the writer or this process cannot lock, the writer's process is looked for."""
     with open(path, "rb", buffering=0) as file:
-        return not _lock(file.fileno(), write=False)
+        if (is_free := _lock(file.fileno(), write=False)) is False:
+            return True
+    with suppress(OSError, ValueError, KeyError, psutil.Error):
+        writer = json.loads(Path(f"{path}{_WRITER}").read_bytes())
+        if is_free and writer["has_lock"]:
+            return False
+        if writer["host"] != socket.gethostname():
+            return time.time() - os.stat(path).st_mtime < _DAY
+        process = psutil.Process(writer["pid"])
+        # A later process may have got the same id. Its start is known only to a second or so.
+        return bool(process.create_time() < writer["time"] + 2 and process.status() != psutil.STATUS_ZOMBIE)
+    return False
 
 
 def parse(data: bytes, name: object) -> list[ev.Event]:

@@ -15,7 +15,7 @@ from rlm_kernel.kernels.sandbox import unavailable
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 ODD = 'src/a "é"\tb\n.py'
-TRACKED = [".env", ".github/ci.yml", ".gitignore", "new.py", ODD, "src/main.py"]
+TRACKED = [".github/ci.yml", ".gitignore", ".notes", "new.py", ODD, "src/main.py"]
 
 
 def git(folder, *words):
@@ -38,7 +38,7 @@ def committed(folder, files):
 @pytest.fixture
 def project(tmp_path):
     files = {".gitignore": "node_modules\n*.key", ".github/ci.yml": "on: push", "src/main.py": "1", ODD: "2"}
-    later = {".env": "hunter2", "new.py": "3", ".github/a.key": "hunter2", "node_modules/x/y.js": "4"}
+    later = {".notes": "hunter2", "new.py": "3", ".github/a.key": "hunter2", "node_modules/x/y.js": "4"}
     return write(committed(tmp_path / "project", files), later)
 
 
@@ -122,7 +122,7 @@ def test_a_child_is_told_the_path_of_its_file(server):
 
 def test_a_child_gets_tracked_and_no_sample_of_a_hidden_file(server, project):
     child = "rlm_batch([('Child.', context), ('Texts.', dict(context.tracked))])"
-    texts = [repl("RETURN(len(context['.env']))")]
+    texts = [repl("RETURN(len(context['.notes']))")]
     server.plays(
         {"Root": [repl(f"RETURN([*{child}])")], "Child": [repl("RETURN([*context.tracked])")], "Texts": texts}
     )
@@ -133,7 +133,7 @@ def test_a_child_gets_tracked_and_no_sample_of_a_hidden_file(server, project):
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
 def test_the_sandbox_shows_only_hidden_files_that_were_added(ask, project):
     grep = "__import__('os').popen(f'grep -rls -e hunter2 -e refs/heads {context.root}').read()"
-    code = f"[[*context.tracked], context.tracked['.github/ci.yml'], isinstance(context.tracked['.env'], str), {grep}]"
+    code = f"[[*context.tracked], context.tracked['.github/ci.yml'], isinstance(context.tracked['.notes'], str), {grep}]"
     run = ask(project, code, sandbox=True)
     assert run.value == [TRACKED, "on: push", False, ""] and "sandbox masks" in told(run)
     assert ask(project / "src", sandbox=True).value == [ODD[4:], "main.py"]

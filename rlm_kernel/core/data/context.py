@@ -114,8 +114,21 @@ def piped_in(given: Any) -> Path | None:
 
 def files_in(context: Any) -> Iterator[Path]:
     """The files and folders that code needs in order to read a context."""
-    found = (item for item in _items(context) if isinstance(item, Path | Folder))
-    return (item.root if isinstance(item, Folder) else item for item in found)
+    for item in _items(context):
+        if isinstance(item, Path):
+            yield item
+        elif isinstance(item, Folder):
+            yield item.root
+            if item.allows_secrets:
+                paths = (item.root / name for name in item.withheld | (item.tracking.files or item).withheld)
+                yield from (path.resolve() if path.is_symlink() else path for path in paths)
+
+
+def allow_secrets(context: Any, allowed: bool) -> None:
+    """Say whether the folders of a context include their files of credentials and their links that lead out."""
+    for item in _items(context):
+        if isinstance(item, Folder):
+            item.allow_secrets(allowed)
 
 
 def pdfs_behind(recorded: Context) -> list[Path]:
@@ -193,7 +206,17 @@ def _read_again(paths: Inputs, recorded: Context) -> Any:
 
 def fingerprint_as(recorded: Context, context: Any) -> str:
     """The fingerprint that the stored run would have given a context. Format 1 knew an image only by its size."""
-    return fingerprint(context) if has_old_reading(recorded) else fingerprint(context, image_contexts.pixels)
+
+    def contents(value: Any) -> Any:
+        return None if has_old_reading(recorded) else image_contexts.pixels(value)
+
+    def with_withheld(value: Any) -> Any:
+        return value.visible_sizes if isinstance(value, Folder) else contents(value)
+
+    found = fingerprint(context, contents)
+    if found != recorded["fingerprint"] and fingerprint(context, with_withheld) == recorded["fingerprint"]:
+        return recorded["fingerprint"]
+    return found
 
 
 def verify(context: Any, recorded: Context) -> Any:

@@ -1,11 +1,14 @@
-"""Knows the keys that this process holds, and masks them in text."""
+"""Knows the keys that this process holds, and masks them and the passwords of URLs in text."""
 
 from __future__ import annotations
 
+import base64
+import json
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote
 
 MASK = "[key masked]"
 LONGEST = 512  # How far to read past a cut, so that a key across it is masked whole.
@@ -24,7 +27,25 @@ _SECRET_INSIDE = re.compile(
     r"|(^|[?&;,\s])[\w-]*(password|pwd|secret|token|(api|account|access)[_-]?key|authorization)[=:] ?[^\s&;]"
     r"|[?&](key|sig|signature)=[^\s&]"
 )
+# In any text. The first group stays, and the rest is the secret. Neither takes in the `{name}`, `%s` or `$NAME` of
+# code that builds a URL, nor runs on into the next cell of a table.
+_IN_ANY_URL = (
+    re.compile(r"(://[\w.~%+@-]{0,256}:)(?!%s|\$|\*+@)[\w.~%+!$&*=:@^-]{1,256}(?=@[\w\[])"),
+    re.compile(r"(://)[\w-]{20,256}(?=:?@)"),
+    re.compile(
+        r"([?&](?i:passw(?:or)?d|pwd|(?:api|subscription)[_-]?key|(?:access|auth|api)[_-]?token|(?:client_)?secret"
+        r"|(?:key|token|sig|x-\w+-signature)(?==[\w.~%+/-]{16}))=)(?!%s|%\()[\w.~%+/=!@-]+"
+    ),
+)
+# In a URL of the settings or the environment, which is known to be one from end to end.
+_LOGIN = re.compile(r"://([^/:\s]*):(\S+)@")
+_PARAMETER = re.compile(
+    r"(?i)([?&](?:[\w-]*(?:key|token|secret|password|signature)|code|sig|auth|pass|pwd)=)([^&#\s]+)"
+)
 _known: tuple[str, ...] = ()
+_known_in_urls: dict[
+    str, str
+] = {}  # A short password is known only with what stands beside it. To its masked form.
 
 
 def is_secret(name: str) -> bool:
@@ -51,9 +72,24 @@ def remember(*keys: str | None) -> None:
         _known = tuple(sorted(new.union(_known), key=len, reverse=True))
 
 
+def _remember_url(url: str) -> None:
+    global _known_in_urls
+    found = {}
+    for user, password in _LOGIN.findall(url.partition("?")[0]):
+        found |= {f"{user}:{form}@": f"{user}:{MASK}@" for form in (password, unquote(password))}
+        header = base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
+        remember(password, unquote(password), header)
+    for name, key in _PARAMETER.findall(url):
+        found |= {name + form: name + MASK for form in (key, unquote(key))}
+        remember(key, unquote(key))
+    _known_in_urls = dict(sorted((_known_in_urls | found).items(), key=lambda pair: -len(pair[0])))
+
+
 def remember_named(values: Mapping[str, Any] = os.environ) -> None:
-    """Remember every value, at any depth, whose name says that it is a key."""
+    """Remember every value, at any depth, whose name says that it is a key, and the secrets of each URL."""
     for name, value in values.items():
+        if isinstance(value, str) and "://" in value and MASK not in value:
+            _remember_url(value)
         if isinstance(value, str) and is_secret(str(name)):
             if not _names_a_column(str(name), value):
                 remember(value.strip().removeprefix("Bearer "))
@@ -65,9 +101,27 @@ def known() -> tuple[str, ...]:
     return _known
 
 
+def found_in(text: str) -> list[str]:
+    """The stretches of a text that hold a secret, for those who must blot them out at the same length."""
+    in_urls = [match[0] for pattern in _IN_ANY_URL for match in pattern.finditer(text)]
+    return [*(each for each in (*_known_in_urls, *_known) if each in text), *in_urls]
+
+
+def may_be_in(line: str) -> bool:
+    """Whether a line of JSON could hold a secret. This is quicker than masking it."""
+    if any(json.dumps(each)[1:-1] in line for each in (*_known_in_urls, *_known)):
+        return True
+    return ("://" in line and "@" in line) or bool(_IN_ANY_URL[-1].search(line))
+
+
 def mask(text: str) -> str:
+    for piece, masked in _known_in_urls.items():
+        text = text.replace(piece, masked)
     for key in _known:
         text = text.replace(key, MASK)
+    if "://" in text or "=" in text:
+        for pattern in _IN_ANY_URL:
+            text = pattern.sub(rf"\1{MASK}", text)
     return text
 
 

@@ -20,6 +20,7 @@ from ...core.images.store import ImageStore
 from ...core.loop import reading
 from ...core.run import Run
 from ...core.spans import Cell, Iteration
+from ...core.support.masking import mask_json
 from ...core.support.text import head
 from ...core.trace import Trace
 from .. import journal
@@ -48,6 +49,9 @@ def notebook(run: Run, *, data: bool, images: bool = False) -> disk.Notebook:
     """It needs no `images` of its own beside its journal."""
     recorded = [event for each in run.chain()[:-1] for event in each.events if run is not run.trace.run]
     recorded += run.events
+    for at, event in enumerate(recorded):
+        if isinstance(event, ev.RunStarted):  # Formats 1 and 2 kept the password of an address.
+            recorded[at] = replace(event, settings=mask_json(event.settings))
     if not data:
         trace = Trace(recorded := without_data(recorded, run.trace))
         trace.mark_crashed()
@@ -159,7 +163,7 @@ def file_names(context: ev.Context) -> dict[str, str]:
 
 
 def _lacking(run: Run) -> list[str]:
-    """What to say of each context that the trace does not hold."""
+    """What to say of each context, variable and tool that the trace does not hold."""
     contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
     why = f"only text, JSON data and tables of up to {STORED_LIMIT // 10**6} MB are stored"
     if run.depth:
@@ -171,7 +175,19 @@ def _lacking(run: Run) -> list[str]:
         if names := " and ".join(file_names(context).values()):
             need = f"To run it elsewhere, put {names} beside it."
         said.append(f"It does not hold the context ({first_line(context).rstrip('.:')}): {why}. {need}")
+    variables, tools = _users_own(run)
+    if names := [*(f"{name} ({kind})" for name, kind in variables.items()), *tools]:
+        said.append(
+            f"It does not hold these of your own: {', '.join(names)}. Define each in the first code cell to run it."
+        )
     return said
+
+
+def _users_own(run: Run) -> tuple[dict[str, str], dict[str, str]]:
+    """The type of each of the user's variables that the code read, and the description of each tool."""
+    needs = {name: kind for _, _, cell in runnable(run) for name, kind in cell.needs.items()}
+    variables = {name: kind for name, kind in needs.items() if ev.module_of(kind) is None}
+    return variables, {name: tool for each in run.chain() for name, tool in each.start.tools.items()}
 
 
 def bundle(data: dict[str, Any]) -> dict[str, Any]:
@@ -255,10 +271,9 @@ def _supply(run: Run, data: bool) -> str:
             lines.append(_comment(f"With None it is read from {context['source']}."))
             lines.append("# If it is not there, it is looked for beside this notebook.")
         lines.append(f"{name} = None  # Supply the object, or a Path. Its fingerprint is checked.")
-    needs = {name: kind for _, _, cell in runnable(run) for name, kind in cell.needs.items()}
-    wanted = [f"{name} = ...  ({kind})" for name, kind in needs.items() if ev.module_of(kind) is None]
-    tools = dict.fromkeys(tool for each in run.chain() for tool in each.start.tools.values())
-    wanted += [f"the function {tool}" for tool in tools]
+    variables, tools = _users_own(run)
+    wanted = [f"{name} = ...  ({kind})" for name, kind in variables.items()]
+    wanted += [f"the function {tool}" for tool in tools.values()]
     if wanted:
         lines += ["", "# Define these here. They were the user's own, and are not in this file:"]
         lines += [_comment(f"  {each}") for each in wanted]

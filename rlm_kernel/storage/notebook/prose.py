@@ -29,7 +29,7 @@ PROMPT, REPLY = "<div><b>Prompt</b></div>", "<br><div><b>Reply</b></div>"
 
 
 def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
-    """`lacks` has a sentence on each context that the file does not hold."""
+    """`lacks` has a sentence on each input that the file does not hold."""
     usage, start = run.usage, run.start
     rows = [
         ("Status", f"{run.status}, after {plural(len(run.iterations), 'iteration')} and {run.seconds:.1f} s"),
@@ -52,7 +52,9 @@ def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
         )
     holds = "the question, code, counts and the answer"
     if data:
-        holds = f"your data: {'the context, ' * (not lacks and not start.exports)}outputs and the text of sub-calls"
+        holds = "your data: the context, outputs and the text of sub-calls"
+        if lacks or start.exports:
+            holds = "outputs and the text of sub-calls, which may quote your data"
     said = [f"This notebook holds {holds}.", *lacks]
     if run.stored_value and "kind" not in run.stored_value:
         said.append("Of the answer it holds only the preview above.")

@@ -141,6 +141,6 @@ def window(text: str, start: int, length: int) -> str:
     """A stretch of a text, with keys masked even across its ends, and every other character in its place."""
     before = min(start, masking.LONGEST)
     wide = text[start - before : start + length + masking.LONGEST]
-    for key in masking.known():
+    for key in masking.found_in(wide):
         wide = wide.replace(key, "*" * len(key))
     return encodable(wide[before : before + length])

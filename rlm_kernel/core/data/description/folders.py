@@ -8,7 +8,7 @@ from os.path import splitext
 
 from ...support.text import head, plural
 from .. import values
-from ..folder import Folder, Tracked
+from ..folder import Folder, Tracked, walk
 
 _MAPPING = "a read-only mapping of relative path to text"
 _NAMED = 5
@@ -52,6 +52,8 @@ def remarks(folder: Folder) -> list[str]:
         listed = ", ".join(f"{head(name, 100)!r} ({head(missing[name], 200)})" for name in names[:_NAMED])
         more = f" and {len(names) - _NAMED:,} more, which `.left_out` names" if names[_NAMED:] else ""
         found.append(f"Left out: {listed}{more}.")
+        if {walk.CREDENTIALS, walk.LEADS_OUT}.intersection(missing.values()):
+            found[-1] += ' Only the user can include such files, by passing them or with allow=["secrets"].'
     return found
 
 

@@ -21,7 +21,7 @@ class Unread(type(Path())):  # type: ignore[misc]
 
 
 class Private(Passage):
-    """The text of a hidden file such as .env, which no sample or preview shows."""
+    """The text of a hidden file or of credentials, which no sample or preview shows."""
 
     def stand_in(self) -> str:
         return f"<the text of the hidden file {self.source!r}>"
@@ -36,7 +36,12 @@ class Tracking(NamedTuple):
 
 
 class Folder(Mapping[str, Any]):
-    """A folder's files by relative path, each read when it is looked up. Hidden files are left out."""
+    """A folder's files by relative path, each read when it is looked up. Hidden files are left out.
+
+    So are files of credentials and links that lead out of it, unless the user has allowed secrets.
+    """
+
+    allows_secrets = False
 
     def __init__(self, root: Path, read: Callable[[Path], str | Path] = files.read) -> None:
         self.root, self._read = root, read
@@ -45,14 +50,35 @@ class Folder(Mapping[str, Any]):
     def _entries(self) -> walk.Entries:
         return walk.visible(self.root)
 
+    @cached_property
+    def ordinary_sizes(self) -> dict[str, int]:
+        """Those of the files that need no permission, by which a stored run knows the folder."""
+        return {name: size for name, size in self._entries.sizes.items() if name not in self.withheld}
+
+    @property
+    def visible_sizes(self) -> dict[str, int]:
+        """What traces of formats 1 and 2 know the folder by."""
+        sizes = self._entries.sizes
+        return {name: size for name, size in sizes.items() if not walk.is_hidden(name.rpartition("/")[2])}
+
     @property
     def sizes(self) -> dict[str, int]:
-        return self._entries.sizes
+        return self._entries.sizes if self.allows_secrets else self.ordinary_sizes
+
+    @property
+    def withheld(self) -> dict[str, str]:
+        """The files that are in the mapping only if secrets are allowed, and why."""
+        return self._entries.withheld
+
+    def allow_secrets(self, allowed: bool) -> None:
+        self.allows_secrets = allowed
+        if self.tracking.files is not None:
+            self.tracking.files.allows_secrets = allowed
 
     @property
     def left_out(self) -> dict[str, str]:
-        """Why each linked folder, broken link and the like is not in the mapping."""
-        return self._entries.left_out
+        """Why each file of credentials, linked folder, broken link and the like is not in the mapping."""
+        return self._entries.left_out | ({} if self.allows_secrets else self.withheld)
 
     @property
     def tracked(self) -> Folder:
@@ -85,14 +111,16 @@ class Folder(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.sizes:
-            raise KeyError(name)
+            why = self.withheld.get(name)
+            raise KeyError(f"{name} is left out, as it is {why}. Do without it." if why else name)
         try:
             found = self._read(self.root / name)
         except ConfigError as error:
             if isinstance(error.__cause__, ImportError):
                 raise
             found = self.root / name  # One damaged file must not end a loop over the rest.
-        kind = Private if any(map(walk.is_hidden, name.removeprefix(".github/").split("/"))) else Passage
+        is_hidden = any(map(walk.is_hidden, name.removeprefix(".github/").split("/")))
+        kind = Private if is_hidden or name in self.withheld else Passage
         return Unread(found) if isinstance(found, Path) else kind(found, source=name)
 
     def __contains__(self, name: object) -> bool:

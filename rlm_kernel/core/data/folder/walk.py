@@ -5,10 +5,14 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import ConfigError
+from ...support.credentials import is_credentials_file
+
+CREDENTIALS, LEADS_OUT = "a file of credentials", "a link that leads out of the folder"
 
 
 class Entries(NamedTuple):
@@ -16,6 +20,7 @@ class Entries(NamedTuple):
 
     sizes: dict[str, int]
     left_out: dict[str, str]
+    withheld: dict[str, str]  # Why, for each of the files that only the user can allow.
 
 
 def is_hidden(name: str) -> bool:
@@ -30,7 +35,9 @@ def visible(root: Path) -> Entries:
 
 def measured(root: Path, names: Iterable[str], left_out: dict[str, str]) -> Entries:
     """The files among `names`. The rest join those that are `left_out` already."""
-    sizes, others = {}, {}
+    sizes, others, withheld = {}, {}, {}
+    real_folder = cache(os.path.realpath)
+    inside = os.path.join(real_folder(root), "")
     for name in sorted(names):
         path = f"{root}/{name}"
         try:
@@ -42,10 +49,16 @@ def measured(root: Path, names: Iterable[str], left_out: dict[str, str]) -> Entr
         else:
             if stat.S_ISREG(found.st_mode):
                 sizes[name] = found.st_size
+                # git lists a file even if a folder on the way to it has become a link.
+                place = os.path.realpath(path) if os.path.islink(path) else real_folder(os.path.dirname(path))
+                if is_credentials_file(path):
+                    withheld[name] = CREDENTIALS
+                elif not os.path.join(place, "").startswith(inside):
+                    withheld[name] = LEADS_OUT
             else:
                 is_linked = stat.S_ISDIR(found.st_mode) and os.path.islink(path)
                 others[name] = "a linked folder" if is_linked else "not a regular file"
-    return Entries(sizes, dict(sorted((others | left_out).items())))
+    return Entries(sizes, dict(sorted((others | left_out).items())), withheld)
 
 
 def _names(root: Path, unreadable: dict[str, str]) -> Iterator[str]:
@@ -54,7 +67,9 @@ def _names(root: Path, unreadable: dict[str, str]) -> Iterator[str]:
         below = waiting.pop()
         try:
             with os.scandir(f"{root}/{below}") as entries:
-                for entry in (entry for entry in entries if not is_hidden(entry.name)):
+                for entry in entries:
+                    if is_hidden(entry.name) and not is_credentials_file(entry.path):
+                        continue
                     if entry.is_dir(follow_symlinks=False):
                         waiting.append(f"{below}{entry.name}/")
                     else:
