@@ -221,6 +221,7 @@ def plan_run(
     else:
         with remarks.collected() as made:
             context, source = contexts.load(given, old_reading=old_reading)
+    contexts.allow_secrets(context, "secrets" in settings.allow)
     bindings = Bindings(context, name_tools(tools), return_type, old_reading=old_reading)
     if stored is None:
         contexts.rewrite_piped(given, context)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_type_hints
-from urllib.parse import urlsplit
 
 from .data import files
 from .errors import ConfigError, suggestion

@@ -54,7 +54,7 @@ def new_run_id() -> str:
 def masked(event: ev.Event) -> tuple[ev.Event, str]:
     """The event with no key in it, and its line for a journal."""
     line = ev.encode(event)
-    if any(key in line or json.dumps(key)[1:-1] in line for key in masking.known()):
+    if masking.may_be_in(line):
         event = ev.decode(line := json.dumps(masking.mask_json(json.loads(line))))
     return event, line
 

@@ -109,7 +109,9 @@ def _encode(frame: Any) -> str:
     with pyarrow.ipc.new_stream(sink, contents.schema) as writer:
         writer.write_table(contents)
     data = sink.getvalue().to_pybytes()
-    for key in masking.known():
+    # In the bytes one cell runs on into the next, so the secrets of URLs are looked for in the cells.
+    cells = frame.to_csv() if masking.may_be_in(data.decode(errors="replace")) else ""
+    for key in (*masking.found_in(cells), *masking.known()):
         data = data.replace(key.encode(), b"*" * len(key.encode()))  # Offsets must stay as they are.
     return base64.b64encode(data).decode()
 
