@@ -233,6 +233,7 @@ class CellEnded(Event):
     # Of a console line: the variables that it changed, and those whose state cannot be compared, as a generator's.
     changed: list[str] | None = None
     maybe_changed: list[str] | None = None
+    wrote: dict[str, str] | None = None  # By path, the fingerprints of the run's own files that it wrote.
 
 
 @_event

@@ -58,6 +58,7 @@ class InProcessRepl:
     ) -> None:
         self.bindings, self.builtins, self.scope, self.namespace = bindings, builtins, scope, namespace
         self.is_open = False
+        self.gate: Any = None
         self.remarks = remarks.Remarks()
         self._threads: dict[threading.Thread, Capture] = {}  # Each with the block in which it began its work.
         self.aborted: weakref.WeakSet[Capture] = weakref.WeakSet()

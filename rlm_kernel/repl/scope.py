@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ..core.records.estimate import CostEstimate
     from ..core.records.request import BatchRequest, Fill, Placement
     from ..core.run import Run
+    from ..core.runtime.permissions import Attempt
+    from .consent.gate import Gate
     from .in_process import InProcessRepl
 
 T = TypeVar("T")

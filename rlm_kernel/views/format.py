@@ -33,6 +33,7 @@ STATUS = {
     "paused": "Paused",
     "step": "Waiting for you",
     "cost": "Waiting for you",
+    "consent": "Waiting for you",
 }
 UNDER_WAY = ("running", "paused", "step", "cost")
 _LABELS = 8

@@ -44,6 +44,7 @@ def settings(
     if offline:
         of_its_call.pop("step", None)
     kept = {name: value for name, value in recorded.items() if from_trace and name not in today} | of_its_call
+    kept.pop("allow", None)  # Consent is never inherited.
     if same_model:  # Or no recorded call would match.
         names = ("model", "sub_model", "model_options", "sub_model_options")
         kept |= {name: recorded[name] for name in names if name in recorded}
