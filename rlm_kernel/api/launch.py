@@ -71,7 +71,7 @@ class Launch:
         notices: list[str],
         piped: Path | None,
     ):
-        self.tree, self._plans, self._notices = tree, plans, notices
+        self.tree, self._plans, self.notices = tree, plans, notices
         settings = tree.settings
         self._here = None if settings.elsewhere else here
         self._folder = settings.trace_dir and locate(settings.trace_dir) / plans[-1].id

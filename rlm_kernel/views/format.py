@@ -269,7 +269,7 @@ def way_on(run: Run) -> list[str]:
     later = [", and later ", Code(f"{load}.resume()")] if load else []
     start = "To go on with a new budget: " if run.status == "budget" else "To go on from here: "
     if run.start.lane:  # Lanes run side by side, so none of them is `rlm.last`.
-        line = load or f"comparison[{run.start.lane!r}]"
+        line = load or f"rlm.load({run.id!r})"
         return [start, Code(f"{line}.resume()"), ". The answers so far are kept."]
     latest = [start, Code("rlm.last.resume()"), " while this is the latest run"]
     return [*latest, *later, ". The answers so far are kept."]

@@ -37,6 +37,14 @@ def until(condition, seconds=60):
     return result
 
 
+def another_process(monkeypatch):
+    """From here on this process knows its earlier runs only from their traces, as a new one would."""
+    from rlm_kernel.repl.state import history
+
+    monkeypatch.setattr(history, "_by_run", {})
+    monkeypatch.setattr(history, "_alive", weakref.WeakValueDictionary(), raising=False)
+
+
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
