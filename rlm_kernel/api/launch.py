@@ -87,6 +87,11 @@ class Launch:
         self._conversation: Conversation | None = None
 
     @property
+    def plan(self) -> PlannedRun:
+        """That of the new run."""
+        return self._plans[-1]
+
+    @property
     def resumable(self) -> bool:
         return self._plans[-1].repl is None
 
@@ -135,11 +140,12 @@ class Launch:
         tree.budget.calls = 0  # Those of earlier runs were counted when they were made.
         caller = Caller(tree, settings, plan.source)
         place = {"id": plan.id, "parent": None, "depth": 0, "origin": plan.origin, "plain": plan.plain}
+        place |= {"output": plan.output, "lane": plan.lane, "changed": plan.changed, "step": settings.step}
         run = lifecycle.start(caller, tree.route, plan.question, **place)
         run.objects = replace(
             plan.objects, bindings=bindings, keywords=settings.keywords, traced=settings.traced
         )
-        for notice in self._notices if plan is self._plans[-1] else ():
+        for notice in self.notices if plan is self._plans[-1] else ():
             tree.notify(notice)
         if run.earlier:
             self._carry_over(run, run.earlier, plan)
@@ -150,7 +156,7 @@ class Launch:
         for at, message in enumerate(plan.history):
             self._conversation.add(message.role, message.content, keep=at < 2)
         repl = plan.repl or workspace.repl(bindings, Host(caller, self._kernels, names, run))
-        Loop(self._conversation, repl).drive(plan.question, plan.brief + prompt.changed(plan.changed))
+        Loop(self._conversation, repl).drive(plan.question, plan.brief)
 
     def _carry_over(self, run: Run, earlier: Run, plan: PlannedRun) -> None:
         """A follow-up inherits the variables of the run before it, and whatever went wrong in rebuilding it."""
@@ -158,12 +164,12 @@ class Launch:
             run.objects.variables = earlier.objects.variables
         if departure := next(filter(None, (each.departure for each in earlier.chain())), None):
             self.tree.emit(ev.Departed(parent=run.id, text=f"In the earlier run: {departure}"))
-            plan.changed = [*(earlier.objects.variables or ())]
+            plan.brief += prompt.changed([*(earlier.objects.variables or ())])
         if self._plans[self._plans.index(plan) - 1].must_answer and earlier.status != "returned":
             self.tree.halt("failed", f"The earlier run could not be rebuilt. {earlier.error}")
 
     def _keep_changes(self) -> None:
-        if (run := self.tree.trace.run) and run.objects.changes:
+        if run := self.tree.trace.run:
             history.add(run, run.objects.changes)
 
     def _write_notebook(self) -> None:

@@ -202,6 +202,13 @@ class IterationStarted(Started):
 
 
 @_event
+class StepChanged(Event):
+    """The user began or ended step mode while the run was under way."""
+
+    on: bool
+
+
+@_event
 class NoteQueued(Event):
     """The user wrote a note. It waits for the root's next turn, in this run or in one that resumes it."""
 
@@ -392,10 +399,13 @@ class OutputChanged(Transient):
 
 @_event
 class Waiting(Transient):
-    """The tree waits for the user: paused, or with `code` to review or a cost to confirm. No `reason` ends the wait."""
+    """The tree waits for the user: paused, or with `code` to review or a question. No `reason` ends the wait."""
 
-    reason: Literal["paused", "step", "cost"] | None
+    reason: Literal["paused", "step", "cost", "consent"] | None
     code: str = ""
+    choices: dict[str, str] = field(
+        default_factory=dict
+    )  # The answers to a question, by key. The first is no.
     ticket: str = ""
 
 

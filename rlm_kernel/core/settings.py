@@ -175,7 +175,7 @@ def validate(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             checked[name] = _parse(name, value)
         except ValueError as error:
             reason = error.errors()[0]["msg"] if hasattr(error, "errors") else error
-            shown = "" if name in _KEYS else f" {value!r}"
+            shown = "" if _base(name) in ("api_key", "api_base", "model_options") else f" {value!r}"
             raise ConfigError(
                 f"Bad value{shown} for {(prefix and prefix + name.upper()) or name}: {reason}."
             ) from None
@@ -211,7 +211,8 @@ def _over(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 def _leaves_its_provider(old: dict[str, Any], new: dict[str, Any]) -> bool:
     providers = {prefix(each.get("model")) for each in (old, new)}
-    hosts = {urlsplit(each.get("api_base") or "").netloc for each in (old, new)}
+    # Not urlsplit, which refuses a stored address whose password is masked.
+    hosts = {(each.get("api_base") or "//").split("/")[2] for each in (old, new)}
     if len(providers) == 1 or None in providers:
         return False
     return len(hosts) > 1 if old.get("api_base") else hosts == {""} and providers <= _PROVIDERS

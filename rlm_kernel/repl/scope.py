@@ -62,6 +62,9 @@ class Scope(Protocol):
     def children(self, children: list[Child], place: Placement, fill: Fill) -> None:
         """Run children side by side in other kernels."""
 
+    def refusal(self, attempt: Attempt, ask: bool) -> str | None:
+        """Why model code may not do this, or None if it may. Unless `ask` is set, the user is not asked."""
+
 
 @dataclass
 class State:
@@ -75,6 +78,7 @@ state = State()
 open_repls: list[InProcessRepl] = []
 _serving: ContextVar[Scope | None] = ContextVar("rlm_serving", default=None)
 _elsewhere: ContextVar[bool] = ContextVar("rlm_elsewhere", default=False)
+current_gate: ContextVar[Gate | None] = ContextVar("rlm_gate", default=None)
 _waited_for_by: ContextVar[InProcessRepl | None] = ContextVar("rlm_waited_for_by", default=None)
 
 
@@ -84,18 +88,20 @@ class Owner(NamedTuple):
     repl: InProcessRepl | None = None  # Model code in this process.
     serving: Scope | None = None  # The run whose tool this is, for model code in another kernel.
     elsewhere: bool = False  # Model code whose run is in another process, and out of reach.
+    gate: Gate | None = None  # Where it gets consent. A tool's threads and the sandbox need none.
 
 
 USER = Owner()
 
 
 def owner() -> Owner:
-    return Owner(current.get(), _serving.get(), _elsewhere.get())
+    return Owner(current.get(), _serving.get(), _elsewhere.get(), current_gate.get())
 
 
 @contextmanager
 def acting_as(new: Owner) -> Iterator[None]:
     tokens: list[Any] = [current.set(new.repl), _serving.set(new.serving), _elsewhere.set(new.elsewhere)]
+    tokens.append(current_gate.set(new.gate))
     try:
         yield
     finally:
@@ -114,12 +120,21 @@ def _caller() -> Owner:
         return found
     namespace = namespace_of_block(sys._getframe()) if open_repls else None
     repl = next((each for each in open_repls[::-1] if each.namespace is namespace), None)
-    return Owner(repl, elsewhere=repl is None and MARK in os.environ)
+    return Owner(repl, gate=repl.gate) if repl else Owner(elsewhere=MARK in os.environ)
+
+
+def gate() -> Gate | None:
+    return _caller().gate
+
+
+def gate_waited_for() -> Gate | None:
+    """That of the block for which the host is working."""
+    return repl.gate if (repl := _waited_for_by.get()) else None
 
 
 def find() -> Scope | None:
     """The scope of the run that the calling code belongs to, if any."""
-    repl, serving, elsewhere = _caller()
+    repl, serving, elsewhere, _ = _caller()
     if elsewhere:
         raise ConfigError(
             "This process works for a run's code, and its calls would escape that run's limits and trace. "

@@ -35,7 +35,7 @@ STATUS = {
     "cost": "Waiting for you",
     "consent": "Waiting for you",
 }
-UNDER_WAY = ("running", "paused", "step", "cost")
+UNDER_WAY = ("running", "paused", "step", "cost", "consent")
 _LABELS = 8
 _ALIKE = 32  # Characters. A narrow row shows little more of a child's question.
 _SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")

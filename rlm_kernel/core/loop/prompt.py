@@ -73,7 +73,7 @@ def question(
     stale: Sequence[str] = (),
     older: bool = False,
 ) -> str:
-    """If `older` is set, it is worded as in format 1."""
+    """`stale` names what has changed since the `earlier` run. If `older` is set, it is worded as in format 1."""
     parts = []
     if root_query is not None:
         parts.append(
@@ -82,7 +82,11 @@ def question(
         )
     if earlier:
         parts.append("A follow-up question. Your variables are still there, and the limits start afresh.")
-    unchanged = earlier and earlier["fingerprint"] == question.context["fingerprint"]
+    if stale:
+        parts.append(changed(stale) + "Look at them again before you rely on them.")
+    unchanged = (
+        earlier and earlier["fingerprint"] == question.context["fingerprint"] and "context" not in stale
+    )
     described = _described_before(question, model) if older else _described(question, settings, model)
     parts.append(f"`context` is {'unchanged.' if unchanged else described}")
     if question.tools:
@@ -127,7 +131,7 @@ def variables(names: dict[str, str]) -> str:
     return f"The user's own variables, which you may read but should not overwrite: {shown}.\n"
 
 
-def changed(names: list[str]) -> str:
+def changed(names: Sequence[str]) -> str:
     return (
         f"These variables may no longer hold what your code left in them: {head(', '.join(names), 1000)}.\n"
         if names

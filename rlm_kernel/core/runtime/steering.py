@@ -42,6 +42,17 @@ class Steering:
         """Whether requests are held back. Not while a console line runs, or one that calls a model could never end."""
         return self.pause_is_on and not self.console.is_running
 
+    @property
+    def stepping(self) -> bool:
+        """Whether each block waits for the user. The trace has it, so that a resume waits too."""
+        return self._stepping
+
+    @stepping.setter
+    def stepping(self, on: bool) -> None:
+        if on != self._stepping and (run := self.tree.trace.run):
+            self.tree.emit(ev.StepChanged(parent=run.id, on=on))
+        self._stepping = on
+
     def stop(self) -> None:
         self.tree.halt("interrupted", "Stopped by the user.")
 
