@@ -26,6 +26,7 @@ from ..core.records.estimate import CostEstimate
 from ..core.records.request import BatchRequest, Fill, Origin, Placement
 from ..core.repl import Block
 from ..core.run import UNSET, LiveObjects, Run
+from ..core.runtime.permissions import Attempt, Rules
 from ..core.support import background
 from ..core.trace import Trace
 from ..kernels import serialize
@@ -101,8 +102,9 @@ class Guest:
             sys.path[:] = body["path"]
         bindings = self._bindings or serialize.loads(request.buffers[0], "The context, a tool or returns")
         names = builtins.for_blocks(rlm, calls=body["calls"])
+        rules = body["rules"] and Rules(list(map(tuple, body["rules"]["tools"])), body["rules"]["key_file"])
         self._repl = _open[body["token"]] = InProcessRepl(
-            bindings, names, self, self._namespace, shared=False
+            bindings, names, self, self._namespace, shared=False, rules=rules
         )
         self._repl.open()
         return Packet()
@@ -186,6 +188,12 @@ class Guest:
 
     def estimate(self, request: BatchRequest, return_type: ReturnType | None) -> CostEstimate:
         return CostEstimate(**self._ask("estimate", _packet(request, return_type)).body)
+
+    def refusal(self, attempt: Attempt, ask: bool) -> str | None:
+        refusal: str | None = self._ask("consent", Packet({"attempt": vars(attempt), "ask": ask})).body[
+            "refusal"
+        ]
+        return refusal
 
     def child(self, child: Child, bindings: Bindings) -> Run:
         self._send_images(child.images)

@@ -18,17 +18,20 @@ from ..core.loop.conversation import Conversation
 from ..core.loop.direct import answer_directly
 from ..core.loop.loop import Loop
 from ..core.loop.question import Bindings
+from ..core.loop.recorded_calls import RecordedCalls
 from ..core.records import mapping
 from ..core.records.estimate import CostEstimate
 from ..core.records.request import BatchRequest, Fill, Placement
 from ..core.repl import Repl
 from ..core.run import Run
 from ..core.runtime.console import working_for
+from ..core.runtime.permissions import Attempt, Rules
 from ..core.runtime.tree import new_run_id
 from ..core.settings import for_child
 from ..core.support import background
 from ..core.support.text import digest
 from ..kernels.lease import InProcess, KernelLease, Kernels, Workspace
+from ..repl.consent.callers import functions_of
 from ..repl.scope import Child
 
 
@@ -64,6 +67,20 @@ class Host:
     def estimate(self, request: BatchRequest, return_type: ReturnType | None) -> CostEstimate:
         return mapping.runner(self.caller, request, return_type).estimate(self._cell)
 
+    def refusal(self, attempt: Attempt, ask: bool) -> str | None:
+        if self.console_line == "typed" and attempt.verb != "create":
+            return None
+        source = self.caller.source
+        repeated = isinstance(source, RecordedCalls) and source.exact
+        return self.caller.tree.steering.permissions.refusal(attempt, self.run, repeated=repeated, ask=ask)
+
+    def rules(self, bindings: Bindings | None = None) -> Rules:
+        """The rules of consent. Tools that come from no run's code are the user's, and are added to them."""
+        rules = self.caller.tree.steering.permissions.rules
+        if bindings and not self.depth:
+            rules.tools += functions_of(bindings.tools).difference(rules.tools)
+        return rules
+
     def child(self, child: Child, bindings: Bindings) -> Run:
         """`rlm(...)` in this process. In a sandboxed tree only a tool can ask that, and its child is sandboxed too."""
         workspace: Workspace = KernelLease(self.kernels) if self.caller.settings.elsewhere else InProcess({})
@@ -71,6 +88,8 @@ class Host:
             return self.nested(child, lambda host: workspace.repl(bindings, host))
 
     def pickle_bindings(self, bindings: Bindings, whose: str) -> bytes:
+        if self.run is None:
+            self.rules(bindings)
         return self.kernels.pickle_bindings(bindings, whose, relay=self.kernels.sandbox is not None)
 
     def nested(self, child: Child, repl: Callable[[Host], Repl]) -> Run:

@@ -27,6 +27,7 @@ from ..core.run import LiveObjects, Run
 from ..core.runtime.source import Source
 from ..core.runtime.tree import Tree, new_run_id
 from ..core.settings import Settings, resolve
+from ..core.support.credentials import is_credentials_file
 from ..kernels.lease import InProcess, KernelLease, Kernels, Workspace
 from ..repl import scope
 from ..repl.shell import users_shell
@@ -83,8 +84,16 @@ class Launch:
         files = [item for plan in plans for item in contexts.files_in(plan.bindings.context)]
         if settings.sandbox:
             files += (pdf for plan in plans for pdf in contexts.pdfs_behind(plan.question.context))
-        self._kernels = Kernels(settings, files, plans[-1].bindings.input)
+        self._kernels = Kernels(settings, tuple(files), plans[-1].bindings.input)
         self._conversation: Conversation | None = None
+        permissions = tree.steering.permissions
+        for source in filter(None, (plan.question.context.get("source") for plan in plans)):
+            files += map(Path, [source] if isinstance(source, str) else source.values())
+        permissions.passed.update(os.path.realpath(path) for path in files if _is_credentials(path))
+        earlier = plans[-1].objects.resumed
+        while earlier:
+            permissions.files.inherit(earlier.trace.events)
+            earlier = earlier.objects.resumed
 
     @property
     def plan(self) -> PlannedRun:
@@ -132,7 +141,9 @@ class Launch:
             if self._plans[-1].origin:
                 raise ConfigError("A run on another thread is using this run's namespace. Wait for its end.")
             self._here = InProcess.recorded({}, shared=False)
-        self._plans[-1].objects.changes = self._here.changes
+        self._plans[-1].objects.changes = changes = self._here.changes
+        if changes:
+            self.tree.steering.permissions.keep_copy = changes.effects.keep_users_file
         return self._here
 
     def _run(self, plan: PlannedRun, workspace: Workspace, names: dict[str, Any]) -> None:
@@ -176,6 +187,11 @@ class Launch:
         run = self.tree.trace.run
         if run and run.path and (problem := store.write_notebook(run, run.path)):
             self.tree.notify(problem)
+
+
+def _is_credentials(path: Path) -> bool:
+    """Whether it is a file of credentials, or a folder that holds nothing else."""
+    return is_credentials_file(path) or is_credentials_file(path / "any")
 
 
 def prepare(

@@ -47,6 +47,10 @@ class TraceError(RLMError):
     """A trace cannot be read, or does not hold what was asked for."""
 
 
+class NotAllowedError(RLMError, PermissionError):
+    """Model code attempted what needs the user's consent, and did not get it."""
+
+
 class SetupError(CallError, ConfigError):
     """No call to this model can succeed: its key or its name is wrong."""
 

@@ -19,6 +19,7 @@ from ..core.loop.question import Bindings, Tools
 from ..core.records.request import Fill, Placement
 from ..core.repl import Crashed, Repl
 from ..core.run import Run
+from ..core.runtime.permissions import Rules
 from ..core.runtime.tree import Tree
 from ..core.settings import Settings
 from ..repl.in_process import InProcessRepl
@@ -42,6 +43,7 @@ class RunHost(Scope, Protocol):
     builtins: dict[str, Any]
     run: Run | None
 
+    def rules(self, bindings: Bindings | None = None) -> Rules: ...
     def nested(self, child: Child, repl: Callable[[Any], Repl]) -> Run: ...
     def children(
         self, children: list[Child], place: Placement, fill: Fill, *, sealed: bool = False
@@ -93,7 +95,14 @@ class InProcess:
     def repl(self, bindings: Bindings, host: RunHost) -> Repl:
         own = host.run.objects.variables if self._own is None and host.run else self._own
         return InProcessRepl(
-            bindings, host.builtins, host, self.namespace, shared=self._shared, own=own, changes=self.changes
+            bindings,
+            host.builtins,
+            host,
+            self.namespace,
+            shared=self._shared,
+            rules=host.rules(bindings),
+            own=own,
+            changes=self.changes,
         )
 
     def close(self) -> None:

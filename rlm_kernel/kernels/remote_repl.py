@@ -24,6 +24,7 @@ from ..core.quotes.contexts import ContextTexts
 from ..core.records.request import BatchRequest, Origin, Placement
 from ..core.repl import Block, BlockResult, Crashed, OnOutput, Read
 from ..core.run import UNSET, LiveObjects
+from ..core.runtime.permissions import Attempt
 from ..core.support import background
 from ..repl import scope
 from ..repl.in_process import rejection
@@ -65,7 +66,7 @@ class RemoteRepl:
         settings = host.caller.settings
         body = self.place | {"token": self._token, "answer": self.answer, "sandboxed": settings.sandbox}
         body |= {"depth": host.depth, "max_depth": host.max_depth, "calls": settings.max_calls != 0}
-        body |= {"cache": host.has_cache}
+        body |= {"cache": host.has_cache, "rules": None if settings.sandbox else vars(host.rules())}
         peer.ask("open", Packet(body, [pickled]), seconds=max(settings.cell_timeout or 0, 300))
         self._peer = peer
         return {}
@@ -186,7 +187,7 @@ class Relay:
 
     @property
     def busy(self) -> bool:
-        """Whether the block is waiting on models."""
+        """Whether the block is waiting on models or the user."""
         return any(op != "tool" for op in list(self._serving.values()))
 
     def start(self, request: Incoming) -> None:
@@ -205,6 +206,8 @@ class Relay:
     def _serve(self, request: Incoming, done: threading.Event) -> None:
         handlers = {"work": self._work, "child": self._child, "children": self._children, "tool": self._tool}
         handlers |= {"estimate": self._estimate, "images": self._images}
+        if not self._host.kernels.sandbox:  # Its code needs none, and must learn nothing of the host's files.
+            handlers["consent"] = self._consent
         try:
             self._peer.connection.answer(request, handlers.get(request.op, self._refuse))
         finally:
@@ -229,6 +232,10 @@ class Relay:
         for id, data in zip(validate.parse(list[str], request.body["ids"]), request.buffers, strict=True):
             self._host.caller.tree.trace.images.receive(id, validate.image(data))
         return Packet()
+
+    def _consent(self, request: Incoming) -> Packet:
+        attempt = validate.parse(Attempt, request.body["attempt"])
+        return Packet({"refusal": self._host.refusal(attempt, request.body["ask"])})
 
     def _estimate(self, request: Incoming) -> Packet:
         asked = validate.parse(BatchRequest, request.body["request"])

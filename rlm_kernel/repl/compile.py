@@ -17,6 +17,7 @@ from typing import Any
 from ..core.support.text import digest
 from . import idioms
 from .compat import outside_event_loop
+from .consent import native_writers
 from .guard import CELL_PREFIX, rethrow_stops
 
 _BY_TEXT = {"eval", "exec", "globals", "locals", "vars"}  # With these, code can find a variable by a string.
@@ -80,6 +81,7 @@ class Compiled:
         if "except" in source or "with" in source:
             rethrow_stops(tree)
         idioms.adapt(tree, source)
+        native_writers.adapt(tree)
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
         parts: list[tuple[Any, str]] = [(tree, "exec")]
         if isinstance(last, ast.Expr):

@@ -20,17 +20,20 @@ from ..core.quotes import answers
 from ..core.quotes.contexts import ContextTexts
 from ..core.repl import Block, BlockResult, Crashed, OnOutput, Read
 from ..core.run import LiveObjects
+from ..core.runtime.permissions import Rules
 from ..core.support import background
 from ..core.support.text import head
 from . import idioms, patches
 from .capture import Capture, describe_error, error_output
 from .compat import open_figures, running_loop
 from .compile import Compiled
+from .consent import environment, sqlite
+from .consent.gate import Gate
 from .console import report as console
 from .guard import Cancelled, Guard, Returned, Stop, TimedOut, current, sees_interrupts, stop_threads
 from .ownership import folder, workers
 from .ownership.subprocesses import Processes
-from .scope import open_repls
+from .scope import current_gate, open_repls
 from .screen import as_printed
 from .shell import block_builtins, get_shell
 from .shell_commands import Commands
@@ -43,7 +46,10 @@ _SHOW_EVERY = 0.2
 
 
 class InProcessRepl:
-    """Blocks start with `builtins`, which find `scope`, where their calls go, through `guard.current`."""
+    """Blocks start with `builtins`, which find `scope`, where their calls go, through `guard.current`.
+
+    With no `rules` for consent, as in the sandbox, blocks need none.
+    """
 
     def __init__(
         self,
@@ -53,19 +59,20 @@ class InProcessRepl:
         namespace: dict[str, Any],
         *,
         shared: bool,
+        rules: Rules | None,
         own: Mapping[str, Any] | None = None,
         changes: Changes | None = None,
     ) -> None:
         self.bindings, self.builtins, self.scope, self.namespace = bindings, builtins, scope, namespace
         self.is_open = False
-        self.gate: Any = None
         self.remarks = remarks.Remarks()
         self._threads: dict[threading.Thread, Capture] = {}  # Each with the block in which it began its work.
         self.aborted: weakref.WeakSet[Capture] = weakref.WeakSet()
         self.capture = Capture(1000, lambda: None)
-        self._commands = Commands(self)
+        self.commands = Commands(self)
+        self.gate = rules and Gate(scope, self.commands.address, rules)
         self.processes: Processes = Processes(
-            lambda name, text: self.capture.write(name, text), self._commands.environment
+            lambda name, text: self.capture.write(name, text), self.commands.environment
         )
         self.guard = Guard(self.processes.kill)
         self._shared, self._own, self._pid = shared, own or {}, os.getpid()
@@ -104,7 +111,7 @@ class InProcessRepl:
                 self._tracker.close(objects)
             self.is_open, self._tracker = False, None
             self.processes.close()
-            self._commands.close()
+            self.commands.close()
             stop_threads(self.threads)
             if running_loop() is None:
                 self._runner.close()
@@ -173,17 +180,19 @@ class InProcessRepl:
         self._begin(block, on_output)
         compiled = error = None
         streams, figures = (sys.stdin, sys.stdout, sys.stderr), open_figures()
-        token = current.set(self)
+        token, gate_token = current.set(self), current_gate.set(self.gate)
         try:
             compiled = Compiled(block.code, self.shell)
             self._tracker.protect(compiled)
-            self.guard.run(lambda: self._run(compiled, figures), block.timeout)
+            with sqlite.watched([*self.namespace.values()]):
+                self.guard.run(lambda: self._run(block, compiled, figures), block.timeout)
         except BaseException as raised:
             error = raised
         finally:
             self._tracker.restore_builtins()
             sys.stdin, sys.stdout, sys.stderr = streams
             current.reset(token)
+            current_gate.reset(gate_token)
             with self._cancelling:
                 self.in_console = False
         if isinstance(error, KeyboardInterrupt) and not sees_interrupts():
@@ -239,9 +248,12 @@ class InProcessRepl:
         self._tracker.begin(console=block.console)
         self.in_console = block.console
 
-    def _run(self, compiled: Compiled, figures: dict[int, Any]) -> None:
+    def _run(self, block: Block, compiled: Compiled, figures: dict[int, Any]) -> None:
         assert self._tracker
         value = None
+        if self.gate:
+            self.gate.ports.clear()
+            environment.check_source(self.gate, block.code)
         try:
             value = compiled.run(self.namespace, self._runner, self._tracker.restore_builtins)
             if value is not None and (data := self.shell.display_formatter.format(value)[0]):

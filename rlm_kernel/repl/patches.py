@@ -142,5 +142,12 @@ def _script(repl: InProcessRepl, original: Any, name: str, line: str, cell: str)
     return None
 
 
+def _before_fork() -> None:
+    """The new process needs a way to print, and a way to ask for consent."""
+    if repl := active():
+        repl.processes.open_pipes()
+        repl.commands.address()
+
+
 if POSIX:
-    os.register_at_fork(before=lambda: repl.processes.open_pipes() if (repl := active()) else None)
+    os.register_at_fork(before=_before_fork)

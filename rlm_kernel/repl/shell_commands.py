@@ -1,4 +1,7 @@
-"""Lets a block's shell commands join its run: `rlm`, `rlm-kernel llm` and `RETURN` talk to it over a socket."""
+"""Lets a block's shell commands join its run: `rlm`, `rlm-kernel llm` and `RETURN` talk to it over a socket.
+
+Its worker processes ask for consent on the same socket.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.data import values
 from ..core.data.context import Inputs
 from ..core.errors import Halt, ReturnTypeError, RLMError
+from ..core.runtime.permissions import Attempt
 from ..core.support import background, scratch
 from .guard import Stop, current
 from .ownership.subprocesses import POSIX
@@ -27,11 +31,11 @@ ADDRESS = "RLM_RELAY"
 _COMMANDS = {"rlm": "ask", "rlm-kernel": "main", "RETURN": "give"}
 
 
-def send(request: dict[str, Any]) -> str:
-    """The command's side: make a request of the run that started this process, and give the answer as text."""
+def send(request: dict[str, Any], address: str | None = None) -> str:
+    """Make a request of the run that started this command or worker, and give the answer as text."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(os.environ[ADDRESS])
+            connection.connect(os.environ[ADDRESS] if address is None else address)
             connection.sendall(json.dumps(request).encode() + b"\n")
             answer = json.loads(connection.makefile("rb").readline())
     except (OSError, ValueError):
@@ -54,12 +58,13 @@ class Commands:
             base["RLM_INPUT"] = self._repl.bindings.input
         if not POSIX:
             return base
-        with self._lock:
-            self._folder = self._folder or self._listen()
-        return base | {
-            ADDRESS: str(self._folder / "socket"),
-            "PATH": f"{self._folder}:{base.get('PATH', os.defpath)}",
-        }
+        return base | {ADDRESS: self.address(), "PATH": f"{self._folder}:{base.get('PATH', os.defpath)}"}
+
+    def address(self) -> str:
+        if self._folder is None and self._repl.is_open:
+            with self._lock:
+                self._folder = self._folder or self._listen()
+        return str(self._folder / "socket") if self._folder else ""
 
     def close(self) -> None:
         if self._folder:
@@ -97,6 +102,8 @@ class Commands:
 
     def _answer(self, request: dict[str, Any]) -> str:
         repl, command = self._repl, request["command"]
+        if command == "consent" and repl.gate:
+            return repl.gate.refusal(Attempt(**request["attempt"]), ask=request["ask"]) or ""
         if command == "RETURN":
             value, return_type = request["value"], repl.bindings.return_type
             with suppress(

@@ -31,13 +31,11 @@ if TYPE_CHECKING:
 _NOTEBOOK_PATIENCE, _CONSOLE_PATIENCE = 30, 2
 
 
-def ask_for_consent(tree: Tree, takes_input: Callable[[Any], bool]) -> Consent | None:
-    """Let the user be asked by a typed answer whether a batch above `confirm_cost` may go on."""
-    if tree.settings.confirm_cost is None:
-        return None
-    kernel = current_kernel()
-    consent = Consent.where_possible(tree.steering, kernel, bool(kernel) and takes_input(kernel))
-    tree.steering.confirmer = consent
+def ask_for_consent(tree: Tree, takes_input: Callable[[Any], bool]) -> Consent:
+    """Let the user be asked by a typed answer whether a batch or an action of model code may go on."""
+    kernel, steering = current_kernel(), tree.steering
+    consent = Consent.where_possible(steering, kernel, bool(kernel) and takes_input(kernel))
+    steering.asker, steering.is_attended = consent, consent.ask is not None
     return consent
 
 
@@ -80,8 +78,8 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
             patience = _NOTEBOOK_PATIENCE if notebook else _CONSOLE_PATIENCE
             if dialogue and widget.steerable and widget.answered.wait(patience):
                 steering.prompt = None
-            if consent and widget.steerable:
-                steering.confirmer = partial(_confirm, steering, widget.answered, consent, patience)
+            if widget.steerable:
+                steering.asker = partial(_ask, steering, widget.answered, consent, patience)
         elif sys.stderr is not None and sys.stderr.isatty():
             from .terminal.screen import Screen
 
@@ -89,23 +87,18 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
             stack.callback(screen.close)
             if dialogue:
                 dialogue.around = screen.cleared
-            if consent:
-                consent.around = screen.cleared
+            consent.around = screen.cleared
         else:
             tree.views.append(log.Lines(tree.trace, "progress" if progress else "caveats"))
         yield
 
 
-def _confirm(
-    steering: Steering, drawn: Event, typed: Consent, patience: float, batch: str, question: str
-) -> bool | None:
+def _ask(steering: Steering, drawn: Event, typed: Consent, patience: float, *question: Any) -> str | None:
     """By the widget's buttons if a front end has drawn it. One that takes no input is not waited for."""
     deadline = time.monotonic() + (patience if typed.ask else 0)
     while time.monotonic() < deadline and not drawn.wait(0.1):
         steering.tree.check()
-    if not drawn.is_set():
-        return typed(batch, question)
-    return steering.wait_for_decision(batch, "cost", question) is not None
+    return steering.wait_for_choice(*question) if drawn.is_set() else typed(*question)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -13,7 +13,7 @@ from ..data.description import in_sandbox
 from ..events import Context
 from ..model import Message, ModelInfo
 from ..records import format1
-from ..settings import Settings
+from ..settings import Action, Settings
 from ..spans import Cell, Iteration
 from ..support.text import head, plural
 from .question import Question
@@ -22,6 +22,12 @@ _SECTION = re.compile(r"<!-- if (\w+) -->\n(.*?)<!-- end -->\n", re.DOTALL)
 _TURN = re.compile(r"<!-- (user|assistant) -->\n")
 _MOST_NAMES = 50
 _COMPACT_LINE, _COMPACT_SAMPLE = 300, 60
+_ACTIONS = {
+    "overwrite": "changing or deleting files and databases that you did not make (new files are fine)",
+    "network": "using the network (model calls are fine)",
+    "shell": "shell commands (`!`, `%%bash`, subprocess)",
+    "secrets": "reading keys, passwords and files of credentials",
+}
 
 HELD = (
     "RETURN was held: its value was written before you could see the output above. "
@@ -148,6 +154,15 @@ def sizes(settings: Settings, longest_prompt: int | None, price: tuple[float, fl
     if settings.confirm_cost is not None and settings.max_calls != 0:
         text += f" A batch above ${settings.confirm_cost:g} needs the user's consent."
     return f"{text}\n"
+
+
+def consent(allowed: Collection[Action], *, attended: bool) -> str:
+    """What the model's code cannot do, or not without troubling the user."""
+    if not (actions := "; ".join(words for action, words in _ACTIONS.items() if action not in allowed)):
+        return ""
+    if attended:
+        return f"These wait for the user's consent, so use them only if the question needs them: {actions}.\n"
+    return f"These are not allowed, and raise an error: {actions}.\n"
 
 
 def status(number: int, settings: Settings, depth: int, left: list[str], model: ModelInfo) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from .. import events as ev
 from .console import Console, Line, is_inside_a_line
+from .permissions import Permissions
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -27,9 +28,11 @@ class Steering:
         self._stepping = tree.settings.step
         # For a front end that prompts instead of calling `decide`: takes a block, gives its code or None.
         self.prompt: Callable[[str], str | None] | None = None
-        # Takes a batch's id and a question about its cost, and gives the user's answer. Views set it if they can ask.
-        self.confirmer: Callable[[str, str], bool | None] | None = None
+        # Takes a span's id, a question and its choices, and gives the key of one, or None if nobody is there.
+        self.asker: Callable[[str | None, str, dict[str, str]], str | None] | None = None
+        self.is_attended = False  # Whether somebody is expected to be there.
         self.tree = tree
+        self.permissions = Permissions(self)
         self.console = Console()
         self.at_rest: set[str] = set()  # The runs that wait between two blocks, and so can take a line.
         self._reviewing = threading.Lock()
@@ -116,29 +119,38 @@ class Steering:
                 return code
             if self.prompt:
                 return self.prompt(code)
-            with self._asking(run.iterations[-1].id, "step", code) as ticket:
+            with self._asking(run.iterations[-1].id, "step", code, {}) as ticket:
                 self._wait(lambda: ticket not in self._open, run, run_line)
             return self._decisions.pop(ticket)
 
     def confirm(self, batch: str, question: str) -> bool | None:
         """Whether the user agrees to a cost; None if nobody can be asked."""
-        # The block that waits for review while a line runs holds the lock.
-        turn: AbstractContextManager[object] = self._reviewing
-        with nullcontext() if is_inside_a_line(self.tree.trace.spans[batch]) else turn:
-            self.tree.check()
-            return self.confirmer(batch, question) if self.confirmer else None
+        with self.turn(batch):
+            answer = self.ask(batch, question, {"y": "Go on", "n": "Decline"})
+        return None if answer is None else answer == "y"
 
-    def wait_for_decision(self, span: str, reason: Literal["step", "cost"], text: str) -> str | None:
-        """Show `text`, and give what `decide` is then called with."""
-        with self._asking(span, reason, text) as ticket:
+    def turn(self, span: str | None) -> AbstractContextManager[object]:
+        """Hold this to `ask`, so that the user has one thing to answer at a time."""
+        # The block that waits for review while a line runs holds the lock.
+        return nullcontext() if is_inside_a_line(self.tree.trace.spans.get(span)) else self._reviewing
+
+    def ask(self, span: str | None, question: str, choices: dict[str, str]) -> str | None:
+        self.tree.check()
+        return self.asker(span, question, choices) if self.asker else None
+
+    def wait_for_choice(self, span: str | None, question: str, choices: dict[str, str]) -> str:
+        """Show a question, and give the key that `decide` is then called with."""
+        with self._asking(span, "consent", question, choices) as ticket:
             self._wait(lambda: ticket not in self._open)
-        return self._decisions.pop(ticket)
+        return self._decisions.pop(ticket) or "n"
 
     @contextmanager
-    def _asking(self, span: str, reason: Literal["step", "cost"], text: str) -> Iterator[str]:
+    def _asking(
+        self, span: str | None, reason: Literal["step", "consent"], text: str, choices: dict[str, str]
+    ) -> Iterator[str]:
         self._open.add(ticket := self.tree.new_id())
         before = self.tree.trace.waiting
-        self.tree.emit(ev.Waiting(parent=span, reason=reason, code=text, ticket=ticket))
+        self.tree.emit(ev.Waiting(parent=span, reason=reason, code=text, choices=choices, ticket=ticket))
         try:
             yield ticket
         finally:

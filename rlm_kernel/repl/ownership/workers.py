@@ -6,6 +6,7 @@ turn, so there each task and callback carries its owner along.
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import multiprocessing
 import os
@@ -24,13 +25,18 @@ from typing import Any
 
 from ...core.errors import ConfigError, Halt, RLMError
 from .. import compat, hooks, scope
+from ..consent import callers, environment, sqlite
+from ..consent.gate import Gate
 from ..guard import Stop
 from ..scope import USER, Owner
+from ..state import effects
 from . import definitions
+from .subprocesses import POSIX
 
 _POOL_METHODS = ["apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"]
 _POPEN_PARAMETERS = list(inspect.signature(subprocess.Popen).parameters)
 _forked_from_blocks: weakref.WeakSet[Any] = weakref.WeakSet()  # Pools whose workers have a run's namespace.
+_until_exit = ExitStack()
 
 
 def followed() -> AbstractContextManager[None]:
@@ -46,7 +52,7 @@ def working_for(owner: Owner) -> Iterator[None]:
 
 def _install(stack: ExitStack) -> None:
     def wrap(target: Any, name: str, hook: hooks.Hook) -> None:
-        hooks.wrap(stack, target, name, hook, lambda: None if (owner := scope.owner()) == USER else owner)
+        hooks.wrap(stack, target, name, hook, _starter)
 
     def follow(kind: type) -> None:
         if kind in (ThreadPoolExecutor, ProcessPoolExecutor) or (
@@ -59,6 +65,9 @@ def _install(stack: ExitStack) -> None:
         super(Executor, kind).__init_subclass__(**options)
         follow(kind)
 
+    effects.listen()
+    environment.install(stack)
+    sqlite.install(stack)
     definitions.expose_in_main(stack)
     for kind in Executor.__subclasses__():
         follow(kind)
@@ -67,12 +76,21 @@ def _install(stack: ExitStack) -> None:
     wrap(Pool, "__init__", _make_pool)
     for name in _POOL_METHODS:
         wrap(Pool, name, _give_to_pool)
+    wrap(asyncio.BaseEventLoop, "create_task", _create_task)
     wrap(threading.Thread, "start", _start_thread)
     wrap(BaseProcess, "start", _start_process)
     wrap(spawn, "get_preparation_data", _prepare_process)
     wrap(subprocess.Popen, "__init__", _popen)
     for name in {"posix_spawn", "posix_spawnp"} & vars(os).keys():
         wrap(os, name, _posix_spawn)
+
+
+def _starter() -> Owner | None:
+    """To whom new work belongs, if not to the user. What a tool starts needs no consent."""
+    owner = scope.owner()
+    if owner.gate and callers.is_in_tool(owner.gate):
+        owner = owner._replace(gate=None)
+    return None if owner == USER else owner
 
 
 def _is_lokys(code: Any) -> bool:
@@ -94,7 +112,8 @@ class _Work:
             return self._function(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (_in_worker, definitions.Copy(self._function) if self._needs_copy else self._function)
+        function = definitions.Copy(self._function) if self._needs_copy else self._function
+        return partial, (_in_worker, self._owner.gate if POSIX else None, function)
 
 
 class _Task(_Work):
@@ -116,8 +135,8 @@ class _PoolTask(_Task):
             raise RLMError("This task was stopped, or the block that started it was.") from None
 
 
-def _in_worker(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    with working_for(scope.owner()._replace(elsewhere=True)):
+def _in_worker(gate: Gate | None, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    with working_for(scope.owner()._replace(elsewhere=True, gate=gate)):
         return function(*arguments, **options)
 
 
@@ -191,6 +210,11 @@ def _give_to_pool(owner: Owner, original: Any, /, *arguments: Any, **options: An
     return original(*call.args, **call.kwargs)
 
 
+def _create_task(owner: Owner, original: Any, /, *arguments: Any, **options: Any) -> Any:
+    with scope.acting_as(owner):
+        return original(*arguments, **options)
+
+
 def _start_thread(owner: Owner, original: Any, thread: Any) -> None:
     work = thread.run
 
@@ -205,7 +229,8 @@ def _start_thread(owner: Owner, original: Any, thread: Any) -> None:
 
 
 def _start_process(owner: Owner, original: Any, process: BaseProcess) -> None:
-    original(process)
+    with scope.acting_as(owner):
+        original(process)
     if owner.repl and not _is_lokys(type(process)):
         owner.repl.processes.adopt(process)
 
@@ -213,17 +238,27 @@ def _start_process(owner: Owner, original: Any, process: BaseProcess) -> None:
 class _Mark:
     """Marks the process that unpickles it."""
 
+    def __init__(self, gate: Gate | None) -> None:
+        self._gate = gate
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return scope.mark_process, ()
+        return _mark_process, (self._gate,)
 
 
-def _prepare_process(_: Owner, original: Any, name: str) -> Any:
+def _mark_process(gate: Gate | None) -> None:
+    scope.mark_process()
+    scope.current_gate.set(gate)
+    _until_exit.enter_context(followed())
+
+
+def _prepare_process(owner: Owner, original: Any, name: str) -> Any:
     """A spawned process reads this first, even before it imports the user's script again."""
-    return original(name) | {scope.MARK: _Mark()}
+    return original(name) | {scope.MARK: _Mark(owner.gate if POSIX else None)}
 
 
-def _marked(environment: Any) -> dict[Any, Any]:
-    return {**(os.environ if environment is None else environment), scope.MARK: "1"}
+def _marked(variables: Any) -> dict[Any, Any]:
+    """For model code, `os.environ` lists keys and passwords only with consent."""
+    return {**(os.environ if variables is None else variables), scope.MARK: "1"}
 
 
 def _popen(owner: Owner, original: Any, process: Any, /, *arguments: Any, **options: Any) -> None:
@@ -235,5 +270,5 @@ def _popen(owner: Owner, original: Any, process: Any, /, *arguments: Any, **opti
         original(process, **options)
 
 
-def _posix_spawn(_: Owner, original: Any, path: Any, words: Any, environment: Any, /, **options: Any) -> Any:
-    return original(path, words, _marked(environment), **options)
+def _posix_spawn(_: Owner, original: Any, path: Any, words: Any, variables: Any, /, **options: Any) -> Any:
+    return original(path, words, _marked(variables), **options)

@@ -1,11 +1,10 @@
-"""Hears, through Python's audit events, what a block does outside its variables."""
+"""Hears, through Python's audit events, what a block does outside its variables, once that has consent."""
 
 from __future__ import annotations
 
 import inspect
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
@@ -14,6 +13,11 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...core.data import documents, files
+from ...core.runtime.own_files import paths_under
+from ...core.runtime.own_files import working_folder as working_folder
+from ...core.runtime.permissions import Attempt
+from ..consent import audit_events
+from ..consent.audit_events import WRITES, entry
 from ..guard import current
 from . import snapshot
 from .outside import EnvironmentVariable, File, FirstImport, Kept
@@ -25,9 +29,8 @@ _WORDS = {
 }
 _OF_FILES = {"open", "os.rename", "os.remove", "os.truncate", "os.mkdir", "os.rmdir", "shutil.rmtree"}
 _EVENTS = {*_WORDS, *_OF_FILES, "os.putenv", "os.unsetenv", "import"}
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _OURS = str(Path(__file__).parents[2]) + os.sep
-_READERS = (files.__file__, *documents.__path__)
+_READERS = (files.__file__, *documents.__path__, str(Path(_OURS, "repl", "consent", "native_writers.py")))
 _RUN_MODEL_CODE = tuple(str(Path(_OURS, "repl", name)) for name in ("compile.py", "ownership/workers.py"))
 
 
@@ -43,13 +46,20 @@ class Effects:
         # What its tools lead to: objects by id, and the variables that they rebind. Each with the tool's name.
         self.of_tools: dict[int | str, tuple[str, Any]] = {}
 
-    def keep_file(self, path: str, *, replaced: bool) -> None:
+    def keep_file(self, path: str, *, replaced: bool) -> Kept:
         """If it is `replaced` whole and was not read, then to do that twice does no harm."""
         if (File, path) not in self.kept:
             file = self.kept[File, path] = File(path, self.room)
             file.is_input = path in self.read and file.before is not None
             file.needed = file.is_input or not replaced
             self.room -= len(file.saved)
+        return self.kept[File, path]
+
+    def keep_users_file(self, attempt: Attempt) -> None:
+        """Model code in any process is about to change it. A database cannot be put back under its connections."""
+        if attempt.verb != "write to the database":
+            for path in paths_under(attempt.target):
+                self.keep_file(path, replaced=attempt.verb == "overwrite").is_users = True
 
     def inputs(self) -> dict[str, str]:
         """The fingerprints of the files that were read and then changed, by their paths from `folder`."""
@@ -67,7 +77,6 @@ class Listener:
     def __init__(self, block: Effects, run: Effects) -> None:
         self.both = block, run
         self.tools: set[CodeType] = set()
-        _listen()
 
     def keep(self, kind: type[Kept], name: str) -> None:
         for effects in self.both:
@@ -82,7 +91,7 @@ class Listener:
         if event in _WORDS:
             self.say(_WORDS[event])
         elif not self._is_model_code(caller, importing=event == "import"):
-            if event == "open" and arguments[2] & _WRITES and not isinstance(arguments[0], int):
+            if event == "open" and arguments[2] & WRITES and not isinstance(arguments[0], int):
                 self._give_up(os.path.realpath(os.fsdecode(arguments[0])))
         elif event in _OF_FILES:
             for effects in self.both:
@@ -117,32 +126,14 @@ def _note_files(effects: Effects, event: str, arguments: tuple[Any, ...]) -> Non
         )
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
             effects.read.add(path)
-        if flags & _WRITES:
+        if flags & WRITES:
             effects.keep_file(path, replaced=bool(flags & os.O_TRUNC))
     elif arguments[-1] in (-1, None):  # Otherwise the path starts at an open folder, as within `rmtree`.
-        source = _entry(arguments[0])
-        for path in _tree(source) if event in ("os.rename", "shutil.rmtree") else [source]:
+        source = entry(arguments[0])
+        for path in paths_under(source) if event in ("os.rename", "shutil.rmtree") else [source]:
             effects.keep_file(path, replaced=False)
             if event == "os.rename":
-                effects.keep_file(_entry(arguments[1]) + path.removeprefix(source), replaced=True)
-
-
-def _entry(path: Any) -> str:
-    """The absolute path. If it is that of a link, the link is not followed."""
-    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
-    return os.path.join(os.path.realpath(folder), name)
-
-
-def _tree(top: str) -> Iterator[str]:
-    yield top
-    for folder, folders, names in () if os.path.islink(top) else os.walk(top):
-        yield from (os.path.join(folder, name) for name in folders + names)
-
-
-def working_folder() -> str:
-    with suppress(OSError):  # It may have been deleted.
-        return os.getcwd()
-    return ""
+                effects.keep_file(entry(arguments[1]) + path.removeprefix(source), replaced=True)
 
 
 # For the thread that runs a block, so that a child's effects count too. Other threads go by their REPL.
@@ -150,11 +141,13 @@ listener: ContextVar[Listener | None] = ContextVar("rlm_effects", default=None)
 
 
 @cache
-def _listen() -> None:
+def listen() -> None:
     sys.addaudithook(_hear)
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in audit_events.EVENTS:
+        audit_events.hear(event, arguments, getattr(inspect.currentframe(), "f_back", None))
     if event in _EVENTS and (found := listener.get() or ((repl := current.get()) and repl.listener)):
         with suppress(OSError, ValueError):  # A bad path is for the call itself to report.
             found.hear(event, arguments, getattr(inspect.currentframe(), "f_back", None))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import stat
 import sys
@@ -12,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...core.runtime.own_files import FOLDER, OTHER
+from ...core.runtime.own_files import file_fingerprint as file_fingerprint
 from . import snapshot
-
-_FOLDER, _OTHER = "a folder", "a link or a device"
 
 
 class Kept:
@@ -23,6 +22,7 @@ class Kept:
     is_input = True  # Whether the code read it first, so that any repetition must start from `before`.
     needed = False  # Whether a resume must refuse if it cannot be put back.
     can_put_back = True
+    is_users = False  # Whether it is a file that needed consent, and so one that `undo()` is for.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -78,10 +78,10 @@ class File(Kept):
     def __init__(self, name: str, room: int) -> None:
         super().__init__(name)
         self.saved, self._mode = b"", 0
-        if self.before not in (None, _FOLDER):
+        if self.before not in (None, FOLDER):
             self.can_put_back = False
             with suppress(OSError):
-                if self.before != _OTHER and (found := os.stat(name)).st_size <= room:
+                if self.before != OTHER and (found := os.stat(name)).st_size <= room:
                     self.saved, self._mode = Path(name).read_bytes(), stat.S_IMODE(found.st_mode)
                     self.can_put_back = True
 
@@ -90,12 +90,12 @@ class File(Kept):
 
     def put_back(self) -> None:
         path = Path(self.name)
-        if self.now() == _FOLDER:
+        if self.now() == FOLDER:
             with suppress(OSError):  # Something else has put files there.
                 path.rmdir()
-        elif self.before in (None, _FOLDER):
+        elif self.before in (None, FOLDER):
             path.unlink(missing_ok=True)
-        if self.before == _FOLDER:
+        if self.before == FOLDER:
             path.mkdir(parents=True, exist_ok=True)
         elif self.before is not None:
             # As a new file, so that a handle which the stopped block left open cannot write to it.
@@ -107,16 +107,6 @@ class File(Kept):
 
     def free(self) -> None:
         self.saved, self.can_put_back = b"", False
-
-
-def file_fingerprint(path: str) -> str | None:
-    try:
-        if not stat.S_ISREG(mode := os.lstat(path).st_mode):
-            return _FOLDER if stat.S_ISDIR(mode) else _OTHER
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    except OSError:
-        return _OTHER if os.path.lexists(path) else None
 
 
 def way_back(kept: Sequence[Kept]) -> tuple[list[Kept], dict[str, str]]:

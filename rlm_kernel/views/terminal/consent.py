@@ -1,4 +1,4 @@
-"""Asks by a typed answer whether a batch may cost what it is estimated to."""
+"""Asks by a typed answer for consent: to what a batch would cost, or to an action of model code."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any
 
 from ...core.runtime.steering import Steering
+from ..format import printable
 from . import step_prompt
 
 
 @dataclass
 class Consent:
-    """A `Steering.confirmer`. `ask` shows a text and gives the line typed, or raises EOFError."""
+    """A `Steering.asker`. `ask` shows a text and gives the line typed, or raises EOFError."""
 
     ask: Callable[[str], str] | None
     around: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -29,12 +30,21 @@ class Consent:
         attended = sys.stderr is not None and sys.stderr.isatty() and step_prompt.has_terminal()
         return cls(partial(step_prompt.ask_on_terminal, steering) if attended else None)
 
-    def __call__(self, _batch: str, question: str) -> bool | None:
+    def __call__(self, _span: str | None, question: str, choices: dict[str, str]) -> str | None:
+        """Anything but a choice's key or name is no."""
         if self.ask is None:
             return None
+        listed = ", ".join(f"[{key}] {name.lower()}" for key, name in choices.items())
+        text = (
+            f"{printable(question)}\nAllow it? {listed}: "
+            if len(choices) > 2
+            else f"{question} Go on? [y/N] "
+        )
         with self.around():
             try:
                 # Outside the block's context, whose streams go to the model.
-                return Context().run(self.ask, f"{question} Go on? [y/N] ").strip().lower() in ("y", "yes")
+                typed = Context().run(self.ask, text).strip().lower()
             except EOFError:
-                return False
+                return "n"
+        named = {name.lower(): key for key, name in choices.items()} | {"yes": "y"}
+        return typed if typed in choices else named.get(typed, "n")

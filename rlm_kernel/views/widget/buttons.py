@@ -13,6 +13,8 @@ from ..html.renderer import RunRenderer
 from ..inspect import console
 
 INTERRUPT = tag("span.faint.passing", "To stop, interrupt the kernel.")
+_ANSWERS = {"n": "skip", "y": "agree", "r": "agree-for-run", "k": "agree-until-restart"}  # By their keys.
+_KEYS = {action: key for key, action in _ANSWERS.items()}
 
 
 def buttons(tree: Tree) -> Html:
@@ -29,12 +31,13 @@ def buttons(tree: Tree) -> Html:
 
 
 def consent(tree: Tree) -> dict[str, Html]:
-    """The question about a cost, if one waits for the user."""
-    if not (waiting := tree.trace.waiting) or waiting.reason != "cost":
+    """The question about a cost or an action of model code, if one waits for the user."""
+    if not (waiting := tree.trace.waiting) or waiting.reason != "consent":
         return {}
-    choices = spaced(button("Go on", "agree", "button.primary"), button("Decline", "skip"))
-    question = tag("p", waiting.code, role="alert"), tag("div.line", choices)
-    return {f"cost{waiting.ticket}": tag("div.panel.review.consent", question, data_ticket=waiting.ticket)}
+    choices = spaced(*(button(name, _ANSWERS[key]) for key, name in waiting.choices.items()))
+    question = tag("p", format.printable(waiting.code), role="alert"), tag("div.line", choices)
+    panel = tag("div.panel.review.consent", question, data_ticket=waiting.ticket)
+    return {f"consent{waiting.ticket}": panel}
 
 
 def panels(tree: Tree) -> dict[str, Html]:
@@ -85,8 +88,8 @@ def act(tree: Tree, message: dict[str, Any]) -> None:
             steering.proceed(to_end_of_block=True)
         case {"action": "skip", "ticket": str(ticket)}:
             steering.decide(ticket, None)
-        case {"action": "agree", "ticket": str(ticket)}:
-            steering.decide(ticket, "yes")
+        case {"action": str(action), "ticket": str(ticket)} if action in _KEYS:
+            steering.decide(ticket, _KEYS[action])
         case {"action": "run" | "finish" as action, "ticket": str(ticket), "text": str(code)}:
             steering.stepping &= action == "run"
             steering.decide(ticket, code)

@@ -1,0 +1,119 @@
+"""Tells from the stack whether model code is acting, or a tool, an import or a library's own machinery."""
+
+from __future__ import annotations
+
+import site
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING
+
+from ...core.runtime.permissions import Function
+from ...core.settings import Action
+from .. import scope
+from ..guard import CELL_PREFIX
+from ..state.snapshot import entry_points
+
+if TYPE_CHECKING:
+    from .gate import Gate
+
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen ")
+_OURS = Path(__file__).parents[2].name + "."
+# Of our own functions, these run model code, and these only stand between it and the function that it called.
+_RUNS_MODEL_CODE = {
+    "repl.compile.run",
+    *(f"repl.ownership.workers.{f}" for f in ("run", "__call__", "_in_worker")),
+}
+_PASSES_ON = (
+    "repl.hooks.",
+    "repl.patches.",
+    "repl.ownership.",
+    "repl.consent.native",
+    "repl.consent.sqlite.",
+)
+# Any other code of ours that reads a secret was given it by the block, as in `llm(os.environ)`.
+_READS_FOR_ITSELF = (
+    "repl.state.",
+    "repl.consent.gate.",
+    "core.settings.",
+    "core.support.",
+    "models.",
+    "kernels.",
+)
+# What libraries do to keep their own caches and workers going. Each is the start of `module.function`.
+_MACHINERY = (
+    "ctypes.util.",
+    "joblib._memmapping_reducer.",
+    "joblib._store_backends.",
+    "joblib.disk.",
+    "joblib.externals.loky.",
+    "matplotlib._get_executable_info",
+    "matplotlib.dviread.",
+    "matplotlib.font_manager.",
+    "matplotlib.texmanager.",
+    "multiprocessing.connection.",
+    "multiprocessing.forkserver.connect_to_new_process",
+    "multiprocessing.spawn.prepare",
+    "multiprocessing.util.",
+    "numba.core.caching.",
+    "platform.",
+    "socket._fallback_socketpair",
+    "socket.socketpair",
+    "uuid.",
+)
+_ALSO_FOR = {"shell": ("matplotlib.animation.",), "secrets": ("urllib.request.getproxies",)}
+
+
+def function_of(code: CodeType) -> Function:
+    return code.co_filename, code.co_firstlineno, code.co_name
+
+
+def functions_of(tools: Mapping[str, object]) -> set[Function]:
+    return {function_of(code) for tool in tools.values() for code in entry_points(tool)}
+
+
+def gate_for(action: Action, frame: FrameType | None) -> Gate | None:
+    """The gate that the code in `frame` has to pass for this action, if any."""
+    if gate := scope.gate():
+        return gate if _is_model_code(gate, action, frame) is not False else None
+    if action == "secrets" and (gate := scope.gate_waited_for()):  # As for `llm(Path(".env"))`.
+        return gate if _is_model_code(gate, action, frame) else None
+    return None
+
+
+def _is_model_code(gate: Gate, action: Action, frame: FrameType | None) -> bool | None:
+    """The innermost frame that tells decides. None if no frame does."""
+    machinery = _MACHINERY + _ALSO_FOR.get(action, ())
+    is_library = True  # An import is free only if what it runs is an installed library.
+    while frame is not None:
+        code = frame.f_code
+        name = f"{frame.f_globals.get('__name__')}.{code.co_name}"
+        if code.co_filename.startswith(CELL_PREFIX):
+            return True
+        if function_of(code) in gate.rules.tools or name.startswith(machinery):
+            return False
+        if code.co_name == "<module>" and not code.co_filename.startswith((*INSTALLED, "<")):
+            is_library = False
+        if is_library and code.co_filename.startswith("<frozen importlib"):
+            return False
+        if name.startswith(_OURS):
+            name = name.removeprefix(_OURS)
+            if name in _RUNS_MODEL_CODE:
+                return True
+            reads_for_block = action == "secrets" and not name.startswith(_READS_FOR_ITSELF)
+            if not reads_for_block and not name.startswith(_PASSES_ON):
+                return False
+        frame = frame.f_back
+    return None
+
+
+def is_in_tool(gate: Gate) -> bool:
+    """Whether a tool is calling, so that a thread or task which it starts needs no consent either."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not frame.f_code.co_filename.startswith(CELL_PREFIX):
+        if function_of(frame.f_code) in gate.rules.tools:
+            return True
+        frame = frame.f_back
+    return False

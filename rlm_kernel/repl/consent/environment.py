@@ -1,0 +1,94 @@
+"""Keeps the keys and passwords in the environment from model code, since reading them is no audit event.
+
+To read one by its name needs consent. A listing of the environment leaves them out unless that is given.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+from ...core.errors import NotAllowedError
+from ...core.runtime.permissions import Attempt
+from ...core.support.masking import is_secret_variable, known
+from .. import hooks
+from ..guard import CELL_PREFIX
+from .callers import gate_for
+from .gate import Gate
+
+_ALL = Attempt("read", "all the keys and passwords in the environment")
+_OUR_KEYS = re.compile(r"(?s)rlm_kernel.*\b(settings|masking|api_key)\b|\.objects\.keywords")
+_KIND = type(os.environ)
+_value, _names = _KIND.__getitem__, _KIND.__iter__
+
+
+def install(stack: ExitStack) -> None:
+    for name, hook in {
+        "__getitem__": _get,
+        "__contains__": _has,
+        "__iter__": _list,
+        "__repr__": _show,
+    }.items():
+        hooks.replace(stack, _KIND, name, hook)
+
+
+def check_source(gate: Gate, code: str) -> None:
+    """Nothing is heard when code reads the keys in our own settings, so ask before a block that names them."""
+    if known() and _OUR_KEYS.search(code):
+        gate.require(Attempt("read", "the settings of rlm-kernel, which hold keys"))
+
+
+def _is_secret(environment: Any, name: Any) -> bool:
+    return is_secret_variable(os.fsdecode(name), os.fsdecode(_value(environment, name)))
+
+
+def _get(environment: Any, name: Any) -> Any:
+    value, gate = _value(environment, name), gate_for("secrets", sys._getframe(1))
+    if gate and _is_secret(environment, name) and not gate.allows(_ALL):
+        gate.require(Attempt("read", f"${os.fsdecode(name)}"))
+    return value
+
+
+def _has(environment: Any, name: Any) -> bool:
+    try:
+        _value(environment, name)
+    except KeyError:
+        return False
+    return True
+
+
+def _list(environment: Any) -> Iterator[Any]:
+    names = list(_names(environment))
+    if gate := gate_for("secrets", caller := sys._getframe(1)):
+        harmless = [name for name in names if not _is_secret(environment, name)]
+        if harmless != names and not _may_list(gate, caller):
+            return iter(harmless)
+    return iter(names)
+
+
+def _may_list(gate: Gate, frame: FrameType) -> bool:
+    """The user is asked only if the block itself lists them. Libraries do so in passing."""
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    if not frame.f_code.co_filename.startswith(CELL_PREFIX):
+        return gate.allows(_ALL)
+    try:
+        gate.require(_ALL)
+    except NotAllowedError as refusal:
+        print(f"Note: They are left out of os.environ. {refusal}", file=sys.stderr)
+        return False
+    return True
+
+
+def _show(environment: Any) -> str:
+    """With no gate it may be our preview of a block's variable, so that has no secrets either."""
+    gate = gate_for("secrets", caller := sys._getframe(1))
+    names = list(_names(environment))
+    harmless = [name for name in names if not _is_secret(environment, name)]
+    shown = names if gate and harmless != names and _may_list(gate, caller) else harmless
+    return f"environ({ {name: _value(environment, name) for name in shown}!r})"

@@ -1,0 +1,55 @@
+"""Takes an attempt of model code to its run, from this process or a worker, and raises if it is refused."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from ...core.errors import NotAllowedError, RLMError
+from ...core.runtime.permissions import Attempt, Rules
+from .. import scope, shell_commands
+
+
+class Gate:
+    """That of one REPL. `address` gives the socket on which its workers reach it."""
+
+    def __init__(self, run: scope.Scope | None, address: Callable[[], str], rules: Rules) -> None:
+        self.rules = rules
+        self.read: set[str] = set()  # To write one of these files again may be to add to it.
+        self.ports: set[object] = set()  # Those of the names that the block was allowed to look up.
+        self._run, self._address, self._pid = run, address, os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_worker, (self._address(), self.rules)
+
+    def allows(self, attempt: Attempt) -> bool:
+        """Whether it may go ahead with no question to the user."""
+        return self.refusal(attempt, ask=False) is None
+
+    def require(self, attempt: Attempt) -> None:
+        if not self.allows(attempt) and (refusal := self.refusal(attempt, ask=True)):
+            raise NotAllowedError(refusal)
+
+    def refusal(self, attempt: Attempt, *, ask: bool) -> str | None:
+        try:
+            if self._run is None or os.getpid() != self._pid:
+                request = {"command": "consent", "attempt": asdict(attempt), "ask": ask}
+                return shell_commands.send(request, self._address()) or None
+            decide = partial(self._run.refusal, attempt, ask)
+            if ask:
+                return scope.waiting(decide)
+            with scope.acting_as(
+                scope.USER
+            ):  # With the clock running, and also while a stop unwinds the block.
+                return decide()
+        except RLMError:
+            if attempt.verb == "create":
+                return None
+            return f"Not allowed to {attempt.verb} {attempt.target} from here. Do it in the block itself."
+
+
+def _in_worker(address: str, rules: Rules) -> Gate:
+    return Gate(None, lambda: address, rules)
