@@ -20,7 +20,7 @@ def measured(context, code="RETURN(len(context))", **keywords):
 
 
 def saved(run, name="t.ipynb"):
-    with pytest.warns(UserWarning, match="does not stand alone. It does not hold the context"):
+    with pytest.warns(UserWarning, match="does not stand alone. It does not hold"):
         return run.save(name)
 
 

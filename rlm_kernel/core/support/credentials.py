@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 # Each is matched against the end of a path in lower case, from the start of a name.
 _CREDENTIALS = re.compile(
-    r"""(^|/)(
+    r"""/(
         \.env([._-][^/]*)? | [^/]*\.env(\.(local|dev|development|staging|prod|production|bak|old))? | \.envrc
       | \.flaskenv | \.renviron | \.dev\.vars | [._]netrc | \.pgpass | pgpass\.conf | \.my(login)?\.cnf
       | \.npmrc | \.pypirc | \.git-credentials | \.htpasswd | \.s3cfg | \.boto | \.databrickscfg | \.dockercfg
@@ -53,14 +53,16 @@ def is_credentials_file(path: str | PurePath) -> bool:
 
 def _is_one(path: str) -> bool:
     lower = path.lower().replace("\\", "/")
-    if _HARMLESS.search(lower):
-        return False
-    if _CREDENTIALS.search(lower):
-        return not os.path.isdir(path)
+    return _looks_like_one(path, lower) and not _HARMLESS.search(lower) and not os.path.isdir(path)
+
+
+def _looks_like_one(path: str, lower: str) -> bool:
+    if _CREDENTIALS.search(f"/{lower}"):
+        return True
     suffix = os.path.splitext(lower)[1]
     if suffix in (".pem", ".key"):
         held = _contents(path, range(2**22))
-        return not os.path.isdir(path) and bool(_PRIVATE_KEY.search(held) or not _PUBLIC.search(held))
+        return bool(_PRIVATE_KEY.search(held) or not _PUBLIC.search(held))
     return suffix in ("", ".json", ".asc") and bool(_PRIVATE_KEY.search(_contents(path, _KEY_BYTES)))
 
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 MASK = "[key masked]"
 LONGEST = 512  # How far to read past a cut, so that a key across it is masked whole.
 _SHORTEST = 16
-_NAME = re.compile(r"(?i)(api[_-]?key|[_-]key|token|secret|password|authorization)$")
+_NAME = re.compile(r"(?i)(api[_-]?key|[_-]key|[_-]pass|token|secret|passw(or)?d|authorization)$")
 _WORDS = re.compile(r"[a-z]+([_ .-][a-z]+)+")
 # The end of a variable's name, which may go on with a number or a stage, as in API_KEY_2 and DB_PASS_PROD.
 _VARIABLE = re.compile(
@@ -30,13 +30,17 @@ _SECRET_INSIDE = re.compile(
 # In any text. The first group stays, and the rest is the secret. Neither takes in the `{name}`, `%s` or `$NAME` of
 # code that builds a URL, nor runs on into the next cell of a table.
 _IN_ANY_URL = (
-    re.compile(r"(://[\w.~%+@-]{0,256}:)(?!%s|\$|\*+@)[\w.~%+!$&*=:@^-]{1,256}(?=@[\w\[])"),
+    re.compile(
+        r"(://[\w.~%+@-]{0,256}+:)(?!\d*[/?#,;()\[]|%s|%\(|\$[A-Z_(]|\*+@)"  # Not a port, or a placeholder.
+        r"[^\s@\"'`<>{}\\|]{1,256}+(?:@[\w.!$*%+-]{0,64})?(?=@(?!sha256:)[\w\[])"
+    ),
     re.compile(r"(://)[\w-]{20,256}(?=:?@)"),
     re.compile(
         r"([?&](?i:passw(?:or)?d|pwd|(?:api|subscription)[_-]?key|(?:access|auth|api)[_-]?token|(?:client_)?secret"
         r"|(?:key|token|sig|x-\w+-signature)(?==[\w.~%+/-]{16}))=)(?!%s|%\()[\w.~%+/=!@-]+"
     ),
 )
+_MAYBE_LOGIN = re.compile(r"://[^\s/:@]*+(:[^\s\"@]{0,1536}+)?@")  # In JSON, a letter can take six.
 # In a URL of the settings or the environment, which is known to be one from end to end.
 _LOGIN = re.compile(r"://([^/:\s]*):(\S+)@")
 _PARAMETER = re.compile(
@@ -111,7 +115,7 @@ def may_be_in(line: str) -> bool:
     """Whether a line of JSON could hold a secret. This is quicker than masking it."""
     if any(json.dumps(each)[1:-1] in line for each in (*_known_in_urls, *_known)):
         return True
-    return ("://" in line and "@" in line) or bool(_IN_ANY_URL[-1].search(line))
+    return bool(_MAYBE_LOGIN.search(line) or _IN_ANY_URL[-1].search(line))
 
 
 def mask(text: str) -> str:
