@@ -40,6 +40,9 @@ class Loop:
             aside = schemas.legend(question.schema or {}) + prompt.variables(repl.open()) + warning
             if not self._conversation.route.info.compact:
                 aside += prompt.sizes(self._settings, tree.longest_prompt(), tree.sub_route.info.price)
+                if not self._settings.sandbox:
+                    allowed = tree.steering.permissions.allowed()
+                    aside += prompt.consent(allowed, attended=tree.steering.is_attended)
             try:
                 self._iterate(message, older, aside)
             finally:
@@ -168,6 +171,7 @@ class Loop:
                 fingerprints=result.fingerprints,
                 changed=result.changed,
                 maybe_changed=result.maybe_changed,
+                wrote=self._tree.steering.permissions.files.end_block(self._run.id),
             )
             namespaces.remember(self._run, cell, result.digests)
             emit(ended)
