@@ -109,11 +109,6 @@ LOCKED = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'ab' * 32}> /U <{'
             lambda: workbook([1], change=lambda sheet: sheet.cell(10**6, 16_000, 1)),
             "cells, and the limit",
         ),
-        (
-            "a.xlsx",
-            lambda: workbook([1], change=lambda sheet: sheet.merged_cells.add("A1:XFD99999")),
-            "merged cells",
-        ),
     ],
 )
 def test_a_document_that_cannot_be_read_is_refused_with_the_reason(read, name, make, reason):

@@ -1,184 +1,242 @@
-"""Reads a workbook as CSV, with its numbers unrounded and in their units."""
+"""Reads a workbook as CSV, with its numbers unrounded and in their units.
+
+Only the cells that the file stores are visited. openpyxl's loader would make an object for each, and for every cell of
+a merged or linked range, so only its helpers for dates and formulas are used.
+"""
 
 from __future__ import annotations
 
 import csv
 import io
-import re
-import unicodedata
-import warnings
-import zipfile
-from decimal import Decimal
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from ...errors import require
 from ...support.text import plural
 from .limits import check, check_characters, office_archive
+from .number_formats import in_its_unit
+from .office import Ended, Package, Relation
 from .remarks import Reading, ranges
 
 MOST_XML = 200_000_000
 MOST_CELLS = 20_000_000
-MOST_MERGED = 1_000_000
-# The parts of a number format: [$€-407], "kg", [Red], _) or *- for spacing, and single characters.
-_FORMAT_PART = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\[[^\]]*\]|[_*].|\\(.)|(General|.)')
-_RANGE = re.compile(rb'<(?:\w+:)?(?:mergeCell|hyperlink) [^>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
-
-Cells = dict[tuple[int, int], Any]
+MOST_TEXTS = 3_000_000  # Different ones, which are all held while the sheets are read.
+_TRUE = ("1", "true")
 
 
 def read(path: Path) -> Reading:
-    openpyxl = require("openpyxl", "documents")
-    with office_archive(path, MOST_XML) as archive, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # They are about what saving would lose.
-        has_formulas = _survey(path, archive, openpyxl)
-        book = openpyxl.load_workbook(path, data_only=True)
-        unsolved = _put_formulas(book, openpyxl.load_workbook(path), archive) if has_formulas else 0
-        sheets = {sheet: cells for sheet in book.worksheets if (cells := _filled(sheet))}
-        check(
-            path, sum(rows * columns for rows, columns in map(_extent, sheets.values())), MOST_CELLS, "cells"
-        )
-        check_characters(
-            path, sum(len(str(cell.value)) for cells in sheets.values() for cell in cells.values())
-        )
-        drawings = sum(bool(re.fullmatch(r"xl/drawings/[^/]+\.xml", name)) for name in archive.namelist())
-    text, hidden = io.StringIO(), []
-    for sheet, cells in sheets.items():
-        concealed = _hidden(sheet, openpyxl)
-        hidden += [f"{concealed} {sheet.title!r}"] if concealed else []
-        if len(sheets) > 1:
-            text.write(f"## {sheet.title}{'' if sheet.sheet_state == 'visible' else ' (hidden)'}\n")
-        rows, columns = (range(1, count + 1) for count in _extent(cells))
-        csv.writer(text, lineterminator="\n").writerows(
-            [_shown(cells.get((row, column))) for column in columns] for row in rows
-        )
+    with office_archive(path, MOST_XML) as archive:
+        book = _Workbook(Package(path, archive, MOST_XML))
+        sheets = [_Sheet(book, attributes) for attributes in book.sheets]
+    filled = [sheet for sheet in sheets if sheet.height]
+    text = io.StringIO()
+    for sheet in filled:
+        if len(filled) > 1:
+            text.write(f"## {sheet.title}{'' if sheet.is_visible else ' (hidden)'}\n")
+        csv.writer(text, lineterminator="\n").writerows(sheet.rows())
     remarks = {}
-    if unsolved:
+    if unsolved := sum(sheet.unsolved for sheet in filled):
         remarks["formulas in place of values"] = (
             f"no value is stored for {plural(unsolved, 'formula')}, so the formula itself is given. "
             "To get values, save the file from a spreadsheet program."
         )
-    if hidden:
+    if hidden := [f"{what} {sheet.title!r}" for sheet in filled if (what := sheet.hidden())]:
         remarks["hidden cells"] = f"the text includes what is hidden in Excel: {'; '.join(hidden)}."
-    if drawings:
+    if any(sheet.has_drawings for sheet in sheets):
         remarks["pictures left out"] = "its pictures, charts and text boxes are left out."
     return Reading(text.getvalue(), remarks)
 
 
-def _survey(path: Path, archive: zipfile.ZipFile, openpyxl: Any) -> bool:
-    """Whether there are formulas. It refuses vast merged ranges, for which openpyxl would make every cell."""
-    has_formulas, merged = False, 0
-    for xml in (archive.read(name) for name in archive.namelist() if name.endswith(".xml")):
-        has_formulas = has_formulas or bool(_FORMULA.search(xml))
-        for found in _RANGE.findall(xml):
-            left, top, right, bottom = openpyxl.utils.range_boundaries(found.decode())
-            merged += abs((right - left + 1) * (bottom - top + 1))
-    check(path, merged, MOST_MERGED, "merged cells")
-    return has_formulas
+class _Workbook:
+    """What the sheets share: texts, number formats, and the count of what has been read."""
 
-
-def _stored(sheet: Any) -> Cells:
-    """The public ways make a cell for every gap, of which one formatted corner gives billions."""
-    cells: Cells = sheet._cells
-    return cells
-
-
-def _filled(sheet: Any) -> Cells:
-    return {place: cell for place, cell in _stored(sheet).items() if cell.value is not None or cell.comment}
-
-
-def _extent(cells: Cells) -> tuple[int, int]:
-    return max(row for row, _ in cells), max(column for _, column in cells)
-
-
-def _put_formulas(book: Any, with_formulas: Any, archive: zipfile.ZipFile) -> int:
-    """Put each formula that has no stored value in its cell, and count them."""
-    # Programs that cannot calculate may store 0, and ask Excel to calculate on opening.
-    settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
-    missing = (None, 0) if b'fullCalcOnLoad="1"' in settings else (None,)
-    count = 0
-    for sheet in with_formulas.worksheets:
-        for place, formula in _stored(sheet).items():
-            if formula.data_type != "f":
-                continue
-            cell = book[sheet.title].cell(*place)
-            if cell.value in missing and cell.data_type != "str":  # That type is a result of "".
-                cell.value = (
-                    formula.value
-                    if isinstance(formula.value, str)
-                    else getattr(formula.value, "text", "=TABLE()")
-                )
-                count += 1
-    return count
-
-
-def _hidden(sheet: Any, openpyxl: Any) -> str:
-    if sheet.sheet_state != "visible":
-        return "the sheet"
-    letter = openpyxl.utils.get_column_letter
-    rows = sorted(number for number, row in sheet.row_dimensions.items() if row.hidden)
-    parts = [ranges("row", rows)] if rows else []
-    parts += [
-        f"column {name}" if column.min == column.max else f"columns {name}-{letter(column.max)}"
-        for name, column in sheet.column_dimensions.items()
-        if column.hidden
-    ]
-    return f"{' and '.join(parts)} of" if parts else ""
-
-
-def _shown(cell: Any) -> str:
-    if cell is None:
-        return ""
-    text = "" if cell.value is None else str(cell.value)
-    if type(cell.value) in (int, float):
-        text = _in_its_unit(cell.value, cell.number_format)
-    if cell.hyperlink and cell.hyperlink.target and text not in cell.hyperlink.target:
-        text += f" <{cell.hyperlink.target}>"
-    return f"{text} [comment: {cell.comment.text.strip()}]".lstrip() if cell.comment else text
-
-
-def _in_its_unit(number: float, number_format: str) -> str:
-    if re.fullmatch("00+", number_format) and isinstance(number, int):
-        return str(number).zfill(len(number_format))  # A postcode or an account number.
-    (before, after, is_percentage), *others = units = _units(number_format)
-    # A format may have other words for a negative number, as Dr and Cr, or for one that meets a condition.
-    is_money = "[$" in number_format or "Sc" in map(unicodedata.category, before + after)
-    same = [units[0], *[("", "", is_percentage)] * is_money]
-    if (number < 0 and others and others[0] not in same) or re.search(r"\[[<>=]", number_format):
-        return str(number)
-    digits = f"{Decimal(str(number)).scaleb(2):f}%" if is_percentage else str(number)
-    return f"{'-' * (number < 0)}{before}{digits.removeprefix('-')} {after}".rstrip()
-
-
-@lru_cache(1024)
-def _units(number_format: str) -> list[tuple[str, str, bool]]:
-    """For each section of a format: that of positive numbers, that of negative ones, and so on."""
-    sections: list[list[tuple[str, ...]]] = [[]]
-    for part in _FORMAT_PART.findall(number_format):
-        if part[3] == ";":
-            sections.append([])
-        else:
-            sections[-1].append(part)
-    return list(map(_unit, sections))
-
-
-def _unit(section: list[tuple[str, ...]]) -> tuple[str, str, bool]:
-    """The text that it puts before and after a number, and whether it is a percentage."""
-    before, after, bare = "", "", ""
-    for currency, quoted, escaped, plain in section:
-        bare += plain
-        is_sign = len(plain) == 1 and (
-            (plain not in "Ee" and plain.isalpha()) or unicodedata.category(plain) == "Sc"
+    def __init__(self, package: Package) -> None:
+        self.package, self.openpyxl = package, require("openpyxl", "documents")
+        require("openpyxl.utils.escape", "documents")
+        self.cells = self.characters = 0
+        main = [each.target for each in package.relations("").values() if each.kind == "officeDocument"]
+        part = main[0] if main else "xl/workbook.xml"
+        self.relations = package.relations(part)
+        self.sheets: list[dict[str, str]] = []
+        settings: dict[str, str] = {}
+        for tag, _, attributes, _ in package.elements(part):
+            if tag == "sheet" and _relation_id(attributes):
+                self.sheets.append(attributes)
+            elif tag in ("workbookPr", "calcPr"):
+                settings |= attributes
+        if not self.sheets:
+            raise ValueError("it has no sheets")
+        self._dates = self.openpyxl.utils.datetime
+        self._epoch = (
+            self._dates.MAC_EPOCH if settings.get("date1904") in _TRUE else self._dates.WINDOWS_EPOCH
         )
-        literal = currency + quoted + escaped + (plain if is_sign else "")
-        if plain in ("0", "#", "?", "General"):
-            after = ""  # Text among the digits is layout, as in a phone number.
-        elif re.search("[0#?]|General", bare):
-            after += literal
-        else:
-            before += literal
-    if re.search("[0#],+(?![0#,])", bare):  # It shows thousands or millions, and its K or M would be false.
-        after = "".join(sign for sign in after if unicodedata.category(sign) == "Sc")
-    return before.strip(" (-"), after.strip(" )-"), "%" in bare
+        # Programs that cannot calculate may store 0, and ask Excel to calculate on opening.
+        self.no_values = ("", "0", "0.0") if settings.get("fullCalcOnLoad") in _TRUE else ("",)
+        self._texts: list[str] = []
+        for _, text in self.texts_in(package.linked(self.relations, "sharedStrings"), "si"):
+            self._texts.append(text)
+            check(package.path, len(self._texts), MOST_TEXTS, "different texts or more")
+        self._formats = self._number_formats()
+        self._is_date = lru_cache(1024)(self.openpyxl.styles.numbers.is_date_format)
+
+    def _number_formats(self) -> list[str]:
+        """The format of each style."""
+        codes, used = dict(self.openpyxl.styles.numbers.BUILTIN_FORMATS), []
+        for tag, parent, attributes, _ in self.package.linked(self.relations, "styles"):
+            if (tag, parent) == ("numFmt", "numFmts"):
+                codes[int(attributes["numFmtId"])] = attributes["formatCode"]
+            elif (tag, parent) == ("xf", "cellXfs"):
+                used.append(int(attributes.get("numFmtId", 0)))
+        return [codes.get(id, "General") for id in used]
+
+    def texts_in(self, elements: Iterator[Ended], name: str) -> Iterator[tuple[dict[str, str], str]]:
+        """The attributes and the text of each element of this name."""
+        whole = ""
+        for tag, parent, attributes, text in elements:
+            if tag == "t" and parent != "rPh":  # That is a guide to pronunciation.
+                whole += text
+            elif tag == name:
+                yield attributes, self._unescaped(whole)
+                whole = ""
+
+    def _unescaped(self, text: str) -> str:
+        """Excel stores a carriage return as _x000D_, and so on."""
+        if "_x" not in text:
+            return text
+        text = self.openpyxl.utils.escape.unescape(text).replace("\r\n", "\n").replace("\r", "\n")
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "")
+
+    def shown(self, stored: str, kind: str, style: int) -> str:
+        """The text for a cell's stored value."""
+        if kind == "s":
+            return self._texts[int(stored)]
+        if kind == "b":
+            return str(stored in _TRUE)
+        if kind == "d":
+            return str(self._dates.from_ISO8601(stored))
+        if kind != "n":
+            return self._unescaped(stored)
+        number = int(stored) if stored.strip().lstrip("+-").isdigit() else float(stored)
+        number_format = self._formats[style] if style < len(self._formats) else "General"
+        if not self._is_date(number_format):
+            return in_its_unit(number, number_format)
+        is_duration = self.openpyxl.styles.numbers.is_timedelta_format(number_format)
+        try:
+            return str(self._dates.from_excel(number, self._epoch, timedelta=is_duration))
+        except (OverflowError, ValueError):
+            return str(number)
+
+
+class _Sheet:
+    """The text of a sheet's cells. A finished row is kept as one string, since a list would take ten times the memory."""
+
+    def __init__(self, book: _Workbook, attributes: dict[str, str]) -> None:
+        self.title, self.is_visible = attributes["name"], attributes.get("state", "visible") == "visible"
+        self.height = self._width = self.unsolved = 0
+        self._book, self._utils = book, book.openpyxl.utils
+        self._finished: dict[int, str] = {}
+        self._row_number, self._row = 0, [""]
+        self._hidden_rows: list[int] = []
+        self._hidden_columns: dict[str, None] = {}
+        self._shared_formulas: dict[str, tuple[str, str]] = {}  # The formula and its cell, by id.
+        part = book.relations[_relation_id(attributes)].target
+        relations = book.package.relations(part)
+        self.has_drawings = any(each.kind == "drawing" for each in relations.values())
+        self._read(book.package.elements(part), relations)
+        for comment, text in book.texts_in(book.package.linked(relations, "comments"), "comment"):
+            place = self._place(comment["ref"])
+            self._put(*place, f"{self._get(*place)} [comment: {text.strip()}]".lstrip())
+
+    def _read(self, elements: Iterator[Ended], relations: dict[str, Relation]) -> None:
+        row, column, stored, formula = 0, 0, "", None
+        waiting: dict[int, str] = {}  # By column. A row may give its number only as it ends.
+        for tag, parent, attributes, text in elements:
+            if tag == "v" or (tag == "t" and parent != "rPh"):
+                stored += text
+            elif tag == "f" and parent == "c":
+                formula = attributes, text
+            elif tag == "c":
+                name = attributes.get("r", "").rstrip("0123456789")
+                column = self._utils.column_index_from_string(name) if name else column + 1
+                if (shown := self._cell(attributes, stored, formula)) is not None:
+                    waiting[column] = shown
+                    check(self._book.package.path, column, 16_384, "columns or more")
+                stored, formula = "", None
+            elif tag == "row" and parent == "sheetData":
+                row, column = int(float(attributes.get("r", row + 1))), 0
+                for at, shown in waiting.items():
+                    self._put(row, at, shown)
+                waiting.clear()
+                if attributes.get("hidden") in _TRUE:
+                    self._hidden_rows.append(row)
+            elif tag == "col" and attributes.get("hidden") in _TRUE:
+                first, last = (self._utils.get_column_letter(int(attributes[end])) for end in ("min", "max"))
+                self._hidden_columns[f"column {first}" if first == last else f"columns {first}-{last}"] = None
+            elif tag == "hyperlink" and (link := relations.get(_relation_id(attributes))):
+                shown = self._get(*(place := self._place(attributes["ref"])))
+                if not shown or shown not in link.target:
+                    self._put(*place, f"{shown} <{link.target}>" if shown else link.target)
+
+    def _cell(
+        self, cell: dict[str, str], stored: str, formula: tuple[dict[str, str], str] | None
+    ) -> str | None:
+        kind = cell.get("t", "n")
+        if formula:
+            details, text = formula
+            if text and "si" in details:
+                self._shared_formulas[details["si"]] = f"={text}", cell.get("r", "A1")
+            if stored in self._book.no_values and kind not in ("str", "s", "inlineStr"):
+                self.unsolved += 1
+                if not text and (shared := self._shared_formulas.get(details.get("si", ""))):
+                    translator = self._book.openpyxl.formula.translate.Translator(*shared)
+                    return str(translator.translate_formula(cell.get("r")))
+                return f"={text or 'TABLE()'}"
+        return self._book.shown(stored, kind, int(cell.get("s") or 0)) if stored else None
+
+    def _place(self, reference: str) -> tuple[int, int]:
+        """The row and column of a cell, or of the first cell of a range."""
+        column, row, _, _ = self._utils.range_boundaries(reference)
+        return row or 1, column or 1
+
+    def _turn_to(self, row: int) -> list[str]:
+        if row != self._row_number:
+            self._finished[self._row_number] = "\0".join(self._row)
+            self._row_number, self._row = row, self._finished.pop(row, "").split("\0")
+        return self._row
+
+    def _get(self, row: int, column: int) -> str:
+        return "".join(self._turn_to(row)[column - 1 : column])
+
+    def _put(self, row: int, column: int, text: str) -> None:
+        book = self._book
+        if row > self.height or column > self._width:
+            book.cells -= self.height * self._width
+            self.height, self._width = max(row, self.height), max(column, self._width)
+            book.cells += self.height * self._width
+            check(book.package.path, book.cells, MOST_CELLS, "or more cells")
+            check(book.package.path, row, 1_048_576, "rows or more")
+        book.characters += len(text)
+        check_characters(book.package.path, book.characters)
+        cells = self._turn_to(row)
+        cells += [""] * (column - len(cells))
+        cells[column - 1] = text
+
+    def rows(self) -> Iterator[list[str]]:
+        """All rows, each as wide as the widest. They can be taken only once."""
+        self._turn_to(-1)
+        for row in range(1, self.height + 1):
+            cells = self._finished.pop(row, "").split("\0")
+            yield cells + [""] * (self._width - len(cells))
+
+    def hidden(self) -> str:
+        """What is hidden, in words that the sheet's title completes."""
+        if not self.is_visible:
+            return "the sheet"
+        parts = [ranges("row", sorted(self._hidden_rows))] if self._hidden_rows else []
+        parts += self._hidden_columns
+        return f"{' and '.join(parts)} of" if parts else ""
+
+
+def _relation_id(attributes: dict[str, str]) -> str:
+    return next((value for name, value in attributes.items() if name.endswith(":id")), "")

@@ -12,11 +12,14 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from ...errors import require
 from ...support.text import plural
-from .limits import office_archive
+from .limits import check, check_characters, office_archive
+from .office import Package
 from .remarks import Reading
 
 MOST_XML = 50_000_000
-_STORY = re.compile(r"word/(document|header|footer|footnotes|endnotes|comments)\d*\.xml")
+MOST_NODES = 1_000_000  # Elements and attributes. mammoth holds them all in memory.
+_STORIES = ("document", "hdr", "ftr", "footnotes", "endnotes", "comments")  # The roots of parts with text.
+_UNUSED = re.compile(r"(^|/)(glossary|customXml|charts|diagrams|__MACOSX)/")
 # Elements that mammoth skips, each with one that it reads to the same effect.
 _READ_AS = {"ptab": "tab", "cr": "br", **dict.fromkeys(("fldSimple", "dir", "bdo"), "smartTag")}
 _GRAPHICS = {"blip": "picture", "imagedata": "picture", "chart": "chart", "relIds": "diagram"}
@@ -27,8 +30,8 @@ def read(path: Path) -> Reading:
     docx = require("mammoth.docx", "documents")
     found: Counter[str] = Counter()
     with office_archive(path, MOST_XML) as archive:
-        result = docx.read(_prepared(archive, found))
-        writer = _Writer(result.value)
+        result = docx.read(_prepared(path, archive, found))
+        writer = _Writer(path, result.value)
         text = writer.whole()
     remarks = {}
     if graphics := [plural(found[kind], kind) for kind in ("picture", "chart", "diagram") if found[kind]]:
@@ -47,15 +50,33 @@ def read(path: Path) -> Reading:
     return Reading(text, remarks)
 
 
-def _prepared(archive: zipfile.ZipFile, found: Counter[str]) -> io.BytesIO:
+def _story_names(package: Package, names: list[str]) -> list[str]:
+    """The parts that hold text. A document that is too large is refused here, before any tree is built."""
+    stories, nodes = [], 0
+    for name in names:
+        for tag, parent, attributes, _ in package.elements(name):
+            nodes += 1 + len(attributes)
+            check(package.path, nodes, MOST_NODES, "or more XML elements and attributes")
+            if not parent and tag in _STORIES and "wordprocessingml" in str(attributes):
+                stories.append(name)
+    return stories
+
+
+def _prepared(path: Path, archive: zipfile.ZipFile, found: Counter[str]) -> io.BytesIO:
     """A copy of the document's XML, with headers and footers moved into its body."""
-    parts = {name: archive.read(name) for name in archive.namelist() if name.endswith((".xml", ".rels"))}
-    stories = {name: fromstring(xml) for name, xml in sorted(parts.items()) if _STORY.fullmatch(name)}
+    names = sorted(
+        part.filename
+        for part in archive.infolist()
+        if part.filename.endswith((".xml", ".rels")) and part.file_size and not _UNUSED.search(part.filename)
+    )
+    with_text = _story_names(Package(path, archive, MOST_XML), names)
+    parts = {name: archive.read(name) for name in names}
+    stories = {name: fromstring(parts[name]) for name in with_text}
     for root in stories.values():
         _simplify(root, root.tag.partition("}")[0] + "}", found)
     bodies = [body for root in stories.values() for body in root.findall("{*}body")]
     if not bodies:
-        raise ValueError("it has no word/document.xml")
+        raise ValueError("it has no document body")
     body, w, seen = bodies[0], bodies[0].tag.removesuffix("body"), {""}
     for root in stories.values():
         if (kind := _name(root)) in ("hdr", "ftr") and (
@@ -129,9 +150,10 @@ def _paragraph(w: str, text: str) -> Element:
 class _Writer:
     """Writes mammoth's document out as plain text, in which nothing is escaped."""
 
-    def __init__(self, document: Any) -> None:
+    def __init__(self, path: Path, document: Any) -> None:
         self.has_numbers = False
-        self._document = document
+        self._path, self._document = path, document
+        self._linked = 0  # Characters of addresses, of which one can be used any number of times.
         self._notes: dict[tuple[str, str], str] = {}  # Their marks, in the order of the text.
         self._counted: Counter[str] = Counter()
         self._numbers: list[int] = []  # Of the latest numbered paragraph, by level.
@@ -170,6 +192,8 @@ class _Writer:
             case "Paragraph" if text.strip():
                 return self._lead(element) + text
             case "Hyperlink" if element.href and text not in element.href:
+                self._linked += len(element.href)
+                check_characters(self._path, self._linked)
                 return f"{text} <{element.href}>"
             case "Run" if element.is_strikethrough and text.strip():
                 return f"[struck out: {text}]"
@@ -191,16 +215,16 @@ class _Writer:
 
     def _table(self, table: Any) -> str:
         """A merged cell's text stands once, and empty cells keep the rest in their columns."""
-        lines, covered = [], set()
+        lines = []
+        covered: dict[int, int] = {}  # By column, the row at which its merged cell has ended.
         for number, row in enumerate(each for each in table.children if hasattr(each, "children")):
             cells: list[str] = []
             for cell in (each for each in row.children if hasattr(each, "colspan")):
-                while (number, len(cells)) in covered:
+                while covered.get(len(cells), 0) > number:
                     cells.append("")
                 width = min(cell.colspan, 63)  # The most columns that Word allows.
-                covered |= {
-                    (number + down, len(cells) + on) for down in range(cell.rowspan) for on in range(width)
-                }
+                if cell.rowspan > 1:
+                    covered |= dict.fromkeys(range(len(cells), len(cells) + width), number + cell.rowspan)
                 cells += [
                     re.sub("\n+", " / ", self._blocks(cell.children)).replace("|", "\\|"),
                     *[""] * (width - 1),
