@@ -137,13 +137,15 @@ class Launch:
     def _workspace(self) -> Workspace:
         if self._here is None:
             return KernelLease(self._kernels)
+        permissions = self.tree.steering.permissions
+        permissions.require_for_rebuild(each.name for each in self._here.puts_back if each.is_users)
         if not self._here.claim():
             if self._plans[-1].origin:
                 raise ConfigError("A run on another thread is using this run's namespace. Wait for its end.")
             self._here = InProcess.recorded({}, shared=False)
         self._plans[-1].objects.changes = changes = self._here.changes
         if changes:
-            self.tree.steering.permissions.keep_copy = changes.effects.keep_users_file
+            permissions.keep_copy = changes.effects.keep_users_file
         return self._here
 
     def _run(self, plan: PlannedRun, workspace: Workspace, names: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -25,6 +25,7 @@ from ..core.settings import Settings
 from ..repl.in_process import InProcessRepl
 from ..repl.scope import Child, Scope
 from ..repl.state.changes import Changes
+from ..repl.state.outside import Kept
 from .rpc import Peer
 from .sandbox import Sandbox
 
@@ -61,7 +62,7 @@ class InProcess:
     """A namespace of this process. `changes` takes down what a run at the top does to it.
 
     `enter` gets it ready once it is claimed, and gives the variables in it that are earlier runs' own.
-    `on_close` is unwound when the runs have ended.
+    That `puts_back` some things outside it, so that cells can run again. `on_close` is unwound when the runs have ended.
     """
 
     def __init__(
@@ -71,8 +72,9 @@ class InProcess:
         enter: Callable[[], Mapping[str, Any] | None] = lambda: None,
         *,
         shared: bool = False,
+        puts_back: Sequence[Kept] = (),
     ):
-        self.namespace, self.changes, self._enter = namespace, changes, enter
+        self.namespace, self.changes, self._enter, self.puts_back = namespace, changes, enter, puts_back
         self._shared = changes.shared if changes else shared
         self._own: Mapping[str, Any] | None = None
         self.on_close = ExitStack()

@@ -17,9 +17,14 @@ def observe(request, tmp_path_factory):
     if notebook:
         notebook.value("%load_ext rlm_kernel\nimport logging; logging.basicConfig()")
 
-    def observe(code, timeout=60):
+    def observe(code, timeout=60, allow=()):
         server.script(repl("kept = 'still here'"), repl(code), repl("RETURN(kept)"))
-        settings = server.settings | {"cell_timeout": timeout, "trace_dir": None, "quiet": True}
+        settings = server.settings | {
+            "cell_timeout": timeout,
+            "trace_dir": None,
+            "quiet": True,
+            "allow": allow,
+        }
         if notebook:
             done = notebook.run(f"rlm('Go.', 'data', **{settings!r})")
             assert done.ok and not done.text and not done.of("display_data")
@@ -64,7 +69,7 @@ def test_a_block_that_never_ends_times_out(observe, code):
     ],
 )
 def test_a_hung_process_is_killed_with_its_children(observe, code, tmp_path):
-    told = observe(code.format(f"sleep 1000 & echo $! > {tmp_path}/pid; wait"), 2)
+    told = observe(code.format(f"sleep 1000 & echo $! > {tmp_path}/pid; wait"), 2, allow="shell")
     assert "cell_timeout" in told and observe.answer == "still here"
     until(lambda: is_gone(int((tmp_path / "pid").read_text().split()[0])))
 
@@ -103,7 +108,7 @@ def test_an_accident_is_an_ordinary_observation(observe, code, told):
     ],
 )
 def test_return_survives_whatever_surrounds_it(observe, code):
-    observe(code)
+    observe(code, allow="shell")
     assert observe.answer == "given"
 
 
@@ -124,7 +129,7 @@ def test_return_survives_whatever_surrounds_it(observe, code):
     ],
 )
 def test_output_belongs_to_its_block(observe, code):
-    assert "marker" in observe(code)
+    assert "marker" in observe(code, allow="shell")
 
 
 def test_a_flood_keeps_its_head_and_tail(observe):
@@ -161,7 +166,7 @@ def test_time_spent_waiting_on_models_does_not_count(server):
 
 def test_a_background_process_ends_with_the_run(server):
     server.script(repl("import subprocess; RETURN(subprocess.Popen(['sleep', '1000']).pid)"))
-    pid = rlm("Go.")
+    pid = rlm("Go.", allow="shell")
     until(lambda: is_gone(pid))
 
 
@@ -172,7 +177,7 @@ def test_keys_are_masked_for_the_model_and_in_the_trace(server, monkeypatch):
     code = "import os; key = os.environ['OPENAI_API_KEY']; print(key, os.environ['SORT_KEY'])\n"
     code += "llm(key)\n!env | grep OPENAI"
     server.script(repl(code), repl("RETURN(key)"))
-    run = rlm.run("Go.")
+    run = rlm.run("Go.", allow="shell,secrets")
     assert "[key masked] customer_account_number" in server.turns[1].prompt
     assert key not in json.dumps([seen.body for seen in server.requests])
     assert key not in (run.path / "events.jsonl").read_text() + (run.path / "trace.ipynb").read_text()

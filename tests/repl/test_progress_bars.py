@@ -10,8 +10,9 @@ from loopback import repl
 from rlm_kernel import Scripted, rlm
 
 
-def printed(code, context=None):
-    run = rlm.run("Go.", context, model=Scripted([repl(code), repl("RETURN(1)")]), trace_dir=None, quiet=True)
+def printed(code, context=None, **settings):
+    model = Scripted([repl(code), repl("RETURN(1)")])
+    run = rlm.run("Go.", context, model=model, trace_dir=None, quiet=True, **settings)
     assert run.cells()[0].status == "ok"
     return "".join(output["text"] for output in run.cells()[0].outputs)
 
@@ -62,7 +63,7 @@ def test_nested_bars_leave_the_outer_ones_last_state():
 
 
 def test_a_commands_bar_is_seen_once():
-    assert printed("!for n in 1 2 3; do printf '\\r%s of 3' $n; done") == "3 of 3"
+    assert printed("!for n in 1 2 3; do printf '\\r%s of 3' $n; done", allow="shell") == "3 of 3"
 
 
 @pytest.mark.parametrize("text", ["\r" + "x" * 999, "x" * 999 + "\n\x1b[A\n", "x" * 1000])

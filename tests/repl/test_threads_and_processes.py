@@ -163,7 +163,7 @@ def test_the_threads_of_a_tool_that_serves_another_kernel_are_the_runs(server, u
     ],
 )
 def test_a_call_from_another_process_is_refused(server, code):
-    run = ask(server, code)
+    run = ask(server, code, allow="shell" if "sys.executable" in code else ())
     assert REFUSED in run.cells()[0].output
     assert run.value == "end" and len(server.requests) == 2
 

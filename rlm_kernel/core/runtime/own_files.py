@@ -11,6 +11,9 @@ from contextlib import suppress
 from .. import events as ev
 
 FOLDER, OTHER = "a folder", "a link or a device"
+_USERS = (
+    "the user's"  # Stored in place of a fingerprint, so that no later attempt takes the file for its own.
+)
 _MOST_STORED = 1000  # Paths in one event.
 # How rebuilds in this process have left their runs' files, which those runs' traces cannot know.
 _rewritten: dict[str, str] = {}
@@ -23,6 +26,7 @@ class OwnFiles:
         self._start = working_folder()
         self._writing: dict[str, str | None] = {}  # Each with the run whose block may still change it.
         self._left: dict[str, str] = {}  # The fingerprints of the others.
+        self._of_users: dict[str | None, set[str]] = {}  # By run: what its block has changed with consent.
         # Of the run that this one builds on: each fingerprint that a path had, and if that cell finished.
         self._inherited: dict[str, dict[str, bool]] = {}
 
@@ -37,6 +41,9 @@ class OwnFiles:
 
     def add(self, path: str, run: str | None) -> None:
         self._writing[path] = run
+
+    def add_users(self, path: str, run: str | None) -> None:
+        self._of_users.setdefault(run, set()).add(path)
 
     def has(self, top: str, *, replaced: bool, repeated: bool) -> bool:
         """Whether a file, or a folder with all that is in it, is the run's own.
@@ -61,7 +68,8 @@ class OwnFiles:
     def end_block(self, run: str | None) -> dict[str, str] | None:
         """Note how a run's block has left the files that it wrote, and give that for the trace."""
         tops = [path for path, writer in list(self._writing.items()) if writer == run]
-        if not tops:
+        of_users = dict.fromkeys(sorted(self._of_users.pop(run, ())), _USERS)
+        if not (tops or of_users):
             return None
         paths = dict.fromkeys(path for top in tops for path in paths_under(top))
         left = {path: fingerprint for path in paths if (fingerprint := file_fingerprint(path))}
@@ -70,8 +78,8 @@ class OwnFiles:
         for path in tops:
             self._writing.pop(path, None)
         self._writing |= dict.fromkeys(_open_files() & left.keys(), run)
-        stored = list(left)[:_MOST_STORED]
-        return {self.name(path): left[path] for path in stored} or None
+        stored = list((left | of_users).items())[:_MOST_STORED]
+        return {self.name(path): fingerprint for path, fingerprint in stored} or None
 
     def name(self, path: str) -> str:
         return path.removeprefix(self._start + os.sep)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from ..errors import NotAllowedError
 from ..settings import Action
 from ..support.masking import mask
 from ..support.text import clip
@@ -20,9 +21,8 @@ if TYPE_CHECKING:
 Verb = Literal[
     "create", "overwrite", "change", "delete", "write to the database", "connect to", "run", "read"
 ]
-Function = tuple[
-    str, int, str
-]  # Its file, line and name. Unlike its code, this can be sent to another process.
+# Its file, line and name. Unlike its code, this can be sent to another process.
+Function = tuple[str, int, str]
 _ACTIONS: dict[Verb, Action] = {"connect to": "network", "run": "shell", "read": "secrets"}
 # The user's answers, each by the key that gives it.
 CHOICES = {"n": "No", "y": "Once", "r": "For this run", "k": "Until the kernel restarts"}
@@ -87,12 +87,24 @@ class Permissions:
         if ask:
             with self._steering.turn(cell):  # Meanwhile the user may answer the same for another thread.
                 if not self._is_granted(attempt, cell, repeated) and key not in self._answers:
-                    self._answers[key] = self._ask(attempt, run, cell, repeated)
+                    self._answers[key] = self._decide(attempt, run, cell, repeated)
         if not self._is_granted(attempt, cell, repeated):
             return self._answers.get(key) or "The user has not been asked."
         if attempt.action == "overwrite":
             self.keep_copy(attempt)
+            self.files.add_users(attempt.target, run and run.id)
         return None
+
+    def require_for_rebuild(self, paths: Iterable[str]) -> None:
+        """Get consent to put the user's files back as the earlier run found them, and to change them again."""
+        for path in paths:
+            attempt = Attempt("change", path)
+            if self._is_granted(attempt, None, repeated=True):
+                continue
+            what = f"put {self.files.name(path)} back as it was before the run, and change it again"
+            if why := self._ask(attempt, f"Running the earlier code again would {what}", None, repeated=True):
+                raise NotAllowedError(f"Nothing ran, since a rebuild must {what}. {why}.")
+            self._answers[None, "overwrite", path] = None
 
     def next_cell(self) -> None:
         """For code outside any run, whose cells have no ids: forget the answers that held for one cell."""
@@ -106,9 +118,8 @@ class Permissions:
             return was_passed or self.files.has(path, replaced=True, repeated=False)
         if attempt.action != "overwrite":
             return False
-        if verb == "create" or self.files.has(
-            path, replaced=verb in ("overwrite", "delete"), repeated=repeated
-        ):
+        replaced = verb in ("overwrite", "delete")
+        if verb == "create" or self.files.has(path, replaced=replaced, repeated=repeated):
             self.files.add(path, run)
             return True
         return False
@@ -118,27 +129,30 @@ class Permissions:
         once = any(self._answers.get(key, "unasked") is None for key in keys)
         return once or attempt.action in self.allowed(repeated=repeated)
 
-    def _ask(self, attempt: Attempt, run: Run | None, cell: str | None, repeated: bool) -> str | None:
-        action = attempt.action
+    def _decide(self, attempt: Attempt, run: Run | None, cell: str | None, repeated: bool) -> str | None:
+        """None if the user agrees. Otherwise they get a notice, and this is what to tell the model."""
         what = mask(f"{attempt.verb} {clip(self.files.name(attempt.target), 2000)}")
         who = "The model's code"
         if repeated:
             who = "The earlier run's code, which is running again,"
         elif run and run.depth:
             who = "A child's code"
-        question = f"{who} wants to {what}\nMore than once means {_COVERS[action]}."
-        answer = self._steering.ask(cell, question, CHOICES)
+        if (why := self._ask(attempt, f"{who} wants to {what}", cell, repeated)) is None:
+            return None
+        if self._notices < _MOST_NOTICES:
+            self._notices += 1
+            self._steering.tree.notify(f"{who} was not allowed to {clip(what, 300)}. {why}.")
+        instead = "Write to a new file instead" if attempt.action == "overwrite" else "Do without it"
+        return f"Not allowed to {clip(what, 300)}. {why}. {instead}, and do not try another way to it."
+
+    def _ask(self, attempt: Attempt, question: str, cell: str | None, repeated: bool) -> str | None:
+        """None if the user agrees, and otherwise why not."""
+        action = attempt.action
+        answer = self._steering.ask(cell, f"{question}\nMore than once means {_COVERS[action]}.", CHOICES)
+        if answer is None:
+            return f'Nobody can be asked, and the setting allow=["{action}"] (--allow {action}) is not given'
         if answer == "r":
             self._for_run.add(action)
         elif answer == "k":
             _until_restart.add((action, repeated))
-        if answer in ("y", "r", "k"):
-            return None
-        why = "The user said no"
-        if answer is None:
-            why = f'Nobody can be asked, and the setting allow=["{action}"] (--allow {action}) is not given'
-        if self._notices < _MOST_NOTICES:
-            self._notices += 1
-            self._steering.tree.notify(f"{who} was not allowed to {clip(what, 300)}. {why}.")
-        instead = "Write to a new file instead" if action == "overwrite" else "Do without it"
-        return f"Not allowed to {clip(what, 300)}. {why}. {instead}, and do not try another way to it."
+        return "The user said no" if answer == "n" else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
@@ -16,11 +17,12 @@ from ...core.data import documents, files
 from ...core.runtime.own_files import paths_under
 from ...core.runtime.own_files import working_folder as working_folder
 from ...core.runtime.permissions import Attempt
+from ...core.support.text import head
 from ..consent import audit_events
 from ..consent.audit_events import WRITES, entry
 from ..guard import current
 from . import snapshot
-from .outside import EnvironmentVariable, File, FirstImport, Kept
+from .outside import EnvironmentVariable, File, FirstImport, Kept, way_back
 
 _WORDS = {
     "subprocess.Popen": "started processes",
@@ -57,9 +59,36 @@ class Effects:
 
     def keep_users_file(self, attempt: Attempt) -> None:
         """Model code in any process is about to change it. A database cannot be put back under its connections."""
-        if attempt.verb != "write to the database":
-            for path in paths_under(attempt.target):
-                self.keep_file(path, replaced=attempt.verb == "overwrite").is_users = True
+        if attempt.verb == "write to the database":
+            return
+        for path in paths_under(attempt.target):
+            if (earlier := self.kept.get((File, path))) and not earlier.is_users:
+                del self.kept[File, path]  # The run made it, and the user has edited it since.
+            self.keep_file(path, replaced=attempt.verb == "overwrite").is_users = True
+
+    def users_files(self) -> list[Kept]:
+        """Those that the run has changed or deleted, in that order."""
+        return [each for each in self.kept.values() if each.is_users and each.before != each.left]
+
+    def notices(self) -> Iterator[str]:
+        files = self.users_files()
+        if names := self._names(each for each in files if each.can_put_back):
+            yield f"It changed or deleted files of yours: {head(', '.join(names), 300)}. undo() puts them back."
+        if names := self._names(each for each in files if not each.can_put_back):
+            yield f"It changed or deleted files of yours, of which no copy is kept: {head(', '.join(names), 300)}."
+
+    def undo(self) -> tuple[list[str], list[str]]:
+        """Put the user's files back. Gives their names, and for each one that is left as it is, why."""
+        files = self.users_files()
+        for file in (steps := way_back(files)[0]):
+            file.put_back()
+        stuck = [each for each in files if each.now() != each.before]
+        reasons = {True: "has changed since the run", False: "could not be copied"}
+        left = zip(self._names(stuck), stuck, strict=True)
+        return self._names(reversed(steps)), [f"{name} {reasons[file.can_put_back]}" for name, file in left]
+
+    def _names(self, files: Iterable[Kept]) -> list[str]:
+        return [each.name.removeprefix(self.folder + os.sep) for each in files]
 
     def inputs(self) -> dict[str, str]:
         """The fingerprints of the files that were read and then changed, by their paths from `folder`."""
