@@ -8,22 +8,23 @@ import sys
 import typing
 import warnings
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import TryNext, UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
-from .api.rlm import rlm
+from .api.rlm import perform, rlm
 from .core.data.context import Inputs
 from .core.errors import ConfigError, RLMError, suggestion
 from .core.quotes.quote import Quote
 from .core.run import Run
 from .core.settings import FLAGS, HELP
 from .repl.state import history
-from .repl.state.made import hand_over
 from .views.brief_errors import without_traceback
+
+if TYPE_CHECKING:
+    from .api.launch import Launch
 
 _COMMANDS = ("config", "runs", "save", "undo")
 _OPTIONS = ("-o", "--returns", "--tools", "--continue", *(f"--{name.replace('_', '-')}" for name in HELP))
@@ -74,13 +75,12 @@ class RLMMagics(Magics):
                 options[option] = model
         if words:
             options["context"] = self._context(words)
-        before, keep = rlm.last, partial(hand_over, self.shell.user_ns, name)
-        try:
-            run = _last().ask(query, **options) if follows else rlm.run(query, **options)
-        finally:
-            if name and rlm.last and rlm.last is not before and rlm.last.status != "returned":
-                rlm.last.objects.on_answer = keep
-        return run.require_answer() if name is None else keep(run.require_answer())
+        if name is None:
+            return (_last().ask if follows else rlm.run)(query, **options).require_answer()
+        launch = _follow_up(query, options) if follows else _new_run(query, **options)
+        launch.plan.output = name
+        perform(launch).require_answer()
+        return None
 
     def _evaluate(self, option: str, expression: str) -> Any:
         try:
@@ -118,6 +118,20 @@ class RLMMagics(Magics):
                     "%rlm takes config, runs, save PATH or undo. Ask a question with %%rlm; see %%rlm?"
                 )
         return None
+
+
+def _new_run(
+    query: str, context: Any = None, returns: Any = None, tools: Any = None, **settings: Any
+) -> Launch:
+    from .api.launch import prepare
+
+    return prepare(query, context, settings, returns=returns, tools=tools)
+
+
+def _follow_up(query: str, options: dict[str, Any]) -> Launch:
+    from .api.rerun import plan
+
+    return plan.ask(_last(), query, options)
 
 
 def _last() -> Run:

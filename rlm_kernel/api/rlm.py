@@ -92,8 +92,11 @@ class RLM:
     def load(self, id_or_path: str | Path) -> Run:
         """A run from its id, its folder or its `.ipynb`. Loading runs no code."""
         from ..core.settings import resolve
+        from ..repl.state import history
         from ..storage import store
 
+        if (run := history.find(str(id_or_path))) and run.path is None:  # It was never stored.
+            return run
         return store.load(id_or_path, resolve({}).trace_dir)
 
     def configure(self, **settings: Any) -> dict[str, Any]:
@@ -129,9 +132,10 @@ def perform(launch: Launch, *, progress: bool = False) -> Run:
     """Run in view of the user, and keep the result as `rlm.last` whatever happens."""
     from ..views import unwatched
     from ..views.show import watch
+    from . import output
 
     try:
-        with watch(launch.tree, takes_input=compat.takes_input, progress=progress):
+        with output.delivered(launch), watch(launch.tree, takes_input=compat.takes_input, progress=progress):
             return launch.run(rlm)
     finally:
         if launch.tree not in unwatched.trees:

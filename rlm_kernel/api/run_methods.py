@@ -20,28 +20,33 @@ from .rlm import perform, rlm
 
 
 def ask(run: Run, query: str, keywords: dict[str, Any]) -> Run:
-    return perform(plan.ask(run, query, keywords))
+    return perform(plan.ask(_original(run), query, keywords))
 
 
 def resume(run: Run, keywords: dict[str, Any]) -> Run:
+    run = _original(run)
     while run.objects.resumed_by:  # The same line, run again, goes on from where it got to.
         run = run.objects.resumed_by
     launch = plan.resume(run, keywords)
     try:
-        resumed = perform(launch)
+        return perform(launch)
     finally:
         run.objects.resumed_by = launch.tree.trace.run
-    if run.objects.on_answer and resumed.status == "returned":
-        run.objects.on_answer(resumed.value)
-    return resumed
 
 
 def replay(run: Run, keywords: dict[str, Any]) -> Run:
     return perform(plan.replay(run, keywords))
 
 
+def recompute(run: Run) -> Run:
+    # It is not stored: the user goes on working on `run`, which must stay the latest in its folder.
+    launch = plan.replay(_original(run), {"step": False, "trace_dir": None})
+    launch.plan.output = run.start.output
+    return perform(launch)
+
+
 def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Run:
-    return perform(plan.fork(run, at, code, note, keywords))
+    return perform(plan.fork(_original(run), at, code, note, keywords))
 
 
 def export(run: Run, path: Path, keywords: dict[str, Any]) -> Path:
@@ -58,9 +63,18 @@ def export(run: Run, path: Path, keywords: dict[str, Any]) -> Path:
 
 
 def undo(run: Run) -> list[str]:
+    run = _original(run)
     if run.objects.namespace is None:
         raise TraceError(f"The namespace of run {run.id} is not in this process. replay() builds a new one.")
     return history.undo(run.objects.changes) if run.objects.changes else []
+
+
+def _original(run: Run) -> Run:
+    """A run that was loaded in the process that made it stands for the original, which has the live objects."""
+    found = history.find(run.id)
+    if found and found.path == run.path and not run.trace.lone_file and not run.objects.bindings:
+        return found
+    return run
 
 
 def unpickle(events: list[Event], path: Path | None, crashed: bool) -> Run | None:

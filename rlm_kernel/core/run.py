@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -30,6 +30,7 @@ class _Methods(Protocol):
     def ask(self, run: Run, query: str, keywords: dict[str, Any]) -> Run: ...
     def resume(self, run: Run, keywords: dict[str, Any]) -> Run: ...
     def replay(self, run: Run, keywords: dict[str, Any]) -> Run: ...
+    def recompute(self, run: Run) -> Run: ...
     def fork(
         self, run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]
     ) -> Run: ...
@@ -55,6 +56,7 @@ class LiveObjects:
         None  # The answer as the trace will hold it, from the moment that it is accepted.
     )
     variables: dict[str, Any] | None = None
+    edited: dict[str, Any] = field(default_factory=dict)  # The variables that it changed in place.
     namespace: dict[str, Any] | None = None
     changes: Any = None  # What a run at the top did to that namespace; see `repl/state/changes.py`.
     read: dict[str, Any] = field(default_factory=dict)  # The user's bindings that it read.
@@ -63,7 +65,6 @@ class LiveObjects:
     traced: bool = True  # Whether its other settings are known only from a trace.
     resumed: Run | None = None  # The run that this one builds on.
     resumed_by: Run | None = None
-    on_answer: Callable[[Any], None] | None = None  # Takes the answer that a resume of this run comes to.
 
 
 class Run(Span):
@@ -109,12 +110,12 @@ class Run(Span):
 
     @property
     def variables(self) -> dict[str, Any]:
-        """What model code bound, by name."""
+        """What model code bound or changed in place, by name."""
         if self.objects.variables is None:
             raise TraceError(
                 f"The variables of run {self.id} are not in this process. replay() rebuilds them."
             )
-        return self.objects.variables
+        return self.objects.edited | self.objects.variables
 
     @property
     def calls(self) -> list[Call]:
@@ -208,6 +209,10 @@ class Run(Span):
     def replay(self, **settings: Any) -> Run:
         """Re-execute the cells in a new namespace with no model call. See `.departure` of the result."""
         return _methods().replay(self, settings)
+
+    def recompute(self) -> Run:
+        """The widget's Recompute: a replay that is not stored, and whose answer goes where this run's went."""
+        return _methods().recompute(self)
 
     def fork(self, at: int, *, code: str | None = None, note: str | None = None, **settings: Any) -> Run:
         """Keep the iterations before `at` (counted from 1), then go on differently in a new namespace.

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import sized, until
+from helpers import another_process, sized, until
 from loopback import HANG, repl
 from rlm_kernel import TraceError, rlm
 from rlm_kernel.repl.state import history, snapshot
@@ -505,7 +505,7 @@ def test_a_module_that_the_stopped_block_imported_first_is_imported_again(server
 
 
 def in_a_new_process(run, monkeypatch):
-    monkeypatch.setattr(history, "_by_run", {})
+    another_process(monkeypatch)
     return rlm.load(run.id)
 
 

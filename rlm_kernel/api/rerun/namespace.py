@@ -19,7 +19,7 @@ from ...repl.shell import users_shell
 from ...repl.state import copies, history, outside
 from ...repl.state.changes import Changes
 from ...repl.state.edits import Edit
-from ...repl.state.snapshot import fingerprint_of_variable
+from ...repl.state.snapshot import fingerprint_of_variable, mutable
 from . import inputs
 
 _REBUILT = "So it is rebuilt in a new namespace: see .variables."
@@ -34,7 +34,7 @@ class NewNamespace:
 
     exact: bool = False
     notices: list[str] = field(default_factory=list)
-    changed: list[str] = field(default_factory=list)  # The run's variables that were rebound after it ended.
+    changed: list[str] = field(default_factory=list)  # The variables that are not as the run left them.
     cells_done: int | None = None  # How many cells need not run again; None where the namespace is new.
 
     def open(
@@ -48,6 +48,13 @@ class NewNamespace:
         sources = [supplied, *(each.objects.read for each in run.chain()), replaced, today]
         home = today if run.objects.namespace is None else run.objects.namespace
         found = inputs.variables(cells, sources) | dict(supplied)  # A killed cell has not said what it needs.
+        for name, value in list(
+            home.items()
+        ):  # So that `.variables` has the context under the user's name too.
+            if name[0] != "_" and name != "context" and mutable([value]):
+                if any(value is each.context for each in bindings):
+                    found.setdefault(name, value)
+        self._check_follow_ups(run)
         needed = copies.with_their_globals(found, home, replaced | dict(supplied))
         for changes in made:
             lost = changes.lost(changes.edits.values(), exact=self.exact)
@@ -71,6 +78,15 @@ class NewNamespace:
 
         here = InProcess(namespace, changes, enter)
         return here, LiveObjects()
+
+    def _check_follow_ups(self, run: Run) -> None:
+        """What the user did to the variables between two questions is in no trace, so it cannot be repeated."""
+        used = (name for each in run.chain() for name in each.start.changed or () if name in _words(each))
+        if names := ", ".join(dict.fromkeys(used)):
+            said = f"{names} had been changed before a follow-up, and a rebuild cannot repeat that."
+            if self.exact:
+                raise TraceError(f"Run {run.id} cannot be repeated exactly: {said} Ask the question anew.")
+            self.notices.append(f"The answer may differ: {said}")
 
     def _check_variables(self, run: Run, namespace: dict[str, Any], recorded: dict[str, str]) -> None:
         given = [name for name in recorded if name in namespace]
@@ -122,7 +138,7 @@ class OwnNamespace(NewNamespace):
                 return old.variables or {}
             return {name: value for name, value in now.items() if value is not old.read.get(name, UNSET)}
 
-        inherited = LiveObjects(variables=old.variables, read=dict(old.read))
+        inherited = LiveObjects(variables=old.variables, edited=old.edited, read=dict(old.read))
         return InProcess(changes.namespace, changes, enter), inherited
 
 
@@ -134,8 +150,9 @@ def for_follow_up(run: Run, settings: Settings) -> NewNamespace:
         return NewNamespace(notices=_tools_run_again(run))
     if corrected := _corrected(run):
         return NewNamespace(notices=[f"{corrected} {_REBUILT}", *_tools_run_again(run)])
-    changed = _rebound_since(run)
-    names = ", ".join(name for name in changed if name not in earlier.undone)
+    rebound = _rebound_since(run)
+    changed = list(dict.fromkeys(rebound + earlier.stale(namespace)))
+    names = ", ".join(name for name in rebound if name not in earlier.undone)
     notices = (
         [f"Since run {run.id} ended, these variables of it were rebound or deleted: {names}."]
         if names
@@ -150,7 +167,8 @@ def for_resume(run: Run, settings: Settings, supplied: Collection[str]) -> NewNa
     """`supplied` names the variables, and the `context`, that the user has given anew."""
     changes: Changes | None = run.objects.changes
     if changes is None or run.objects.namespace is None or settings.elsewhere:
-        return NewNamespace(exact=True, notices=_tools_run_again(run))
+        gone = [f"The namespace of run {run.id} is gone. {_REBUILT}"] if users_shell() else []
+        return NewNamespace(exact=True, notices=gone + _tools_run_again(run))
     corrected = _corrected(run)
     if corrected and (run.status == "returned" or _corrected(run.earlier)):
         return NewNamespace(exact=True, notices=[f"{corrected} {_REBUILT}", *_tools_run_again(run)])
@@ -194,9 +212,13 @@ def _aliases(edits: Iterable[Edit]) -> set[str]:
     return {name for edit in edits if edit.before or edit.lost for name in edit.aliases}
 
 
+def _words(run: Run) -> set[str]:
+    return {word for cell in run.cells() for word in re.findall(r"\w+", cell.code)}
+
+
 def _used(run: Run, lost: dict[str, str]) -> dict[str, str]:
     """An object may have several names. It must be supplied under those that the run has used."""
-    words = {word for cell in run.cells() for word in re.findall(r"\w+", cell.code)}
+    words = _words(run)
     return {name: why for name, why in lost.items() if name in words or name in run.objects.changes.edits}
 
 

@@ -36,13 +36,16 @@ def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
     same = found == recorded["fingerprint"]
     before, _ = rerun.repeat(settings, place, given if same else UNSET)
     stored: Any = None
-    if given is UNSET:  # The earlier run holds the context already.
+    if given is UNSET:
         given = before.bindings.context
-        stored = {name: item for name, item in before.question.context.items() if name != "value"}
+        if "context" not in place.changed:  # The earlier run holds it already.
+            stored = {name: item for name, item in before.question.context.items() if name != "value"}
+    elif same and place.cells_done is not None and "context" in run.objects.edited:
+        place.changed = list(dict.fromkeys([*place.changed, "context"]))  # It is as it was before the run.
     tools = before.bindings.tools if rerun.tools is None else rerun.tools
     wanted, old = ReturnType.of(rerun.returns), same and contexts.has_old_reading(recorded)
     follow_up = plan_run(check_query(query), given, wanted, tools, settings, stored, old_reading=old)
-    follow_up.changed, follow_up.source = place.changed, Corrections(run.chain())
+    follow_up.changed, follow_up.source = place.changed or None, Corrections(run.chain())
     rerun.plans.append(follow_up)
     return rerun.launch(place, *routes.online(settings))
 
@@ -50,7 +53,7 @@ def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
 def resume(run: Run, keywords: dict[str, Any]) -> Launch:
     """Repeat the run, and go on live from where it stopped. One that has its answer needs no model."""
     rerun, answered = _Rerun(run, "resume", keywords), run.status == "returned"
-    settings = inputs.settings(run, rerun.keywords, offline=answered, same_model=True)
+    settings = inputs.settings(run, _step_mode(run) | rerun.keywords, offline=answered, same_model=True)
     if run.objects.bindings and rerun.context is run.objects.bindings.context:
         rerun.context = UNSET  # The run may have changed it, and knows best what it was.
     if rerun.context is not UNSET:
@@ -59,7 +62,7 @@ def resume(run: Run, keywords: dict[str, Any]) -> Launch:
         run, settings, [*rerun.variables, *["context"] * (rerun.context is not UNSET)]
     )
     rerun.repeat_as_new_run(settings, place).stop_at_end = answered
-    rerun.plans[-1].objects.on_answer = run.objects.on_answer
+    rerun.plans[-1].output = run.start.output
     return rerun.launch(place, *(routes.offline(settings, run) if answered else routes.online(settings)))
 
 
@@ -74,13 +77,21 @@ def replay(run: Run, keywords: dict[str, Any]) -> Launch:
 def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Launch:
     """Repeat the iterations before `at` in a new namespace, and go on live from there."""
     rerun, place = _Rerun(run, "fork", keywords), namespace.NewNamespace()
-    settings = inputs.settings(run, rerun.keywords)
+    settings = inputs.settings(run, _step_mode(run) | rerun.keywords)
     recorded = rerun.repeat_as_new_run(settings, place)
     most = len(recorded.turns) + (run.status != "returned")
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
     recorded.branch(at, code, note)
     return rerun.launch(place, *routes.online(settings))
+
+
+def _step_mode(run: Run) -> dict[str, bool]:
+    """The setting, if the run was cut short and had been in step mode. A block that waited must wait again."""
+    modes = [event.on for event in run.trace.events if isinstance(event, ev.StepChanged)]
+    if run.status == "returned" or not (run.start.step or modes):
+        return {}
+    return {"step": modes[-1] if modes else True}
 
 
 class _Rerun:
@@ -141,6 +152,7 @@ class _Rerun:
             )
             self._recorded.append(recorded)
             plan = replace(plan, question=question, id=run.id, source=recorded, plain=start.plain)
+            plan.changed = start.changed
             plan.must_answer = recorded.original.status == "returned"
             self.plans.append(plan)
         return self.plans[-1], self._recorded[-1]
@@ -161,10 +173,7 @@ class _Rerun:
         here, inherited = None, LiveObjects()
         if not tree.settings.elsewhere:  # Another kernel gets its own copy of the context, and no variables.
             here, inherited = place.open(run, cells, [plan.bindings for plan in self.plans], self.variables)
-        last.origin, last.objects = (
-            self._origin,
-            replace(inherited, resumed=run, on_answer=last.objects.on_answer),
-        )
+        last.origin, last.objects = self._origin, replace(inherited, resumed=run)
         piped = contexts.piped_in(self.context) or inputs.piped(run, last.bindings.context)
         return Launch(tree, self.plans, here, announced + place.notices + self._notices, piped)
 

@@ -83,8 +83,9 @@ class RecordedTurns(RecordedCalls):
         return super().iterations(max(len(self.turns), 0 if self.stop_at_end else limit))
 
     def begin(self, tree: Tree, run: Run) -> None:
-        for text in () if self.stop_at_end or run.depth else self._next_notes:
-            tree.steering.note(text)
+        if not run.depth:  # If this run has no new turn, a follow-up takes them.
+            for text in self._next_notes:
+                tree.steering.note(text)
 
     def before_turn(self, tree: Tree, run: Run, run_line: RunLine) -> None:
         if len(run.iterations) >= len(self.turns):

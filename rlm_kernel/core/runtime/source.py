@@ -50,7 +50,9 @@ class Source:
         """For each block in turn, the code to run, which the user may have edited, or None to skip it."""
         for block in blocks:
             tree.check()
-            yield tree.steering.review(run, block, run_line)
+            code = tree.steering.review(run, block, run_line)
+            tree.check()  # To quit at a block is not to skip it.
+            yield code
 
     def execute(self, tree: Tree, run: Run, run_block: Callable[[], None]) -> None:
         """Bring the run's latest cell to its end."""

@@ -35,6 +35,9 @@ def prepare(
     """A run whose code, if it has any, gets a clean kernel of its own."""
     keywords = {**keywords, "step": False}  # Nobody is there to review a block.
     if strategy == "direct":
-        return launch.prepare(query, context, keywords | {"max_calls": None}, returns=returns, plain=True)
-    keywords |= {"max_calls": 0} if strategy == "code" else {}
-    return launch.prepare(query, context, keywords, returns=returns, tools=tools, isolated=True)
+        ready = launch.prepare(query, context, keywords | {"max_calls": None}, returns=returns, plain=True)
+    else:
+        keywords |= {"max_calls": 0} if strategy == "code" else {}
+        ready = launch.prepare(query, context, keywords, returns=returns, tools=tools, isolated=True)
+    ready.plan.lane = strategy
+    return ready

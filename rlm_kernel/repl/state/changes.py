@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...core.run import UNSET, Run
 from ..compile import MODULE
 from . import made, snapshot
-from .edits import Checkpoint, Edit, has_changed, users_names
+from .edits import Checkpoint, Edit, Watch, has_changed, users_names
 from .effects import Effects
 from .outside import Kept, way_back
 from .recorder import RANDOM, Recorder
@@ -41,6 +41,9 @@ class Changes:
         self.effects = Effects()  # What the run did outside its variables.
         self.cut_effects = Effects()
         self.folder = ""  # The working folder to go on in, if it is not today's.
+        # The variables that the model knows of, as the run left them. None once the copies are gone.
+        self._left: dict[str, Watch | None] = {}
+        self._of_runs: set[str] = set()  # The edited variables that earlier runs had made.
         self.undone: set[str] = set()
         self.tried = False  # Whether the user has asked to undo it.
         self.moved_on = False  # Whether a follow-up or an undo has changed what the run left.
@@ -115,7 +118,11 @@ class Changes:
             self.cut_effects.end()
             self.folder = self.cut_effects.folder
             self.cells_done -= 1
-        users = self._sort_out(recorder, run)
+        users = self._sort_out(recorder, run, self._watch(recorder))
+        for edit in self.edits.values():
+            if edit.before or edit.beyond_undo:
+                names = (name for name in edit.aliases if name[0] != "_" and name in recorder.variables)
+                run.objects.edited = run.objects.edited | {name: recorder.variables[name] for name in names}
         if run.objects.stored is None:
             self._copies = {name: list(states.values()) for name, states in recorder.start.states.items()}
             self._only_read = [name for name in users if name not in self.edits]
@@ -133,33 +140,54 @@ class Changes:
             if edit.name != RANDOM:
                 edit.watch(new_value=edit in self.of_users)
 
-    def _sort_out(self, recorder: Recorder, run: Run) -> list[str]:
+    def _watch(self, recorder: Recorder) -> dict[str, Watch]:
+        """Note how the run leaves its context, and the variables that it or the runs before it have used."""
+        known = {
+            "context",
+            *recorder.used,
+            *self.edits,
+            *self._left,
+            *(self.earlier._left if self.earlier else ()),
+        }
+        watches = {name: Watch(value) for name, value in recorder.variables.items() if name in known}
+        self._left = dict(watches)
+        return watches
+
+    def stale(self, namespace: Mapping[str, Any]) -> list[str]:
+        """The variables that may not be as the run left them. `context` is not looked up in the namespace."""
+        found = sorted(self.undone - {"context"}) + self.conflicts()
+        for name, watch in self._left.items():
+            is_rebound = watch is None or (
+                name != "context" and namespace.get(name, UNSET) is not watch.value
+            )
+            if is_rebound or (watch and watch.may_have_changed()):
+                found.append(name)
+        return list(dict.fromkeys(found))
+
+    def _sort_out(self, recorder: Recorder, run: Run, watches: dict[str, Watch]) -> list[str]:
         """Find which edits are to the user's variables, and give those variables' names."""
         before = recorder.start.bindings
-        earlier = made.by_runs(self.namespace, before)
+        # A resume cannot tell this anew, as the attempt before it has given those variables other values.
+        earlier = {*made.by_runs(self.namespace, before), *self._of_runs}
+        self._of_runs = earlier & self.edits.keys()
         users = [
             n for n in before if (self.users_context if n == "context" else self.shared and n not in earlier)
         ]
         new = [edit for edit in self.edits.values() if self.shared and edit.old is UNSET and edit.rebound]
         hiding = [edit for edit in new if edit.name in vars(builtins)]
-        # Whether a library's object was changed cannot be told from its being used, so it is not reported.
-        seen = [
-            e
-            for e in self.edits.values()
-            if e.rebound or e.before or any(isinstance(s, TooLarge) for s in e.lost)
-        ]
+        seen = [edit for edit in self.edits.values() if edit.rebound or edit.before or edit.beyond_undo]
         named = [edit for name in users for edit in seen if name in edit.aliases]
         modules = [edit for edit in seen if self.users_context and edit.name.startswith(MODULE)]
         self.of_users = list(dict.fromkeys(hiding + named + modules))
         if self.shared:
             names = (*earlier, *(edit.name for edit in new))
-            made.note(self.namespace, names, recorder.used | self.edits.keys(), run)
+            made.note(self.namespace, names, watches, run)
         return users
 
     def free(self) -> None:
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
-        self.moved_on, self.tried = True, not self.of_users
+        self.moved_on, self.tried, self._left = True, not self.of_users, dict.fromkeys(self._left)
         self.namespace, self.edits, self.cut_block, self.of_users, self._copies = {}, {}, {}, [], {}
         self.cut_effects, self.effects.of_tools = Effects(), {}
         for kept in self.effects.kept.values():
@@ -185,11 +213,12 @@ class Changes:
         if names := users_names(edit for edit in self.of_users if edit.before):
             yield f"It changed data of yours in place: {', '.join(names)}. undo() puts that back."
         for edit in self.of_users:
-            for state in [state for state in edit.lost if isinstance(state, TooLarge)][:1]:
-                yield (
-                    f"It {'may have changed' if state.saved is None else 'changed'} your {users_names([edit])[0]} in "
-                    f"place, and that cannot be undone: a run copies at most {snapshot.LIMIT // 10**6} MB."
-                )
+            if state := edit.beyond_undo:
+                verb, why = "may have changed", f"it holds {state.describe()}"
+                if isinstance(state, TooLarge):
+                    verb = verb if state.saved is None else "changed"
+                    why = f"a run copies at most {snapshot.LIMIT // 10**6} MB"
+                yield f"It {verb} your {users_names([edit])[0]} in place, and that cannot be undone: {why}."
 
     def lost(self, edits: Iterable[Edit], *, exact: bool) -> dict[str, str]:
         """The variables that cannot be had as they were before these edits, each with the reason.

@@ -11,7 +11,9 @@ from typing import Any
 from ...core.run import UNSET
 from ..compile import MODULE
 from .snapshot import Snapshot
-from .states import State, Uncopied
+from .states import State, TooLarge, Uncopied
+
+_ROOM = 1_000_000  # Bytes of copies for one `Watch`. A larger value has a checksum instead.
 
 
 @dataclass(eq=False)
@@ -29,6 +31,11 @@ class Edit:
     @property
     def rebound(self) -> bool:
         return self.old is not self.new
+
+    @property
+    def beyond_undo(self) -> Uncopied | None:
+        """An object that seems to have changed, and cannot be put back."""
+        return next((state for state in self.lost if _shows_edits(state)), None)
 
     @property
     def is_behind_code(self) -> bool:
@@ -61,6 +68,26 @@ class Edit:
             namespace.pop(self.name, None)
         elif self.rebound:
             namespace[self.name] = self.old
+
+
+class Watch:
+    """A value as a run left it, which can tell later whether it has been changed in place."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._snapshot = value, Snapshot()
+        self._snapshot.add("", value, _ROOM)
+
+    def has_changed(self) -> bool:
+        return any(map(has_changed, self._snapshot.comparable("")))
+
+    def may_have_changed(self) -> bool:
+        """This also counts data that cannot be compared, and a library's object whose pickle differs."""
+        return any(map(has_changed, filter(_shows_edits, self._snapshot.states[""].values())))
+
+
+def _shows_edits(state: State) -> bool:
+    """A connection or a generator has no checksum, so its being changed cannot be told from its being used."""
+    return state.saved is not None or isinstance(state, TooLarge)
 
 
 def users_names(edits: Iterable[Edit]) -> list[str]:

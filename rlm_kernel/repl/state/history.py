@@ -1,4 +1,4 @@
-"""The changes of this process's recent runs, and `undo()` over them, newest first."""
+"""This process's recent runs and their changes, and `undo()` over them, newest first."""
 
 from __future__ import annotations
 
@@ -22,16 +22,23 @@ class _Entry(NamedTuple):
     """A run with nothing to undo is held weakly, so that its data goes when its `Run` does."""
 
     changes: weakref.ref[Changes]
-    held: Changes | None
+    held: Run | None
 
 
 _recent: deque[_Entry] = deque()
+_alive: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()  # By id.
+_unanswered: deque[Run] = deque(maxlen=KEPT_RUNS)  # Held, so that they can be resumed by their ids.
 # For a run that is loaded by its id: what it, and those before it, did to the user's objects.
 _by_run: dict[str, list[Changes]] = {}
 
 
 def add(run: Run, changes: Changes | None) -> None:
     """Note a run that has ended, and free the copies of the one that is now too old."""
+    _alive[run.id] = run
+    if loaded := run.objects.resumed:  # It knows what has resumed it, which the next copy would not.
+        _alive.setdefault(loaded.id, loaded)
+    if run.status != "returned":
+        _unanswered.append(run)
     if changes is None:
         return
     earlier = _by_run.get(run.objects.resumed.id, []) if run.objects.resumed else []
@@ -39,9 +46,14 @@ def add(run: Run, changes: Changes | None) -> None:
         _by_run[run.id] = made
     for entry in [entry for entry in _recent if entry.changes() is changes]:  # A resume takes its place.
         _recent.remove(entry)
-    _recent.append(_Entry(weakref.ref(changes), changes if changes.of_users else None))
+    _recent.append(_Entry(weakref.ref(changes), run if changes.of_users else None))
     if len(_recent) > KEPT_RUNS and (oldest := _recent.popleft().changes()):
         oldest.free()
+
+
+def find(id: str) -> Run | None:
+    """The run with this id, if this process made or built on it, and still has it."""
+    return _alive.get(id)
 
 
 def _after(earlier: Changes | None) -> list[Changes]:

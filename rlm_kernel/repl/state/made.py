@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...core.run import UNSET, Run
-from .edits import has_changed
-from .snapshot import Snapshot, mutable
+from .edits import Watch
+from .snapshot import mutable
 
-_MADE = "__rlm_made__"  # By name: the value, and the states that the last run left its objects in.
-_ROOM = 1_000_000  # Bytes of copies for one variable. A larger one has a checksum instead.
+_MADE = "__rlm_made__"  # By name, a `Watch` of the value as the last run left it.
 
 
 def by_runs(namespace: Mapping[str, Any], bindings: Mapping[str, Any]) -> list[str]:
     """Those of them that have the value in `bindings` that a run gave them."""
     made = namespace.get(_MADE, {})
-    return [name for name, (value, _) in made.items() if bindings.get(name, UNSET) is value]
+    return [name for name, watch in made.items() if bindings.get(name, UNSET) is watch.value]
 
 
-def note(namespace: dict[str, Any], names: Iterable[str], used: Collection[str], run: Run) -> None:
+def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Watch], run: Run) -> None:
     """At the end of a run, `names` are those that runs have made, of which it has `used` some."""
     earlier, made = namespace.get(_MADE, {}), {}
     for name in names:
-        if (value := namespace.get(name, UNSET)) is UNSET or _is_answer(name, value, run):
-            continue
-        if name in earlier and name not in used:
-            made[name] = earlier[name]
-        else:
-            (snapshot := Snapshot()).add(name, value, _ROOM)
-            made[name] = value, snapshot.comparable(name)
+        if name in namespace and not _is_answer(name, namespace[name], run):
+            made[name] = used.get(name) or earlier.get(name) or Watch(namespace[name])
     namespace[_MADE] = made
 
 
@@ -46,7 +40,7 @@ def hand_over_edited(namespace: dict[str, Any]) -> None:
     """Between two runs, only the user can have changed a variable in place."""
     made = namespace.get(_MADE, {})
     for name in by_runs(namespace, namespace):
-        if any(map(has_changed, made[name][1])):
+        if made[name].has_changed():
             made.pop(name, None)
 
 

@@ -5,6 +5,7 @@ A state holds the object's parts by reference. `snapshot.py` goes on into those 
 
 from __future__ import annotations
 
+import copy
 import operator
 import pickle
 import random
@@ -15,7 +16,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from types import CellType, MemberDescriptorType, ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ...core.data import values
 from ...core.support.checksum import Checksum
@@ -206,7 +207,11 @@ class Bytes(State):
 class Array(State):
     """A NumPy array."""
 
-    __slots__ = ()
+    __slots__ = ("dtype",)
+
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        self.dtype = copy.deepcopy(subject.dtype)  # A copy shares it, and its fields can be renamed in place.
 
     @staticmethod
     def size(subject: Any) -> int:
@@ -219,10 +224,16 @@ class Array(State):
         return self.saved.ravel() if self.saved.dtype == object else ()
 
     def changed(self) -> bool:
+        then, now = self.saved, self.subject
+        if self.dtype != now.dtype or then.shape != now.shape or not now.flags.writeable:
+            return True
         # By its bytes, in which NaN equals NaN and objects are compared by identity.
-        return bool(self.saved.shape != self.subject.shape or self.saved.tobytes() != self.subject.tobytes())
+        return bool(then.tobytes() != now.tobytes())
 
     def restore(self) -> None:
+        self.subject.flags.writeable = True
+        if self.subject.dtype != self.dtype:
+            self.subject.dtype = self.saved.dtype = copy.deepcopy(self.dtype)
         if self.subject.shape != self.saved.shape:
             self.subject.resize(self.saved.shape, refcheck=False)
         self.subject[...] = self.saved
@@ -236,11 +247,12 @@ class Array(State):
 class Pandas(State):
     """A DataFrame or a Series. Where pandas copies on write, a state shares its data and costs nothing."""
 
-    __slots__ = ("shares",)
+    __slots__ = ("attrs", "labels", "shares")
 
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         self.shares = _copies_on_write()
+        self.labels, self.attrs = _labels(subject), dict(subject.attrs)
 
     def full_size(self) -> int:
         return 8 * int(self.saved.size)
@@ -256,6 +268,7 @@ class Pandas(State):
         return subject.copy(deep=not _copies_on_write())
 
     def parts(self) -> Iterator[Any]:
+        yield from self.attrs.values()
         infer = sys.modules["pandas"].api.types.infer_dtype
         for column in object_columns(self.saved).values():
             if infer(column) != "string":  # Far quicker than looking at each cell.
@@ -263,7 +276,9 @@ class Pandas(State):
 
     def changed(self) -> bool:
         then, now = self.saved, self.subject
-        if _labels(then) != _labels(now) or not all(map(_same_axis, then.axes, now.axes)):
+        if self.labels != _labels(now) or not _identical(self.attrs.values(), now.attrs.values()):
+            return True
+        if not all(one.equals(other) for one, other in zip(then.axes, now.axes, strict=True)):
             return True
         if not (objects := object_columns(then)):
             return not then.equals(now)
@@ -275,7 +290,11 @@ class Pandas(State):
         # The constructor is the one public way to give an existing object other data.
         base = values.loaded("pandas", "Series" if self.saved.ndim == 1 else "DataFrame")
         base.__init__(self.subject, self.saved.copy(deep=not self.shares))
-        self.subject.attrs = dict(self.saved.attrs)
+        self.subject.attrs = dict(self.attrs)
+        self.subject.flags.allows_duplicate_labels = self.saved.flags.allows_duplicate_labels
+        for axis, frequency in zip(self.subject.axes, self.labels.frequencies, strict=True):
+            if getattr(axis, "freq", None) != frequency:  # A copy shares it.
+                axis.freq = frequency
 
 
 def _copies_on_write() -> bool:
@@ -287,12 +306,25 @@ def _frame(table: Any) -> Any:
     return table.to_frame() if table.ndim == 1 else table
 
 
-def _labels(table: Any) -> tuple[Any, ...]:
-    return table.name if table.ndim == 1 else None, list(_frame(table).dtypes), list(table.attrs)
+class _Labels(NamedTuple):
+    """What `equals` overlooks in a table."""
+
+    names: list[Any]
+    dtypes: list[Any]
+    frequencies: list[Any]
+    allows_duplicates: bool
 
 
-def _same_axis(one: Any, other: Any) -> bool:
-    return bool(one.names == other.names and one.dtype == other.dtype and one.equals(other))
+def _labels(table: Any) -> _Labels:
+    names = [table.name if table.ndim == 1 else None, list(table.attrs)]
+    dtypes = list(_frame(table).dtypes)
+    for axis in table.axes:
+        names.append(list(axis.names))
+        dtypes += [level.dtype for level in getattr(axis, "levels", [axis])]
+    # Two dtypes are equal if their categories differ only in order.
+    dtypes += [list(kind.categories) for kind in dtypes if hasattr(kind, "categories")]
+    frequencies = [getattr(axis, "freq", None) for axis in table.axes]
+    return _Labels(names, dtypes, frequencies, table.flags.allows_duplicate_labels)
 
 
 def object_columns(table: Any) -> dict[int, Any]:

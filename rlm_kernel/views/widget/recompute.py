@@ -35,8 +35,7 @@ class Recomputer:
     def _work(self, run: Run, events: int) -> None:
         taker.set(lambda tree: setattr(self, "_tree", tree))
         try:
-            # It is not stored: the user goes on working on `run`, which must stay the latest in its folder.
-            self.result = self._outcome(run, run.replay(step=False, trace_dir=None), events)
+            self.result = self._outcome(run, run.recompute(), events)
         except (Exception, KeyboardInterrupt) as error:
             reason = str(error) if isinstance(error, RLMError) else repr(error)
             self.result = Recomputed(events, problem=f"The run cannot be replayed from here. {reason}")
