@@ -76,7 +76,7 @@ class NewNamespace:
                 kept.put_back()
             here.on_close.enter_context(history.as_before(made, only_behind_code=True))
 
-        here = InProcess(namespace, changes, enter)
+        here = InProcess(namespace, changes, enter, puts_back=steps)
         return here, LiveObjects()
 
     def _check_follow_ups(self, run: Run) -> None:
@@ -127,7 +127,8 @@ class OwnNamespace(NewNamespace):
                 f"Run {run.id} goes on in its own namespace, so it takes none. Set the variables there."
             )
 
-        _refuse_files(run, outside.way_back(changes.outside(whole_run=self.whole_run))[1])
+        steps, stuck = outside.way_back(changes.outside(whole_run=self.whole_run))
+        _refuse_files(run, stuck)
         _existing(run, changes.effects.folder if self.whole_run else changes.folder)
 
         def enter() -> dict[str, Any]:
@@ -139,7 +140,8 @@ class OwnNamespace(NewNamespace):
             return {name: value for name, value in now.items() if value is not old.read.get(name, UNSET)}
 
         inherited = LiveObjects(variables=old.variables, edited=old.edited, read=dict(old.read))
-        return InProcess(changes.namespace, changes, enter), inherited
+        puts_back = steps if self.whole_run else []  # Half of a write is taken back unasked.
+        return InProcess(changes.namespace, changes, enter, puts_back=puts_back), inherited
 
 
 def for_follow_up(run: Run, settings: Settings) -> NewNamespace:

@@ -22,11 +22,13 @@ from ...core.settings import Settings
 from ...core.spans import Cell
 from ...core.trace import Trace
 from ...kernels.lease import InProcess, Kernels
+from ...repl.compat import takes_input
 from ...repl.scope import state
 from ...repl.shell import users_shell
 from ...storage import amend, journal, visible
 from ...storage.notebook import ipynb
 from ...views.brief_errors import without_traceback
+from ...views.show import ask_for_consent
 from .. import builtins, routes
 from ..host import Host
 from ..rlm import rlm
@@ -79,6 +81,7 @@ class Playback:
 
     def __init__(self, run: Run, shell: Any, live: bool, beside: list[Path]) -> None:
         self._shell, self._cells, self._last = shell, ipynb.runnable(run), run
+        self._wrote = {e.parent for e in run.trace.events if isinstance(e, ev.CellEnded) and e.wrote}
         run.start.settings.pop("sandbox", None)  # The notebook warns of this.
         self._bindings = {each.id: self._gather(each, beside) for each in run.chain()}
         cells = [cell for _, _, cell in self._cells]
@@ -112,6 +115,7 @@ class Playback:
         for notice in notices:
             print(notice, file=sys.stderr)
         self._kernels, self._live = Kernels(settings, [], None), live
+        self._tree.steering.permissions.files.inherit(run.trace.events)
 
     def _follow_live(self, code: str, recorded: Cell | None) -> None:
         """Take up a line `live = True` of the reader's. The model's own variable of that name must cost nothing."""
@@ -222,7 +226,8 @@ class Playback:
     def _guard(self, lines: list[str]) -> list[str]:
         transform = self._shell.input_transformer_manager.transform_cell
         for position, (_, _, cell) in enumerate(self._cells):
-            if _needs_guard(cell) and transform(cell.code).strip() == "".join(lines).strip():
+            needs_guard = cell.status == "error" or cell.id in self._wrote or _GUARDED.search(cell.code)
+            if needs_guard and transform(cell.code).strip() == "".join(lines).strip():
                 return [f"__import__({__name__!r}, fromlist='_').block({position})\n"]
         return lines
 
@@ -232,6 +237,7 @@ class Playback:
         if self._cells[self._position][2].code == cell.code:
             cell = self._cells[self._position][2]
         repl = InProcess(self._shell.user_ns, shared=True).repl(self._bindings[self._run.id], self._host)
+        ask_for_consent(self._tree, takes_input)
         repl.open()
         try:
             outcome = repl.execute(
@@ -239,6 +245,7 @@ class Playback:
             )
         finally:
             repl.close(LiveObjects())
+            self._tree.steering.permissions.next_cell()
         for output in outcome.outputs:
             _show(output)
         if outcome.status == "interrupted":
@@ -246,10 +253,6 @@ class Playback:
         if outcome.status == "error" and cell.status != "error" and not self._tree.missed:
             raise RLMError(f"This cell did not fail in the recorded run. Now: {outcome.error}")
         return outcome.value
-
-
-def _needs_guard(cell: Cell) -> bool:
-    return cell.status == "error" or bool(_GUARDED.search(cell.code))
 
 
 def _show(output: ev.Output) -> None:

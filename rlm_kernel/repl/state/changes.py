@@ -135,7 +135,8 @@ class Changes:
             )
             kept, watched, self._copies = {*self.of_users, *in_place}, self.of_users, {}
             self.edits = {name: edit for name, edit in self.edits.items() if edit in kept}
-            self.effects.kept = {key: each for key, each in self.effects.kept.items() if each.is_input}
+            outside = self.effects.kept.items()
+            self.effects.kept = {key: each for key, each in outside if each.is_input or each.is_users}
         for edit in watched:
             if edit.name != RANDOM:
                 edit.watch(new_value=edit in self.of_users)
@@ -184,10 +185,17 @@ class Changes:
             made.note(self.namespace, names, watches, run)
         return users
 
+    def has_something_to_undo(self) -> bool:
+        return bool(self.of_users or self.effects.users_files())
+
     def free(self) -> None:
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
-        self.moved_on, self.tried, self._left = True, not self.of_users, dict.fromkeys(self._left)
+        self.moved_on, self.tried, self._left = (
+            True,
+            not self.has_something_to_undo(),
+            dict.fromkeys(self._left),
+        )
         self.namespace, self.edits, self.cut_block, self.of_users, self._copies = {}, {}, {}, [], {}
         self.cut_effects, self.effects.of_tools = Effects(), {}
         for kept in self.effects.kept.values():
@@ -210,6 +218,7 @@ class Changes:
         return list(dict.fromkeys(earlier + [edit.name for edit in self.of_users if edit.rebound]))
 
     def notices(self) -> Iterator[str]:
+        yield from self.effects.notices()
         if names := users_names(edit for edit in self.of_users if edit.before):
             yield f"It changed data of yours in place: {', '.join(names)}. undo() puts that back."
         for edit in self.of_users:

@@ -46,7 +46,7 @@ def add(run: Run, changes: Changes | None) -> None:
         _by_run[run.id] = made
     for entry in [entry for entry in _recent if entry.changes() is changes]:  # A resume takes its place.
         _recent.remove(entry)
-    _recent.append(_Entry(weakref.ref(changes), run if changes.of_users else None))
+    _recent.append(_Entry(weakref.ref(changes), run if changes.has_something_to_undo() else None))
     if len(_recent) > KEPT_RUNS and (oldest := _recent.popleft().changes()):
         oldest.free()
 
@@ -64,7 +64,8 @@ def _after(earlier: Changes | None) -> list[Changes]:
 
 def latest_to_undo() -> Changes | None:
     """The newest run with something of the user's to put back, that they have not yet tried to undo."""
-    return next((each for each in reversed(_after(None)) if each.of_users and not each.tried), None)
+    untried = (each for each in reversed(_after(None)) if not each.tried)
+    return next(filter(Changes.has_something_to_undo, untried), None)
 
 
 def undo(changes: Changes) -> list[str]:
@@ -75,12 +76,16 @@ def undo(changes: Changes) -> list[str]:
     for later in reversed(_after(changes)):
         later.revert([each for each in later.of_users if any(map(each.builds_on, edits))])
     undone = changes.revert(edits)
-    if kept := [edit for edit in edits if edit not in undone]:
-        reasons = {True: "cannot be copied", False: "has changed since the run"}
-        left = (f"{users_names([edit])[0]} {reasons[not (edit.before or edit.rebound)]}" for edit in kept)
+    files, left = changes.effects.undo()
+    changes.moved_on |= bool(files)
+    changes.undone.update(files)
+    for edit in (edit for edit in edits if edit not in undone):
+        reason = "has changed since the run" if edit.before or edit.rebound else "cannot be copied"
+        left.append(f"{users_names([edit])[0]} {reason}")
+    if left:
         warnings.warn(f"Left as it is: {'; '.join(left)}.", stacklevel=4)
     earlier = undo(changes.earlier) if changes.earlier and changes.earlier.freed is None else []
-    return list(dict.fromkeys(earlier + users_names(undone)))
+    return list(dict.fromkeys(earlier + users_names(undone) + files))
 
 
 def of_runs(runs: Iterable[Run]) -> list[Changes]:
