@@ -43,6 +43,7 @@ class StoredQuote(TypedDict):
     part: str
     before: str
     after: str
+    page: NotRequired[int | None]
     path: NotRequired[list[str | int]]
 
 
@@ -55,6 +56,7 @@ class Piece(TypedDict):
     start: int
     line: int
     source: str | None
+    page: NotRequired[int | None]
 
 
 class Layout(TypedDict):
@@ -276,7 +278,7 @@ class RecordsEvent(Event):
 class RecordsAdded(RecordsEvent):
     records: list[Any]
     labels: list[Any] | None = None  # In the records' index.
-    layouts: list[Layout | None] | None = None  # Only if quotes are asked for.
+    layouts: list[Layout | None] | None = None  # Only for quotes, and for records that are files.
 
 
 @_event
