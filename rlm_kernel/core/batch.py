@@ -5,10 +5,9 @@ from __future__ import annotations
 import copy
 import operator
 import sys
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
@@ -44,7 +43,6 @@ class _Use:
             tuple[int, Any], ...
         ] = ()  # The latest slots that were read in a row, with their items.
         self._copies: tuple[tuple[int, int], ...] | None = None  # From and to, of those assigned since.
-        self.warned = False  # Of its failures.
 
     def read(self, slot: int, item: Any) -> None:
         earlier = self._read[-_MOST_READS:] if self._copies is None else ()
@@ -241,7 +239,10 @@ class Batch(list[Any]):
 
     def __getitem__(self, at: Any) -> Any:
         item = super().__getitem__(at)
-        if self._use and not isinstance(at, slice):
+        if isinstance(at, slice):
+            # A plain list would take its failures into pandas unnoticed.
+            return Batch(item) if any(isinstance(each, Failure) for each in item) else item
+        if self._use:
             self._use.read(operator.index(at) % len(self), item)
         return item
 
@@ -272,31 +273,24 @@ class Batch(list[Any]):
         return fits and not self._exchanged and all(map(operator.is_, self, self._by_record))
 
     def __iter__(self) -> Iterator[Any]:
-        if _is_table_code(caller := sys._getframe().f_back):
-            self._warn_of_failures(caller)
+        if _is_table_code(sys._getframe().f_back):
+            self._refuse_to_be_a_column()
         return super().__iter__()
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
             if name == "__array__":  # NumPy asks for this first. Having none leaves the conversion as it is.
-                self._warn_of_failures(sys._getframe().f_back)
+                self._refuse_to_be_a_column()
             raise AttributeError(f"'Batch' object has no attribute {name!r}", name=name, obj=self)
 
-    def _warn_of_failures(self, caller: FrameType | None) -> None:
-        self._use = use = self._use or _Use()
-        if use.warned or not (failures := self.failures):
-            return
-        use.warned = True
-        while caller and _is_table_code(caller):
-            caller = caller.f_back
-        # `warnings.warn` would keep silent about a second batch on the same line of another cell.
-        warnings.warn_explicit(
-            f"{len(failures)} of {len(self)} in this batch failed ({failures[0].kind}), and pandas and NumPy "
-            "may count a Failure as a value. Call .retry() first, or convert with .to_pandas(errors='na').",
-            UserWarning,
-            *((caller.f_code.co_filename, caller.f_lineno) if caller else ("<unknown>", 0)),
-        )
+    def _refuse_to_be_a_column(self) -> None:
+        if failures := self.failures:
+            raise CallError(
+                f"{len(failures):,} of {len(self):,} in this batch have no answer, and pandas or NumPy would count "
+                f"them as values. {failures[0]._explain()} Or convert with .to_pandas(errors='na').",
+                failures[0].kind,
+            )
 
     def to_pandas(self, errors: Literal["raise", "na"] = "raise") -> Any:
         """A Series, or a DataFrame when the results have fields, with the index of the records.
@@ -328,7 +322,7 @@ class Batch(list[Any]):
             rows = [
                 {} if item is None else item if isinstance(item, dict) else _fields(item) for item in items
             ]
-            frame = pandas.DataFrame(rows, index=self._index)
+            frame = _with_any_text(pandas.DataFrame, rows, self._index)
             # In a column of text, a quote would lose its place.
             for name in {name for row in rows for name, cell in row.items() if isinstance(cell, Quote)}:
                 frame[name] = pandas.Series([row.get(name) for row in rows], index=frame.index, dtype=object)
@@ -336,7 +330,7 @@ class Batch(list[Any]):
         if answers and len(answers) < len(items) and all(isinstance(answer, int) for answer in answers):
             return pandas.Series(pandas.array(items), index=self._index)  # Stays int or bool beside NA.
         has_quotes = any(isinstance(answer, Quote) for answer in answers)
-        return pandas.Series(items, index=self._index, dtype=object if has_quotes else None)
+        return _with_any_text(pandas.Series, items, self._index, object if has_quotes else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"_index": self._index, "_exchanged": not self._is_in_order()}
@@ -355,7 +349,16 @@ def new_batch(ledger: Ledger, results: Iterable[tuple[Any, Origin]] = ()) -> Bat
 def _narrowed(column: Any) -> Any:
     """A column of one plain type as that type."""
     kinds = set(map(type, column))
-    return column.infer_objects() if len(kinds) == 1 and kinds <= {str, bool, int, float} else column
+    if len(kinds) == 1 and kinds <= {str, bool, int, float}:
+        return _with_any_text(type(column), column.tolist(), None)
+    return column
+
+
+def _with_any_text(kind: Any, data: list[Any], index: Any, dtype: Any = None) -> Any:
+    """A Series or a DataFrame. pandas's own type for text cannot hold half of an emoji, as a cut text may have."""
+    with suppress(UnicodeEncodeError):
+        return kind(data, index=index, dtype=dtype)
+    return kind(data, index=index, dtype=object)
 
 
 def _is_table_code(frame: FrameType | None) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, MappingView
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from datetime import date
 from itertools import chain
 from numbers import Number
-from types import MappingProxyType, MemberDescriptorType, ModuleType
+from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from .data.values import is_pandas, loaded
@@ -62,6 +64,8 @@ def _parts(value: Any, text: bool) -> Iterable[Any]:
         return (
             value.to_list() if str(value.dtype) == "Object" or (text and str(value.dtype) == "String") else ()
         )
+    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
+        return _sources(value)
     if isinstance(value, BaseException):
         return value.args
     if isinstance(value, type | ModuleType) or str(type(value).__module__).partition(".")[0] == _PACKAGE:
@@ -71,9 +75,19 @@ def _parts(value: Any, text: bool) -> Iterable[Any]:
     return _attributes(value)
 
 
+def _sources(iterator: Iterator[Any]) -> Iterator[Any]:
+    """What an iterator draws on: its collections, and the variables that its function names."""
+    for source in gc.get_referents(iterator):
+        yield source
+        if isinstance(source, FunctionType):
+            yield from map(source.__globals__.get, source.__code__.co_names)
+            yield from gc.get_referents(*source.__closure__ or ())
+
+
 def _attributes(value: Any) -> Iterator[Any]:
-    """A dataclass's fields and any object's public attributes. No property is run."""
-    named = {field.name for field in fields(value)} if is_dataclass(value) else set()
+    """An object's attributes, but for the private ones of a library's class. No property is run."""
+    module = type(value).__module__
+    is_own = is_dataclass(value) or module == "__main__" or not hasattr(sys.modules.get(module), "__file__")
     stored: dict[str, Any] = {}
     with suppress(AttributeError, TypeError):
         stored |= object.__getattribute__(value, "__dict__")
@@ -82,4 +96,4 @@ def _attributes(value: Any) -> Iterator[Any]:
         if isinstance(slot, MemberDescriptorType):
             with suppress(AttributeError):
                 stored[name] = slot.__get__(value)
-    return (item for name, item in stored.items() if name in named or not str(name).startswith("_"))
+    return (item for name, item in stored.items() if is_own or not str(name).startswith("_"))

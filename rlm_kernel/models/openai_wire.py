@@ -134,6 +134,8 @@ class ReplyBuilder:
             finish = original_finish
         if finish is None or (finish := str(finish).lower()) == "error":
             raise Fault("broken_stream", f"The reply of {self._model.name} broke off before its end.")
+        if finish == UNSTATED and (self.usage.get("completion_tokens") or 0) >= self._request.max_tokens:
+            finish = "length"
         # Some servers, and litellm, write zeros where nothing was counted.
         is_counted = self.usage.get("prompt_tokens") and (
             finish != "length" or self.usage.get("completion_tokens")

@@ -63,6 +63,5 @@ def test_dedupe_says_when_only_the_index_sets_rows_apart(said, server, keys):
     notice = said(frame, dedupe=True)
     assert "dedupe missed 1 row" in notice
     server.requests.clear()
-    advised = eval(notice[notice.index("frame.rename_axis") : notice.index(", which keeps")])
+    advised = eval(notice[notice.index("frame.reset_index") : notice.index("True)") + 5])
     assert "dedupe" not in said(advised, dedupe=True) and len(sent(server)) == 2
-    assert list(rlm.last_batch.table().index) == list(frame.index)

@@ -115,10 +115,8 @@ def _looked_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
     labels = slots if ledger.index is None else ledger.index.take(slots).tolist()
     is_series = values.is_pandas(known)
     if is_series and ledger.index is None:
-        indexes.refuse_shuffled(known.index, len(ledger.records), "judge")
-    if is_series and (
-        len(known) == len(ledger.records) if ledger.index is None else known.index.equals(ledger.index)
-    ):
+        indexes.require_positions(known.index, len(ledger.records), "judge")
+    if is_series and (ledger.index is None or known.index.equals(ledger.index)):
         return list(known.iloc[slots])
     if len(set(labels)) < len(labels) or (is_series and not known.index.is_unique):
         raise ConfigError(

@@ -162,7 +162,7 @@ def grouped(by: Any, index: Any, sampled: Any) -> tuple[Any, list[Any]]:
 def _aligned(keys: Any, index: Any, stored: Any) -> Any:
     """By label, as pandas does. A loaded sample has the labels of only those records that are `stored`."""
     if index is None:
-        indexes.refuse_shuffled(keys.index, len(stored), "by")
+        indexes.require_positions(keys.index, len(stored), "by")
         return keys
     if keys.index.equals(index) or (
         len(keys) == len(index) and list(keys.index[stored]) == list(index[stored])

@@ -18,7 +18,7 @@ import typing_extensions
 
 from ..errors import ConfigError
 from . import fitting
-from .schemas import KIND, MEMBERS, QUOTE, Schema
+from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema
 
 _HOOK = "__get_pydantic_core_schema__"
 _hooking = threading.RLock()
@@ -147,6 +147,9 @@ def marked_schema(adapter: Any) -> tuple[Schema | None, list[list[Any]]]:
         def timedelta_schema(self, schema: Any) -> Schema:
             return _with_kind(super().timedelta_schema(schema), "timedelta")
 
+        def model_schema(self, schema: Any) -> Schema:
+            return _with_other_keys(super().model_schema(schema), schema["cls"])
+
         def function_before_schema(self, schema: Any) -> Schema:
             return _read_by_user(super().function_before_schema(schema))
 
@@ -163,6 +166,20 @@ def _with_kind(node: Schema, kind: str) -> Schema:
     for branch in node.get("anyOf", [node]):
         if branch.get("type") == "string":
             branch[KIND] = kind
+    return node
+
+
+def _with_other_keys(node: Schema, model: Any) -> Schema:
+    """A schema has one key for a field, but a model may also read its name, or a choice of aliases."""
+    by_name = model.model_config.get("populate_by_name") or model.model_config.get("validate_by_name")
+    for name, field in model.model_fields.items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+        keys = [getattr(alias, "path", [alias])[0] for alias in aliases if alias] + (
+            [name] if by_name else []
+        )
+        listed = next((key for key in (*keys, name) if key in node.get("properties", {})), None)
+        if listed and (others := {key: listed for key in keys if key != listed}):
+            node[OTHER_KEYS] = node.get(OTHER_KEYS, {}) | others
     return node
 
 

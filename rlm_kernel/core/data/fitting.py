@@ -10,6 +10,7 @@ import datetime
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
@@ -20,14 +21,17 @@ from typing import Any, NamedTuple
 from ..errors import ReturnTypeError
 from ..support.text import head
 from . import schemas
-from .json_reply import Number
-from .schemas import KIND, MEMBERS, QUOTE, Schema
+from .json_reply import FULL_STOPS, Number
+from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema
 
 _NUMERAL = re.compile(r"\s*+[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+\s*+")
 _TRUTH = dict.fromkeys(("1", "on", "t", "true", "y", "yes"), True)
 _TRUTH |= dict.fromkeys(("0", "off", "f", "false", "n", "no"), False)
 _MOST_DIGITS = 4000  # Python refuses to write much longer integers.
 _MOST_DECORATION = 20  # Characters of quotes and emphasis around a label.
+_PLAIN_MARKS = str.maketrans(
+    dict.fromkeys("‘’‚‛ʼ´", "'") | dict.fromkeys("“”„‟«»「」『』", '"') | dict.fromkeys("‐‑‒–—―−", "-")  # noqa: RUF001
+)
 
 
 class Distance(IntEnum):
@@ -39,12 +43,13 @@ class Distance(IntEnum):
     RESPELLED = 3  # A label in another case, in quotes or by its other name.
     CONVERTED = 4
     MISFIT = 5
-    MISLEADING = 6
+    UNREAD = 6  # An object whose fields would take their defaults, because it has other keys or none.
+    MISLEADING = 7
 
 
 class Fitted(NamedTuple):
     distance: Distance
-    value: Any  # If it is misleading, the reason.
+    value: Any  # If it is unread or misleading, the reason.
     path: tuple[Any, ...] = ()
 
     def at_least(self, distance: Distance) -> Fitted:
@@ -117,10 +122,11 @@ class Fitter:
         ]
         whole = dict(zip(names, (part.value for part in parts.values()), strict=True))
         fitted = _together(whole, [*keys.items(), *parts.items()])
-        if len(whole) < len(data) and fitted.distance < Distance.MISLEADING:
+        if len(whole) < len(data) and fitted.distance < Distance.UNREAD:
             return Fitted(Distance.MISLEADING, "two of its keys mean the same")
-        missing = any(name not in data for name in node.get("required", ()))
-        return fitted.at_least(Distance.MISFIT) if missing else fitted
+        if any(name not in data for name in node.get("required", ())):
+            return fitted.at_least(Distance.MISFIT)
+        return Fitted(Distance.UNREAD, reason) if (reason := _unread(data, node)) else fitted
 
     def _array(self, data: list[Any], node: Schema) -> Fitted:
         first, rest = node.get("prefixItems", []), node.get("items", True)
@@ -266,11 +272,28 @@ def _respelled(data: Any, options: list[tuple[str | None, Any]]) -> list[int]:
 
 
 def _undecorated(text: str) -> str:
-    """`**Bug**.` is bug, but `.5` is not 5 and `A*` is not A."""
-    text = text.strip().rstrip(".")
+    """`**Bug**.` is bug, whatever the shape of its quotes, dashes and spaces. But `.5` is not 5, nor `A*` A."""
+    text = " ".join(unicodedata.normalize("NFKC", text.translate(_PLAIN_MARKS)).split()).rstrip(FULL_STOPS)
     while len(text) > 2 and text[0] == text[-1] and text[0] in "'\"*`":
-        text = text[1:-1].strip().rstrip(".")
+        text = text[1:-1].strip().rstrip(FULL_STOPS)
     return text.casefold()
+
+
+def _unread(data: dict[str, Any], node: Schema) -> str:
+    """Why an object does not answer for its fields, or nothing. A stray key may be one that is left out, misspelt."""
+    fields, other_keys = node.get("properties", {}), node.get(OTHER_KEYS, {})
+    given = {other_keys.get(key, key) for key in data}
+    stray, left_out = (
+        [key for key in data if key not in fields and key not in other_keys],
+        fields.keys() - given,
+    )
+    has_none, is_class = len(left_out) == len(fields), "title" in node
+    takes_any_key = node.get("additionalProperties") or "patternProperties" in node
+    if left_out and stray and (has_none or is_class) and not takes_any_key:
+        return f"it has the key {head(stray[0], 60)!r}, but its fields are {', '.join(map(repr, fields))}"
+    if has_none and any(isinstance(field, dict) and "default" in field for field in fields.values()):
+        return f"it has none of its fields, which are {', '.join(map(repr, fields))}"
+    return ""
 
 
 def _misleading(expected: str, data: Any) -> Fitted:
@@ -283,7 +306,7 @@ def _misleading(expected: str, data: Any) -> Fitted:
 def _together(whole: Any, parts: Iterable[tuple[Any, Fitted]]) -> Fitted:
     distance = Distance.SAME
     for place, part in parts:
-        if part.distance is Distance.MISLEADING:
+        if part.distance >= Distance.UNREAD:
             return part._replace(path=(place, *part.path))
         distance = max(distance, part.distance)
     return Fitted(distance, whole)

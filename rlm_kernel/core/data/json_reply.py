@@ -23,6 +23,9 @@ _ONLY_CLOSERS = re.compile(r"[\s}\]]*+\Z")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _CLOSER = {"{": "}", "[": "]"}
 _DEEPEST = 200
+FULL_STOPS = ".。｡．।॥۔։።။។"  # noqa: RUF001  (Of Latin, Chinese, Indian, Arabic and other scripts.)
+# A full stop after a digit may be a decimal point.
+_CLOSING_MARK = re.compile(rf"""(?:[\n}}\]"”」!?\uff01\uff1f؟]|```|(?<!\d)[{FULL_STOPS}])[ \t]*+\Z""")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def read_json(text: str, *, ended: bool = True, in_prose: bool = True) -> Any:
         text = _in_fence(text)
     with suppress(ValueError):
         if not (bracket := _BRACKET.search(text)) or text.startswith('"'):
-            word = text.rstrip(".")
+            word = text.rstrip(FULL_STOPS)
             return word.lower() == "yes" if word.lower() in ("yes", "no") else _word(word)
         value, end = _Mender(text, bracket.start(), ended).read()
         before, after = text[: bracket.start()], text[end:]
@@ -85,6 +88,11 @@ def refuse_unclosed(text: str) -> None:
         unclosed = text.count("```") % 2 == 1 or (text.startswith("```") and "\n```" not in text)
     if unclosed:
         raise ReturnTypeError("it is not closed, and may have been cut off")
+
+
+def has_an_end(text: str) -> bool:
+    """Whether it ends as a whole reply does: with a sentence, a line, a bracket, a quote or a code block."""
+    return bool(_CLOSING_MARK.search(text[-100:]))
 
 
 def _without_label(block: str) -> str:

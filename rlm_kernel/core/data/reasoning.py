@@ -32,22 +32,28 @@ _SENTENCE_ENDS = (".", "!", "?", "。", "```")
 _QUOTES = ("`", "'", '"')
 
 
-def split(reply: str, *, has_blocks: bool = False) -> tuple[str, str]:
+def split(reply: str, *, is_prose: bool = True, prompt: str = "") -> tuple[str, str]:
     """The reasoning that leads a reply, and the rest. Tags further on are part of the answer.
 
-    A closing tag with no opening one may be text. In doubt it is, unless the reply `has_blocks` that would run.
+    A closing tag with no opening one may be text. If the answer `is_prose`, rather than code or data, it is text
+    in a sentence, and wherever it may have been copied from the `prompt`.
     """
     thoughts: list[str] = []
     at = 0
     while True:
         if opening := _OPENS.match(reply, _after_space(reply, at)):
             start, closing = opening.end(), _closing(reply, opening)
-        elif closing := _unopened(reply, at, has_blocks):
+        elif (closing := _unopened(reply, at, is_prose)) and closing[0] not in prompt:
             start = at
         else:
             return "\n".join(thoughts), reply[at:]
         thoughts.append(reply[start : closing.start() if closing else None].strip())
         at = _after_space(reply, closing.end()) if closing else len(reply)
+
+
+def data_in(reply: str) -> str:
+    """A reply that should be data, without what leads up to a closing tag, which there can be no part of it."""
+    return reply if reply.lstrip().startswith(("{", "[")) else split(reply, is_prose=False)[1]
 
 
 def has_tag(text: str) -> bool:
@@ -94,7 +100,7 @@ def _closing(reply: str, opening: re.Match[str]) -> re.Match[str] | None:
     return closing
 
 
-def _unopened(reply: str, at: int, has_blocks: bool) -> re.Match[str] | None:
+def _unopened(reply: str, at: int, is_prose: bool) -> re.Match[str] | None:
     """The end of reasoning whose opening tag was in the chat template, and so is not in the reply."""
     fence = quote = ""
     in_block = None  # A closing tag in a block, which counts only if that block turns out never to close.
@@ -114,7 +120,7 @@ def _unopened(reply: str, at: int, has_blocks: bool) -> re.Match[str] | None:
             return None
         elif kind == "closes" and fence:
             in_block = in_block or (found if _starts_line(found) else None)
-        elif kind == "closes" and _ends_a_thought(found) and (has_blocks or not _is_in_a_sentence(found)):
+        elif kind == "closes" and _ends_a_thought(found) and not (is_prose and _is_in_a_sentence(found)):
             return found
     return in_block
 
@@ -133,12 +139,13 @@ def _starts_line(found: re.Match[str]) -> bool:
 
 
 def _is_in_a_sentence(tag: re.Match[str]) -> bool:
-    """Whether the text runs on across a tag, on its line or from its line's end into the next."""
+    """Whether a tag may be part of the text. After a draft in a code block, only if the text runs on across it."""
     reply, before = tag.string, tag.string[max(tag.start() - 40, 0) : tag.start()].rstrip(" \t")
     if not before or before.endswith("\n"):
         return False
     if _LINE_ENDS.match(reply, tag.end()):
-        return before[-1].isalnum() and bool(_RUNS_ON.match(reply, tag.end()))
+        may_be_a_draft = reply.find("```", 0, tag.start()) >= 0 and not _RUNS_ON.match(reply, tag.end())
+        return not (before.endswith(_SENTENCE_ENDS) or may_be_a_draft)
     return not before.endswith(_SENTENCE_ENDS) or reply[tag.end()].isspace()
 
 

@@ -18,11 +18,12 @@ from ..quotes.answers import texts_in, with_claims
 from ..quotes.quote import Quote
 from ..quotes.search import Texts
 from ..support.text import head
-from . import adapters, json_reply, schemas, values
-from .fitting import Distance, Fitter, spelling
+from . import adapters, json_reply, reasoning, schemas, values
+from .fitting import Distance, Fitted, Fitter, spelling
 
 _WRAPPER = re.compile(r"""\{\s*+["']?value["']?\s*+:""")
 _MOST_KNOWN = 1000
+_MAY_BE_CUT = 'it may have been cut off, as the server gave no finish_reason. Write it as {"value": ...}, which shows its end'
 _QUOTES = (
     "\nEach quote must be copied word for word from `context`, and is given its file and line. A str will do. "
     "If the words occur in several files, pass Quote(text, context[name])."
@@ -86,7 +87,7 @@ class ReturnType:
             if self._adapter
             else "Quote"
             if self.marked == schemas.QUOTE_SCHEMA
-            else f"data that fits the JSON Schema {json.dumps(self.schema)}"
+            else f"data that fits the JSON Schema {json.dumps(self.schema, ensure_ascii=False)}"
         )
         leaves = schemas.leaves(self.marked or {})
         open_ended = [
@@ -133,7 +134,7 @@ class ReturnType:
             self._adapter and not self.is_frame and self.schema and "properties" in json.dumps(self.schema)
         )
         said = (
-            f"{self.label} (a dict will do), with the JSON Schema {json.dumps(self.schema)}"
+            f"{self.label} (a dict will do), with the JSON Schema {json.dumps(self.schema, ensure_ascii=False)}"
             if detailed
             else self.label
         )
@@ -145,6 +146,25 @@ class ReturnType:
     @_remembered
     def read(self, text: str, ended: bool = True) -> Answer:
         """A model's whole reply as a value. `ended` says that the reply is known to have ended by itself."""
+        text = text if self._takes_text else reasoning.data_in(text)
+        answer = self._read_text(text, ended)
+        if not ended and not json_reply.has_an_end(text) and self._may_go_on(text, answer.data):
+            raise ReturnTypeError(_MAY_BE_CUT)
+        return answer
+
+    def _may_go_on(self, text: str, data: Any) -> bool:
+        """Whether a reply could be the start of another answer, as 12 is of 12500 and "bug" of "bug report"."""
+        if isinstance(data, dict | list):
+            return False
+        if self._takes_text or (type(data) in (int, float) and schemas.labels(self.marked) is None):
+            return True
+        start, options = text.strip().casefold(), map(schemas.members, schemas.leaves(self.marked))
+        labels = (
+            spelling(word).casefold() for members in options for option in members for word in option if word
+        )
+        return any(label != start and label.startswith(start) for label in labels)
+
+    def _read_text(self, text: str, ended: bool) -> Answer:
         bare = json_reply.unfenced(text)
         if self._is_label(bare):
             return self.answer(bare)
@@ -158,7 +178,7 @@ class ReturnType:
             was_json = self._takes_brackets and any(bracket in bare for bracket in "{[")
             if _WRAPPER.match(bare) or (was_json and (bare[0] in "{[" or not self._takes_text)):
                 raise
-            if bare.endswith(".") and not self._fits(bare):  # As after a date.
+            if bare.endswith(tuple(json_reply.FULL_STOPS)) and not self._fits(bare):  # As after a date.
                 with suppress(ReturnTypeError):
                     return self.answer(bare[:-1])
             return self.answer(bare)
@@ -178,7 +198,7 @@ class ReturnType:
         if not isinstance(data, dict | list) and data is not None and not self._fits(data):
             with suppress(ReturnTypeError):
                 if isinstance(data, str):
-                    return self.read(data, ended=False)
+                    return self._read_text(data, ended=False)
                 if self._takes_text:
                     return self.answer(spelling(data))
         return self.answer(data)
@@ -213,12 +233,22 @@ class ReturnType:
         else:
             if isinstance(value, bool) and not isinstance(checked, bool):  # Literal[1] takes True.
                 return self._read(value, convert=False)
-            return value if _unchanged(value, checked) else checked
+            if _unchanged(value, checked):
+                return value
+            self._refuse_unread_keys(value)
+            return checked
         if self.schema is None or self.is_frame:
             raise ReturnTypeError(reason)
         if isinstance(data := _as_json(value), str) and not isinstance(values.native(value), str):
             raise ReturnTypeError(reason)
         return self._read(data, convert=False)
+
+    def _refuse_unread_keys(self, value: Any) -> None:
+        """pydantic makes an instance of a dict with the wrong keys, from the defaults of its fields."""
+        if self.marked and not self.is_frame:
+            fitted = Fitter(self.marked, convert=False).fit(values.summarised(value), self.marked)
+            if fitted.distance is Distance.UNREAD:
+                raise _refusal(fitted)
 
     def validate(self, data: Any, *, strict: bool) -> Any:
         """Plain JSON data, as the type or the schema takes it with no help from us."""
@@ -245,9 +275,9 @@ class ReturnType:
             self.marked, self._enums, convert=convert, locate=self.texts.locate if self.texts else None
         )
         try:
-            distance, fitted, path = fitter.fit(data, self.marked)
-            if distance is Distance.MISLEADING:
-                raise ReturnTypeError(f"{'.'.join(map(str, path)) or 'value'}: {fitted}")
+            distance, fitted, _ = found = fitter.fit(data, self.marked)
+            if distance >= Distance.UNREAD:
+                raise _refusal(found)
             if self._adapter is None:
                 return _valid(self._as_fitted, fitted)
             if fitter.needs_python:
@@ -272,6 +302,10 @@ class ReturnType:
         with suppress(ValueError):
             return Fitter(self.marked).fit(json_reply.loads(text), self.marked).distance > Distance.ROUNDED
         return True
+
+
+def _refusal(fitted: Fitted) -> ReturnTypeError:
+    return ReturnTypeError(f"{'.'.join(map(str, fitted.path)) or 'value'}: {fitted.value}")
 
 
 def _valid(validator: Any, data: Any) -> Any:
@@ -311,7 +345,7 @@ def _as_json(value: Any) -> Any:
 def _refuse_loss(value: Any) -> Any:
     if isinstance(value, Mapping):
         raise ReturnTypeError("two of its keys, such as 1 and '1', are the same as text")
-    return values.jsonable(value)
+    return list(value) if isinstance(value, tuple) else values.jsonable(value)
 
 
 def _reason(error: Exception) -> str:

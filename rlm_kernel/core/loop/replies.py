@@ -46,7 +46,7 @@ class _Fence:
 
 def parse(reply: str | None, finish: str = "stop", *, repl_seen: bool = False) -> Parsed:
     """Set `repl_seen` if the model has used a `repl` fence before: then its `python` ones do not run."""
-    thought, answer = reasoning.split(re.sub(r"\r\n?", "\n", reply or ""), has_blocks=True)
+    thought, answer = reasoning.split(re.sub(r"\r\n?", "\n", reply or ""), is_prose=False)
     splitter = _Splitter(answer, ended=finish == "stop")
     parts = splitter.parts()
     parsed = Parsed(reasoning="\n".join(filter(None, [thought, *splitter.thoughts])))

@@ -58,12 +58,13 @@ def _hashable(label: Any) -> Any:
     return tuple(map(_hashable, label)) if isinstance(label, list) else label
 
 
-def refuse_shuffled(given: Any, count: int, name: str) -> None:
-    """For records with no index, a sorted frame's column has positions in one order and labels in another."""
-    if len(given) == count and list(given) != list(range(count)) and set(given) == set(range(count)):
+def require_positions(given: Any, count: int, name: str) -> None:
+    """Records with no index can be matched with a Series only if its labels are their positions."""
+    if list(given) != list(range(count)):
         raise ConfigError(
-            f"The records have no index, so {name} could go by its order or by its labels, and those differ. "
-            "Use .reset_index(drop=True) for its order, or .sort_index() for its labels."
+            f"The {count:,} records have no index, and that of {name} is not 0 to {count - 1} in order, so it could "
+            "go by its order or by its labels. If it has a value for each record, in their order, add "
+            ".reset_index(drop=True). Or give llm_map a Series, so that the records have labels too."
         )
 
 

@@ -76,8 +76,9 @@ def beside_index(table: RecordTable, slot: int) -> Any:
 
 def all_beside_index(table: RecordTable, slots: slice = slice(None)) -> list[Any]:
     records, names = table.records[slots], table.start.index["names"] if table.start.index else []
-    for level, name in ((level, name) for level, name in enumerate(names) if name is not None):
-        plain, renamed = str(name), f"{name} (index {level})"
+    for level, name in enumerate(names):
+        plain = "index" if name is None else str(name)
+        renamed = f"{plain} (index {level})"
         for at, (record, label) in enumerate(zip(records, (table.labels or [])[slots], strict=True)):
             if type(record) is dict and len(record) > 1:
                 key = renamed if renamed in record else plain

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -16,13 +18,24 @@ from ..failure import refuse_failures
 from ..images.attachments import Attachments, Unreadable
 from ..images.prepare import is_image
 from ..quotes.records import layout
-from ..support.text import head, plural, without_addresses
+from ..support.text import head, plural
 from . import format1
 from .recall import record_key
 from .table import UNSTORED
 
 _PLAIN = ("builtins", "collections", "itertools", "numpy", "pandas", "rlm_kernel")
-_NOT_SENT = "The record {}, so it was not sent. Pass text for it."
+_NOT_SENT = "The record {}, so it was not sent. Pass its text, or a dict of its fields."
+# Other than data, only these are known to show all that they hold. Most objects show a name or a summary.
+_WHOLE_AS_REPR = (("builtins", "range"), ("pandas", "Period"), ("pandas", "Interval"))
+_WHOLE_AS_STR = (
+    ("collections", "UserString"),
+    ("numbers", "Number"),
+    ("email.message", "Message"),
+    ("bs4", "Tag"),
+    ("spacy.tokens", "Doc"),
+    ("spacy.tokens", "Span"),
+    ("spacy.tokens", "Token"),
+)
 
 Render = Callable[[Any, Attachments], Any]
 Take = Callable[[Sequence[int] | None], list[Any]]  # Gives the items at these positions, or all.
@@ -74,7 +87,7 @@ def read(given: Any, name: str, *, by_row: bool = False) -> Rows:
 
 def _listed(given: Iterable[Any], name: str) -> list[Any]:
     """Pillow's frames, or a figure that is drawn again and again, are one object, left in its last state."""
-    items = list(given)
+    items: list[Any] = values.as_written(list(given), given)
     for item in (one for one, other in pairwise(items) if one is other and type(one) is not str):
         is_drawn = is_image(item) and not isinstance(item, Path)
         if is_drawn and (not isinstance(given, Sequence) or getattr(item, "is_animated", False)):
@@ -97,7 +110,7 @@ def _in_memory(given: Any, name: str) -> tuple[Any, bool]:
     if library == "pyarrow" and hasattr(given, "to_pylist"):
         is_frame = hasattr(given, "column_names")
         _refuse_repeats(given.column_names if is_frame else (), name)
-        return Rows(len(given), lambda at: (given if at is None else given.take(at)).to_pylist()), is_frame
+        return _rows_of(given, lambda at: (given if at is None else given.take(at)).to_pylist()), is_frame
     import narwhals.stable.v2 as narwhals
 
     frame = narwhals.from_native(given, pass_through=True)
@@ -110,7 +123,11 @@ def _in_memory(given: Any, name: str) -> tuple[Any, bool]:
     if values.is_pandas(native := frame.to_native()):
         return native, True
     own = frame.clone()
-    return Rows(len(own), lambda at: (own if at is None else own[list(at)]).rows(named=True)), True
+    return _rows_of(own, lambda at: (own if at is None else own[list(at)]).rows(named=True)), True
+
+
+def _rows_of(table: Any, take: Take, index: Any = None) -> Rows:
+    return Rows(len(table), lambda slots: values.as_written(take(slots), table), index)
 
 
 def _refuse_repeats(columns: Sequence[Any], name: str) -> None:
@@ -120,31 +137,41 @@ def _refuse_repeats(columns: Sequence[Any], name: str) -> None:
 
 def _from_pandas(table: Any, name: str, by_row: bool) -> Rows:
     index = table.index
-    named = [level for level, title in enumerate(index.names) if title is not None]
-    # A number means nothing without its key, as in `groupby("town").size()`. A text stands for itself.
-    if table.ndim == 1 and not (by_row and named and table.dtype.kind in "biuf"):
-        return Rows(len(table), lambda at: list(table if at is None else table.iloc[at]), index)
+    # Whole numbers with no name are positions, such as a filter leaves. Any other label says what its row is.
+    titles = {
+        level: "index" if title is None else title
+        for level, title in enumerate(index.names)
+        if title is not None or index.get_level_values(level).inferred_type != "integer"
+    }
+    if table.ndim == 1 and not (by_row and titles and _needs_its_keys(table)):
+        return _rows_of(table, lambda at: list(table if at is None else table.iloc[at]), index)
     frame = table if table.ndim == 2 else table.to_frame("value" if table.name is None else table.name)
     _refuse_repeats(frame.columns, name)
     levels: dict[Any, int] = {}
-    for level in named:
-        title = index.names[level]
+    for level, title in titles.items():
         if title not in frame.columns or index.get_level_values(level).tolist() != frame[title].tolist():
             levels[f"{title} (index {level})" if title in frame.columns or title in levels else title] = level
 
     def take(slots: Sequence[int] | None) -> list[Any]:
         part = frame if slots is None else frame.iloc[slots]
         rows: list[Any] = part.to_dict("records") if len(part.columns) else [{} for _ in part.index]
-        keys = zip(*(part.index.get_level_values(level).tolist() for level in levels.values()), strict=True)
-        return (
-            [dict(zip(levels, key, strict=True)) | row for row, key in zip(rows, keys, strict=True)]
-            if levels
-            else rows
-        )
+        rows = values.as_written(rows, part)
+        if not levels:
+            return rows
+        labels = map(part.index.get_level_values, levels.values())
+        keys = zip(*(values.as_written(each.tolist(), each) for each in labels), strict=True)
+        return [dict(zip(levels, key, strict=True)) | row for row, key in zip(rows, keys, strict=True)]
 
     if table.ndim == 1:
         return Rows(len(frame), take, index, in_format1=lambda: values.jsonable(list(table)))
     return Rows(len(frame), take, index, list(values.jsonable(dict.fromkeys(levels))))
+
+
+def _needs_its_keys(column: Any) -> bool:
+    """A text, an image or a file stands for itself. A number, a date or a list means nothing without its key."""
+    if column.dtype.kind in "biufcmM":
+        return True
+    return not all(isinstance(item, str | os.PathLike) or is_image(item) for item in column.dropna().tolist())
 
 
 class Records:
@@ -211,7 +238,7 @@ class Records:
 
 
 def _record(item: Any, attachments: Attachments) -> Any:
-    return item if type(item) is str else attachments.convert(item, _as_text)
+    return item if type(item) is str else attachments.convert(item, faithful)
 
 
 def _with_names(prompt: Any) -> str:
@@ -221,17 +248,20 @@ def _with_names(prompt: Any) -> str:
     return str(prompt["prompt"] if isinstance(prompt, Mapping) else prompt)
 
 
-def _as_text(value: Any) -> Any:
+def faithful(value: Any) -> Any:
+    """What to send for a value that is no plain JSON data. Raises `Unreadable` if nothing would say it all."""
     if isinstance(value, Mapping):  # Two of its keys are the same as text.
-        return values.jsonable(value)
+        return dict(zip(values.jsonable(dict.fromkeys(value)), value.values(), strict=True))
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, Enum):
+        return value.value if isinstance(value.value, str) else value.name
+    for write, kinds in ((repr, _WHOLE_AS_REPR), (str, _WHOLE_AS_STR)):
+        if any(isinstance(value, values.loaded(*kind)) for kind in kinds):
+            return write(value)
     if isinstance(value, bytes | bytearray | memoryview):
         raise Unreadable(_NOT_SENT.format("is or holds raw bytes"))
-    for text in (repr(value), str(value)):
-        if text == without_addresses(text):
-            return text
-    raise Unreadable(
-        _NOT_SENT.format(f"is or holds a value of type {type(value).__name__}, which shows only its address")
-    )
+    raise Unreadable(_NOT_SENT.format(f"is or holds a {type(value).__name__}, whose content is not known"))
 
 
 def missing(records: Sequence[Any]) -> str:
@@ -242,7 +272,7 @@ def missing(records: Sequence[Any]) -> str:
     return notice if count else ""
 
 
-def apart_by_index(records: Sequence[Any], index_fields: list[str], levels: int) -> str:
+def apart_by_index(records: Sequence[Any], index_fields: list[str], levels: int = 1) -> str:
     """For `dedupe`: a notice of the rows that repeat another but for their index, or nothing."""
     rows = [record for record in records if isinstance(record, dict)] if index_fields else []
     bare = ({name: item for name, item in row.items() if name not in index_fields} for row in rows)
@@ -250,6 +280,6 @@ def apart_by_index(records: Sequence[Any], index_fields: list[str], levels: int)
         return ""
     return (
         f"dedupe missed {plural(count, 'row')} that only the index ({', '.join(index_fields)}) sets apart from "
-        "another, since a named index is sent with each record. To share their answers, pass "
-        f"frame.rename_axis({[None] * levels if levels > 1 else None}), which keeps the labels and does not send them."
+        "another, since the index is sent with each record. To share their answers, pass "
+        "frame.reset_index(drop=True)."
     )

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..data import reasoning
 from ..data.fitting import spelling
 from ..data.json_reply import Number, read_json, unfenced
 from ..data.returns import Answer, ReturnType
@@ -23,29 +24,55 @@ _NO_VALUE = object()
 
 
 class _Line(NamedTuple):
-    """A value on a line, which is read as a whole reply is."""
+    """A value on a line, which is read as a whole reply is. A last line is not always known to have `ended`."""
 
     text: str
+    ended: bool = True
 
 
 def unpack(
     reply: str, ended: bool, count: int, return_type: ReturnType | None, own: Sequence[ReturnType | None] = ()
 ) -> dict[int, Answer]:
-    """The answers by position, of only those ids that came back exactly once with a value that fits.
+    """The answers by position, of those ids that came back exactly once, in step, with a value that fits.
 
     `own` has the type as it holds for each record, whose quotes must occur in it.
     """
-    types = own or [return_type] * count
+    types, reply = own or [return_type] * count, reasoning.data_in(reply)
     written = in_json(reply, ended) if "{" in reply else {}
     if not written and return_type and return_type.is_brief:
         written = _in_lines(reply, ended)
-    found = {}
-    for position, wanted in enumerate(types):
-        if answer := sole_answer(written.get(str(record_id(position)), []), wanted):
+    found, first = {}, _in_step_from(written, types)
+    for position in range(first, count):
+        if answer := sole_answer(written.get(str(record_id(position)), []), types[position]):
             found[position] = answer
     if not found:
         raise ReturnTypeError(_why_none(written, types))
     return found
+
+
+def _in_step_from(written: Written, types: Sequence[ReturnType | None]) -> int:
+    """The first position after the last sign that the model lost count.
+
+    A model that skips a record, or splits one in two, puts the next answers under the wrong ids. That shows only
+    later, where an id is left out, doubled or made up, or where the last id gets a filler such as "N/A". So no
+    answer before such a place can be trusted.
+    """
+    positions = {str(record_id(position)): position for position in range(len(types))}
+    signs = [position for id, position in positions.items() if not _has_one_value(written.get(id, []))]
+    reached = -1
+    for id, given in written.items():
+        reached = positions.get(id, reached)
+        if id not in positions and sole_answer(given[:1], types[reached]):  # Else it is only a remark.
+            signs.append(reached)
+    last = [
+        _Line(value.text) if isinstance(value, _Line) else value
+        for value in written.get(str(record_id(len(types) - 1)), [])
+    ]
+    return max(signs, default=-1) + 1 if sole_answer(last, types[-1]) else len(types)
+
+
+def _has_one_value(given: list[Any]) -> bool:
+    return len(given) == 1 and given[0] is not _NO_VALUE
 
 
 def in_json(reply: str, ended: bool) -> Written:
@@ -64,10 +91,12 @@ def in_json(reply: str, ended: bool) -> Written:
 
 
 def _in_lines(reply: str, ended: bool) -> Written:
-    text = unfenced(reply) if ended else reply.rpartition("\n")[0]  # The last line may be cut off.
+    text = unfenced(reply)
+    is_whole = ended or not reply.rstrip(" \t").endswith(text)  # A line break or a fence follows it.
     written = defaultdict(list)
-    for id, value in _LINE.findall(text):
-        written[id].append(_Line(value.strip()) if value.strip() else _NO_VALUE)
+    for line in _LINE.finditer(text):
+        value = line[2].strip()
+        written[line[1]].append(_Line(value, is_whole or line.end() < len(text)) if value else _NO_VALUE)
     return written
 
 
@@ -84,7 +113,7 @@ def sole_answer(given: list[Any], return_type: ReturnType | None) -> Answer | No
 
 
 def _read(value: Any, return_type: ReturnType) -> Answer:
-    return return_type.read(value.text) if isinstance(value, _Line) else return_type.read_value(value)
+    return return_type.read(*value) if isinstance(value, _Line) else return_type.read_value(value)
 
 
 def _why_none(written: Written, types: Sequence[ReturnType | None]) -> str:
@@ -95,4 +124,6 @@ def _why_none(written: Written, types: Sequence[ReturnType | None]) -> str:
                     _read(value, return_type)
                 except ReturnTypeError as mismatch:
                     return f"no result fits, as in {mismatch}"
+    if written:
+        return "its ids do not match the records, so its answers may have slipped"
     return "no id came back with a result"

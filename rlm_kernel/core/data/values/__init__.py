@@ -1,5 +1,6 @@
 """Any object as a preview, as JSON data, or as a trace stores it."""
 
+from .floats import as_written
 from .json_data import as_text, jsonable, summarised
 from .kinds import is_pandas, loaded, native
 from .previews import described, evenly_spaced, preview, size, table, type_name
@@ -8,6 +9,7 @@ from .stored import VALUE_LIMIT, put, restore, store, whole
 __all__ = [
     "VALUE_LIMIT",
     "as_text",
+    "as_written",
     "described",
     "evenly_spaced",
     "is_pandas",

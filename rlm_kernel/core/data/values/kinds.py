@@ -20,6 +20,10 @@ def native(value: Any) -> Any:
     """A NumPy scalar as the Python value that it stands for."""
     if not isinstance(value, loaded("numpy", "generic")):
         return value
+    if value.dtype.kind == "f" and value.dtype.itemsize < 8:
+        return float(str(value))  # With the digits that it was written with.
+    if value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
     plain = value.item()
     if value.dtype.kind not in "mM" or not isinstance(plain, int):
         return plain
