@@ -336,7 +336,7 @@ def test_a_sorted_column_is_not_guessed_at_for_records_with_no_index(label):
     for use in (lambda: labels.audit(judge=frame.said), lambda: labels.counts(by=frame.said)):
         with pytest.raises(ConfigError, match="by its order or by its labels"):
             use()
-    assert labels.audit(judge=frame.said.set_axis(NOISY.index)).accuracy.estimate == 1
+    assert labels.audit(judge=frame.said.reset_index(drop=True)).accuracy.estimate == 1
 
 
 def test_a_judge_that_is_stopped_leaves_the_verdicts_that_it_gave(label, server):

@@ -5,7 +5,6 @@ import pickle
 import pprint
 import shutil
 import textwrap
-import warnings
 
 import pytest
 
@@ -67,10 +66,10 @@ def test_text_made_from_a_failure_is_not_sent(server, batch, write):
     assert not server.requests and rlm.last_batch is batch
 
 
-def test_a_record_whose_repr_shows_a_failure_is_not_sent(server, batch):
+def test_a_record_that_hides_a_failure_is_not_sent(server, batch):
     class Hidden:
-        def __repr__(self):
-            return f"Hidden({batch})"
+        def __init__(self):
+            self._held = batch
 
     with pytest.raises(CallError, match="It broke"):
         llm_map("Go.", [Hidden()])
@@ -99,6 +98,8 @@ class Model(pydantic.BaseModel, extra='allow'):
     x: list
 class Own:
     def __init__(self, x): self.x = x
+class Private:
+    def __init__(self, x): self._x = x
 deep = b
 for _ in range(50): deep = [deep]
 loop = [b]; loop.insert(0, loop)
@@ -123,6 +124,9 @@ ANSWERS = [
     "pd.DataFrame({'x': [str(b)]})",
     "pd.Series(b).value_counts()",
     "f'Found {b}'",
+    "iter(b)",
+    "(each for each in b)",
+    "Private(b)",
     "deep",
     "loop",
 ]
@@ -134,7 +138,7 @@ def test_an_answer_that_holds_a_failure_goes_back_to_the_model(server, batch, wh
         pytest.skip("needs bubblewrap")
     server.script(repl(SETUP), *(repl(f"RETURN({answer})") for answer in ANSWERS), repl("RETURN(b[0])"))
     options = {
-        "max_iterations": 30,
+        "max_iterations": 40,
         "sandbox": where == "sandbox",
         "returns": str if where == "typed" else None,
     }
@@ -165,22 +169,14 @@ CONVERSIONS = [
 ]
 
 
-def warnings_of(code, batch):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        exec(code, {"np": np, "pd": pd, "b": batch, "df": pd.DataFrame({"n": [1, 2, 3]})})
-    return [(each.filename, str(each.message)[:28]) for each in caught if each.category is UserWarning]
-
-
 @pytest.mark.parametrize("code", CONVERSIONS)
-def test_converting_a_batch_with_failures_warns_once_at_the_users_line(batch, code):
-    assert warnings_of(f"{code}\n{code}", batch) == [("<string>", "1 of 3 in this batch failed ")]
-    assert not warnings_of(code, llm_batch(["a", "b", "c"]))
-
-
-def test_what_the_manual_says_gives_no_warning(batch):
-    quiet = "pd.Series(list(b)), pd.Series(b[:]), pd.DataFrame(zip(df.n, b)), np.fromiter(b, object)"
-    assert not warnings_of(f"{quiet}, b.to_pandas(errors='na'), repr(b)", batch)
+def test_a_batch_with_failures_cannot_become_a_column(batch, code):
+    names = {"np": np, "pd": pd, "df": pd.DataFrame({"n": [1, 2, 3]})}
+    for broken in (batch, batch[:]):
+        with pytest.raises(CallError, match=r"1 of 3 .* It broke.*errors='na'"):
+            exec(code, names | {"b": broken})
+    exec(code, names | {"b": llm_batch(["a", "b", "c"])})
+    assert batch.to_pandas(errors="na").count() == 2
 
 
 def test_what_the_manual_says_cannot_notice_a_failure(batch):
@@ -193,11 +189,11 @@ def test_what_the_manual_says_cannot_notice_a_failure(batch):
     assert pd.isna(column.str.upper()[1]) and pd.isna(column.str.contains("a")[1])
 
 
-def test_the_model_reads_the_warning_for_each_batch(server, batch):
+def test_the_model_reads_why_a_batch_is_no_column(server, batch):
     convert = repl("import pandas; column = pandas.Series(llm_batch(['bad']))")
     server.script(convert, convert, repl("RETURN(1)"))
     assert command("rlm", "Go.").returncode == 0
-    assert all("may count a Failure as a value" in turn.prompt for turn in server.turns[1:])
+    assert all("would count them as values" in turn.prompt for turn in server.turns[1:])
 
 
 @pytest.mark.parametrize("model", ["endpoint/scripted", "openai/scripted", "anthropic/scripted"])

@@ -202,10 +202,8 @@ def test_a_record_with_no_faithful_text_is_never_sent(server):
     found = llm_map(
         "Look.", ["a", object(), b"\x00", {"photo": b"\x89PNG"}, loop, Named(), lambda: 0]
     ).retry()
-    assert [(each.index, each.kind) for each in found.failures] == [
-        (n, "unreadable") for n in (1, 2, 3, 4, 6)
-    ]
-    assert sent(server) == ["a", "Ada"] and "only its address" in found[1].message
+    assert [(each.index, each.kind) for each in found.failures] == [(n, "unreadable") for n in range(1, 7)]
+    assert len(server.requests) == 1 and "Pass its text" in found[5].message
 
 
 def test_a_folders_damaged_file_is_unreadable(server):
@@ -246,15 +244,15 @@ def test_brief_answers_come_back_in_lines(server, returns, reply, expected):
 @pytest.mark.parametrize(
     ("reply", "finish"),
     [
-        ("103 1\n110 - 5", "stop"),
-        ("103 1\n110 2\n110 3", "stop"),
-        ("103 1\n110.5", "stop"),
-        ("103 1\n110 12", None),
+        ("103 - 5\n110 1", "stop"),
+        ("103 2\n103 3\n110 1", "stop"),
+        ("103.5\n110 1", "stop"),
+        ("110 1\n103 12", None),
     ],
 )
 def test_a_doubtful_line_is_asked_for_again(server, reply, finish):
     server.sub = lambda seen: Say(reply, finish) if seen.records else "7"
-    assert llm_map("Go.", ["a", "b"], returns=int) == [1, 7]
+    assert llm_map("Go.", ["a", "b"], returns=int) == [7, 1]
 
 
 @pytest.mark.parametrize("per_call", [None, 1])

@@ -142,7 +142,7 @@ def test_a_rightly_written_value_comes_back_equal(returns, strategy):
             return reasoning.split(frame % text)[1]
 
         text = written(value)
-        assert same(wanted.parse(answer(text), ended), value)
+        assert same(wanted.parse(answer(text + "\n"), ended), value)
         if wanted.schema.get("type") != "object":
             assert same(wanted.parse(answer(f'{{"value": {text}}}'), ended), value)
         assert same(unpacking.unpack(answer(pack(text, text)), ended, 2, wanted)[1].value, value)
@@ -350,8 +350,8 @@ def test_the_model_sees_the_names_of_numbered_members(server):
 
 
 def test_a_validator_that_raises_fails_only_its_record(server):
-    server.sub = lambda seen: pack('{"name": " a "}', '{"name": 1}') if seen.records else '{"name": 1}'
-    good, bad = llm_map("Who?", ["a", "b"], returns=Named)
+    server.sub = lambda seen: pack('{"name": 1}', '{"name": " a "}') if seen.records else '{"name": 1}'
+    bad, good = llm_map("Who?", ["b", "a"], returns=Named)
     assert good.name == "a"
     assert isinstance(bad, Failure) and "AttributeError" in repr(bad)
 
