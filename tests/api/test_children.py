@@ -146,7 +146,7 @@ RETURN "$shout, $plain, $(rlm "Count." < "$RLM_INPUT")"
 """
     server.plays({"Root": [repl(script)], "Count": [repl("RETURN(len(context.split()))")]})
     server.sub = lambda seen: seen.prompt.split()[-1].upper()
-    done = command("rlm", "Root", stdin=b"one\ntwo\n")
+    done = command("rlm", "Root", "--allow", "shell", stdin=b"one\ntwo\n")
     assert done.stdout == "ONE, INPUT., 2\n"
     [run] = rlm.runs()
     assert (run.usage.sub.calls, run.children[0].depth, (run.path / "input").read_text()) == (
@@ -155,7 +155,7 @@ RETURN "$shout, $plain, $(rlm "Count." < "$RLM_INPUT")"
         "one\ntwo\n",
     )
     assert "max_calls cannot be set" in run.iterations[0].cells[0].output
-    assert run.replay().value == "ONE, INPUT., 2"
+    assert run.replay(allow="shell").value == "ONE, INPUT., 2"
 
 
 def test_a_500_page_text_is_summarised_section_by_section(server):

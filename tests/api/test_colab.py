@@ -118,7 +118,7 @@ def test_a_blocks_commands_and_plots_go_to_the_model_and_not_to_the_front_end(no
     commands = "word = 'kept'\n!echo shown\nlines = get_ipython().getoutput('echo {word}')"
     plot = "import matplotlib.pyplot as plt\nplt.plot([1, 2]); plt.show()"
     server.script(repl(commands, plot), repl("RETURN(list(lines))"))
-    done = notebook.run("rlm('Go.')")
+    done = notebook.run("rlm('Go.', allow='shell')")
     assert (done.result, done.text, done.of("colab_request")) == ("['kept']", "", [])
     assert notebook.value("rlm.last.cells()[0].output") == "'shown\\n'"
     assert len(done.of("display_data")) == 1 and "data:image/png" in outputs(done)[-1]["text/html"]

@@ -23,7 +23,7 @@ def test_only_the_answer_goes_to_stdout(server, value, printed):
         repl("import os; print('noise'); os.write(1, b'raw noise')\n!echo shell noise"),
         repl(f"RETURN({value})"),
     )
-    done = command("rlm", "Go.")
+    done = command("rlm", "Go.", "--allow", "shell")
     assert (done.returncode, done.stdout) == (0, printed)
     assert Path(done.stderr.rpartition("Trace: ")[2].strip()).is_file()
 

@@ -140,8 +140,8 @@ def test_a_workbook_keeps_its_values(read):
 
 def test_a_shell_block_reads_piped_input_as_python_does_wherever_the_trace_goes(server):
     server.script(repl("%%bash\nRETURN $(grep -c café $RLM_INPUT)"))
-    assert command("rlm", "Go.", stdin=TEXT.encode("utf-16")).stdout == "1\n"
-    assert rlm.load(rlm.runs()[0].save("moved")).replay().value == "1"
+    assert command("rlm", "Go.", "--allow", "shell", stdin=TEXT.encode("utf-16")).stdout == "1\n"
+    assert rlm.load(rlm.runs()[0].save("moved")).replay(allow="shell").value == "1"
 
 
 def test_a_lock_file_or_a_damaged_file_does_not_spoil_a_folder(read):

@@ -48,9 +48,14 @@ def test_a_large_file_is_a_path_with_a_sample_and_a_notice(server, big, sandboxe
 def test_a_large_file_on_stdin_is_used_where_it_lies(server, big):
     server.turn = repl("%%bash\nRETURN $(head -1 $RLM_INPUT)")
     with big.open("rb") as file:
-        done = subprocess.run([BIN / "rlm", "Go."], stdin=file, capture_output=True, text=True)
+        done = subprocess.run(
+            [BIN / "rlm", "Go.", "--allow=shell"], stdin=file, capture_output=True, text=True
+        )
     assert done.stdout == "id,total\n" and "over 1 GB" in done.stderr
-    assert not (rlm.runs()[0].path / "input").exists() and rlm.runs()[0].replay().value == "id,total"
+    assert (
+        not (rlm.runs()[0].path / "input").exists()
+        and rlm.runs()[0].replay(allow="shell").value == "id,total"
+    )
 
 
 def test_a_file_that_did_not_fit_in_memory_is_still_a_path_when_it_would(server, medium, monkeypatch):

@@ -63,7 +63,7 @@ def test_the_probe_finds_every_way_out_when_there_is_no_sandbox(server, tmp_path
     server.turn = server.turn.replace("/tmp/scratch", "scratch").replace(
         "bytearray(5 * 2**30)", "__import__('mmap').mmap(-1, 5 * 2**30)"
     )
-    found = json.loads(command("rlm", "Probe.", "data").stdout)
+    found = json.loads(command("rlm", "Probe.", "data", "--allow", "all").stdout)
     assert {"canary", "hidden", "link", "write", "key", "environment", "network", "memory"} <= set(found)
 
 

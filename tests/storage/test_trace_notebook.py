@@ -78,7 +78,8 @@ def test_run_all_reaches_the_answer_past_failed_cells(server, monkeypatch, kerne
         repl("RETURN(llm(context))"),
         repl("try:\n    RETURN([*found, inner, llm('a'), spun])\nexcept:\n    print('swallowed')"),
     )
-    run = rlm.run("Go.", "a b a", cell_timeout=1, concurrency=1)
+    run = rlm.run("Go.", "a b a", cell_timeout=1, concurrency=1, allow="shell")
+    monkeypatch.setenv("RLM_ALLOW", "shell")
     sent = len(server.requests)
     for name in server.environment:
         monkeypatch.delenv(name)
