@@ -303,7 +303,7 @@ def test_a_run_whose_copies_are_freed_refuses(server):
 def test_what_cannot_be_taken_back_is_said(server):
     sent = []
     block = "import subprocess; subprocess.run('true'); send(1); RETURN(llm('a'))"
-    resumed = stopped(server, [block], tools={"send": sent.append}).resume()
+    resumed = stopped(server, [block], tools={"send": sent.append}, allow="shell").resume(allow="shell")
     assert "called the tool send, started processes" in resumed.notices[0] and sent == [1, 1]
 
 
@@ -321,9 +321,9 @@ def test_a_resume_names_the_undo_that_came_between(server):
     assert "undo() has put back df" in run.resume().notices[0]
 
 
-def go_on(run, way):
+def go_on(run, way, **settings):
     """Resume from the stopped block, or from the start in a new namespace."""
-    return (rlm.load(run.id) if way == "rebuilt" else run).resume()
+    return (rlm.load(run.id) if way == "rebuilt" else run).resume(**settings)
 
 
 # With this, the stopped block uses an iterator of the run's, so that the whole run is taken back.
@@ -383,14 +383,15 @@ def data_file():
 )
 def test_a_file_is_changed_once(server, code, files, way):
     data_file()
-    run = stopped(server, [TICKS, f"{WAYS[way]}\n{code}\nllm('a'); {LISTING}"])
-    resumed = go_on(run, way)
+    run = stopped(server, [TICKS, f"{WAYS[way]}\n{code}\nllm('a'); {LISTING}"], allow="overwrite")
+    resumed = go_on(run, way, allow="overwrite")
     assert resumed.value == files and {cell.status for cell in resumed.cells()} == {"ok", "returned"}
 
 
 def test_a_replay_starts_from_the_file_as_it_was_and_never_destroys_a_later_edit(server):
     file = data_file()
     server.script(repl(f"{DOUBLE}; RETURN(text)"))
+    rlm.configure(allow="overwrite")
     run = rlm.run("Go.")
     assert run.replay().replay().value == run.replay().value == "1" and file.read_text() == "11"
     file.write_text("mine")
@@ -402,11 +403,11 @@ def test_a_replay_starts_from_the_file_as_it_was_and_never_destroys_a_later_edit
 def test_a_file_past_the_limit_is_named_and_taken_once_it_is_as_it_was(server, monkeypatch):
     monkeypatch.setattr(snapshot, "LIMIT", 100_000)
     (file := data_file()).write_text("1" * 200_000)
-    run = stopped(server, [f"{DOUBLE}; llm('a'); RETURN(len(text))"])
+    run = stopped(server, [f"{DOUBLE}; llm('a'); RETURN(len(text))"], allow="overwrite")
     with pytest.raises(TraceError, match="data/n, of which no copy is kept"):
         run.resume()
     file.write_text("1" * 200_000)
-    assert run.resume().value == 200_000
+    assert run.resume(allow="overwrite").value == 200_000
 
 
 def payer():
@@ -539,8 +540,9 @@ def test_a_variable_that_was_changed_through_another_name_before_it_was_read_is_
 
 def test_a_new_process_refuses_a_file_that_the_run_had_changed(server, monkeypatch):
     file = data_file()
-    loaded = in_a_new_process(stopped(server, [DOUBLE, "llm('a'); RETURN(text)"]), monkeypatch)
+    run = stopped(server, [DOUBLE, "llm('a'); RETURN(text)"], allow="overwrite")
+    loaded = in_a_new_process(run, monkeypatch)
     with pytest.raises(TraceError, match="data/n, of which no copy is kept"):
         loaded.resume()
     file.write_text("1")
-    assert loaded.resume().value == "1" and file.read_text() == "11"
+    assert loaded.resume(allow="overwrite").value == "1" and file.read_text() == "11"

@@ -55,8 +55,8 @@ ENTRY_POINTS = [
 KERNEL_ARGUMENTS = ["-P", "-m", "rlm_kernel.kernel", "-f", "{connection_file}"]
 
 
-def answer_of(code):
-    return rlm("Go.", "data", model=Scripted([repl(code)]), trace_dir=None)
+def answer_of(code, **settings):
+    return rlm("Go.", "data", model=Scripted([repl(code)]), trace_dir=None, **settings)
 
 
 def exported():
@@ -303,7 +303,7 @@ def test_a_block_starts_with_the_same_names(released):
 
 
 def test_a_shell_block_still_has_its_commands():
-    assert answer_of("!command -v rlm && command -v rlm-kernel && RETURN found") == "found"
+    assert answer_of("!command -v rlm && command -v rlm-kernel && RETURN found", allow="shell") == "found"
 
 
 def test_the_entry_points_that_stored_files_name_are_in_place():
