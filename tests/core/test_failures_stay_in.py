@@ -66,10 +66,10 @@ def test_text_made_from_a_failure_is_not_sent(server, batch, write):
     assert not server.requests and rlm.last_batch is batch
 
 
-def test_a_record_that_hides_a_failure_is_not_sent(server, batch):
+def test_a_record_that_holds_a_failure_is_not_sent(server, batch):
     class Hidden:
         def __init__(self):
-            self._held = batch
+            self.held = batch
 
     with pytest.raises(CallError, match="It broke"):
         llm_map("Go.", [Hidden()])

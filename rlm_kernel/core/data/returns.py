@@ -23,7 +23,7 @@ from .fitting import Distance, Fitted, Fitter, spelling
 
 _WRAPPER = re.compile(r"""\{\s*+["']?value["']?\s*+:""")
 _MOST_KNOWN = 1000
-_MAY_BE_CUT = 'it may have been cut off, as the server gave no finish_reason. Write it as {"value": ...}, which shows its end'
+_MAY_BE_CUT = 'it may be cut off, as the server gave no finish_reason. Write it as {"value": ...}'
 _QUOTES = (
     "\nEach quote must be copied word for word from `context`, and is given its file and line. A str will do. "
     "If the words occur in several files, pass Quote(text, context[name])."

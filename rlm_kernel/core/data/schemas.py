@@ -12,9 +12,7 @@ from typing import Any
 
 KIND = "x-python-type"  # On a string that is a Decimal, date, datetime, time, timedelta or Quote.
 MEMBERS = "x-python-members"  # On an enum: {"names": a name or None for each value, "of": its number}.
-OTHER_KEYS = (
-    "x-python-keys"  # On an object: each other key that its class reads, with the field that it fills.
-)
+OTHER_KEYS = "x-python-keys"  # On an object: each other key that its class reads, with its field.
 
 Schema = dict[str, Any]
 

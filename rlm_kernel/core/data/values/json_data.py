@@ -36,7 +36,7 @@ def jsonable(
         return value
     if isinstance(value, Passage | Quote):
         return str(value)
-    value = native(value)
+    value = lossy(value) if lossy and isinstance(value, Enum) else native(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None if math.isnan(value) else json.dumps(value)
     if value is None or isinstance(value, str | int):
@@ -75,7 +75,7 @@ def _loses_meaning(value: Any) -> bool:
         return len({key if isinstance(key, str) else _key(key) for key in value}) < len(value)
     if isinstance(value, tuple):
         return hasattr(value, "_asdict")
-    return isinstance(value, bytes | bytearray | memoryview | PurePath | Enum)
+    return isinstance(value, bytes | bytearray | memoryview | PurePath)
 
 
 def _contents(value: Any) -> Any:
