@@ -187,7 +187,7 @@ def _text(item: Any, attachments: Attachments) -> str:
     if type(item) is str:
         return item
     prompt, given = (item["prompt"], item.get("input")) if isinstance(item, Mapping) else (item, None)
-    parts = [attachments.convert(part, str) for part in (prompt if isinstance(prompt, list) else [prompt])]
+    parts = [attachments.convert(part) for part in (prompt if isinstance(prompt, list) else [prompt])]
     return "\n\n".join(parts if given is None else [*parts, attachments.text(given)])
 
 

@@ -97,16 +97,11 @@ def test_what_is_transparent_is_white_and_sixteen_bits_keep_their_contrast(serve
     assert (sent.getpixel((0, 0)), sent.getpixel((1, 0))) == (0, 255)
 
 
-def test_what_is_lost_or_only_named_gets_a_notice(server, capsys):
+def test_what_is_lost_gets_a_notice(server, capsys):
     plain("red").save("moving.gif", save_all=True, append_images=[plain("blue")])
-    Path("notes.txt").write_text("Text")
-    records = [Path("moving.gif"), plain("blue", (300, 6000)), Path("notes.txt"), Path("absent.png")]
-    assert llm_map("Colour?", records) == ["red", "blue", "nothing", "nothing"]
+    assert llm_map("Colour?", [Path("moving.gif"), plain("blue", (300, 6000))]) == ["red", "blue"]
     said = capsys.readouterr().err
     assert "1 image had several frames" in said and "may be illegible" in said
-    assert "2 Paths (notes.txt, absent.png)" in said
-    llm(["Read this.", Path("notes.txt")])
-    assert "only the name was sent" in capsys.readouterr().err
 
 
 def test_a_damaged_or_absurd_image_fails_alone_and_is_not_sent(server):
@@ -246,9 +241,9 @@ def test_a_follow_up_knows_another_image_of_the_same_size(server):
     assert "unchanged" not in server.turns[-1].prompt
 
 
-def test_a_root_is_told_when_only_a_files_name_was_sent(server):
+def test_a_root_is_told_when_a_path_names_no_file(server):
     server.script(repl("from pathlib import Path\nllm(['Read.', Path('terms.docx')])"), repl("RETURN(1)"))
-    assert "only the name" in rlm.run("Go.").notices[0] and "only the name" in server.turns[1].prompt
+    assert rlm("Go.") == 1 and "terms.docx names no file" in server.turns[1].prompt and not server.subs
 
 
 def test_the_pages_of_a_tiff_are_not_all_sent_as_its_last(server):

@@ -70,7 +70,7 @@ def _with_records(request: BatchRequest, records: Records, place: Placement) -> 
     remarks.tell(request.kind, records.attachments.remarks())
     notices = [rows.missing(items)]
     if request.dedupe and place.index:
-        notices.append(rows.apart_by_index(items, records.index_fields, len(place.index["names"])))
+        notices.append(rows.apart_by_index(items, records.index_fields))
     return replace(
         request,
         place=place,

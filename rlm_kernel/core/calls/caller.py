@@ -178,8 +178,10 @@ class Caller:
 def _judge(call: str, spec: CallSpec, reply: Reply) -> CallResult:
     """Read the reply's value, or find why it is a failure."""
     failure = error = value = None
+    prompt = "".join(each.content for each in spec.messages if each.role != "assistant")
+    answer = reasoning.split(reply.text, prompt=prompt)[1]
     overthought = reply.finish == "length" and (
-        not reasoning.split(reply.text)[1].strip() or 2 * reply.reasoning_tokens > (reply.output_tokens or 0)
+        not answer.strip() or 2 * reply.reasoning_tokens > (reply.output_tokens or 0)
     )
     if reply.prompt_was_cut:
         failure, error = "overflow", _PROMPT_CUT.format(reply.input_tokens)
@@ -193,7 +195,7 @@ def _judge(call: str, spec: CallSpec, reply: Reply) -> CallResult:
     elif reply.finish not in ("stop", UNSTATED):
         failure = "truncated"
         error = f"The reply did not end normally: the provider gave the reason {reply.finish!r}. Ask again."
-    elif not (text := reply.text if spec.root else reasoning.split(reply.text)[1]).strip():
+    elif not (text := reply.text if spec.root else answer).strip():
         thought = reply.reasoning or reply.text.strip()
         failure, error = "empty", "The reply held only reasoning." if thought else "The reply was empty."
     else:

@@ -12,12 +12,13 @@ from typing import Any, BinaryIO
 from ..errors import ConfigError, TraceError
 from ..events import Context
 from ..images import contexts as image_contexts
-from ..images.attachments import Attachments, Unreadable
+from ..images.attachments import Attachments
 from ..images.store import ImageStore
 from ..support import scratch
 from . import files, values
 from .description import describe
 from .documents import format1, remarks
+from .faithful import Unreadable
 from .fingerprint import fingerprint
 from .folder import Folder
 
@@ -151,8 +152,6 @@ def whole(context: Any) -> tuple[str, list[str]]:
         text = "" if context is None else attachments.text(context)
     except Unreadable as why:
         raise ConfigError(str(why)) from None
-    if isinstance(context, Path) and not attachments.count:
-        raise ConfigError(f"{context} is not text, or is too large, so it cannot be put in a prompt.")
     return text, list(attachments.ids)
 
 

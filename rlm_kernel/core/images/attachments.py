@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
-from itertools import islice
-from pathlib import Path, PurePath
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from ..data import documents, values
+from ..data import documents, faithful, values
+from ..data.faithful import Unreadable
 from ..data.folder import Unread
 from ..errors import ConfigError
 from ..support.text import plural
@@ -19,30 +19,22 @@ from . import marks, prepare
 _PICTURES = "had pictures on pages of text, which were left out; to send those, draw the pages with pypdfium2"
 
 
-class Unreadable(Exception):
-    """An item has no faithful text. The message is that of its `Failure`."""
-
-
 class Attachments:
     def __init__(self, ids: Iterable[str] = ()) -> None:
         self.ids = dict.fromkeys(ids)
         self.count = 0  # Of the images and PDFs that it has taken.
         self.documents: list[str] = []  # The texts of the PDFs that it has taken, until someone clears them.
-        self._named: Counter[str] = Counter()
         self._caveats: Counter[tuple[str, str]] = Counter()
 
-    def convert(self, value: Any, otherwise: Callable[[Any], Any]) -> Any:
-        """`value` as JSON data, in which a list of texts and images is one text. Raises `Unreadable`.
-
-        `otherwise` gets whatever else has no faithful JSON form.
-        """
+    def convert(self, value: Any) -> Any:
+        """`value` as JSON data, in which a list of texts, images and files is one text. Raises `Unreadable`."""
 
         def other(part: Any) -> Any:
             if (text := self._take(part)) is not None:
                 return text
             if isinstance(part, Unread):
                 raise Unreadable(f"The file {part} could not be read as text, so it was not sent.")
-            return self._name(part) if isinstance(part, PurePath) else otherwise(part)
+            return faithful.content(part)
 
         before, data = self.count, values.jsonable(value, other, other)
         is_mixed = (
@@ -52,17 +44,19 @@ class Attachments:
 
     def text(self, value: Any) -> str:
         """A text, an image or a list of those as it is, and anything else as JSON."""
-        before, data = self.count, self.convert(value, values.jsonable)
+        before, data = self.count, self.convert(value)
         is_text = isinstance(value, str) or (self.count > before and isinstance(data, str))
         return str(data) if is_text else json.dumps(data, ensure_ascii=False)
 
     def _take(self, value: Any) -> str | None:
-        """The text for an image or the `Path` of a PDF, and None for anything else."""
+        """The text for an image or the `Path` of a file, and None for anything else."""
         try:
             if prepare.is_image(value):
                 text = self._mark(prepare.image(value))
             elif isinstance(value, Path) and value.suffix.lower() == ".pdf" and value.is_file():
                 self.documents.append(text := self._pdf(value))
+            elif isinstance(value, Path) and not isinstance(value, Unread) and value.is_file():
+                self.documents.append(text := faithful.file_text(value))
             else:
                 return None
         except OSError as error:
@@ -72,25 +66,13 @@ class Attachments:
         self.count += 1
         return text
 
-    def _name(self, path: PurePath) -> str:
-        self._named[path.name] += 1
-        return str(path)
-
     def among(self, items: list[Any]) -> list[str]:
         """The ids that these rendered items need."""
         return [id for id in dict.fromkeys(marks.ids(str(items))) if id in self.ids] if self.ids else []
 
     def remarks(self) -> dict[str, str]:
         """By kind. They are for the model too, which can mend its call."""
-        found = {what: f"{plural(count, noun)} {what}." for (noun, what), count in self._caveats.items()}
-        if self._named:
-            some = ", ".join(islice(self._named, 3)) + ", …" * (len(self._named) > 3)
-            found["only a name"] = (
-                f"only the name was sent for {plural(self._named.total(), 'Path')} ({some}), so the model has not "
-                "seen what they hold. A Path is read only if it is an existing PNG, JPEG, WebP, GIF or PDF. For any "
-                "other file, pass its text or a PIL image."
-            )
-        return found
+        return {what: f"{plural(count, noun)} {what}." for (noun, what), count in self._caveats.items()}
 
     def _mark(self, prepared: prepare.Prepared) -> str:
         self.ids[prepared.id] = None

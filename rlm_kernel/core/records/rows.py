@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ..data import values
+from ..data.faithful import NOT_SENT, Unreadable
 from ..errors import ConfigError
 from ..events import Layout
 from ..failure import refuse_failures
-from ..images.attachments import Attachments, Unreadable
+from ..images.attachments import Attachments
 from ..images.prepare import is_image
 from ..quotes.records import layout
 from ..support.text import head, plural
@@ -24,18 +24,6 @@ from .recall import record_key
 from .table import UNSTORED
 
 _PLAIN = ("builtins", "collections", "itertools", "numpy", "pandas", "rlm_kernel")
-_NOT_SENT = "The record {}, so it was not sent. Pass its text, or a dict of its fields."
-# Other than data, only these are known to show all that they hold. Most objects show a name or a summary.
-_WHOLE_AS_REPR = (("builtins", "range"), ("pandas", "Period"), ("pandas", "Interval"))
-_WHOLE_AS_STR = (
-    ("collections", "UserString"),
-    ("numbers", "Number"),
-    ("email.message", "Message"),
-    ("bs4", "Tag"),
-    ("spacy.tokens", "Doc"),
-    ("spacy.tokens", "Span"),
-    ("spacy.tokens", "Token"),
-)
 
 Render = Callable[[Any, Attachments], Any]
 Take = Callable[[Sequence[int] | None], list[Any]]  # Gives the items at these positions, or all.
@@ -232,13 +220,13 @@ class Records:
             except (Unreadable, RecursionError) as why:
                 records.append(head(values.preview(item), 200))
                 self.unreadable[slot] = (
-                    str(why) if isinstance(why, Unreadable) else _NOT_SENT.format("holds itself")
+                    str(why) if isinstance(why, Unreadable) else NOT_SENT.format("holds itself")
                 )
         return records
 
 
 def _record(item: Any, attachments: Attachments) -> Any:
-    return item if type(item) is str else attachments.convert(item, faithful)
+    return item if type(item) is str else attachments.convert(item)
 
 
 def _with_names(prompt: Any) -> str:
@@ -246,22 +234,6 @@ def _with_names(prompt: Any) -> str:
     if isinstance(prompt, Mapping) and prompt.get("input") is not None:
         return f"{prompt['prompt']}\n\n{values.as_text(prompt['input'])}"
     return str(prompt["prompt"] if isinstance(prompt, Mapping) else prompt)
-
-
-def faithful(value: Any) -> Any:
-    """What to send for a value that is no plain JSON data. Raises `Unreadable` if nothing would say it all."""
-    if isinstance(value, Mapping):  # Two of its keys are the same as text.
-        return dict(zip(values.jsonable(dict.fromkeys(value)), value.values(), strict=True))
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return value._asdict()
-    if isinstance(value, Enum):
-        return value.value if isinstance(value.value, str) else value.name
-    for write, kinds in ((repr, _WHOLE_AS_REPR), (str, _WHOLE_AS_STR)):
-        if any(isinstance(value, values.loaded(*kind)) for kind in kinds):
-            return write(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        raise Unreadable(_NOT_SENT.format("is or holds raw bytes"))
-    raise Unreadable(_NOT_SENT.format(f"is or holds a {type(value).__name__}, whose content is not known"))
 
 
 def missing(records: Sequence[Any]) -> str:
@@ -272,7 +244,7 @@ def missing(records: Sequence[Any]) -> str:
     return notice if count else ""
 
 
-def apart_by_index(records: Sequence[Any], index_fields: list[str], levels: int = 1) -> str:
+def apart_by_index(records: Sequence[Any], index_fields: list[str]) -> str:
     """For `dedupe`: a notice of the rows that repeat another but for their index, or nothing."""
     rows = [record for record in records if isinstance(record, dict)] if index_fields else []
     bare = ({name: item for name, item in row.items() if name not in index_fields} for row in rows)
