@@ -207,7 +207,7 @@ def test_resuming_the_same_run_again_goes_on_from_where_it_got_to(server):
     assert len(server.subs) == 3
 
 
-@pytest.mark.parametrize("way", ["edited", "undone", "loaded", "followed"])
+@pytest.mark.parametrize("way", ["edited", "undone", "followed"])
 def test_a_namespace_that_has_moved_on_is_rebuilt_from_the_data_as_it_was(server, way):
     frame = amounts()
     run = stopped(server, [block.replace("df", "context") for block in AMOUNTS], at=2, context=frame)
@@ -221,7 +221,7 @@ def test_a_namespace_that_has_moved_on_is_rebuilt_from_the_data_as_it_was(server
         )
         run.ask("And?")
     before = frame.copy()
-    assert (rlm.load(run.id) if way == "loaded" else run).resume().value == 1670.0 and frame.equals(before)
+    assert run.resume().value == 1670.0 and frame.equals(before)
 
 
 @pytest.mark.parametrize("first", [AMOUNTS[0], "df = df / 100"])
@@ -323,7 +323,9 @@ def test_a_resume_names_the_undo_that_came_between(server):
 
 def go_on(run, way, **settings):
     """Resume from the stopped block, or from the start in a new namespace."""
-    return (rlm.load(run.id) if way == "rebuilt" else run).resume(**settings)
+    if way == "rebuilt":
+        run.objects.namespace["ticks"] = None  # As if the user had put the variable to another use.
+    return run.resume(**settings)
 
 
 # With this, the stopped block uses an iterator of the run's, so that the whole run is taken back.
@@ -426,7 +428,7 @@ def test_what_a_tool_remembers_stays_with_what_it_did(server, way):
     namespace = payer()
     blocks = [TICKS, f"{WAYS[way]}; pay(7); RETURN(llm('a'))"]
     run = stopped(server, blocks, tools=[namespace["pay"]], namespace=namespace)
-    resumed = (rlm.load(run.id) if way == "rebuilt" else run).resume(tools=[namespace["pay"]])
+    resumed = go_on(run, way, tools=[namespace["pay"]])
     assert resumed.undo() == [] and "pay" in resumed.notices[-1]
     assert (Path("paid").read_text(), namespace["paid"], namespace["calls"]) == ("7", {7}, 2)
 

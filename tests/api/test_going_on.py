@@ -3,19 +3,21 @@
 import gc
 import re
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from traitlets.config import Configurable
 
-from helpers import another_process
-from loopback import repl
+from helpers import another_process, until
+from loopback import HANG, repl
 from rlm_kernel import RunError, Scripted, TraceError, rlm
 from rlm_kernel.api.launch import prepare
 from rlm_kernel.api.rlm import perform
 from rlm_kernel.core import events as ev
 from rlm_kernel.magics import RLMMagics
 from rlm_kernel.repl.state import history
+from rlm_kernel.views import format
 from rlm_kernel.views.terminal import step_prompt
 
 
@@ -95,7 +97,7 @@ def test_a_run_whose_copies_are_gone_vouches_for_nothing():
 def test_the_warning_outlasts_a_stop_and_keeps_the_cache_from_answering(server):
     scale = repl("x['amt'] *= 100; RETURN(1)")
     server.turn = lambda seen: (
-        repl("RETURN('no longer' in %r)" % seen.prompt) if "And?" in seen.prompt else scale
+        repl(f"RETURN({'no longer' in seen.prompt})") if "And?" in seen.prompt else scale
     )
     assert rlm.run("Go.", namespace={"x": sales()}, cache=True).ask("And?").value is False
     run = rlm.run("Go.", namespace={"x": sales()}, cache=True)
@@ -259,6 +261,24 @@ def test_step_mode_that_the_user_ended_stays_ended(server, answers):
     assert run.resume(max_iterations=2).value == [1, 2]
 
 
+def test_the_mode_in_which_a_run_was_resumed_is_not_handed_to_its_follow_ups(server, answers):
+    rlm.configure(step=True)
+    answers += ["c", "q"]
+    resumed = steered(server, lambda *_: None, max_iterations=1).resume(max_iterations=2)
+    assert resumed.ask("And?", model=Model("RETURN(1)")).status == "interrupted" and not answers
+
+
+@pytest.mark.parametrize("settings", [{}, {"trace_dir": None}, {"trace_dir": "elsewhere"}])
+def test_the_advice_under_a_stopped_lane_resumes_that_lane(server, settings):
+    rlm("Something else.", model=Model("RETURN(0)"))
+    server.sub = "direct"
+    server.turn = lambda seen: repl("RETURN('rlm')" if "llm_batch" in seen.texts[0] else "RETURN('code')")
+    lanes = rlm.compare("Which?", "text", max_total_tokens=1, **settings)
+    for name, lane in lanes.items():
+        advice = re.search(r"rlm\.[^ ]*\.resume", "".join(format.way_on(lane)))[0]
+        assert eval(advice)(max_total_tokens=None).value == name
+
+
 @pytest.mark.parametrize("loaded", [False, True])
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_note_that_the_run_never_sent_goes_with_the_follow_up_once(server, monkeypatch, loaded, stops):
@@ -344,3 +364,40 @@ def test_stops_add_nothing_to_what_a_run_is_said_to_have_changed(mine):
             run = run.resume(max_iterations=limit)
             assert run.rebound == list(mine)
         assert run.value == 1005
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "RETURN(len(sales))",
+        "def count():\n    return len(sales)\nRETURN(count())",
+        "sales = sales.head(); RETURN(1)",
+    ],
+)
+def test_a_saved_run_names_the_variable_that_it_does_not_hold(notebook, code):
+    run = rlm.run("Go.", model=Model(code))
+    with pytest.warns(UserWarning, match=r"does not stand alone.*sales \(DataFrame\)"):
+        top = nbformat.read(run.save("t.ipynb"), 4).cells[0].source
+    assert "does not hold these of your own: sales" in top and "holds your data" not in top
+
+
+def test_in_a_kernel_two_stops_a_load_an_undo_and_a_follow_up_all_keep_track(kernel, server):
+    blocks = [
+        "sales['amt'] *= 100; n = 1000",
+        "n += 1; llm('a')",
+        "n += 1; llm('b'); RETURN(int(sales.amt.sum()))",
+    ]
+    server.plays({"Go": list(map(repl, blocks)), "And": [repl("RETURN(0)")]})
+    kernel.value("import pandas; sales = pandas.DataFrame({'amt': [1, 2]})")
+    for prompt, cell in [("a", "%%rlm -o total\nGo."), ("b", "rlm.load(rlm.last.id).resume()")]:
+        server.sub = lambda seen, prompt=prompt: HANG if seen.prompt == prompt else "yes"
+        request = kernel.start(cell)
+        until(lambda prompt=prompt: server.subs and server.subs[-1].prompt == prompt)
+        kernel.manager.interrupt_kernel()
+        assert not kernel.finish(request).ok
+    server.sub = "yes"
+    assert kernel.value("rlm.load(rlm.last.id).resume().rebound") == "[]"
+    assert kernel.value("total, n, sales.amt.tolist()") == "(300, 1002, [100, 200])"
+    assert "Put back: sales." in kernel.run("%rlm undo").text
+    assert kernel.run("%%rlm --continue\nAnd?").ok
+    assert re.search(r"may no longer hold[^:]*: sales\.", server.requests[-1].prompt)

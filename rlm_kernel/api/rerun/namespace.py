@@ -48,12 +48,7 @@ class NewNamespace:
         sources = [supplied, *(each.objects.read for each in run.chain()), replaced, today]
         home = today if run.objects.namespace is None else run.objects.namespace
         found = inputs.variables(cells, sources) | dict(supplied)  # A killed cell has not said what it needs.
-        for name, value in list(
-            home.items()
-        ):  # So that `.variables` has the context under the user's name too.
-            if name[0] != "_" and name != "context" and mutable([value]):
-                if any(value is each.context for each in bindings):
-                    found.setdefault(name, value)
+        found = _names_of_contexts(home, bindings) | found
         self._check_follow_ups(run)
         needed = copies.with_their_globals(found, home, replaced | dict(supplied))
         for changes in made:
@@ -202,6 +197,13 @@ def for_resume(run: Run, settings: Settings, supplied: Collection[str]) -> NewNa
         *_repeated(changes.effects.words, "The cells run again"),
     ]
     return OwnNamespace(changes=changes, whole_run=True, cells_done=changes.cells_before, notices=notices)
+
+
+def _names_of_contexts(namespace: dict[str, Any], bindings: list[Bindings]) -> dict[str, Any]:
+    """The user's variables that hold a context, so that `.variables` has its copy under those names too."""
+    contexts = {id(context) for context in mutable(each.context for each in bindings)}
+    own = (item for item in list(namespace.items()) if item[0][0] != "_" and item[0] != "context")
+    return {name: value for name, value in own if id(value) in contexts}
 
 
 def _corrected(run: Run | None) -> str:

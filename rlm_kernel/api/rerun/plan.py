@@ -53,7 +53,8 @@ def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
 def resume(run: Run, keywords: dict[str, Any]) -> Launch:
     """Repeat the run, and go on live from where it stopped. One that has its answer needs no model."""
     rerun, answered = _Rerun(run, "resume", keywords), run.status == "returned"
-    settings = inputs.settings(run, _step_mode(run) | rerun.keywords, offline=answered, same_model=True)
+    settings = inputs.settings(run, rerun.keywords, offline=answered, same_model=True)
+    settings = rerun.with_step_mode(settings)
     if run.objects.bindings and rerun.context is run.objects.bindings.context:
         rerun.context = UNSET  # The run may have changed it, and knows best what it was.
     if rerun.context is not UNSET:
@@ -77,21 +78,13 @@ def replay(run: Run, keywords: dict[str, Any]) -> Launch:
 def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Launch:
     """Repeat the iterations before `at` in a new namespace, and go on live from there."""
     rerun, place = _Rerun(run, "fork", keywords), namespace.NewNamespace()
-    settings = inputs.settings(run, _step_mode(run) | rerun.keywords)
+    settings = rerun.with_step_mode(inputs.settings(run, rerun.keywords))
     recorded = rerun.repeat_as_new_run(settings, place)
     most = len(recorded.turns) + (run.status != "returned")
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
     recorded.branch(at, code, note)
     return rerun.launch(place, *routes.online(settings))
-
-
-def _step_mode(run: Run) -> dict[str, bool]:
-    """The setting, if the run was cut short and had been in step mode. A block that waited must wait again."""
-    modes = [event.on for event in run.trace.events if isinstance(event, ev.StepChanged)]
-    if run.status == "returned" or not (run.start.step or modes):
-        return {}
-    return {"step": modes[-1] if modes else True}
 
 
 class _Rerun:
@@ -117,6 +110,14 @@ class _Rerun:
         self._run, self._origin = run, ev.Origin(kind=name, run=run.id)
         self._recorded: list[RecordedTurns] = []
         self._notices: list[str] = []
+
+    def with_step_mode(self, settings: Settings) -> Settings:
+        """A run that was cut short goes on in the mode that it had, so a block that waited waits again."""
+        run = self._run
+        modes = [event.on for event in run.trace.events if isinstance(event, ev.StepChanged)]
+        if run.status == "returned" or "step" in self.keywords or not (run.start.step or modes):
+            return settings
+        return replace(settings, step=modes[-1] if modes else True)
 
     def repeat(
         self, settings: Settings, place: namespace.NewNamespace, context: Any

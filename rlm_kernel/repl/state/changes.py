@@ -143,13 +143,8 @@ class Changes:
 
     def _watch(self, recorder: Recorder) -> dict[str, Watch]:
         """Note how the run leaves its context, and the variables that it or the runs before it have used."""
-        known = {
-            "context",
-            *recorder.used,
-            *self.edits,
-            *self._left,
-            *(self.earlier._left if self.earlier else ()),
-        }
+        inherited = self.earlier._left if self.earlier else {}
+        known = {"context", *recorder.used, *self.edits, *self._left, *inherited}
         watches = {name: Watch(value) for name, value in recorder.variables.items() if name in known}
         self._left = dict(watches)
         return watches
@@ -158,10 +153,8 @@ class Changes:
         """The variables that may not be as the run left them. `context` is not looked up in the namespace."""
         found = sorted(self.undone - {"context"}) + self.conflicts()
         for name, watch in self._left.items():
-            is_rebound = watch is None or (
-                name != "context" and namespace.get(name, UNSET) is not watch.value
-            )
-            if is_rebound or (watch and watch.may_have_changed()):
+            is_bound = watch and (name == "context" or namespace.get(name, UNSET) is watch.value)
+            if not watch or not is_bound or watch.may_have_changed():
                 found.append(name)
         return list(dict.fromkeys(found))
 
@@ -191,11 +184,8 @@ class Changes:
     def free(self) -> None:
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
-        self.moved_on, self.tried, self._left = (
-            True,
-            not self.has_something_to_undo(),
-            dict.fromkeys(self._left),
-        )
+        self.moved_on, self.tried = True, not self.has_something_to_undo()
+        self._left = dict.fromkeys(self._left)
         self.namespace, self.edits, self.cut_block, self.of_users, self._copies = {}, {}, {}, [], {}
         self.cut_effects, self.effects.of_tools = Effects(), {}
         for kept in self.effects.kept.values():
