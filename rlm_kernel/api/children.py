@@ -58,7 +58,7 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
             inside.children(children, place, fill)
 
         if (inside := scope.find()) is None:
-            standalone.children(run, [pairs[at][1] for at in positions], ledger.home, settings, kept, causes)
+            standalone.children(run, [pairs[at][1] for at in positions], ledger, settings, kept, causes)
         else:
             kept.enter(inside, None, causes)
             scope.waiting(lambda: run(inside, kept.for_children(settings)))

@@ -1,4 +1,4 @@
-"""Keeps the models and settings that made a batch, so that its retries ask the same ones."""
+"""Keeps the models and settings that made a batch, so that its retries ask the same ones, on the same budget."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import ConfigError
+from ..core.records.ledger import Ledger
 from ..core.run import Run
 from ..core.runtime.route import Route
+from ..core.runtime.spending import Spending
 from ..core.runtime.tree import Tree
-from ..core.settings import CHILD_MAY_LOWER, OF_A_MODEL, OF_THE_SUB_MODEL, Settings, resolve
+from ..core.settings import CHILD_MAY_LOWER, LIMITS, OF_A_MODEL, OF_THE_SUB_MODEL, Settings, resolve
 from ..models.select import Choice, choose, choose_sub
 from ..repl.scope import Scope
 from . import routes
@@ -19,7 +21,6 @@ from .host import Host
 
 # These decide who answers. The others follow `rlm.configure`, so that a user can raise a limit and retry.
 _KEPT = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL, "api_key_file", "instructions")
-_ENDS_WITH_ITS_RUN = ("max_calls", "max_total_tokens", "max_cost", "max_seconds", "step")
 
 
 class KeptSettings:
@@ -45,17 +46,19 @@ class KeptSettings:
         self._in_run, self._of_its_run = run is not None, _keywords_of(run)
         self._names: list[str] = [recorded] if recorded else []
         self._choices: list[Choice] = []  # A replay has none, as it knows its models only by name.
+        self._spending = Spending(of_one_batch=True)
 
-    def open(self, keywords: dict[str, Any], causes: set[str]) -> tuple[Tree, list[str]]:
+    def open(self, keywords: dict[str, Any], causes: set[str], ledger: Ledger) -> tuple[Tree, list[str]]:
         """A tree for the batch alone, and its notices. `keywords` are the settings that its call gave."""
         if not self._choices and self._of_its_run.keys() & {"model", "sub_model"}:
             self._choose_again()
         made = self._settings
         if made and self._choices:
-            settings = self._for_retry(made)
+            settings = self._on_its_budget(self._for_retry(made, ledger.limits), ledger)
             choices = self._with_new_key(made) if "auth" in causes else self._choices
             return routes.online(settings, calls_only=self._calls_only, choices=choices)
-        tree, notices = routes.online(resolve(keywords), calls_only=self._calls_only)
+        settings = self._on_its_budget(resolve(keywords | ledger.limits), ledger)
+        tree, notices = routes.online(settings, calls_only=self._calls_only)
         if made is None:
             self._note(tree, None)
         elif [route.info.name for route in self._routes(tree, None)] != self._names:
@@ -110,11 +113,26 @@ class KeptSettings:
             if [each.open(given.context_window).info.name for each in choices] == self._names:
                 self._settings, self._choices = given, choices
 
-    def _for_retry(self, made: Settings) -> Settings:
-        ended = _ENDS_WITH_ITS_RUN if self._in_run else ()
-        now = resolve(
-            {"step": False} | {name: item for name, item in made.keywords.items() if name not in ended}
-        )
+    def _on_its_budget(self, settings: Settings, ledger: Ledger) -> Settings:
+        """What the batch spent in a run, or in another process, is known from its trace."""
+        self._spending = spent = settings.spending or self._spending
+        if ledger.home and spent.of_one_batch:
+            attempts = ledger.home.attempts
+            used = [call.usage for each in attempts for call in each.calls]
+            used += (child.usage.total for each in attempts for child in each.children)
+            spent.tokens = max(spent.tokens, sum(each.tokens or 0 for each in used))
+            spent.cost = max(spent.cost, sum(each.cost or 0 for each in used))
+        return replace(settings, spending=spent)
+
+    def _for_retry(self, made: Settings, limits: dict[str, Any]) -> Settings:
+        keywords = {"step": False, **made.keywords}
+        if self._in_run:  # Step mode ends with its run, and so does a limit that is lower than the usual one.
+            usual, keywords["step"] = resolve({}), False
+            for name in keywords.keys() & LIMITS:
+                own, limit = keywords[name], getattr(usual, name)
+                if own is not None and (limit is None or own < limit):
+                    del keywords[name]
+        now = resolve(keywords | limits)
         kept = (*_KEPT, "sandbox", "kernel") if made.elsewhere else _KEPT
         given = {name: item for name, item in now.given.items() if name not in kept}
         given |= {name: item for name, item in made.given.items() if name in kept}

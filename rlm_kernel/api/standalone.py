@@ -12,7 +12,6 @@ from typing import Any
 from ..core import events as ev
 from ..core.calls.caller import Caller
 from ..core.data import context
-from ..core.data.returns import ReturnType
 from ..core.errors import BudgetError, Halt
 from ..core.records import mapping
 from ..core.records.estimate import CostEstimate
@@ -30,6 +29,10 @@ from .host import Host
 from .kept_settings import KeptSettings
 from .records.earlier_work import EarlierWork
 
+_HOW_TO_GO_ON = (
+    " The batch is rlm.last_batch, with all that finished. Its retries share its budget, so to go on give "
+    "one a higher limit, as in rlm.last_batch.retry(max_cost=...)."
+)
 _announced: set[str] = set()
 
 
@@ -42,30 +45,32 @@ def sub_calls(
     causes: set[str],
 ) -> None:
     """`causes` are the kinds of the failures that are being retried, if any."""
-    tree, notices = kept.open({"step": False} | ({} if model is None else {"sub_model": model}), causes)
+    tree, notices = kept.open(
+        {"step": False} | ({} if model is None else {"sub_model": model}), causes, ledger
+    )
     if not kept.is_judge:
         tree.views.append(EarlierWork(tree))
     with _running(tree, notices, request.kind, ledger.home):
         mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
 
 
-def estimate(request: BatchRequest, return_type: ReturnType | None, model: Any) -> CostEstimate:
-    tree, _ = KeptSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set())
-    return mapping.runner(Caller(tree, tree.settings), request, return_type).estimate(None)
+def estimate(request: BatchRequest, ledger: Ledger, model: Any) -> CostEstimate:
+    tree, _ = KeptSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set(), ledger)
+    return mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).estimate(None)
 
 
 def children(
     run: Callable[..., None],
     contexts: list[Any],
-    home: BatchSpan | None,
+    ledger: Ledger,
     keywords: dict[str, Any],
     kept: KeptSettings,
     causes: set[str],
 ) -> None:
-    tree, notices = kept.open(keywords, causes)
+    tree, notices = kept.open(keywords, causes, ledger)
     settings, own = tree.settings, kept.for_children(keywords)
     files = (item for given in contexts for item in context.files_in(given))
-    with Kernels(settings, files, None) as kernels, _running(tree, notices, "rlm_batch", home):
+    with Kernels(settings, files, None) as kernels, _running(tree, notices, "rlm_batch", ledger.home):
         if settings.trace_dir and not tree.trace.run:
             tree.views.append(store.ChildTraces(tree, settings.trace_dir))
         run(Host(Caller(tree, settings), kernels, {}), own, keep=True)  # No block runs in this process.
@@ -74,7 +79,7 @@ def children(
 @contextmanager
 def _running(tree: Tree, notices: list[str], kind: str, home: BatchSpan | None) -> Iterator[None]:
     """A retry goes into the trace of the batch that it mends, which is its `home`."""
-    settings = tree.settings
+    settings, spent = tree.settings, tree.budget.spent
     for notice in (*notices, tree.sub_route.info.caveat if kind == "llm" else ""):
         _announce(notice)
     with ExitStack() as stack:
@@ -93,14 +98,15 @@ def _running(tree: Tree, notices: list[str], kind: str, home: BatchSpan | None) 
             watch_call(tree, compat.takes_input)
             tree.views.append(lambda event: _announce(event.text if isinstance(event, ev.Notice) else ""))
         tree.start_clock()
+        if spent.of_one_batch:
+            stack.callback(spent.stop_clock)
         try:
             yield
-        except Halt as halt:
-            if halt.status == "budget":
-                kept = "" if kind == "llm" else " What finished is in rlm.last_batch, whose retry() goes on."
-                raise without_traceback(BudgetError(halt.message + kept)) from None
-        except BudgetError as refusal:
-            raise without_traceback(refusal) from None
+        except (Halt, BudgetError) as stop:
+            if isinstance(stop, BudgetError) or stop.status == "budget":
+                spent.refusal = stop.message if isinstance(stop, Halt) else str(stop)
+                advice = _HOW_TO_GO_ON if spent.of_one_batch and kind != "llm" else ""
+                raise without_traceback(BudgetError(spent.refusal + advice)) from None
 
 
 def _announce(notice: str) -> None:

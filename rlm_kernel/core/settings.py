@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_type_hints
+from typing import Any, Literal, NamedTuple, get_args, get_type_hints
 
 from .data import files
 from .errors import ConfigError, suggestion
 from .model import Model
+from .runtime.spending import Spending
 from .support import masking
 
 Action = Literal["overwrite", "network", "shell", "secrets"]
@@ -69,6 +71,7 @@ class Settings:
     given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # All that is not a default.
     keywords: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Those of them from the call.
     traced: bool = False  # Whether some came from a trace, which is not to be trusted with a key.
+    spending: Spending | None = None  # What counts against the limits already, if they are shared.
 
     @property
     def elsewhere(self) -> bool:
@@ -108,6 +111,18 @@ CHILD_MAY_LOWER = (
     "cell_timeout",
     "max_output_chars",
 )
+LIMITS = ("max_calls", "max_total_tokens", "max_cost", "max_seconds")
+
+
+class ExportedCall(NamedTuple):
+    """One call of an exported function. `combine` joins its module's settings to the user's."""
+
+    combine: Callable[[dict[str, Any]], dict[str, Any]]
+    spending: Spending
+    is_command: bool
+
+
+exported_call: ContextVar[ExportedCall | None] = ContextVar("rlm_exported_call", default=None)
 _configured: dict[str, Any] = {}
 
 
@@ -226,8 +241,9 @@ def prefix(model: str | Model | None) -> object:
 def resolve(keywords: Mapping[str, Any]) -> Settings:
     """The settings in force: a keyword beats `configure`, which beats the environment."""
     asked = validate(keywords)
-    given = _over(_over(_environment(), _configured), asked)
-    settings = Settings(**given, given=given, keywords=asked)
+    users, call = _over(_environment(), _configured), exported_call.get()
+    given = _over(call.combine(users) if call else users, asked)
+    settings = Settings(**given, given=given, keywords=asked, spending=call.spending if call else None)
     masking.remember_named()
     masking.remember_named(given)
     return settings

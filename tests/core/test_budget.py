@@ -30,7 +30,7 @@ RETURN(sum(future.exception() is None for future in futures))"""
 
 
 @pytest.mark.parametrize(
-    ("limit", "most", "field"), [("max_total_tokens", 12_000, "tokens"), ("max_cost", 0.015, "cost")]
+    ("limit", "most", "field"), [("max_total_tokens", 12_000, "tokens"), ("max_cost", 0.03, "cost")]
 )
 def test_a_spent_limit_ends_the_run_and_keeps_its_work(server, limit, most, field):
     server.sub = LONG
@@ -59,6 +59,9 @@ def test_outside_a_run_each_batch_has_the_limits_to_itself(server):
     with pytest.raises(BudgetError, match="last_batch"):
         llm_batch(["x"] * 30)
     assert {failure.kind for failure in rlm.last_batch.failures} == {"budget"}
+    with pytest.raises(BudgetError, match="max_total_tokens"):
+        rlm.last_batch.retry()
+    rlm.configure(max_total_tokens=5000)
     assert not rlm.last_batch.retry().failures and len(server.requests) == 90
 
 

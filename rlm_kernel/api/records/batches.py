@@ -24,6 +24,7 @@ from ...core.records.request import STORED, BatchRequest, Fill, Origin, Placemen
 from ...core.records.rows import Records
 from ...core.records.table import UNSTORED
 from ...core.run import Run
+from ...core.settings import LIMITS, validate
 from ...core.spans import BatchSpan
 from ...core.support.sampling import shuffled
 from ...repl import scope
@@ -96,7 +97,7 @@ def _draw(count: int, sample: Any) -> list[int] | None:
 def estimate(request: BatchRequest, ledger: Ledger, model: Any, sample: int | None = None) -> CostEstimate:
     part = _with_records(request, ledger.records, Placement(_draw(len(ledger.records), sample)))
     if (inside := scope.find()) is None:
-        return standalone.estimate(part, ledger.return_type, model)
+        return standalone.estimate(part, ledger, model)
     return scope.waiting(lambda: inside.estimate(replace(part, model=model), ledger.return_type))
 
 
@@ -158,7 +159,12 @@ class _Asker:
     def __init__(self, send: Send, *, asked: bool = False, becomes_last: bool = True) -> None:
         self._send, self._asked, self._becomes_last = send, asked, becomes_last
 
-    def __call__(self, batch: Batch, ledger: Ledger, wanted: list[Failure], put: Fill) -> None:
+    def __call__(self, batch: Batch, ledger: Ledger, wanted: list[Failure], put: Fill, **limits: Any) -> None:
+        if limits:
+            scope.refuse_in_model_code("retry() with a limit")
+            if others := limits.keys() - {*LIMITS, "confirm_cost"}:
+                raise ConfigError(f"retry() takes {', '.join(LIMITS)} and confirm_cost, not {min(others)}.")
+            ledger.limits.update(validate(limits))
         causes, self._asked = {failure.kind for failure in wanted if self._asked}, True
         slots, home = [failure.index for failure in wanted], ledger.home
         whole = ledger.batch is None and slots == list(range(len(ledger.records)))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from .. import events as ev
@@ -13,7 +16,7 @@ from ..data.returns import Answer, ReturnType
 from ..errors import BudgetError, ConfigError
 from ..images import marks
 from ..model import FATAL, Message
-from ..records.estimate import CostEstimate, estimate
+from ..records.estimate import CostEstimate, estimate, next_call
 from ..records.recall import Job, Need, Recalled
 from ..records.request import STORED, BatchRequest, Fill
 from ..records.table import UNSTORED
@@ -25,6 +28,8 @@ from . import wording
 from .caller import Caller, CallResult, CallSpec
 from .progress import BatchProgress
 from .reuse import Reuse, share
+
+_MARGIN = 1.25  # A batch may cost this much more than its estimate.
 
 
 class BatchRunner:
@@ -57,34 +62,39 @@ class BatchRunner:
         request, tree = self._request, self._caller.tree
         tree.check_caller()
         start = self._start(parent)
-        with BatchProgress(tree, start, request.place, fill) as self._progress:
+        with (
+            BatchProgress(tree, start, request.place, fill) as self._progress,
+            ExitStack() as self._until_end,
+        ):
             reuse = Reuse(self._caller, self._job, self._progress, self._prompt, self._reply)
             spare = self._admit(start, reuse)
             try:
                 if request.images:
                     tree.emit(ev.ImagesAdded(parent=start.id, ids=request.images))
                 tree.wait(self._carry_out(reuse, spare))
+                tree.check()
             finally:
-                tree.budget.count_calls(-len(self._waiting))
+                self._caller.count_calls(-len(self._waiting))
 
     def _admit(self, start: ev.BatchStarted, reuse: Reuse) -> int:
         """Plan the calls and take them from the budget. Gives how many fewer they are thanks to `reuse`."""
         tree, wanted = self._caller.tree, self._unanswered()
         # The limit is held against the whole batch, so that code does the same whatever can be reused.
         packs = self._plan(self._distinct(wanted))
+        calls = len(packs) if self._caller.counts_calls else min(len(packs), 1)
         with tree.admitting:
-            self._caller.source.admit(tree, start, len(packs), self._job)
-            tree.budget.count_calls(len(packs))
+            self._caller.source.admit(tree, start, calls, self._job)
+            tree.budget.count_calls(calls)
             try:
                 left = reuse.find(wanted, self._twins.values())
                 needed = packs if len(left) == len(wanted) else self._plan(self._distinct(left))
-                self._confirm(needed, len(wanted) - len(left))
+                self._check_cost(needed, len(wanted) - len(left))
                 self._waiting += needed
             except BudgetError:
                 reuse.recalled.give_back()
                 raise
             finally:
-                tree.budget.count_calls(len(self._waiting) - len(packs))
+                self._caller.count_calls(len(self._waiting) - len(packs))
         return max(len(packs) - len(self._waiting), 0)
 
     async def _carry_out(self, reuse: Reuse, spare: int) -> None:
@@ -93,7 +103,7 @@ class BatchRunner:
             tree.notify(request.notice)
         progress.add(request.items, request.layouts)
         await reuse.settle()
-        tree.budget.count_calls(min(reuse.calls, spare))
+        self._caller.count_calls(min(reuse.calls, spare))
         self._route.give_up(None)
         workers = min(len(self._waiting), self._caller.settings.concurrency)
         await background.together(map(self._work, range(workers)))
@@ -122,20 +132,35 @@ class BatchRunner:
         tree.emit(ev.CostEstimated(parent=cell, key=key, figures=vars(found)))
         return found
 
-    def _confirm(self, packs: list[list[int]], reused: int) -> None:
-        tree = self._caller.tree
-        if (limit := tree.settings.confirm_cost) is None or not packs:
+    def _check_cost(self, packs: list[list[int]], reused: int) -> None:
+        """Refuse a batch that is estimated not to fit. Consent to its cost raises its `max_cost`."""
+        tree, kind = self._caller.tree, self._request.kind
+        budget, threshold = tree.budget, tree.settings.confirm_cost
+        is_limited = budget.max_tokens is not None or (budget.max_cost is not None and self._route.is_paid)
+        if not packs or (threshold is None and (kind == "llm" or not is_limited)):
             return
         found = estimate(self._job, packs, self._prompt, self._route, reused)
-        if found.cost is not None and found.cost <= limit:
-            return
-        cost = f"This {self._request.kind} would cost {found}, and confirm_cost is {limit:g}."
-        agreed = tree.steering.confirm(self._progress.id, cost)
-        if not agreed:
-            why = "Nobody can be asked here" if agreed is None else "The user declined"
+        text, cost = f"This {kind} would cost {found}", found.cost or 0
+        ways = "so nothing was sent. Ask for less, as with sample=, or raise"
+        if (tokens := found.input_tokens + found.output_tokens) > budget.tokens_left:
             raise BudgetError(
-                f"{cost} {why}, so nothing was sent. Ask for less, as with sample=, or raise confirm_cost."
+                f"{text}, and max_total_tokens leaves {max(budget.tokens_left, 0):,}, {ways} "
+                f"max_total_tokens to {math.ceil(budget.spent.tokens + _MARGIN * tokens):,}."
             )
+        allowed = math.ceil(100 * _MARGIN * cost) / 100
+        if is_over := cost > max(budget.cost_left, 0):
+            text += f", and max_cost leaves ${max(budget.cost_left, 0):.{2 if cost >= 0.1 else 4}f}"
+        if threshold is None or (found.cost is not None and cost <= threshold):
+            if is_over:
+                raise BudgetError(f"{text}, {ways} max_cost to {budget.spent.cost + allowed:.2f}.")
+            return
+        text += f", and confirm_cost is {threshold:g}."
+        offer = f" If you go on, it may spend up to ${allowed:.2f}." if is_over else ""
+        if not (agreed := tree.steering.confirm(self._progress.id, text + offer)):
+            why = "Nobody can be asked here" if agreed is None else "The user declined"
+            raise BudgetError(f"{text} {why}, {ways} confirm_cost{' and max_cost' if is_over else ''}.")
+        if is_over:
+            self._until_end.enter_context(budget.raised_for(allowed))
 
     def _readable(self) -> Sequence[int]:
         everything, unreadable = range(len(self._request.items)), dict(self._request.unreadable)
@@ -198,7 +223,7 @@ class BatchRunner:
         while self._waiting:
             pack = self._waiting.popleft()
             if fault := self._route.given_up:
-                self._caller.tree.budget.count_calls(-1)
+                self._caller.count_calls(-1)
                 self._progress.fail(self._with_twins(pack), fault.kind, mask(fault.message))
             else:
                 await self._ask(pack, unreserved=False)
@@ -216,22 +241,25 @@ class BatchRunner:
             "read": wanted.read if wanted else lambda text, _: Answer(text, text),
             "take": lambda call, answer: self._answer(call, {position: answer}),
         }
-        end = (await self._call(messages, unreserved=unreserved, **details)).end
+        end = (await self._call([position], messages, unreserved=unreserved, **details)).end
         if wanted and end.failure == "invalid" and self._caller.settings.retries:
             correction = f"{end.error} {self._form.instruction}"
             messages += [Message("assistant", end.reply or ""), Message("user", correction)]
-            again = (await self._call(messages, **details)).end
+            again = (await self._call([position], messages, **details)).end
             end = end if again.failure == "budget" else again
         if end.failure:
             self._fail([position], end)
         return end
 
-    async def _call(self, messages: list[Message], **details: Any) -> CallResult:
+    async def _call(self, pack: list[int], messages: list[Message], **details: Any) -> CallResult:
         system = [Message("system", self._request.system)] if self._request.system else []
         may_think = self._request.max_tokens is None  # A limit that the call itself gave is kept to.
         # An answer about a mark that was only text must never be reused for its image.
         is_whole = self._images.issuperset(marks.ids(messages[0].content))
         details |= {"images": self._images, "options": self._job.options if is_whole else digest("marks")}
+        if self._request.kind != "llm":
+            prompt, earlier = "\n".join(each.content for each in messages), self._progress.span.calls
+            details["expected"] = partial(next_call, self._job, pack, prompt, self._route, earlier)
         spec = CallSpec(self._route, system + messages, self._job.max_tokens, may_think=may_think, **details)
         return await self._caller.call(self._progress.id, spec)
 

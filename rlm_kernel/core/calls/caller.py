@@ -18,7 +18,7 @@ from ..runtime.tree import Tree
 from ..settings import Settings
 from ..support.masking import mask
 from ..support.text import encodable, head
-from .retry import Retrier
+from .retry import Expected, Retrier
 
 _KEPT = ("finish", "reasoning", "input_tokens", "output_tokens", "cached_tokens", "cost")
 _THINKING_ROOM = 16_384  # Tokens.
@@ -58,6 +58,7 @@ class CallSpec:
     images: Container[str] = ()  # The ids whose marks are sent as images. Other marks are only text.
     options: str | None = None  # Stands in the trace for the route's own key of its options.
     may_think: bool = True  # Whether reasoning may get room beyond `max_tokens`.
+    expected: Expected | None = None  # With it, the call may go though its worst case does not fit.
 
 
 @dataclass
@@ -76,6 +77,11 @@ class Caller:
     tree: Tree
     settings: Settings
     source: Source = field(default_factory=Source)
+    counts_calls: bool = True  # Whether `max_calls` applies to them.
+
+    def count_calls(self, count: int) -> None:
+        if self.counts_calls:
+            self.tree.budget.count_calls(count)
 
     async def call(self, parent: str | None, spec: CallSpec) -> CallResult:
         """A reply whose limit went on reasoning is asked for once more, with room that later calls keep."""
@@ -118,7 +124,7 @@ class Caller:
         return result
 
     def _repeat(self, call: str, spec: CallSpec, end: ev.CallEnded) -> CallResult:
-        self.tree.budget.count_calls(spec.unreserved)
+        self.count_calls(spec.unreserved)
         return _judge(call, spec, Reply(end.reply or "", end.finish, end.reasoning, 0, 0, 0, 0.0))
 
     async def _ask(self, call: str, spec: CallSpec) -> CallResult:
@@ -134,26 +140,28 @@ class Caller:
             spec.lines,
             choices=spec.choices,
         )
+        taken = int(spec.unreserved or not spec.root)  # From `max_calls`.
         try:
             request = replace(request, images=self._images(spec, messages)) if spec.images else request
         except Fault as fault:
-            self.tree.budget.count_calls(-(not spec.unreserved and not spec.root))
+            self.count_calls(-(not spec.unreserved and not spec.root))
             return CallResult(ev.CallEnded(parent=call, failure=fault.kind, error=fault.message, sent=False))
-        retrier = Retrier(self.tree, spec.route, call, request)
+        retrier = Retrier(self.tree, spec.route, call, request, spec.expected)
         try:
-            self.tree.budget.take_calls(spec.unreserved)
+            self.tree.budget.take_calls(spec.unreserved and self.counts_calls)
             result = _judge(call, spec, await retrier.reply())
             result.has_more_room = result.overthought and retrier.has_more_room(_THINKING_ROOM)
             return result
         except asyncio.CancelledError:
+            self.count_calls(0 if retrier.has_sent else -taken)
             why = self.tree.halted.message if self.tree.halted else "It was cancelled."
             self.tree.emit(ev.CallEnded(parent=call, failure="interrupted", error=why, sent=retrier.has_sent))
             raise
         except BudgetError as error:
             return CallResult(ev.CallEnded(parent=call, failure="budget", error=str(error), sent=False))
         except Fault as fault:
-            if fault.kind in OF_THE_SERVER | FATAL and (spec.unreserved or not spec.root):
-                self.tree.budget.count_calls(-1)
+            if fault.kind in OF_THE_SERVER | FATAL:
+                self.count_calls(-taken)
             end = ev.CallEnded(
                 parent=call, failure=fault.kind, error=mask(fault.message), sent=retrier.has_sent
             )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,12 +25,17 @@ _TEMPLATE_TOKENS = 128
 _SCHEMA_TOKENS = 600  # Some providers answer a schema with a tool, and bill its preamble.
 _NOTHING = (0, 0.0)
 
+Expected = Callable[[], tuple[int, int]]  # Gives the tokens in and out that a call is likely to use.
+
 
 class Retrier:
     """Sends one request as often as it takes. `call` is the id of its span."""
 
-    def __init__(self, tree: Tree, route: Route, call: str, request: Request) -> None:
+    def __init__(
+        self, tree: Tree, route: Route, call: str, request: Request, expected: Expected | None
+    ) -> None:
         self._tree, self._route, self._call, self._request = tree, route, call, request
+        self._expected = expected
         self.patience = Patience(route, tree.settings)
         texts, name = [message["content"] for message in request.messages], route.info.name
         # An image counts as the text that would take as many tokens.
@@ -117,8 +124,8 @@ class Retrier:
             tree.notify(tree.budget.notice)
 
     async def _within_budget(self, request: Request, ticket: Ticket) -> Reply:
-        tree, worst = self._tree, self._worst(request)
-        await self._reserve(worst)
+        tree = self._tree
+        request, worst, shortage = await self._reserve(request)
         used: tuple[int, float] | None = _NOTHING  # None if the provider may have done the work unreported.
         try:
             await self._turn(ticket)
@@ -129,6 +136,8 @@ class Retrier:
                     reply.input_tokens + reply.output_tokens,
                     worst[1] if reply.cost is None else reply.cost,
                 )
+            if shortage and reply.finish == "length":
+                tree.halt("budget", shortage)
             return reply
         except Fault as fault:
             used = None if ticket.number and (fault.may_be_billed or self._streamed) else _NOTHING
@@ -136,13 +145,40 @@ class Retrier:
         finally:
             tree.budget.settle(worst, used)
 
-    async def _reserve(self, worst: tuple[int, float]) -> None:
+    async def _reserve(self, request: Request) -> tuple[Request, tuple[int, float], str | None]:
+        """Gives the request to send, what is held for it, and the reason if its reply had to be made shorter."""
+        tree, worst, shortage = self._tree, self._worst(request), None
         try:
-            await self._tree.budget.reserve(*worst)
+            try:
+                await tree.budget.reserve(*worst)
+            except BudgetError as error:
+                if not (last := self._within_what_is_left(request)):
+                    raise
+                shortage = str(error) if last[0].max_tokens < request.max_tokens else None
+                request, worst = last
+                await tree.budget.reserve(*worst)
         except BudgetError as error:
-            self._tree.halt("budget", str(error))
-        if self._tree.halted:
+            tree.halt("budget", str(error))
+        if tree.halted:
             raise asyncio.CancelledError
+        return request, worst, shortage
+
+    def _within_what_is_left(self, request: Request) -> tuple[Request, tuple[int, float]] | None:
+        """For a call whose worst case cannot fit: its reply gets the room that the budget still pays for.
+
+        None if that is less than it is expected to need.
+        """
+        if self._expected is None:
+            return None
+        budget, cost = self._tree.budget, self._route.most_cost
+        sent, written = self._expected()
+        room = min(request.max_tokens, budget.tokens_left - sent)
+        if per_token := cost(0, 1):
+            room = min(room, (budget.cost_left - (cost(sent, 0) or 0)) / per_token - 1e-6)  # For rounding.
+        if room < min(written, request.max_tokens):
+            return None
+        most = math.floor(room)
+        return replace(request, max_tokens=most), (sent + most, cost(sent, most) or 0.0)
 
     async def _turn(self, ticket: Ticket) -> None:
         """Wait for the scheduler. A paused tree keeps no place that another could use."""

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from itertools import islice
+from statistics import fmean, median
 from typing import Any
 
 from ..data import schemas, values
 from ..data.fitting import spelling
 from ..images import marks
 from ..runtime.route import Route
+from ..spans import Call
 from ..support.text import plural
 from . import packing
 from .recall import Job
 
 _PIECE = re.compile(r"[A-Z]?[a-z]{1,9}|[A-Z]{1,3}|\d{1,3}|[!-/:-@\[-`{-~]{1,3}\n?|[^\x00-\x7f]|\n+| {2,}")
 _MOST_PACKS = 200  # That are read. They stand for the rest.
+_MOST_MEASURED = 9
 _MOST_CHARS = 20_000
 _MESSAGE_TOKENS = 7
 _FREE_TEXT = (20, 300)  # A free text is taken to be as long as its record, within these tokens.
@@ -59,13 +63,29 @@ def estimate(
 ) -> CostEstimate:
     read = list(values.evenly_spaced(packs, _MOST_PACKS))
     scale = sum(map(len, packs)) / max(sum(map(len, read)), 1)
-    fixed = _MESSAGE_TOKENS + tokens(job.request.system or "")
-    images, texts = set(job.request.images), map(prompt, read)
-    sent = round(
-        scale * sum(fixed + tokens(text) + marks.tokens(text, images, route.info.name) for text in texts)
-    )
+    sent = round(scale * sum(_input_tokens(job, map(prompt, read), route)))
     written = round(scale * sum(min(_reply(job, pack), job.max_tokens) for pack in read))
     return CostEstimate(len(packs), sent, written, route.cost(sent, written), reused)
+
+
+def next_call(
+    job: Job, pack: Sequence[int], prompt: str, route: Route, earlier: Sequence[Call]
+) -> tuple[int, int]:
+    """The tokens in and out of one call, corrected by what the latest calls of its batch have used."""
+    [sent], written = _input_tokens(job, [prompt], route), _reply(job, pack)
+    ended = ((call, call.usage) for call in reversed(earlier) if call.end and not call.failure)
+    if seen := list(islice(((call, used) for call, used in ended if used.input_tokens), _MOST_MEASURED)):
+        guesses = _input_tokens(job, (call.prompt for call, _ in seen), route)
+        counts = zip(guesses, (used.input_tokens or 0 for _, used in seen), strict=True)
+        # The server may count more for each word, or add the same to every prompt.
+        sent = median(max(sent * count / guess, sent + count - guess) for guess, count in counts)
+        written = len(pack) * median((used.output_tokens or 0) / call.records for call, used in seen)
+    return math.ceil(sent), max(math.ceil(written), 1)
+
+
+def _input_tokens(job: Job, prompts: Iterable[str], route: Route) -> list[float]:
+    fixed, images = _MESSAGE_TOKENS + tokens(job.request.system or ""), set(job.request.images)
+    return [fixed + tokens(text) + marks.tokens(text, images, route.info.name) for text in prompts]
 
 
 def _reply(job: Job, pack: Sequence[int]) -> float:

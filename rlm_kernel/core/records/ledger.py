@@ -39,6 +39,7 @@ class Ledger:
     index: Any = None
     return_type: ReturnType | None = None
     ask: Ask | None = None
+    limits: dict[str, Any] = field(default_factory=dict)  # Those that were given to `retry`.
     keep: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
     audit: Callable[..., Audit] | None = None
     origins: list[Origin | None] = field(default_factory=list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,9 @@ def runner(caller: Caller, request: BatchRequest, return_type: ReturnType | None
 class MapRunner(BatchRunner):
     def __init__(self, caller: Caller, request: BatchRequest, return_type: ReturnType | None) -> None:
         super().__init__(caller, request, return_type)
+        # A replay pays nothing, and must have room for what its run did.
+        paid = self._route.is_paid or self._route.model is None
+        self._caller = replace(caller, counts_calls=caller.tree.budget.counts_packs(paid=paid))
         self._probing, self._probes = asyncio.Lock(), 0
         self._lost = 0  # Packs that failed whole, and were not split.
         self._hopeless: tuple[ev.CallEnded, str] | None = None  # The last failure, and why it is the last.
@@ -81,7 +85,7 @@ class MapRunner(BatchRunner):
 
     async def _ask(self, pack: list[int], *, unreserved: bool) -> None:
         if self._hopeless and not self._progress.bought:
-            self._caller.tree.budget.count_calls(0 if unreserved else -1)
+            self._caller.count_calls(0 if unreserved else -1)
             self._give_up(pack)
         elif len(pack) > 1:
             await self._ask_pack(pack, unreserved=unreserved)
@@ -95,6 +99,7 @@ class MapRunner(BatchRunner):
             self._answer(call, {pack[nth]: answer for nth, answer in found.items()})
 
         result = await self._call(
+            pack,
             [Message("user", self._prompt(pack))],
             schema=packing.structured(self._return_type),
             lines=packing.reply_lines(len(pack), self._return_type),

@@ -185,10 +185,15 @@ class Tree:
         raise SetupError(message, kind)
 
     def start_clock(self) -> None:
-        if (seconds := self.settings.max_seconds) is not None:
-            halt = weakref.WeakMethod(self.halt)
-            message = f"max_seconds={seconds:g} has passed."
-            background.later(seconds, lambda: (alive := halt()) and alive("budget", message))
+        spent = self.budget.spent
+        spent.start_clock()
+        if (seconds := self.settings.max_seconds) is None:
+            return
+        halt, message = weakref.WeakMethod(self.halt), f"max_seconds={seconds:g} has passed."
+        if spent.seconds >= seconds:
+            self.halt("budget", message)
+        else:
+            background.later(seconds - spent.seconds, lambda: (alive := halt()) and alive("budget", message))
 
     def halt(self, status: ev.Status, message: str) -> None:
         """End every run of the tree. The first reason stands."""

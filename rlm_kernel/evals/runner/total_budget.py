@@ -167,7 +167,7 @@ class RunBudget(Budget):
         self._sender.shutdown(wait=False)
 
     async def _send(self, wants: Amount, *, ended: bool = False) -> Verdict:
-        spent, holds = Amount(self.tokens, self.cost), Amount().plus(*self._granted)
+        spent, holds = Amount(self.spent.tokens, self.spent.cost), Amount().plus(*self._granted)
         standing = Standing(self._attempt, spent, holds, wants, ended)
         return await asyncio.wrap_future(self._sender.submit(self._ask, standing))
 
