@@ -32,6 +32,7 @@ __all__ = [
     "Scripted",
     "TraceError",
     "command_line",
+    "exported",
     "llm",
     "llm_batch",
     "llm_map",
@@ -47,6 +48,15 @@ def playback(record: str, *, live: bool = False) -> None:
     from .api.rerun.playback import start
 
     start(record, live=live)
+
+
+def exported(
+    answer: Callable[..., Any], *, checked_with: str | None = None, **settings: Any
+) -> Callable[..., Any]:
+    """`answer`, with these settings and one budget for each call. A module that `Run.export` wrote uses this."""
+    from .api.export.function import wrap
+
+    return wrap(answer, checked_with, settings)
 
 
 def command_line(
@@ -70,7 +80,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     from .magics import RLMMagics, complete_builtins
 
-    names = [name for name in __all__ if name not in ("command_line", "playback")]
+    names = [name for name in __all__ if name not in ("command_line", "exported", "playback")]
     vars(builtins).update({name: globals()[name] for name in names})
     shell.register_magics(RLMMagics)
     complete_builtins(shell, names)

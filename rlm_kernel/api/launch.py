@@ -150,7 +150,8 @@ class Launch:
 
     def _run(self, plan: PlannedRun, workspace: Workspace, names: dict[str, Any]) -> None:
         tree, settings, bindings = self.tree, self.tree.settings, plan.bindings
-        tree.budget.calls = 0  # Those of earlier runs were counted when they were made.
+        if plan is not self._plans[0]:
+            tree.budget.spent.calls = 0  # Those of earlier runs were counted when they were made.
         caller = Caller(tree, settings, plan.source)
         place = {"id": plan.id, "parent": None, "depth": 0, "origin": plan.origin, "plain": plan.plain}
         place |= {"output": plan.output, "lane": plan.lane, "changed": plan.changed, "step": settings.step}

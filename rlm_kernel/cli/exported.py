@@ -13,11 +13,9 @@ from ..core.data import values
 from ..core.data.documents import remarks
 from ..core.errors import ConfigError
 from ..core.failure import refuse_failures
-from ..core.settings import OF_A_MODEL, OF_THE_SUB_MODEL, configure, resolve
+from ..core.settings import configure
 from .options import Command, conclude, given, put, read_inputs, setting_options, stdout_reserved
 from .traces import find_run
-
-_NAMES_A_MODEL = {"model", "sub_model", "api_base", "sub_api_base"}
 
 
 @click.command(cls=Command)
@@ -45,8 +43,7 @@ def run(
     checked_with: str | None,
     defaults: dict[str, Any],
 ) -> None:
-    from ..api.export import inputs
-    from ..models.select import choose_sub
+    from ..api.export import function, inputs
 
     module = inspect.getmodule(answer)
 
@@ -56,28 +53,14 @@ def run(
     def command(paths: tuple[str, ...], **keywords: Any) -> None:
         if (files := read_inputs(paths)) is None:
             raise ConfigError(f"Give the path of {inputs.FORMS[reads][1]}.")
-        settings = configure(_in_force(defaults, given(keywords), Path(inspect.getfile(answer)).parent))
-        if checked_with and (model := choose_sub(settings).open(None).info.name) != checked_with:
-            click.echo(f"This function's run used {checked_with}, and now it uses {model}.", err=True)
+        configure(given(keywords))
         with stdout_reserved():
             with remarks.collected() as made:
                 context = inputs.read(files, reads, columns, list(index))
             for notice in made.take():
                 click.echo(notice, err=True)
-            refuse_failures(value := answer(context))
+            value = function.wrap(answer, checked_with, defaults, command=True)(context)
+            refuse_failures(value)
         put(values.as_text(value))
 
     command()
-
-
-def _in_force(defaults: dict[str, Any], flags: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Flags and the environment beat the module's settings. If they name a model, none of its own is used."""
-    users = resolve(flags).given.keys()
-    dropped = {
-        *users,
-        *(["model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL] if users & _NAMES_A_MODEL else []),
-    }
-    kept = {name: value for name, value in defaults.items() if name not in dropped}
-    if kept.get("trace_dir"):  # A scheduler starts it in any folder, and the cache must be the same.
-        kept["trace_dir"] = folder / kept["trace_dir"]
-    return kept | flags

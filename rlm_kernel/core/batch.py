@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, NoReturn
 
 from . import events as ev
 from .errors import CallError, ConfigError, require
@@ -29,7 +29,8 @@ _MOST_READS = 16  # Of one exchange of items, such as `a[i], a[j] = a[j], a[i]`.
 
 
 # Takes the batch, its ledger, the failures to ask for, and a function that puts a result in place of the nth.
-Ask = Callable[["Batch", "Ledger", list[Failure], "Fill"], None]
+# Its keywords are new limits.
+Ask = Callable[Concatenate["Batch", "Ledger", list[Failure], "Fill", ...], None]
 
 
 class _Use:
@@ -107,17 +108,18 @@ class Batch(list[Any]):
     def failures(self) -> list[Failure]:
         return [item for item in self if isinstance(item, Failure)]
 
-    def retry(self, *, rest: bool = True) -> Batch:
+    def retry(self, *, rest: bool = True, **limits: float | None) -> Batch:
         """Ask again for the failed slots, with the batch's own model, fill them in place and give this batch.
 
-        After `sample=` that takes in all the other records too, unless `rest` is False.
+        After `sample=` that takes in all the other records too, unless `rest` is False. A batch and its retries
+        share one budget, which `limits` such as `max_cost=20` raise.
         """
         with self._ledger.asking if self._ledger else nullcontext():
             if wanted := [each for each in self.failures if rest or each.kind != "not_sampled"]:
-                self._ask_for(wanted)
+                self._ask_for(wanted, limits)
         return self
 
-    def _ask_for(self, wanted: list[Failure]) -> None:
+    def _ask_for(self, wanted: list[Failure], limits: dict[str, float | None]) -> None:
         ledger, by_record = self._ledger, self._by_record
         if ledger is None or ledger.ask is None or by_record is None:
             raise ConfigError("This batch is a copy that no longer knows its prompts, so it cannot retry.")
@@ -133,7 +135,7 @@ class Batch(list[Any]):
             if origin.status == "corrected" or isinstance(list.__getitem__(self, slots[0]), Failure):
                 self._put(record, slots, result, origin)
 
-        ledger.ask(self, ledger, wanted, put)
+        ledger.ask(self, ledger, wanted, put, **limits)
 
     def _moved_failures(self, ask: Ask, records: int) -> dict[int, list[int]]:
         """The slots of each record's failure, unless each is in its own."""

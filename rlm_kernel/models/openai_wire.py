@@ -97,6 +97,7 @@ class ReplyBuilder:
     def __init__(self, model: ModelInfo, request: Request, on_text: OnText | None) -> None:
         self.begun = False
         self.usage: Mapping[str, Any] = {}
+        self.tier: str | None = None  # The service tier that the server says it used.
         self._model, self._request, self._on_text = model, request, on_text
         self._by_ollama = model.name.startswith("ollama")
         self._text: list[str] = []
@@ -111,6 +112,7 @@ class ReplyBuilder:
             status, said = code if isinstance(code, int) else 500, json.dumps({"error": error})
             raise faults.of_response(self._model.name, status, said, {}, self._request)
         self.usage = chunk.get("usage") or self.usage
+        self.tier = chunk.get("service_tier") or self.usage.get("service_tier") or self.tier
         self._by_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
         for choice in (chunk.get("choices") or ())[:1]:
             part = choice.get("delta") or choice.get("message") or {}

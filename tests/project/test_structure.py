@@ -132,6 +132,7 @@ def test_the_public_names():
             "RETURN",
             "playback",
             "command_line",
+            "exported",
         ),
         *("Batch", "Failure", "Quote", "Run", "Scripted"),
         *("RLMError", "RunError", "CallError", "BudgetError", "ConfigError", "TraceError"),
