@@ -8,6 +8,7 @@ import dis
 import inspect
 import linecache
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -61,6 +62,19 @@ def mentioned_names(code: CodeType) -> frozenset[str]:
         elif step.argval != "values" or not (step.opname == "LOAD_METHOD" or "self" in step.argrepr):
             found.add(step.argval)
     return frozenset(found)
+
+
+def _names_in_queries(tree: ast.AST) -> set[str]:
+    """The variables that pandas (`@limit`) and DuckDB (`SELECT * FROM sales`) look up from inside a string."""
+    found: set[str] = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="query" | "eval"), args=[query, *_]):
+                found.update(re.findall(r"@(\w+)", ast.unparse(query)))
+            case ast.Constant(value=str(text)) if "duckdb" in sys.modules or "duckdb" in text:
+                if re.match(r"(?i)\s*(select|from|with|create)\b", text):
+                    found.update(re.findall(r'(?i)\b(?:from|join)\s+"?(\w+)', text))
+    return found
 
 
 class Compiled:
