@@ -64,16 +64,15 @@ def mentioned_names(code: CodeType) -> frozenset[str]:
     return frozenset(found)
 
 
-def _names_in_queries(tree: ast.AST) -> set[str]:
+def _names_in_queries(tree: ast.AST, *, duckdb: bool) -> set[str]:
     """The variables that pandas (`@limit`) and DuckDB (`SELECT * FROM sales`) look up from inside a string."""
     found: set[str] = set()
     for node in ast.walk(tree):
         match node:
             case ast.Call(func=ast.Attribute(attr="query" | "eval"), args=[query, *_]):
                 found.update(re.findall(r"@(\w+)", ast.unparse(query)))
-            case ast.Constant(value=str(text)) if "duckdb" in sys.modules or "duckdb" in text:
-                if re.match(r"(?i)\s*(select|from|with|create)\b", text):
-                    found.update(re.findall(r'(?i)\b(?:from|join)\s+"?(\w+)', text))
+            case ast.Constant(value=str(text)) if duckdb and re.match(r"(?i)\s*(select|from|with)\b", text):
+                found.update(re.findall(r'(?i)\b(?:from|join)\s+"?(\w+)', text))
     return found
 
 
@@ -94,6 +93,7 @@ class Compiled:
         linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
         if "except" in source or "with" in source:
             rethrow_stops(tree)
+        self._queried = _names_in_queries(tree, duckdb="duckdb" in sys.modules or "duckdb" in source)
         idioms.adapt(tree, source)
         native_writers.adapt(tree)
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
@@ -135,7 +135,7 @@ class Compiled:
 
     def uses(self) -> tuple[list[str], set[str]]:
         """The names that the block may look up, and those of them that it does not bind first."""
-        used = sorted({name for code in self._parts for name in global_names(code)})
+        used = sorted(self._queried.union(*map(global_names, self._parts)))
         if self._magic or not _BY_TEXT.isdisjoint(used):
             used = sorted(set(re.findall(r"\w+", self._code)))
             read, bound = self.names(set(used))
@@ -157,4 +157,4 @@ class Compiled:
                     read.add(step.argval)
                 elif step.opname == "STORE_NAME" and code in self._parts:
                     bound.add(step.argval)
-        return read & among, bound & among
+        return (read | self._queried - bound) & among, bound & among
