@@ -143,7 +143,14 @@ def stop_half_way(notebook, line="-o total", name="sales"):
     return rlm.last.id, model
 
 
-@pytest.mark.parametrize("find", [rlm.load, lambda id: next(run for run in rlm.runs() if run.id == id)])
+FINDS = {
+    "id": rlm.load,
+    "list": lambda id: next(run for run in rlm.runs() if run.id == id),
+    "another path": lambda id: rlm.load(f".rlm/../.rlm/{id}/trace.ipynb"),
+}
+
+
+@pytest.mark.parametrize("find", FINDS.values(), ids=FINDS)
 def test_a_run_that_is_found_again_in_its_kernel_finishes_the_users_frame(notebook, find):
     id, _ = stop_half_way(notebook)
     rlm("Something else.", model=Model("RETURN(0)"))

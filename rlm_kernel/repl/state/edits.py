@@ -87,6 +87,9 @@ class Watch:
 
 def _shows_edits(state: State) -> bool:
     """A connection or a generator has no checksum, so its being changed cannot be told from its being used."""
+    kind = type(state.subject)
+    if kind.__module__.startswith("pandas") and not hasattr(kind, "__setitem__"):
+        return False  # A groupby or a window holds no data of its own, and fills its caches when it is read.
     return state.saved is not None or isinstance(state, TooLarge)
 
 
