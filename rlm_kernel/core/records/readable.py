@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .. import events as ev
 from ..data import schemas
+from ..quotes.records import file_names
 from ..run import Run
 from ..spans import BatchSpan
 from ..support.text import plural
@@ -70,7 +71,7 @@ def listed_batches(run: Run) -> list[BatchSpan]:
 
 
 def beside_index(table: RecordTable, slot: int) -> Any:
-    """A record for a table that has a column for the index: without the fields that only repeat it."""
+    """A record for a table: after the name of its file, and without the fields that only repeat the index."""
     return all_beside_index(table, slice(slot, slot + 1))[0]
 
 
@@ -85,6 +86,10 @@ def all_beside_index(table: RecordTable, slots: slice = slice(None)) -> list[Any
                 if record.get(key, ABSENT) == (label[level] if len(names) > 1 else label):
                     records[at] = rest = record.copy()
                     del rest[key]
+    if table.layouts:
+        for at, slot in enumerate(range(len(table.records))[slots]):
+            if named := file_names(table.layouts.get(slot)):
+                records[at] = f"{named} · {text(records[at])}"
     return records
 
 

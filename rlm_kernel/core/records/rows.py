@@ -168,7 +168,7 @@ class Records:
     def __init__(
         self, rows: Rows, *, at_once: bool, render: Render | None = None, quoted: bool = False
     ) -> None:
-        self.layouts: dict[int, Layout] = {}  # By slot, and only if they are to be `quoted`.
+        self.layouts: dict[int, Layout] = {}  # By slot, for files and for records that are to be `quoted`.
         self._quoted = quoted
         self.attachments, self._render_one = Attachments(), render or _record
         self.index_fields, self.format1_items = rows.index_fields, rows.in_format1() if at_once else None
@@ -213,7 +213,7 @@ class Records:
             documents.clear()
             try:
                 records.append(self._render_one(item, self.attachments))
-                if self._quoted and (
+                if (self._quoted or documents) and (
                     found := layout(item, records[-1], is_prompt=is_prompt, documents=documents)
                 ):
                     self.layouts[slot] = found
