@@ -7,17 +7,35 @@ import io
 from collections.abc import Iterable
 from functools import lru_cache
 
+from ..core.data.passage import page_at
 from ..core.errors import ConfigError
 from ..core.images import marks, prepare
 from ..core.images.store import ImageStore
-from .html.markup import Html, tag
+from .html.markup import Html, fold, tag
 
 SMALL, LARGE = 96, 640  # Pixels on the long side.
 _MOST = 6
 
 
 def in_text(images: ImageStore | None, text: str, side: int = SMALL) -> Html | None:
-    return draw(images, marks.ids(text), side) if images and images.ids else None
+    """Large ones are for the live widget. There every image of the text opens at its full size."""
+    if not images or not images.ids:
+        return None
+    if side == SMALL:
+        return draw(images, marks.ids(text), side)
+    found = [mark for mark in marks.MARK.finditer(text) if mark[3] in images.ids]
+    folds = []
+    for nth, mark in enumerate(found, 1):
+        name = f"Page {page}" if (page := page_at(text, mark.start())) else f"Image {nth}"
+        label = [tag("span", name), _one(images, mark[3], side) if nth <= _MOST else None]
+        asks = {"data_ask": "image", "data_id": mark[3], "data_version": mark[3]}
+        folds.append(fold("picture", label, tag("div", data_own=True), data_key=f"{nth} {mark[3]}", **asks))
+    return tag("div.thumbnails", folds) if folds else None
+
+
+def in_full(images: ImageStore, id: str) -> Html:
+    """It is the summary of an empty fold, which the styles magnify while that is open."""
+    return fold("zoom", _one(images, id, prepare.LONGEST_SIDE), title="Click to zoom in or out")
 
 
 def draw(images: ImageStore, ids: Iterable[str], side: int) -> Html | None:
@@ -29,7 +47,7 @@ def draw(images: ImageStore, ids: Iterable[str], side: int) -> Html | None:
 
 def _one(images: ImageStore, id: str, side: int) -> Html:
     try:
-        if data := images.read(id):
+        if id in images.ids and (data := images.read(id)):
             return tag("img", src=_address(data, side), alt=f"Image {id[:6]}")
     except (ConfigError, OSError, ValueError):
         return tag("span.faint", "A damaged image")
@@ -40,6 +58,6 @@ def _one(images: ImageStore, id: str, side: int) -> Html:
 def _address(data: bytes, side: int) -> str:
     image = prepare.opened(data)
     image.draft("RGB", (side, side))
-    (image := prepare.flattened(image)).thumbnail((side, side))
+    (image := prepare.flattened(image, side)).thumbnail((side, side))
     image.save(encoded := io.BytesIO(), "JPEG", quality=75)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -216,7 +216,7 @@ def test_a_file_too_large_to_hold_is_searched_across_its_parts(monkeypatch):
     monkeypatch.setattr("rlm_kernel.core.data.files.read", lambda path: path)
     Path("big.log").write_text("é filler\n" * 233_016 + "needle  in\nhay\n")
     quote = answer("RETURN('needle in hay')", [Path("big.log")], returns=Quote).value
-    assert quote == "needle  in\nhay" and place(quote) == (None, 233_017, 9 * 233_016)
+    assert quote == "needle  in\nhay" and place(quote) == ("big.log", 233_017, 9 * 233_016)
 
 
 def test_a_quote_needs_a_context_and_a_type_that_is_data():
@@ -239,7 +239,7 @@ def test_quotes_in_an_untyped_frame_are_shown_as_text_and_lose_their_surrounding
     assert "b.py:3" in (run.path / "trace.ipynb").read_text()
     run.save("bare.ipynb", data=False)
     bare = rlm.load("bare.ipynb")._repr_html_()
-    assert "b.py:3" in bare and "per request" not in bare + Path("bare.ipynb").read_text()
+    assert "line 3" in bare and "per request" not in bare + Path("bare.ipynb").read_text()
 
 
 def test_a_question_on_a_repository_is_answered_by_file_and_line_and_an_invented_citation_is_refused(

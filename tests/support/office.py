@@ -15,13 +15,13 @@ def line(text, height=700):
     return f"BT /F1 10 Tf 50 {height} Td ({text}) Tj ET "
 
 
-def pdf(name, *pages, trailer="", page_keys=""):
+def pdf(name, *pages, trailer="", page_keys="", font_keys=""):
     """Each page is given as its content stream."""
     kids = " ".join(f"{4 + 2 * at} 0 R" for at in range(len(pages)))
     objects = [
         "<< /Type /Catalog /Pages 2 0 R /AcroForm << /Fields [] >> >>",
         f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
-        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
+        f"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica {font_keys} >>",
     ]
     for page in pages:
         keys = f"/MediaBox [0 0 595 842] /Resources << /Font << /F1 3 0 R >> >> {page_keys}"

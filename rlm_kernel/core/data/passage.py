@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from ..errors import ConfigError
 
+_PAGE_MARKER = re.compile(r"\[page (\d{1,5}) of \d+[]:]")  # See documents/pdf.py.
+
 
 class Passage(str):
-    """`start` and `line`, from 1, are its place in the whole text. `source` is the file of a folder."""
+    """`start`, `line` from 1, and a PDF's `page` are where it begins in the whole text. `source` is its file."""
 
-    __slots__ = ("line", "source", "start")
+    __slots__ = ("line", "page", "source", "start")
     start: int
     line: int
     source: str | None
+    page: int | None
 
-    def __new__(cls, text: str, start: int = 0, line: int = 1, source: str | None = None) -> Passage:
+    def __new__(
+        cls, text: str, start: int = 0, line: int = 1, source: str | None = None, page: int | None = None
+    ) -> Passage:
         passage = super().__new__(cls, text)
-        passage.start, passage.line, passage.source = start, line, source
+        passage.start, passage.line, passage.source, passage.page = start, line, source, page
         return passage
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Passage, (str(self), self.start, self.line, self.source)
+        return Passage, (str(self), self.start, self.line, self.source, self.page)
+
+
+def page_at(text: str, at: int, since: int = 0) -> int | None:
+    """The page of a PDF on which this position lies. Only the markers from `since` on are looked at."""
+    end = at + len("[page ")
+    while (end := text.rfind("[page ", since, end)) >= 0:
+        if (end == 0 or text[end - 1] == "\n") and (marker := _PAGE_MARKER.match(text, end)):
+            return int(marker[1])
+    return None if since else getattr(text, "page", None)
 
 
 def place(text: str) -> tuple[int, int, str | None]:
@@ -54,16 +69,17 @@ def partition(text: str, max_chars: int, *, separator: str = "\n", overlap: int 
     if not isinstance(separator, str) or not separator:
         raise ConfigError(f"separator must be a str that is not empty, not {separator!r}.")
     (offset, line, source), max_chars, overlap = place(text), int(max_chars), int(overlap)
-    pieces, start, covered = [], 0, 0
+    pieces, start, covered, page = [], 0, 0, page_at(text, 0)
     while covered < len(text):
         end = start + max_chars
         if end < len(text) and (last := text.rfind(separator, covered, end)) >= 0:
             end = last + len(separator)
-        pieces.append(Passage(text[start:end], offset + start, line, source))
+        pieces.append(Passage(text[start:end], offset + start, line, source, page))
         following = max(end - overlap, start + 1)
         if overlap and (first := text.find(separator, max(following - len(separator), start), end - 1)) >= 0:
             following = first + len(separator)
         line += text.count("\n", start, following)
+        page = page_at(text, following, start) or page
         start, covered = following, end
     return pieces
 

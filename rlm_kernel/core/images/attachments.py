@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..data import documents, faithful, values
+from ..data.documents.remarks import Remarks, collected
 from ..data.faithful import Unreadable
 from ..data.folder import Unread
+from ..data.passage import Passage
 from ..errors import ConfigError
 from ..support.text import plural
 from . import marks, prepare
@@ -22,8 +24,9 @@ _PICTURES = "had pictures on pages of text, which were left out; to send those, 
 class Attachments:
     def __init__(self, ids: Iterable[str] = ()) -> None:
         self.ids = dict.fromkeys(ids)
-        self.count = 0  # Of the images and PDFs that it has taken.
-        self.documents: list[str] = []  # The texts of the PDFs that it has taken, until someone clears them.
+        self.count = 0  # Of the images and files that it has taken.
+        self.documents: list[str] = []  # The texts of the files that it has taken, until someone clears them.
+        self._of_files = Remarks()
         self._caveats: Counter[tuple[str, str]] = Counter()
 
     def convert(self, value: Any) -> Any:
@@ -54,9 +57,10 @@ class Attachments:
             if prepare.is_image(value):
                 text = self._mark(prepare.image(value))
             elif isinstance(value, Path) and value.suffix.lower() == ".pdf" and value.is_file():
-                self.documents.append(text := self._pdf(value))
+                text = self._pdf(value)
             elif isinstance(value, Path) and not isinstance(value, Unread) and value.is_file():
-                self.documents.append(text := faithful.file_text(value))
+                with collected(self._of_files):
+                    text = faithful.file_text(value)
             else:
                 return None
         except OSError as error:
@@ -64,6 +68,8 @@ class Attachments:
         except ConfigError as error:
             raise (error if isinstance(error.__cause__, ImportError) else Unreadable(error)) from None
         self.count += 1
+        if isinstance(value, Path):
+            self.documents.append(Passage(text, source=str(value)))
         return text
 
     def among(self, items: list[Any]) -> list[str]:
@@ -72,7 +78,8 @@ class Attachments:
 
     def remarks(self) -> dict[str, str]:
         """By kind. They are for the model too, which can mend its call."""
-        return {what: f"{plural(count, noun)} {what}." for (noun, what), count in self._caveats.items()}
+        found = {what: f"{plural(count, noun)} {what}." for (noun, what), count in self._caveats.items()}
+        return found | {notice: notice for notice in self._of_files.take()}
 
     def _mark(self, prepared: prepare.Prepared) -> str:
         self.ids[prepared.id] = None

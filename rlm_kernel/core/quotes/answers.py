@@ -110,4 +110,4 @@ def vouched(quote: Quote, context: Texts) -> StoredQuote:
         return stored(quote)
     if found := context.find(quote):
         return stored(found)
-    return stored(quote) | {"start": None, "line": None, "source": None, "part": ""}
+    return stored(quote) | {"start": None, "line": None, "source": None, "page": None, "part": ""}

@@ -15,6 +15,7 @@ from ..data.documents import remarks
 from ..data.folder import Folder
 from ..data.passage import Passage, place
 from ..errors import ConfigError
+from ..support.credentials import is_credentials_file
 from .quote import WINDOW, Quote, cut, find, reach, squeezed
 from .search import Texts
 
@@ -61,21 +62,26 @@ class ContextTexts(Texts):
         """
         if not (wanted := text.strip()) or not isinstance(text, Quote | Passage):
             return super().find(text)
-        entries = self._by_source.get(text.source, [])
+        entries = self._of_file(text.source)
         if found := self._confirmed(text, entries):
             return found
         if isinstance(text, Quote) and (text.before.strip() or text.after.strip()):
-            return self._beside(wanted, text.before.lstrip("…"), text.after.rstrip("…"))
+            among = entries if text.source and entries else self._entries
+            return self._beside(among, wanted, text.before.lstrip("…"), text.after.rstrip("…"))
         return (text.source and self._among(entries, wanted)) or super().find(text)
 
-    def _beside(self, wanted: str, before: str, after: str) -> Quote | None:
+    def _of_file(self, source: str | None) -> list[_Entry]:
+        """A folder names its files from its own root, and a `Path` that was passed to a call may be longer."""
+        steps = Path(source or "").parts
+        names = [source, *("/".join(steps[nth:]) for nth in range(len(steps)))]
+        return next((self._by_source[name] for name in names if name in self._by_source), [])
+
+    def _beside(self, entries: list[_Entry], wanted: str, before: str, after: str) -> Quote | None:
         for most in _NEIGHBOURS:
             left, right = before[-most:], after[:most]
             for one, other in dict.fromkeys([(left, right), ("", right), (left, "")]):
                 telling = len(squeezed(one + other)) >= min(_FEWEST, len(squeezed(before + after)))
-                if telling and (
-                    wider := self._among(self._entries, f"{one}{wanted}{other}".strip(), whole=False)
-                ):
+                if telling and (wider := self._among(entries, f"{one}{wanted}{other}".strip(), whole=False)):
                     claim = find(wanted, wider) or find(wanted, wider, whole=False)
                     assert claim is not None
                     claim.part = wider.part
@@ -172,8 +178,8 @@ def _entries(value: Any, part: str, depth: int) -> Iterator[_Entry]:
     elif isinstance(value, Path):
         if value.is_dir():
             yield from _entries(Folder(value), part, depth)
-        else:
-            yield _Entry(part, None, read=partial(files.read, value))
+        elif not is_credentials_file(value):
+            yield _Entry(part, str(value), read=partial(_read_file, value))
     elif values.is_pandas(value):
         frame = value.to_frame("" if value.name is None else value.name) if value.ndim == 1 else value
         for label, *cells in frame.itertuples(name=None):
@@ -187,6 +193,11 @@ def _entries(value: Any, part: str, depth: int) -> Iterator[_Entry]:
             yield from inside(f"item {nth}", item)
     else:
         yield from _entries(values.jsonable(value, lambda _: None), part, depth + 1)
+
+
+def _read_file(path: Path) -> Passage | Path:
+    found = files.read(path)
+    return Passage(found, source=str(path)) if isinstance(found, str) else found
 
 
 def _windows(path: Path, source: str | None, overlap: int) -> Iterator[Passage]:

@@ -7,27 +7,26 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import tee
 from typing import Any
 
-from ..data.passage import place
+from ..data.passage import page_at, place
 from ..data.schemas import QUOTE_SCHEMA
 from ..errors import ConfigError
 from ..events import StoredQuote
 from ..support.masking import LONGEST, MASK, mask
 from ..support.text import head
+from .words import splits_a_word
 
 WINDOW = 2**20  # Characters that are searched at once, so that a large text is never copied whole.
 _AROUND = 120  # Characters that are kept on each side.
 _WORD = re.compile(r"\S+")
-# Between digits, or beside a decimal point or a thousands' comma. Other commas may part the cells of a table.
-_IN_A_NUMBER = re.compile(r"(?<=\d)(?:\.?\d|,\d{3}(?!\d))|(?<=\d\.)\d|(?<=\d,)\d{3}(?!\d)")
 _any_made = False
 
 
 class Quote(str):
     """For `returns`: a passage that must occur in what the model was given, or it is asked for again.
 
-    Its value is the source's own text. `start` and `line`, from 1, are its place in the whole text, and `source`
-    is the file of a folder. `Quote(text, within)` finds the text in a file or a piece. Without `within` it has
-    no place until `RETURN` checks it.
+    Its value is the source's own text. `start` and `line`, from 1, are its place in the whole text, `source`
+    is its file, and `page` its page in a PDF. `Quote(text, within)` finds the text in a file or a piece. Without
+    `within` it has no place until `RETURN` checks it.
 
     >>> llm({"prompt": "Where is the fee set?", "input": contract}, returns=Quote).line
     """
@@ -35,6 +34,7 @@ class Quote(str):
     start: int | None = None
     line: int | None = None
     source: str | None = None
+    page: int | None = None
     part: str = ""  # The key, item or cell of a context that holds it.
     before: str = ""
     after: str = ""
@@ -51,9 +51,8 @@ class Quote(str):
         global _any_made
         quote, _any_made = super().__new__(cls, text), True
         if hasattr(text, "line"):
-            quote.start, quote.line, quote.source = (
-                getattr(text, name) for name in ("start", "line", "source")
-            )
+            for name in ("start", "line", "source", "page"):
+                setattr(quote, name, getattr(text, name))
         return quote
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,6 +83,7 @@ def stored(quote: Quote) -> StoredQuote:
         start=quote.start,
         line=quote.line,
         source=quote.source,
+        page=quote.page,
         part=quote.part,
         before=quote.before,
         after=quote.after,
@@ -94,6 +94,7 @@ def restored(text: str, kept: StoredQuote) -> Quote:
     quote = Quote(text)
     quote.start, quote.line, quote.source = kept["start"], kept["line"], kept["source"]
     quote.part, quote.before, quote.after = kept["part"], kept["before"], kept["after"]
+    quote.page = kept.get("page")
     return quote
 
 
@@ -107,7 +108,7 @@ def find(wanted: str, text: str, *, whole: bool = True) -> Quote | None:
     If `whole`, one that begins or ends inside a word or a number does not count: 640 is not in 6400.
     """
     for start, end in _occurrences(wanted, text):
-        if not (whole and (_is_inside(text, start) or _is_inside(text, end))):
+        if not (whole and (splits_a_word(text, start) or splits_a_word(text, end))):
             return cut(text, start, end)
     return None
 
@@ -129,13 +130,6 @@ def _starts(part: str, text: str) -> Iterator[int]:
         yield at
 
 
-def _is_inside(text: str, at: int) -> bool:
-    """Only letters with a case make a word here, since many other scripts put no space between words."""
-    pair = text[max(at - 1, 0) : at + 1]
-    in_a_word = len(pair) == 2 and all(each.lower() != each.upper() for each in pair)
-    return in_a_word or _IN_A_NUMBER.match(text, at) is not None
-
-
 def reach(wanted: str) -> int:
     """How far one window of a large text runs into the next."""
     return WINDOW // 8 + 2 * len(wanted)
@@ -155,6 +149,7 @@ def cut(text: str, start: int, end: int) -> Quote:
     """This stretch of a text, with its place in the whole and what stands around it."""
     quote, (offset, line, source) = Quote(text[start:end]), place(text)
     quote.start, quote.line, quote.source = offset + start, line + text.count("\n", 0, start), source
+    quote.page = page_at(text, start)
     before = "\n".join(mask(text[max(start - _AROUND - LONGEST, 0) : start]).split("\n")[-2:])
     after = "\n".join(mask(text[end : end + _AROUND + LONGEST]).split("\n")[:2])
     quote.before = ("…" + before[-_AROUND:] if len(before) > _AROUND else before).lstrip("\n")

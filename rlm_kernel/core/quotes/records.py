@@ -18,7 +18,7 @@ from .search import Texts
 def layout(item: Any, record: Any, *, is_prompt: bool, documents: Sequence[str] = ()) -> Layout | None:
     """What rendering `item` as `record` has lost: which of its texts are pieces, and whether it ends in JSON.
 
-    `documents` are the texts of the PDFs in it.
+    `documents` are the texts of the files in it.
     """
     given = item.get("input") if is_prompt and isinstance(item, Mapping) else None
     # A quote from an `input` is counted from there, and not from the prompt before it.
@@ -27,7 +27,7 @@ def layout(item: Any, record: Any, *, is_prompt: bool, documents: Sequence[str] 
         each for each in walk(item, text=False) if isinstance(each, Passage | Quote) and each is not given
     )
     parts += documents
-    if is_prompt and isinstance(item, list):  # Each of its texts is a whole of its own.
+    if (is_prompt or documents) and isinstance(item, list):  # Each of its texts is a whole of its own.
         parts += (each for each in item if type(each) is str)
     has_json = given is not None and not isinstance(given, str) and _ending(record) is not None
     texts, pieces, taken = _texts(record, has_json), [], set()
@@ -41,8 +41,17 @@ def layout(item: Any, record: Any, *, is_prompt: bool, documents: Sequence[str] 
             taken.add(home)
             at, (start, line, source) = texts[home].rfind(part), place(part)
             rest = len(texts[home]) - at - len(part)
-            pieces.append(Piece(text=home, before=at, after=rest, start=start, line=line, source=source))
+            page = getattr(part, "page", None)
+            pieces.append(
+                Piece(text=home, before=at, after=rest, start=start, line=line, source=source, page=page)
+            )
     return Layout(pieces=pieces, has_json=has_json) if pieces or has_json else None
+
+
+def file_names(laid_out: Layout | None) -> str:
+    """The files that a record was read from, for a view."""
+    sources = (piece["source"] for piece in laid_out["pieces"]) if laid_out else ()
+    return ", ".join(dict.fromkeys(filter(None, sources)))
 
 
 def strings(data: Any) -> Iterator[str]:
@@ -82,7 +91,11 @@ class RecordTexts(Texts):
         texts = _texts(self._record, self._layout["has_json"])
         pieces = [
             Passage(
-                text[each["before"] : len(text) - each["after"]], each["start"], each["line"], each["source"]
+                text[each["before"] : len(text) - each["after"]],
+                each["start"],
+                each["line"],
+                each["source"],
+                each.get("page"),
             )
             for each in self._layout["pieces"]
             for text in texts[each["text"] :][:1]

@@ -11,8 +11,11 @@ _MOST_CHARS = 600
 def place(quote: StoredQuote) -> str:
     if quote["line"] is None:
         return "not found in the context"
-    line = f"{quote['source']}:{quote['line']}" if quote["source"] else f"line {quote['line']}"
-    return head(f"{quote['part']}, {line}" if quote["part"] else line, 300)
+    if page := quote.get("page"):  # The lines of a PDF's text mean nothing to its reader.
+        within = [quote["source"], f"page {page}"]
+    else:
+        within = [f"{quote['source']}:{quote['line']}" if quote["source"] else f"line {quote['line']}"]
+    return head(", ".join(filter(None, [quote["part"], *within])), 300)
 
 
 def parts(quote: StoredQuote) -> tuple[str, str, str]:

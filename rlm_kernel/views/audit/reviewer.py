@@ -9,6 +9,7 @@ from typing import Any
 from ...core.audit import audit as audits
 from ...core.audit.audit import Findings, Review
 from ...core.errors import ConfigError
+from ...core.quotes.records import file_names
 from ...core.spans import BatchSpan
 from ...core.support.text import clip, plural
 from ...storage import amend
@@ -95,7 +96,7 @@ class Reviewer:
         )
         body: list[Content] = []
         if slot is not None:
-            record = findings.table.records[slot]
+            record, names = findings.table.records[slot], file_names(findings.table.layouts.get(slot))
             question = spaced(report.field(findings), clip(findings.batch.start.instruction, 2000))
             body = [
                 tag("p.question", question),
@@ -103,6 +104,7 @@ class Reviewer:
                 # Below the labels, so that they stay under the pointer whatever its length.
                 tag(
                     "div.record",
+                    tag("p.faint", names) if names else None,
                     thumbnails.in_text(findings.batch.trace.images, str(record), thumbnails.LARGE),
                     table.prose(clip(record_detail.in_full(record), _RECORD_CHARS), record),
                     data_key=slot,

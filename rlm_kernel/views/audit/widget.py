@@ -16,6 +16,7 @@ from IPython.display import display
 from ...core import events as ev
 from ...core.audit.audit import Findings, Review
 from ...storage import amend
+from .. import thumbnails
 from ..html import gone
 from ..redraw import Afterwards
 from ..terminal import audit as on_terminal
@@ -109,6 +110,9 @@ class ReviewWidget(anywidget.AnyWidget):
                 self._afterwards.request()
         elif message.get("action") == "output":
             self._output.resend(message["version"])
+        elif message.get("ask") == "image":
+            image = thumbnails.in_full(self._reviewer.review.findings.batch.trace.images, message["id"])
+            self.send({"request": message["request"], "answer": image})
         elif "review" in message:
             self._reviewer.act(message)
             self._afterwards.request()

@@ -9,10 +9,11 @@ from contextlib import suppress
 from ...core import events as ev
 from ...core.quotes import traced
 from ...core.quotes.answers import MOST_SHOWN
+from ...core.quotes.records import file_names
 from ...core.records import packing, readable
 from ...core.records.table import RecordTable
 from ...core.spans import BatchSpan, Call
-from .. import quotes
+from .. import quotes, thumbnails
 from . import call_grid
 from .markup import Html, Stretch, join, tag
 from .table import entry
@@ -35,7 +36,9 @@ def in_full(data: object) -> str:
 
 def _facts(table: RecordTable, slot: int) -> Html:
     result, corrected = table.results[slot], slot in table.corrections
-    facts: dict[str, object] = {"Record": table.records[slot]}
+    names = file_names(table.layouts.get(slot))
+    facts: dict[str, object] = {"File": names} if names else {}
+    facts["Record"] = table.records[slot]
     if corrected:
         facts["Corrected"] = table.value(slot)
     if isinstance(result, ev.RecordsAnswered):
@@ -50,7 +53,8 @@ def _facts(table: RecordTable, slot: int) -> Html:
 def _call(batch: BatchSpan, table: RecordTable, slot: int) -> Html | None:
     result = table.results[slot]
     if result is None or not isinstance(call := batch.trace.spans.get(result.call), Call):
-        return None
+        # A call shows its own images, and an answer that was reused has none.
+        return thumbnails.in_text(batch.trace.images, readable.text(table.records[slot]), thumbnails.LARGE)
     record = table.records[slot]
     if call.records == 1:
         own = record if isinstance(record, str) else packing.line(record)

@@ -15,6 +15,7 @@ from ...core.spans import BatchSpan
 from ...core.support import background
 from ...core.trace import Trace
 from ...storage import amend
+from .. import thumbnails
 from ..audit import report
 from ..html import basis, call_grid, record_detail, records, table
 from ..html.answer import Recomputed
@@ -57,6 +58,8 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
         if sheet := _sheet(trace, again, id):
             sheet.prepare()
         return None
+    if what == "image":
+        return thumbnails.in_full(trace.images, id)
     span = trace.spans[id]
     if what == "correct":
         return _correct(span, message["row"], message["column"], message["choice"])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import ConfigError, require
+from . import pdf_text
 from .limits import check_characters, check_size
 from .remarks import Reading, ranges
 
@@ -54,10 +55,12 @@ def pdf_pages(path: Path) -> list[Page]:
     pages, characters = [], 0
     with _opened(path) as (pdfium, pdf):
         for index in range(len(pdf)):
-            with closing(pdf[index]) as page:  # This makes filled-in fields and stamps part of the text.
+            with closing(pdf[index]) as page:
+                notes = pdf_text.take_notes(pdfium.raw, page)
+                # This makes filled-in fields and stamps part of the text.
                 pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
             with closing(pdf[index]) as page:
-                pages.append(_read(pdfium, page, f"page {index + 1} of {len(pdf)}"))
+                pages.append(_read(pdfium, page, notes, f"page {index + 1} of {len(pdf)}"))
             check_characters(path, characters := characters + len(pages[-1].text))
     return pages
 
@@ -92,10 +95,10 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise ConfigError(f"Cannot read {path}: it is damaged, or no PDF. {error}") from None
 
 
-def _read(pdfium: Any, page: Any, place: str) -> Page:
+def _read(pdfium: Any, page: Any, notes: list[pdf_text.Note], place: str) -> Page:
     with closing(page.get_textpage()) as layer:
-        # PDFium joins a word that is split over two lines, and puts U+FFFE for its hyphen.
-        text = layer.get_text_range().replace("\r\n", "\n").replace("\ufffe", "-").strip()
+        text = pdf_text.of_layer(pdfium.raw, layer, [])  # Comments must not make a scan pass for text.
+        whole = pdf_text.of_layer(pdfium.raw, layer, notes) if notes else text
     drawn = list(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE, pdfium.raw.FPDF_PAGEOBJ_PATH]))
     pictures = [each for each in drawn if each.type == pdfium.raw.FPDF_PAGEOBJ_IMAGE]
     covered = min(sum(map(_area, pictures)) / max(page.get_width() * page.get_height(), 1), 1)
@@ -106,7 +109,7 @@ def _read(pdfium: Any, page: Any, place: str) -> Page:
         remark, is_scan = ": a scan or picture, with no text but this", True
     else:
         remark, is_scan = _PICTURES if covered > _NOTABLE_PICTURE else "", False
-    return Page(f"[{place}{remark}]\n{text}".rstrip() + "\n", is_scan)
+    return Page(f"[{place}{remark}]\n{whole}".rstrip() + "\n", is_scan)
 
 
 def _area(drawn: Any) -> float:

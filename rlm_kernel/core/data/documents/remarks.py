@@ -57,8 +57,8 @@ _outside_runs = Remarks()
 
 
 @contextmanager
-def collected() -> Iterator[Remarks]:
-    token = _collecting.set(remarks := Remarks())
+def collected(remarks: Remarks | None = None) -> Iterator[Remarks]:
+    token = _collecting.set(remarks := remarks or Remarks())
     try:
         yield remarks
     finally:
