@@ -388,6 +388,21 @@ def test_a_saved_run_names_the_variable_that_it_does_not_hold(notebook, code):
     assert "does not hold these of your own: sales" in top and "holds your data" not in top
 
 
+@pytest.mark.parametrize(
+    ("code", "needs"),
+    [
+        ("RETURN(len(sales.query('amt > @least')))", ["least", "sales"]),
+        ("least = 2; RETURN(len(sales.query(f'amt > @least * {1}')))", ["sales"]),
+        ("import duckdb; RETURN(len(duckdb.sql('select * from sales where amt > 2').fetchall()))", ["sales"]),
+        ("RETURN(len(['Count @least from sales.']))", []),
+    ],
+)
+def test_a_variable_that_a_query_names_counts_as_read(code, needs):
+    pytest.importorskip("duckdb")
+    run = rlm.run("Go.", namespace={"sales": sales(), "least": 2}, model=Model(code))
+    assert list(run.cells()[0].needs) == needs and run.replay().value == 1
+
+
 def test_in_a_kernel_two_stops_a_load_an_undo_and_a_follow_up_all_keep_track(kernel, server):
     blocks = [
         "sales['amt'] *= 100; n = 1000",
