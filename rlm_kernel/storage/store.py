@@ -20,7 +20,7 @@ from ..core.run import Run
 from ..core.runtime.tree import Tree
 from ..core.trace import Trace
 from . import listing, skim, visible
-from .journal import NAME, Journal, is_running, parse, unwritable
+from .journal import NAME, Journal, events_after, is_running, parse, unwritable
 from .notebook import ipynb
 from .private import make_folder as make_folder
 
@@ -223,6 +223,9 @@ def _read(path: Path) -> Run:
     except OSError as error:
         raise TraceError(f"Cannot read {path}: {error.strerror}.") from None
     events = ipynb.events(data, path) if path.suffix == ".ipynb" else parse(data, path)
+    if path.suffix == ".ipynb":  # One that was opened or edited has not been given the later corrections.
+        with suppress(OSError, TraceError):
+            events += events_after((visible.original(path.parent) or path.parent) / NAME, events)
     in_folder = path.name in (NAME, NOTEBOOK) and (path.parent / NAME).exists()
     try:
         trace = Trace(events, path.parent if in_folder else None)

@@ -96,8 +96,9 @@ def _way(start: Path, end: Path) -> bytes:
 def _copy(notebook: Path, place: Path) -> Path:
     path = place / f"{place.name}.ipynb"
     written = notebook.stat().st_mtime_ns
-    if path.exists() and path.stat().st_mtime_ns == written:  # A widget asks at each frame.
-        return path
+    for each in place.glob("*.ipynb"):
+        if each.stat().st_mtime_ns == written:  # A widget asks at each frame.
+            return each
     try:
         copy, fresh = ipynb.TRACE.copy(json.loads(notebook.read_bytes()), path)
     except (ValueError, LookupError, TypeError):

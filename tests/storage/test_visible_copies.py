@@ -57,6 +57,22 @@ def test_a_copy_follows_corrections_until_it_is_edited_and_is_then_never_overwri
     assert copy.read_bytes() == mine and run.path.exists()
 
 
+@pytest.mark.parametrize("trace_dir", [".rlm", "traces"])
+def test_a_notebook_that_jupyter_has_opened_never_changes_under_it_and_misses_no_correction(trace_dir):
+    opened = reach(run := labelled(trace_dir=trace_dir))
+    (checkpoints := opened.with_name(".ipynb_checkpoints")).mkdir()
+    shutil.copy(opened, checkpoints / f"{opened.stem}-checkpoint.ipynb")
+    before = opened.read_bytes()
+    run.batches[0].correct({0: "first"})
+    run.batches[0].correct({1: "second"})
+    assert opened.read_bytes() == before and reach(run) == opened.with_stem(f"{opened.stem}-2")
+    assert len(list(opened.parent.glob("*.ipynb"))) == 2
+    shared = shutil.copy(reach(run), "shared.ipynb")
+    assert rlm.load(opened).batches[0] == rlm.load(shared).batches[0] == ["first", "second"]
+    assert "Deleted 1" in command("rlm-kernel", "clean", "-y", "--trace-dir", trace_dir).stderr
+    assert not opened.parent.exists()
+
+
 def test_clean_deletes_untouched_copies_and_nothing_beside_them():
     one, two = reach(labelled()), reach(labelled())
     two.with_name("notes.txt").write_text("Mine.")

@@ -35,6 +35,7 @@ class Kind:
 
     name: str
     is_as_released: Callable[[Notebook], bool]
+    is_renewed_unasked: bool = False  # As a trace is by each correction.
 
     def write(self, notebook: Notebook, path: Path) -> None:
         """Raises `Kept` if that would lose someone's work."""
@@ -52,11 +53,15 @@ class Kind:
             draft.unlink(missing_ok=True)
 
     def write_or_beside(self, notebook: Notebook, path: Path) -> tuple[Path, str | None]:
-        """Take the first of NAME, NAME-2, ... that may be written. Gives it, and a notice unless it is NAME."""
+        """Take the first of NAME, NAME-2, ... that may be written. Gives it, and a notice if one was kept."""
         names, kept = _names(path), None
         while True:
+            if self._may_be_open(name := next(names)):
+                if _stamped_digest(name) == digest(notebook):
+                    return name, None
+                continue
             try:
-                self.write(notebook, name := next(names))
+                self.write(notebook, name)
             except Kept as refusal:
                 kept = kept or str(refusal)
             else:
@@ -69,10 +74,19 @@ class Kind:
         """
         wanted, names = digest(notebook), _names(path)
         while _stamped_digest(name := next(names)) != wanted:
-            with suppress(Kept):
-                self.write(notebook, name)
-                return name, True
+            if not self._may_be_open(name):
+                with suppress(Kept):
+                    self.write(notebook, name)
+                    return name, True
         return name, False
+
+    def _may_be_open(self, path: Path) -> bool:
+        """Jupyter makes a checkpoint of each notebook that it opens.
+
+        If the file changed under an open tab, that tab's next save would offer to put its older text back.
+        """
+        checkpoint = path.parent / ".ipynb_checkpoints" / f"{path.stem}-checkpoint.ipynb"
+        return self.is_renewed_unasked and path.exists() and checkpoint.exists()
 
     def reason_to_keep(self, path: Path) -> str | None:
         if not path.exists() or not (data := path.read_bytes()):

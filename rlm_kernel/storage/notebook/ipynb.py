@@ -102,7 +102,7 @@ def _is_as_released(found: disk.Notebook) -> bool:
     return False
 
 
-TRACE = disk.Kind("trace", _is_as_released)
+TRACE = disk.Kind("trace", _is_as_released, is_renewed_unasked=True)
 
 
 def events(data: bytes, path: Path) -> list[ev.Event]:
