@@ -5,6 +5,7 @@ const plain = (text) => text.toLowerCase().replaceAll("_", " ").trim();
 
 export class Card {
   at = 0; // Which of the labels found Enter gives.
+  answered = null; // The turn for which a press was sent.
 
   constructor(element, send) {
     Object.assign(this, { element, send });
@@ -22,7 +23,6 @@ export class Card {
     const { turn } = this.element.dataset;
     if (turn !== this.turn) {
       [this.turn, this.since, this.at] = [turn, performance.now(), 0];
-      if (this.search) this.search.value = "";
       if (focused) this.focus();
     }
     this.find(this.at);
@@ -42,6 +42,11 @@ export class Card {
     const { review, code } = button.dataset;
     if (review !== "back" && performance.now() - this.since < GLANCE) return;
     this.send({ review, code: Number(code ?? 0), turn: this.turn });
+    if (this.answered === this.turn) return; // The kernel takes one press for each record.
+    this.answered = this.turn;
+    // Now, and not when the next record comes: what is typed meanwhile is meant for that one.
+    if (this.search) this.search.value = "";
+    this.find(0);
   }
 
   key(event) {

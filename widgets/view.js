@@ -6,6 +6,7 @@ import { Card } from "./review.js";
 import { Table } from "./table.js";
 
 const UNDER_WAY = "[data-under-way], [data-state=running], [data-state=paused], [data-state=step], [data-state=cost]";
+const GOES_ON = ["proceed", "step", "finish-block", "stop"]; // Beside any answer to what waits.
 
 export class View {
   root = document.createElement("div");
@@ -14,6 +15,7 @@ export class View {
   loaded = new WeakMap();
   scrolled = new Set();
   focused = null;
+  unsent = []; // What the user had typed into fields that then went away.
 
   constructor(link) {
     this.link = link;
@@ -51,6 +53,7 @@ export class View {
   show(sections, deaf) {
     const before = this.sections;
     const judging = this.card?.element.matches(":focus-within") || (!this.card?.element.isConnected && this.asked);
+    const drafts = this.drafts();
     this.sections = new Map();
     for (const [key, html] of sections) {
       let element = before.get(key)?.element;
@@ -59,7 +62,8 @@ export class View {
       this.sections.set(key, { element, html });
     }
     const elements = [...this.sections.values()].map(({ element }) => element);
-    arrange(this.root, elements);
+    this.keepUnsent(drafts.filter((field) => !elements.some((element) => element.contains(field))));
+    arrange(this.root, [...elements.slice(0, 2), ...this.unsent, ...elements.slice(2)]);
     this.root.toggleAttribute("data-deaf", deaf);
     const review = elements.find((element) => element.dataset.ticket);
     // Whoever answered the last block from the keyboard can answer this one without looking for it.
@@ -78,11 +82,28 @@ export class View {
     this.fill();
   }
 
+  /** The note, the console's line and the block, where they hold something that was typed and not sent. */
+  drafts() {
+    const fields = this.root.querySelectorAll(".rlm-panel :is(input[data-enter], textarea):enabled");
+    return [...fields].filter((field) => field.value.trim() && field.value !== (field.decided ?? field.defaultValue));
+  }
+
+  keepUnsent(fields) {
+    for (const field of fields) {
+      const line = parse('<p class="rlm-unsent" role="status"><b></b><bdi></bdi></p>').firstChild;
+      line.firstChild.textContent = field.dataset.enter === "note" ? "This note was not sent: " : "This code was not run: ";
+      line.lastChild.textContent = field.value;
+      this.unsent.push(line);
+    }
+  }
+
   /** With no kernel, only folds, the slider and Copy still work. The styles hide what is disabled here. */
   retire() {
     const all = (selector) => this.root.querySelectorAll(selector);
     this.root.toggleAttribute("data-deaf", true);
     this.root.toggleAttribute("data-gone", true);
+    this.keepUnsent(this.drafts());
+    this.root.append(...this.unsent);
     for (const part of all("[data-table], [data-grid]")) this.parts.get(part)?.retire();
     for (const control of all("button:not(.rlm-copy), select, textarea, input:not([name=at])")) control.disabled = true;
     for (const part of all(".rlm-grid, .rlm-card")) part.removeAttribute("tabindex");
@@ -151,10 +172,14 @@ export class View {
       return this.link.send({ action, text: source.parentElement.querySelector("select").value });
     }
     const panel = source.closest(".rlm-panel");
+    // Whoever writes a note and then lets the run go on, or stops it, means the note to count.
+    const note = this.drafts().find((field) => field.dataset.enter === "note");
+    if (note && (panel?.dataset.ticket || GOES_ON.includes(action))) this.act("note", note);
     const field = panel?.querySelector("textarea, input");
     this.link.send({ action, ticket: panel?.dataset.ticket, text: field?.value });
     if (action === "note") field.value = "";
     else if (panel) this.reviewing = panel;
+    if (field?.matches("textarea")) field.decided = field.value;
   }
 
   drag({ buttons, target }) {

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -122,6 +124,9 @@ class BatchSpan(Span):
         self.failures: dict[str, int] = {}
         self.causes: dict[str, str] = {}
         self.refused: str | None = None
+        self.was_tried_again = False  # Since it was refused.
+        self.is_second_attempt = False  # At what an earlier batch was refused, or failed to answer.
+        self.answered_later: set[int] = set()  # Failed slots whose records another batch has answered.
         self.start, self.trace = event, trace
         self.end: ev.BatchEnded | None = None
         self.mends: BatchSpan | None = trace.spans.get(event.mends) if event.mends else None
@@ -138,6 +143,43 @@ class BatchSpan(Span):
     @property
     def failed(self) -> int:
         return sum(self.failures.values())
+
+    @property
+    def failures_left(self) -> dict[str, int]:
+        """By kind, its failures that no retry, correction or later batch has made good."""
+        batch = self.mends or self
+        if self.table is None:
+            return {
+                kind: min(count, batch.failures[kind])
+                for kind, count in self.failures.items()
+                if kind in batch.failures
+            }
+        if not batch.failed or not (self.mends or self.answered_later):
+            return batch.failures
+        left: Counter[str] = Counter()
+        for event, count in self.failure_events():
+            left[event.kind] += count
+        return left
+
+    def failure_events(self) -> Iterator[tuple[ev.RecordsFailed, int]]:
+        """The events behind `failures_left`, each with the number of slots that it still stands for."""
+        batch, table = self.mends or self, self.table
+        if table is None or not batch.failed:
+            return
+        made_good = batch.answered_later | table.corrections.keys()
+        for event in (each for attempt in self.attempts for each in attempt.results):
+            if isinstance(event, ev.RecordsFailed):
+                slots = [
+                    slot for slot in event.slots if table.results[slot] is event and slot not in made_good
+                ]
+                if slots:
+                    yield event, len(slots)
+
+    @property
+    def refusal(self) -> str | None:
+        """Why its latest attempt was refused, unless that was tried again or nothing is left to ask for."""
+        batch, latest = self.mends or self, self.attempts[-1]
+        return None if latest.was_tried_again or batch.answered == batch.total else latest.refused
 
     @property
     def not_sampled(self) -> int:

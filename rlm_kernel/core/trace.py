@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from . import events as ev
+from .attempts import SecondAttempts
 from .images.store import ImageStore
 from .model import Message
 from .run import Run
@@ -50,6 +51,7 @@ class Trace:
         self.size = 0  # Of its journal, when it was last known to have all of that.
         # Called with each stored event. A view that outlives its run learns of corrections in this way.
         self.watchers: weakref.WeakSet[Callable[[ev.Event], None]] = weakref.WeakSet()
+        self._attempts = SecondAttempts()
         with _listing:
             _alive.add(self)
         for event in events:
@@ -65,7 +67,11 @@ class Trace:
             self.spans[event.id] = self._open(event, parent)
         else:
             self._update(event, parent)
-        for watcher in list(self.watchers) if self.watchers else ():
+        if self.watchers:
+            self.tell_watchers(event)
+
+    def tell_watchers(self, event: ev.Event) -> None:
+        for watcher in list(self.watchers):
             watcher(event)
 
     def within(self, span: str) -> list[ev.Event]:
@@ -124,6 +130,7 @@ class Trace:
                 self._count(span, span.usage_at_start)
             case ev.BatchStarted():
                 span = BatchSpan(event, parent, self)
+                self._attempts.started(span)
                 holder = parent.enclosing if span.is_late else parent
                 (holder.own_batches if isinstance(holder, Run) else (holder or self).batches).append(span)
             case ev.CellStarted():
@@ -163,6 +170,7 @@ class Trace:
                 span.reply, span.reasoning = None, ""
             case ev.BatchEnded():
                 span.close(event)
+                self._attempts.ended(span)
             case ev.RecordsEvent():
                 span.note(event)
             case ev.ImagesAdded():
@@ -217,7 +225,7 @@ def _home(trace: Callable[[], Trace | None]) -> Path | None:
 def _undelivered(run: Run, note: str) -> str:
     way = "ask() sends it" if run.status == "returned" else "resume() sends it, and so does ask()"
     way = "export() again, and send it then" if run.start.exports else way
-    return f"Your note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
+    return f"The note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 
 
 def _end_iteration(run: Run, time: float) -> None:

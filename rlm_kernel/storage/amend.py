@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core import events as ev
 from ..core.errors import TraceError
+from ..core.run import Run
 from ..core.runtime.tree import masked
 from ..core.spans import BatchSpan
 from ..core.trace import Trace, copies_of
@@ -90,10 +91,22 @@ def add(batch: BatchSpan, events: Iterable[ev.Event], *, notebook: bool = True) 
             write_notebook(trace)
 
 
+def add_note(run: Run, text: str) -> None:
+    """Keep a note that came just after the run's end, so that it is shown as not delivered."""
+    event, line = masked(ev.NoteQueued(parent=run.id, text=text))
+    with run.trace.lock:
+        appender = Appender(run.trace)
+        _warn(appender.append(line))
+        run.trace.apply(event)
+        appender.close()
+
+
 def write_notebook(trace: Trace) -> None:
     """Bring `trace.ipynb` up to date. A run that is still going writes it at its end."""
     if (run := trace.run) and trace.path and run.ended is not None:
         _warn(store.write_notebook(run, trace.path))
+        with trace.lock:  # It may be a new file, to which their links must now lead.
+            trace.tell_watchers(trace.events[-1])
 
 
 def _warn(problem: str | None) -> None:

@@ -116,8 +116,13 @@ def asked(batch: BatchSpan) -> int:
 
 
 def unfinished(batch: BatchSpan) -> int:
-    """How many of the slots that `failed` counts were only stopped."""
-    return batch.failures.get("interrupted", 0)
+    """How many slots have no answer only because the batch was stopped."""
+    return batch.failures_left.get("interrupted", 0)
+
+
+def failed(batch: BatchSpan) -> int:
+    """How many slots have failed, and not been answered since. Being stopped is no failure."""
+    return sum(count for kind, count in batch.failures_left.items() if kind != "interrupted")
 
 
 def child_names(children: Sequence[Run]) -> dict[str, str]:
@@ -167,11 +172,14 @@ def gist(iteration: Iteration) -> str:
 def progress(*batches: BatchSpan, timed: bool = True) -> str:
     """How far batches of one kind have come, and how long the rest should take."""
     total = sum(map(asked, batches))
-    answered, failed = sum(batch.answered for batch in batches), sum(batch.failed for batch in batches)
+    answered, failures = sum(batch.answered for batch in batches), sum(map(failed, batches))
     noun = {"llm_map": "record", "rlm": "child run", "rlm_batch": "child run"}.get(batches[0].kind, "prompt")
     text = f"{answered:,} of {plural(total, noun)} answered"
     stopped = sum(map(unfinished, batches))
-    text += f", {failed - stopped:,} failed" if failed > stopped else ""
+    text += f", {failures:,} failed" if failures else ""
+    if again := sum(batch.failed for batch in batches) - failures - stopped:
+        text += f", {again:,} left to a later attempt"
+    text += ", left to a later attempt" if all(batch.was_tried_again for batch in batches) else ""
     text += f", {stopped:,} not finished" if stopped else ""
     text += f", {left_out:,} not sampled" if (left_out := sum(b.not_sampled for b in batches)) else ""
     if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
@@ -215,14 +223,10 @@ def causes(*batches: BatchSpan) -> list[str]:
 
 def _failures(batch: BatchSpan) -> Iterator[tuple[str, str, int]]:
     """The kind and message of failures that still stand, and of how many slots."""
-    if (table := batch.table) is None:  # Such a trace has only the first message of each kind.
-        yield from ((kind, batch.causes.get(kind, ""), count) for kind, count in batch.failures.items())
-        return
-    for event in (each for attempt in batch.attempts for each in attempt.results) if batch.failed else ():
-        if type(event) is ev.RecordsFailed and event.kind != "interrupted":
-            slots = (slot for slot in event.slots if slot not in table.corrections)
-            if count := sum(table.results[slot] is event for slot in slots):
-                yield event.kind, event.message[:400], count
+    if batch.table is None:  # Such a trace has only the first message of each kind.
+        yield from ((kind, batch.causes.get(kind, ""), count) for kind, count in batch.failures_left.items())
+    for event, count in batch.failure_events():
+        yield event.kind, event.message[:400], count
 
 
 def _alike(counted: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
@@ -249,6 +253,8 @@ def delay(trace: Trace) -> list[str]:
 def remarks(run: Run) -> Iterator[str]:
     """The notices and warnings to show beside a run's result."""
     yield from dict.fromkeys(run.notices)
+    if run.stored_value and (children := Basis.of(run).failed_children()):
+        yield children
     if run.departure:
         yield f"It differs from the earlier run. {run.departure}"
     if run.rebound:

@@ -190,7 +190,6 @@ def test_folds_and_scrolling_survive_updates_and_the_end(start, model):
     tab = start("rlm('Scroll')")
     first, second = (tab.widget.locator(f"[data-number='{number}']") for number in (1, 2))
     expect(second).to_have_attribute("open", "")
-    first.locator("> summary").press("Enter")
     second.locator("> summary").click()
     first.get_by_label("Copy the code").press("Enter")
     expect(first).to_contain_text("Copied")

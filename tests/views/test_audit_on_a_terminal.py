@@ -48,7 +48,7 @@ def test_a_review_hides_the_answer_takes_keys_and_goes_on_after_a_kill(server):
     screen.send("b")
     screen.expect("Record 2 of 12, where you said")
     screen.terminate(force=True)
-    assert rlm.load(run.id).summary()["labels"]["checked"] == {"you": 1}
+    assert rlm.load(run.id).summary()["labels"]["checked"] == {"a person": 1}
     screen = terminal(BIN / "rlm-kernel", "audit", run.id, "-n", "12")
     assert shown(screen) == (2, first[1])
     screen.send("1" if int(first[1].split()[1]) % 2 else "2")
@@ -65,7 +65,7 @@ def test_many_labels_are_found_by_typing_and_a_repeat_is_not_shown_again(server)
     screen.sendline("CASH")
     screen.expect("6. cash_5")
     screen.sendline("3")
-    screen.expect("5 records checked by you")
+    screen.expect("5 records checked by a person")
     assert run.batches[0] == ["cash_2"] * 5
 
 

@@ -74,7 +74,7 @@ def test_the_models_answers_stay_hidden_until_the_end_and_the_saved_output_follo
     assert "agrees" not in page.press("back") and 'aria-pressed="true"' in page.html
     page.press("skip"), page.press("skip")
     assert "You skipped 1 record" in (end := page.judge(1)) and "1 disagreement" in end
-    while "7 records checked by you" not in page.saved:
+    while "7 records checked by a person" not in page.saved:
         page.receive()
     assert "Confusion matrix" in page.saved and "<script" not in page.saved
     assert len(kernel.run("a").of("display_data")) == 1
@@ -87,10 +87,10 @@ def test_a_review_under_an_answer_keeps_its_basis_and_its_notebook_current(kerne
     page.send(action="review", text=re.search('<option value="(.*?)"', page.html)[1])
     page.shows("Record 1 of 100")
     assert not rows(page.html)
-    assert "100 model labels, 3 checked by you" in page.judge(3)
-    while "3 checked by you" not in page.saved:
+    assert "100 model labels, 3 checked by a person" in page.judge(3)
+    while "3 checked by a person" not in page.saved:
         page.receive()
-    until(lambda: "3 checked by you" in next(Path(".rlm").glob("*/trace.ipynb")).read_text())
+    until(lambda: "3 checked by a person" in next(Path(".rlm").glob("*/trace.ipynb")).read_text())
     page.send(action="close-review")
     assert "refund 25" in page.shows("Review some")
     assert "95% interval" in words(page.ask("findings", of='ask="findings" data-id'))
@@ -122,7 +122,7 @@ def test_verdicts_on_a_run_and_on_its_replay_add_up_in_the_cache(kernel, server)
     second = Page(kernel, "b = again.batches[0].audit(20)")
     second.judge(3)
     kernel.value(f"rlm.configure(cache=True, quiet=True)\n{MAP}")
-    assert kernel.value("topics.counts().attrs['rests_on']") == "'11 records checked by you'"
+    assert kernel.value("topics.counts().attrs['rests_on']") == "'11 records checked by a person'"
     other = kernel.run("_ = llm_map('Topic?', context, returns=Topic, model='endpoint/other')")
     assert "The counts leave out 11 verdicts" in other.text
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..data import schemas
+from ..loop import flow
 from ..spans import BatchSpan
 from ..support.text import plural
 from .labelling import countable_fields
@@ -20,17 +21,14 @@ class Basis:
 
     labelled: list[BatchSpan]
     samples: list[BatchSpan]
+    of_children: list[BatchSpan]
 
     @classmethod
     def of(cls, run: Run) -> Basis:
-        made = [batch for each in run.chain() for batch in _batches(each)]
-        used = [
-            batch
-            for at, batch in enumerate(made)
-            if not (_left_out(batch) and _is_pilot(batch, made[at + 1 :]))
-        ]
+        used = _batches(run)
         labelled = [batch for batch in used if batch.answered and _has_labels(batch)]
-        return cls(labelled, [batch for batch in used if _left_out(batch)])
+        children = [batch for batch in used if batch.kind in ("rlm", "rlm_batch")]
+        return cls(labelled, [batch for batch in used if _left_out(batch)], children)
 
     @property
     def labels(self) -> int:
@@ -52,6 +50,13 @@ class Basis:
             self.labels
         )
 
+    def failed_children(self) -> str:
+        """Empty unless a child run gave no answer, and no later attempt did."""
+        if not (failed := sum(sum(batch.failures_left.values()) for batch in self.of_children)):
+            return ""
+        total = plural(sum(batch.answered for batch in self.of_children) + failed, "child run")
+        return f"{failed:,} of {total} failed, so this answer may be incomplete."
+
     def estimate(self) -> str:
         """Empty unless the answer comes from a sample."""
         total = sum(batch.total for batch in self.samples)
@@ -62,12 +67,26 @@ class Basis:
         )
 
 
-def _batches(run: Run) -> Iterator[BatchSpan]:
-    for batch in run.batch_spans():
+def _batches(run: Run) -> list[BatchSpan]:
+    """Those of a run, of the runs that it follows up and of their children, without pilots."""
+    own = [batch for each in run.chain() for batch in each.batch_spans()]
+    origins: dict[BatchSpan, BatchSpan] = {}  # For each, the run's own batch that it is or lies in.
+    for batch in own:
         if not batch.mends and not batch.refused:
-            yield batch
-        for child in batch.children:
-            yield from _batches(child)
+            origins[batch] = batch
+        origins |= {each: batch.mends or batch for child in batch.children for each in _batches(child)}
+    made = list(origins)
+    if not any(map(_left_out, made[:-1])):
+        return made
+    answer, kept = flow.Ingredients.of(run), []
+    for at, batch in enumerate(made):
+        if _left_out(batch):
+            later = made[at + 1 :]
+            figures = answer.figures and answer.figures - _printed_since(run, later)
+            if _is_pilot(batch, later, is_used=origins[batch] in answer.batches, figures=figures):
+                continue
+        kept.append(batch)
+    return kept
 
 
 def _has_labels(batch: BatchSpan) -> bool:
@@ -82,13 +101,37 @@ def _left_out(batch: BatchSpan) -> int:
     return batch.total - batch.start.sample if batch.start.sample and not retried else 0
 
 
-def _is_pilot(batch: BatchSpan, later: list[BatchSpan]) -> bool:
-    """Whether a larger map has taken this sample's place: with its question, or reworded for as many records."""
-    shape = (batch.total, batch.start.schema)
-    alike = (
-        each
-        for each in later
-        if each.start.task == batch.start.task or (each.total, each.start.schema) == shape
-    )
-    asked = batch.start.sample or 0
-    return any(each.total - _left_out(each) > asked for each in alike)
+def _asked(batch: BatchSpan) -> int:
+    return batch.total - _left_out(batch)
+
+
+def _is_pilot(sample: BatchSpan, later: list[BatchSpan], *, is_used: bool, figures: set[str]) -> bool:
+    """Whether larger work took this sample's place, so that it only tried a question or found the categories.
+
+    `is_used` says that code put it into the answer. `figures` are those that the model typed into the answer,
+    and had not read in the output of that work.
+    """
+    larger = [each for each in later if _asked(each) > _asked(sample)]
+    if any(each.start.task == sample.start.task for each in larger):
+        return True
+    if is_used:
+        return False
+    if any((each.total, each.start.schema) == (sample.total, sample.start.schema) for each in larger):
+        return True
+    return sum(map(_asked, later)) > _asked(sample) and not (figures and _gives_figures(sample))
+
+
+def _gives_figures(batch: BatchSpan) -> bool:
+    """Whether its answers can be counted or added up, as free text cannot."""
+    if (schema := batch.start.schema) is None:
+        return False
+    parts = [schema, *schemas.fields(schema).values()]
+    types = [leaf.get("type") for part in parts for leaf in schemas.leaves(part)]
+    return bool(countable_fields(schema)) or "number" in types or "integer" in types
+
+
+def _printed_since(run: Run, batches: list[BatchSpan]) -> set[str]:
+    """The figures in the run's output, from the cell that made the largest of these batches on."""
+    since = max(batches, key=_asked).started if batches else 0
+    cells = [cell for each in run.chain() for cell in each.cells() if (cell.ended or since) >= since]
+    return {figure for cell in cells for figure in flow.figures_in(cell.output)}

@@ -22,7 +22,8 @@ class Checks:
 
     @property
     def whose(self) -> str:
-        return self.judge or "you"
+        """Never "you", since what is saved has other readers."""
+        return self.judge or "a person"
 
 
 class Audits:

@@ -43,7 +43,7 @@ def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
     if start.origin:
         rows.append(("Origin", f"{start.origin['kind']} of {start.origin['run']}"))
     remarks = [*run.notices, run.departure and f"The replay departs from the recorded run. {run.departure}"]
-    remarks.append(readable.news_and_advice(run))
+    remarks += [readable.news_and_advice(run), run.stored_value and Basis.of(run).failed_children()]
     if run.rebound:
         remarks.append(f"The run rebound the user's {', '.join(run.rebound)}.")
     if any(each.start.settings.get("sandbox") for each in run.chain()):
@@ -183,7 +183,7 @@ def _batch(batch: BatchSpan) -> str:
     asked = batch.total - batch.not_sampled
     title = f"{batch.kind}{' retry' if batch.mends else ''}: {batch.answered:,} of {asked:,} answered"
     title += f", {batch.not_sampled:,} not sampled" if batch.not_sampled else ""
-    title += "".join(f", {count:,} {kind}" for kind, count in batch.failures.items())
+    title += "".join(f", {count:,} {kind}" for kind, count in batch.failures_left.items())
     if batch.table and batch.table.corrections and not batch.mends:
         title += f", {len(batch.table.corrections):,} corrected"
     title += f", in {plural(len(calls), 'call')}" if calls else ""
@@ -194,7 +194,7 @@ def _batch(batch: BatchSpan) -> str:
     else:
         body = _calls(calls) + "".join(map(_child, children[:_MOST_CHILDREN]))
         body += _more(len(children) - _MOST_CHILDREN)
-    return folded(literal(title), literal(batch.refused or "") + body)
+    return folded(literal(title), literal(f"Refused: {batch.refusal}" if batch.refusal else "") + body)
 
 
 def _records(batch: BatchSpan) -> str:

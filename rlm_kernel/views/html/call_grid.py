@@ -82,7 +82,7 @@ class Grid:
         seconds = max(batch.started + batch.seconds for batch in batches) - batches[0].started
         seconds += sum(retry.seconds for batch in batches for retry in batch.retries)
         problems = format.causes(*batches)
-        problems += dict.fromkeys(f"Refused: {batch.refused}" for batch in self.attempts if batch.refused)
+        problems += dict.fromkeys(f"Refused: {batch.refusal}" for batch in batches if batch.refusal)
         left = passing(format.time_left(batches[-1])) if running else None
         title = spaced(
             tag("code", self.name),
@@ -184,14 +184,12 @@ def _latest_state(call: Call) -> str:
 
 
 def _mended(batch: BatchSpan) -> set[str | None]:
-    """The ids of calls whose failures a retry has made good."""
-    if not (batch.retries and (table := batch.table)):
+    """The ids of calls whose failures a later attempt has made good."""
+    if not (batch.retries or batch.answered_later):
         return set()
-    events = [
-        each for attempt in batch.attempts for each in attempt.results if type(each) is ev.RecordsFailed
-    ]
-    standing = (each for each in events if any(table.status(slot) == "failed" for slot in each.slots))
-    return {each.call for each in events} - {each.call for each in standing}
+    events = (each for attempt in batch.attempts for each in attempt.results)
+    failed = {each.call for each in events if type(each) is ev.RecordsFailed}
+    return failed - {each.call for each, _ in batch.failure_events()}
 
 
 def _slot(call: Call) -> int | None:

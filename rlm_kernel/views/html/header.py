@@ -57,7 +57,7 @@ def batches_state(trace: Trace, only: BatchSpan | None) -> str:
         return (trace.waiting and trace.waiting.reason) or "running"
     if any(map(format.unfinished, batches)):
         return "interrupted"
-    return "incomplete" if any(batch.failed or batch.refused for batch in batches) else "returned"
+    return "incomplete" if any(batch.failed or batch.refusal for batch in batches) else "returned"
 
 
 def of_batches(trace: Trace, only: BatchSpan | None, buttons: Content = None, *, live: bool) -> Html:

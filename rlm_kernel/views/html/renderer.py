@@ -151,8 +151,7 @@ class RunRenderer:
         if (left_out := len(run.iterations) - self.limits.iterations) > 0:
             text = f"{plural(left_out, 'iteration')} before these are in the trace."
             steps["left-out"] = tag("p.body.faint", text)
-        # Who is asked about a block wants to see what the one before it gave.
-        in_view = run.iterations[-2 if run.ended is None and run.start.settings.get("step") else -1 :]
+        in_view = _latest(run)
         for each in run.iterations[-self.limits.iterations :]:
             opened = each in in_view and run.status != "returned"
             steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
@@ -170,7 +169,7 @@ class RunRenderer:
             tag("span.faint.time", format.duration(iteration.seconds)),
         )
         body: list[Content] = [
-            tag("p.note", tag("b", "Your note: "), tag("bdi", self._cut(n))) for n in iteration.notes
+            tag("p.note", tag("b", "The user's note: "), tag("bdi", self._cut(n))) for n in iteration.notes
         ]
         if call:
             used = f" · {format.tokens(call.usage)}" if call.ended and call.source == "live" else ""
@@ -213,12 +212,12 @@ class RunRenderer:
     def _cell(self, cell: Cell) -> Iterator[Content]:
         yield self._code(cell.code)
         if cell.proposed is not None:
-            yield fold("aside", "Edited by you. The model's own code", self._code(cell.proposed))
+            yield fold("aside", "Edited by the user. The model's own code", self._code(cell.proposed))
         yield self._batches(cell.batches)
         if cell.outputs:
             yield tag("div.outputs", map(self._output, cell.outputs), data_key="outputs")
         if cell.status == "skipped" and not cell.console:
-            yield tag("p.faint", "You skipped this block.")
+            yield tag("p.faint", "The user skipped this block.")
         elif cell.error and not any(output["output_type"] == "error" for output in cell.outputs):
             yield tag("p.problem", self._cut(cell.error))
         if not self._is_export:  # Its blocks are proved elsewhere, and leave no variables.
@@ -311,6 +310,8 @@ class RunRenderer:
                 tag("span.faint.time", format.duration(run.seconds)),
                 tag("span.problem.reason", format.line(so_far, 600)) if has_failed else None,
             )
+            if self._waits(run):
+                return fold("row", summary, self.child(run), data_key=run.id, open=True)
             if self.live and position >= 8:
                 return _on_demand("row", summary, "child", run.id, self._version(run))
             if not self.live:
@@ -320,6 +321,13 @@ class RunRenderer:
             return fold("row", summary, self.child(run), data_key=run.id)
 
         return self._cached(run, name, draw)
+
+    def _waits(self, run: Run) -> bool:
+        """Whether a block of this run, or of one below it, waits for the user."""
+        span = self.trace.waiting and self.trace.spans.get(self.trace.waiting.parent)
+        while span and span is not run:
+            span = span.enclosing
+        return span is run
 
     def _foot(self, run: Run) -> Html:
         context = run.start.context.get("description")
@@ -340,6 +348,13 @@ class RunRenderer:
         )
 
 
+def _latest(run: Run) -> list[Iteration]:
+    """The last iteration, and those with the last result and output, by which the next block is judged."""
+    ran = [each for each in run.iterations if any(cell.finished for cell in each.cells)]
+    printed = [each for each in ran if any(cell.finished and cell.outputs for cell in each.cells)]
+    return [*run.iterations[-1:], *ran[-1:], *printed[-1:]]
+
+
 def _apart(name: str) -> Html:
     """The parts of a child's name keep their order, whichever way each of them runs."""
     return Html(" · ".join(tag("bdi", part) for part in name.split(" · ")))
@@ -356,7 +371,7 @@ def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
     call, cells = iteration.call, iteration.cells
     batches = [batch for cell in cells for batch in cell.batches]
     if call and call.source != "live":
-        yield badge("your code" if call.source == "user" else call.source)
+        yield badge("the user's code" if call.source == "user" else call.source)
     if iteration.notes:
         yield badge("note", "yours")
     if any(cell.proposed is not None for cell in cells):
@@ -365,7 +380,7 @@ def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
         yield badge(plural(calls, "call"))
     if children := sum(len(batch.children) for batch in batches):
         yield badge(plural(children, "child run"))
-    if failed := sum(batch.failed - format.unfinished(batch) for batch in batches if not batch.mends):
+    if failed := sum(format.failed(batch) for batch in batches if not batch.mends):
         yield badge(f"{failed:,} failed", "bad")
     if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
         yield badge(f"{corrected:,} corrected", "yours")

@@ -13,7 +13,7 @@ from ..html.markup import Content, Html, badge, button, fold, spaced, tag
 
 def line(cell: Cell, drawn: Content) -> Html:
     """A line in its iteration, folded, as the console itself shows the latest."""
-    summary = spaced("You ran", tag("code.gist", format.line(cell.code)), _effect(cell))
+    summary = spaced("The user ran", tag("code.gist", format.line(cell.code)), _effect(cell))
     return fold("aside", summary, tag("div.cell", drawn), data_key=cell.id)
 
 

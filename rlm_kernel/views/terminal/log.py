@@ -36,7 +36,8 @@ def figures(run: Run) -> str:
 def batch_line(batch: BatchSpan, *, timed: bool = False) -> str:
     causes = "".join(f" ({format.line(cause, 140)})" for cause in format.causes(batch))
     counts = "".join(f"; {text}" for text in format.label_counts(batch))
-    return f"{batch.kind}: {batch.refused or format.progress(batch, timed=timed)}{causes}{counts}"
+    refusal = batch.refusal if batch.refused else None
+    return f"{batch.kind}: {refusal or format.progress(batch, timed=timed)}{causes}{counts}"
 
 
 def summary(trace: Trace, run: Run | None, only: BatchSpan | None = None) -> str:

@@ -62,7 +62,7 @@ def add_batches(branch: Branch, batches: list[BatchSpan]) -> None:
         node = branch.add(row((f"{grid.name} ", "cyan"), (bar, "blue"), format.progress(*grid.batches)))
         for counts in format.label_counts(last) if len(grid.batches) == 1 else ():
             node.add(row(counts))
-        for cause in filter(None, (last.refused, *format.causes(*grid.batches))):
+        for cause in filter(None, (last.refusal, *format.causes(*grid.batches))):
             node.add(row((format.line(cause, 200), "red")))
         children = grid.children
         names = format.child_names(children)

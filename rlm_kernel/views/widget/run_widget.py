@@ -68,7 +68,7 @@ class RunWidget(anywidget.AnyWidget):
         self._outdated = False  # Whether the trace has changed since the picture was saved.
         self._clicked = False  # Whether a click changed it, so that no cell will save the change.
         self._afterwards = Afterwards(self._catch_up)
-        self._notebook = Afterwards(lambda: amend.write_notebook(self._subject()[0]))
+        self._notebook = Afterwards(self._write_notebook)
         self._recomputer = Recomputer(self._after_click)
         self._reviewer: Reviewer | None = None
         self._watcher: Callable[[ev.Event], None] | None = self._notice  # A trace holds it weakly.
@@ -149,7 +149,7 @@ class RunWidget(anywidget.AnyWidget):
         elif isinstance(event, ev.RecordsCorrected):
             self._redraw_finished()
             self._redrawer.wake()
-        elif getattr(tree.trace.spans.get(event.parent), "mends", None):
+        elif _changes_earlier_batch(tree.trace.spans.get(event.parent)):
             self._redraw_finished()
 
     def _redraw_finished(self) -> None:
@@ -160,6 +160,10 @@ class RunWidget(anywidget.AnyWidget):
         if self._tree is None:
             self._outdated = self._clicked = True
             self._afterwards.request()
+
+    def _write_notebook(self) -> None:
+        amend.write_notebook(self._subject()[0])
+        self._after_click()
 
     def _catch_up(self) -> None:
         if self.answered.is_set():
@@ -258,6 +262,10 @@ class RunWidget(anywidget.AnyWidget):
                 self._frame()
                 self._after_click()
                 self._notebook.request()
+            case {"action": "note", "text": str(text)} if self._tree is None and (run := self._subject()[1]):
+                if text.strip():
+                    amend.add_note(run, text)
+                    self._notebook.request()
             case {"action": "close-review"}:
                 self._reviewer = None
                 self._frame()
@@ -266,6 +274,10 @@ class RunWidget(anywidget.AnyWidget):
             case _ if tree := self._tree:
                 buttons.act(tree, message)
                 self._redrawer.wake()
+
+
+def _changes_earlier_batch(span: object) -> bool:
+    return isinstance(span, BatchSpan) and bool(span.mends or (span.is_second_attempt and span.ended))
 
 
 def _refold(events: list[ev.Event], path: Path | None, crashed: bool) -> Trace:
