@@ -95,7 +95,7 @@ class Compiled:
             rethrow_stops(tree)
         self._queried = _names_in_queries(tree, duckdb="duckdb" in sys.modules or "duckdb" in source)
         idioms.adapt(tree, source)
-        native_writers.adapt(tree)
+        native_writers.Rewriter().visit(tree)
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
         parts: list[tuple[Any, str]] = [(tree, "exec")]
         if isinstance(last, ast.Expr):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from helpers import another_process
 from loopback import HANG, Say, Status, repl
 from rlm_kernel import ConfigError, Scripted, TraceError, llm_batch, rlm
 from rlm_kernel.views.terminal import step_prompt
@@ -227,6 +228,7 @@ def test_todays_settings_apply_and_a_trace_cannot_draw_your_key(run, server, mon
     rlm.configure(max_cost=0)
     assert run.ask("More?").status == rlm.load(run.id).ask("More?").status == "budget"
     monkeypatch.delenv("RLM_API_BASE")
+    another_process(monkeypatch)
     rlm.configure(api_key="sk-dummy-0123456789abcdef")
     with pytest.raises(ConfigError, match="pass api_base"):
         rlm.load(run.id).ask("More?")
@@ -248,10 +250,11 @@ def test_records_that_come_in_another_order_find_their_packs_again(server):
     assert run.replay().replay().value == run.value == {key: key * 2 for key in "abcdef"}
 
 
-def test_a_follow_up_owns_what_its_rebuild_cost_or_could_not_do(server):
+def test_a_follow_up_owns_what_its_rebuild_cost_or_could_not_do(server, monkeypatch):
     Path("n").write_text("1")
     server.script(repl("RETURN(llm(open('n').read()))"), repl("RETURN(2)"))
     loaded = rlm.load(rlm.run("Go.").id)
+    another_process(monkeypatch)
     Path("n").write_text("2")
     followed = loaded.ask("More?")
     assert followed.usage.total.calls == 2 and "In the earlier run" in followed.departure

@@ -104,6 +104,11 @@ OVERWRITES = {
     "joblib": "import joblib; joblib.dump(1, 'users.csv')",
     "polars": "import polars as pl; pl.DataFrame({'a': [1]}).write_csv('users.csv')",
     "polars lazy": "import polars as pl; pl.LazyFrame({'a': [1]}).sink_parquet(path='users.csv')",
+    "polars passed on": "import polars as pl; pl.DataFrame({'a': [1]}).pipe(pl.DataFrame.write_csv, 'users.csv')",
+    "pyarrow file": "import pyarrow as pa; pa.OSFile('users.csv', 'wb').close()",
+    "pyarrow folder": "import pyarrow as pa, pyarrow.dataset as ds\n"
+    "ds.write_dataset(pa.table({'a': [1]}), 'folder', format='csv', existing_data_behavior='delete_matching')",
+    "duckdb parameter": "import duckdb; duckdb.execute('/* save */ copy (select 1) to ?', ['users.csv'])",
     "pyarrow": "import pyarrow as pa, pyarrow.parquet as pq; pq.write_table(pa.table({'a': [1]}), 'users.csv')",
     "pyarrow csv": "import pyarrow as pa; from pyarrow.csv import write_csv\n"
     "write_csv(pa.table({'a': [1]}), 'users.csv')",
@@ -150,8 +155,16 @@ def test_a_duckdb_file_of_the_users_is_read_freely_and_written_with_consent():
     duckdb = pytest.importorskip("duckdb")
     with duckdb.connect("shop.duckdb") as connection:
         connection.execute("create table sales as select 1 as amount")
-        assert went_well(run("context.sql('create temp table t as from sales')", context=connection))
-        assert refused(run("context.execute('update sales set amount = 2')", context=connection), "overwrite")
+        reads = ["create temp table t as from sales", "insert into t values (2)", "drop table t"]
+        reads += ["pivot sales on amount using count(*)", "copy sales to 'new.csv'"]
+        assert went_well(run(*(f"context.execute({sql!r})" for sql in reads), context=connection))
+        for write in (
+            "context.execute('update sales set amount = 2')",
+            "context.sql('with new as (select 2) insert into shop.sales from new')",
+            "context.sql('select 2').insert_into('sales')",
+            "import pandas as pd; pd.DataFrame({'a': [2]}).to_sql('sales', context, if_exists='replace')",
+        ):
+            assert refused(run(write, context=connection), "overwrite")
         assert connection.sql("from sales").fetchall() == [(1,)]
 
 

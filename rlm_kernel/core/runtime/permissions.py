@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ..errors import NotAllowedError
+from ..errors import Halt, NotAllowedError
 from ..settings import Action
 from ..support.masking import mask
 from ..support.text import clip
@@ -102,7 +102,11 @@ class Permissions:
             if self._is_granted(attempt, None, repeated=True):
                 continue
             what = f"put {self.files.name(path)} back as it was before the run, and change it again"
-            if why := self._ask(attempt, f"Running the earlier code again would {what}", None, repeated=True):
+            try:
+                why = self._ask(attempt, f"Running the earlier code again would {what}.", None, repeated=True)
+            except Halt:  # There is no run yet that could end as stopped.
+                why = "It was stopped"
+            if why:
                 raise NotAllowedError(f"Nothing ran, since a rebuild must {what}. {why}.")
             self._answers[None, "overwrite", path] = None
 
@@ -148,7 +152,9 @@ class Permissions:
     def _ask(self, attempt: Attempt, question: str, cell: str | None, repeated: bool) -> str | None:
         """None if the user agrees, and otherwise why not."""
         action = attempt.action
-        answer = self._steering.ask(cell, f"{question}\nMore than once means {_COVERS[action]}.", CHOICES)
+        answer = self._steering.ask(
+            cell, f"{question}\nThe last two answers allow {_COVERS[action]}.", CHOICES
+        )
         if answer is None:
             return f'Nobody can be asked, and the setting allow=["{action}"] (--allow {action}) is not given'
         if answer == "r":
