@@ -42,6 +42,7 @@ def run(
     index: Sequence[str],
     checked_with: str | None,
     defaults: dict[str, Any],
+    **how: Any,
 ) -> None:
     from ..api.export import function, inputs
 
@@ -56,7 +57,7 @@ def run(
         configure(given(keywords))
         with stdout_reserved():
             with remarks.collected() as made:
-                context = inputs.read(files, reads, columns, list(index))
+                context = inputs.Form(reads, columns, index, **how).read(files)
             for notice in made.take():
                 click.echo(notice, err=True)
             value = function.wrap(answer, checked_with, defaults, command=True)(context)

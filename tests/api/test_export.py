@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from helpers import by_record, command, sent
 from loopback import Status, repl
 from rlm_kernel import ConfigError, RunError, TraceError, rlm
-from rlm_kernel.api.export import file, inputs
-from rlm_kernel.core.data.documents import remarks
+from rlm_kernel.api.export import file
 from rlm_kernel.kernels.sandbox import unavailable
 
 TICKETS = [f"{('refund', 'login', 'refund')[n % 3]} ticket {n}" for n in range(12)]
@@ -162,19 +161,7 @@ def test_a_table_in_a_variable_becomes_the_argument_and_is_read_with_its_types(s
     Path("new.csv").write_bytes(b"\xef\xbb\xbfid,day\r\n001,2025-03-01\r\n002,2025-01-01\r\n")
     assert json.loads(python("new.py", "new.csv").stdout) == {"001": 3}
     Path("new.csv").write_text("id,day\n001,01/03/2025\n")
-    assert "the column 'day' must hold dates such as" in python("new.py", "new.csv").stderr
-
-
-@pytest.mark.parametrize("form", ["table", "rows"])
-@pytest.mark.parametrize("between", [",", ";", "\t", ", "])
-def test_a_table_is_read_as_spreadsheets_save_it(form, between):
-    pytest.importorskip("pandas")
-    Path("week.csv").write_text("id,text\n007,None\n,\nTotal,1\n".replace(",", between))
-    with remarks.collected() as made:
-        read = inputs.read(Path("week.csv"), form, {"id": "text", "text": "verbatim"}, [])
-    rows = read if form == "rows" else read.to_dict("records")
-    assert rows == [{"id": "007", "text": "None"}, {"id": "Total", "text": "1"}]
-    assert form == "rows" or "looks like a total" in made.take()[0]
+    assert "column 'day' may be 2025-01-03 or 2025-03-01" in python("new.py", "new.csv").stderr
 
 
 @pytest.mark.parametrize("keep_default_na", [True, False])

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from helpers import shared
 from rlm_kernel import ConfigError
+from rlm_kernel.core.data import tables
 from rlm_kernel.evals import Task, counting, evaluate, load_tasks, oolong_real, oolong_synth, sniah
-from rlm_kernel.evals.suites import rows
 from rlm_kernel.evals.suites.labelled import read_labelled
 from rlm_kernel.evals.suites.tasks import load
 
@@ -145,7 +145,7 @@ def test_any_rows_come_back_from_jsonl_and_csv(tmp_path_factory, items, delimite
             [["a", "b"], *([item["a"], item["b"]] for item in items)]
         )
     for name in ("t.jsonl", "t.csv"):
-        assert [row.cells for row in rows.read(folder / name, ["a", "b"])] == items
+        assert [row.cells for row in tables.read(folder / name, ["a", "b"]).rows] == items
 
 
 @pytest.mark.parametrize(
@@ -162,6 +162,7 @@ def test_any_rows_come_back_from_jsonl_and_csv(tmp_path_factory, items, delimite
             "Things\n\nText;Label\na pear;fruit\n;\na saw;tool\n"
             'the crème apple, ripe;fruit\n"the 3"" nail";tool',
         ),
+        ("l.tsv", 'text\tlabel\na pear\tfruit\na saw\ttool\nthe crème apple, ripe\tfruit\nthe 3" nail\ttool'),
         ("l.jsonl", jsonl({"text": text, "label": label} for label in LABELLED for text in LABELLED[label])),
     ],
 )
@@ -173,7 +174,7 @@ def test_a_labelled_file_is_the_same_however_it_was_saved(name, text, encoding):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("l.csv", "body,kind\na,b\n", "no header with the columns label, text. It starts 'body,kind'"),
+        ("l.csv", "body,kind\na,b\n", "no header with the columns label, text. The nearest is .*body"),
         ("l.csv", "text,label\na,b\nc,d,e\n", "line 3 has 3 cells"),
         ("l.csv", 'text,label\na,b\n"c,d\ne,f\n', "line 3: its quotes do not pair up"),
         ("l.csv", "text,label\na,b\nc,\n", "line 3: its 'label' is empty"),
@@ -187,6 +188,14 @@ def test_a_labelled_file_is_the_same_however_it_was_saved(name, text, encoding):
 def test_a_bad_labelled_file_is_named_with_its_cause(name, text, said):
     with pytest.raises(ConfigError, match=said):
         counting(write(name, text))
+
+
+def test_a_text_that_starts_with_a_quotation_mark_does_not_join_the_rows_of_a_tsv():
+    write("l.tsv", 'text\tlabel\n"Best ever\tpos\nAwful\tneg\nOnly 13"\tneg\n')
+    assert read_labelled(Path("l.tsv"), "text", "label") == {
+        "neg": ["Awful", 'Only 13"'],
+        "pos": ['"Best ever'],
+    }
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from ..errors import ConfigError
 from ..images.marks import SUFFIXES
 from ..support.masking import LONGEST, mask
-from ..support.memory import free_memory
 from ..support.text import head, plural
 from .documents import excel, pdf, remarks, word
 from .documents.remarks import Reading
 
-LARGEST_TEXT = 1_000_000_000
-_ALWAYS_FITS = 10_000_000
-# One emoji makes Python copy a str of up to two bytes a character into one of four.
-_MEMORY_PER_BYTE = 6
+LARGEST_TEXT = 250_000_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # The first that fits is taken.
 _SNIFFED = 8192
 _DOCUMENTS = {".pdf": pdf.read, ".docx": word.read, ".xlsx": excel.read}
 _UNREAD_DOCUMENTS = (
@@ -60,29 +55,36 @@ def read(path: Path, within: Path | None = None) -> str | Path:
     return content
 
 
+def read_text(path: Path) -> str:
+    """The text of a file of any size, for a reader that has no use for a path."""
+    try:
+        text, made = _decoded(locate(path).read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if text is None:
+        raise ConfigError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text or CSV."
+        )
+    remarks.tell(path.name, made)
+    return text
+
+
 def decode(data: bytes) -> str | None:
     """The text of UTF-8, UTF-16 or Windows-1252 bytes, with Unix line ends; None if it is not text."""
-    return _decode(io.BytesIO(data))[0]
+    return _decoded(data)[0]
 
 
 def likely_encoding(start: bytes) -> str | None:
     """That of a text file too large to decode whole, judged by its start. None if it is binary."""
-    if (encoding := _encoding(start)) != "utf-8":
-        return encoding
-    try:
-        codecs.getincrementaldecoder(encoding)().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+    # The sample may end inside a character.
+    fitting = [_decode(start[: len(start) - cut])[0] for cut in range(min(4, len(start) or 1))]
+    encoding = min(filter(None, fitting), key=_ENCODINGS.index, default=None)
+    return "utf-8-sig" if encoding == "utf_8" else encoding
 
 
 def why_too_large(size: int) -> str | None:
     """Why a text file of `size` bytes is not read into a str, or None if it is."""
-    if size > LARGEST_TEXT:
-        return f"it is over {LARGEST_TEXT // 10**9} GB"
-    if size > _ALWAYS_FITS and size * _MEMORY_PER_BYTE > free_memory():
-        return "it may not fit in free memory"
-    return None
+    return f"it is over {LARGEST_TEXT // 10**6} MB" if size > LARGEST_TEXT else None
 
 
 def describe(path: Path) -> str:
@@ -106,10 +108,13 @@ def _read(path: Path) -> Reading:
             if read_document := _DOCUMENTS.get(path.suffix.lower()):
                 return read_document(path)
             size = os.fstat(file.fileno()).st_size
-            if _encoding(file.peek(_SNIFFED)) and (why := why_too_large(size)):
+            if _is_binary(file.peek(_SNIFFED)):
+                text, made = None, dict[str, str]()
+            elif why := why_too_large(size):
                 remark = f"{why} ({size:,} bytes), so it is given as its Path and not as text."
                 return Reading(path, {"too much text to load": remark})
-            text, made = _decode(file if file.seekable() else io.BytesIO(file.read()))
+            else:
+                text, made = _decoded(file.read())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None and path.suffix.lower() in _UNREAD_DOCUMENTS:
@@ -118,60 +123,54 @@ def _read(path: Path) -> Reading:
     return Reading(path if text is None else text, made)
 
 
-def _encoding(start: bytes) -> str | None:
-    """The encoding to try first for a file that starts so, or None if it is binary."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-32" if start.startswith(codecs.BOM_UTF32_LE) else "utf-16"
-    return None if b"\0" in start[:_SNIFFED] else "utf-8"
+def _is_binary(start: bytes) -> bool:
+    return b"\0" in start[:_SNIFFED] and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def _decode(file: BinaryIO) -> tuple[str | None, dict[str, str]]:
-    start = file.read(_SNIFFED)
-    if (encoding := _encoding(start)) is None:
-        return None, {}
-    skipped = len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0
+def _decode(data: bytes) -> tuple[str | None, str]:
+    """The encoding that fits and the text. It is the package's one judgement of an encoding."""
+    from charset_normalizer import from_bytes
+
+    # Valid bytes count however odd their text looks, so the library's rating of the text is switched off.
+    found = from_bytes(
+        data, steps=1, chunk_size=4, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    best = min(found, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if best is None or (b"\0" in data[:_SNIFFED] and not best.bom):
+        return None, ""
+    return best.encoding, str(best)
+
+
+def _decoded(data: bytes) -> tuple[str | None, dict[str, str]]:
+    """The text with Unix line ends, and remarks on it."""
+    encoding, text = _decode(data.removeprefix(codecs.BOM_UTF8))
+    if encoding is None:
+        remark = "its encoding is not known, so it is given as its Path. If it is text, save it as UTF-8."
+        return None, {"an unknown encoding": remark}
+    made = {}
+    if encoding == "cp1252":
+        made["text read as Windows-1252"] = (
+            f"it is not valid UTF-8 at byte {_first_bad_byte(data):,}, so it was read as Windows-1252. If that is "
+            "not its encoding, letters outside ASCII are garbled and searches miss them: save it as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n"), made
+
+
+def _first_bad_byte(data: bytes) -> int:
     try:
-        return _text(file, skipped, encoding), {}
+        data.decode()
     except UnicodeDecodeError as error:
-        offset = file.tell() - len(error.object) + error.start  # The error counts within the last piece read.
-        problem = f"it is not valid {encoding.upper()} at byte {offset:,}"
-    if encoding == "utf-8":
-        with suppress(UnicodeDecodeError):
-            return _text(file, skipped, "cp1252"), {
-                "text read as Windows-1252": f"{problem}, so it was read as Windows-1252. If that is not its "
-                "encoding, letters outside ASCII are garbled and searches miss them: save it as UTF-8."
-            }
-    return None, {
-        "an unknown encoding": f"{problem}, so it is given as its Path. If it is text, save it as UTF-8."
-    }
-
-
-def _text(file: BinaryIO, start: int, encoding: str) -> str:
-    """CPython grows a local str in place, so neither all the bytes nor a second copy of the text is held."""
-    file.seek(start)
-    reader, text = io.TextIOWrapper(file, encoding), ""
-    try:
-        for piece in iter(lambda: reader.read(2**16 + file.tell() // 128), ""):
-            text += piece
-    finally:
-        reader.detach()
-    return text
+        return error.start
+    return len(data)
 
 
 def _sample(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(_SNIFFED)
-        if (encoding := _encoding(start)) is None:
+        if (encoding := likely_encoding(start)) is None:
             return None
         file.seek(max(path.stat().st_size - _SNIFFED - LONGEST, 0) // 4 * 4)
         end = file.read(2 * _SNIFFED + LONGEST)
-    if encoding != "utf-8":
-        end = start[: 2 if encoding == "utf-16" else 4] + end  # The mark of its byte order.
-    elif start.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8-sig"
-    first, last = start.decode(encoding, "replace"), end.decode(encoding, "replace")
-    # The cuts may have split a character.
-    judged = f"not valid {encoding}; try cp1252" if "\ufffd" in first[:-1] + last[4:] else encoding
-    return (
-        f"Encoding of this sample: {judged}\nIt starts: {head(first, 500)!r}\nIt ends: {mask(last)[-200:]!r}"
-    )
+    decoder = codecs.getincrementaldecoder(encoding)("replace")  # It keeps the byte order for the end.
+    first, last = decoder.decode(start), decoder.decode(end)
+    return f"Encoding of this sample: {encoding}\nIt starts: {head(first, 500)!r}\nIt ends: {mask(last)[-200:]!r}"

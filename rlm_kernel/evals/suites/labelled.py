@@ -6,13 +6,14 @@ import random
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+from ...core.data import files, tables
 from ...core.errors import ConfigError
 from ..scoring.oolong_rules import COMPARISON, LABEL, NUMERIC, Synth
-from . import rows
 from .tasks import Lengths, Suite, Task, at_least_one, parse_lengths
 
 _MOST_LABELS = 50
@@ -60,7 +61,7 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
     """The texts of each label. Labels that differ only in case or a final stop count as one."""
     spelled: dict[str, str] = {}
     texts: dict[str, list[str]] = {}
-    for row in rows.read(path, [label_column, text_column], headless=True):
+    for row in _rows(path, [label_column, text_column]):
         label = " ".join(row.text(label_column).split()).removeprefix("__label__")
         label = _TREC.get(label.partition(":")[0], label) if ":" in label else label
         if odd := re.search(r"[:*\[\]]", label):
@@ -75,6 +76,20 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
     if len(texts) < 2:
         raise ConfigError(f"Counting needs two labels or more, and {path} has {len(texts)}.")
     return dict(sorted(texts.items()))
+
+
+def _rows(path: Path, columns: list[str]) -> Iterable[tables.Row]:
+    """A text file with no header has a label and then a text on each line."""
+    try:
+        return tables.read(path, columns).rows
+    except tables.NoHeader:
+        if path.suffix.lower() in (".csv", ".xlsx", ".xlsm"):
+            raise
+    rows = []
+    for number, line in enumerate(map(str.strip, files.read_text(path).split("\n")), 1):
+        if cells := line.split("\t" if "\t" in line else None, 1):
+            rows.append(tables.Row(f"{path}, line {number}", dict(zip(columns, cells, strict=False))))
+    return rows
 
 
 def _task(texts: dict[str, list[str]], length: int, number: int, seed: int) -> Task:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...core.data import tables
+from ...core.data.tables import Row
 from ...core.errors import ConfigError, require
 from ...core.support.text import head
 from ..scoring import oolong_rules
-from . import rows
-from .rows import Row
 from .tasks import Lengths, Suite, Task, parse_lengths
 
 # `context_window_text_with_labels` holds the gold of every question, so it is never even read.
@@ -139,13 +139,15 @@ def _select(
 
 def _rows(
     name: str, file: str | Path | None, columns: list[str], revision: str | None, how: dict[str, Any]
-) -> tuple[Iterator[Row], str | None]:
+) -> tuple[Iterable[Row], str | None]:
     """The rows, and the commit that they are from if that is known."""
     if file is not None:
         if revision is not None:
             raise ConfigError("A revision is one on Hugging Face: give that or a file, not both.")
         path = Path(file).expanduser()
-        return _streamed(str(path.absolute()), how) if path.is_dir() else rows.read(path, columns), None
+        return _streamed(str(path.absolute()), how) if path.is_dir() else tables.read(
+            path, columns
+        ).rows, None
     repository, hub = f"oolongbench/{name}", require("huggingface_hub", "eval")
     require("datasets", "eval")
     try:
@@ -159,7 +161,7 @@ def _streamed(repository: str, how: dict[str, Any]) -> Iterator[Row]:
     datasets = require("datasets", "eval")
     try:
         for number, cells in enumerate(datasets.load_dataset(repository, **how), 1):
-            yield Row.of(f"{repository}, row {number}", cells)
+            yield Row(f"{repository}, row {number}", cells)
     except Exception as error:
         raise _unreadable(repository, error) from error
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.data import context as contexts
-from ...core.data import values
+from ...core.data import tables, values
 from ...core.data.fingerprint import fingerprint
 from ...core.data.folder import Folder
 from ...core.errors import ConfigError
@@ -18,7 +18,6 @@ from ...core.loop.question import check_query
 from ...core.support.text import digest
 from ..scoring import scorers
 from ..scoring.scorers import Scorer, name_of
-from . import rows
 
 Lengths = int | str | Iterable[int | str]
 
@@ -133,7 +132,7 @@ def load_tasks(file: str | Path, *, scorer: str | Scorer = "auto") -> Suite:
     """
     path, score = Path(file).expanduser(), scorers.find(scorer)
     tasks: dict[str, Task] = {}
-    for number, row in enumerate(rows.read(path, ["query", "answer"]), 1):
+    for number, row in enumerate(tables.read(path, ["query", "answer"]).rows, 1):
         id = str(number) if row.get("id") in (None, "") else row.text("id").strip()
         if id in tasks:
             raise row.error(f"an earlier row has the id {id!r} too. Give each its own")
@@ -142,7 +141,7 @@ def load_tasks(file: str | Path, *, scorer: str | Scorer = "auto") -> Suite:
     return Suite(path.name, list(tasks.values()), {"scorer": scorers.name_of(scorer)})
 
 
-def _context(row: rows.Row, folder: Path) -> Any:
+def _context(row: tables.Row, folder: Path) -> Any:
     if not row.get("context_file"):
         return row.need("context")
     if row.get("context"):
