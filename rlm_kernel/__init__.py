@@ -65,13 +65,15 @@ def command_line(
     reads: str = "files",
     columns: Mapping[str, str] | None = None,
     index: Sequence[str] = (),
+    sheet: str | None = None,
+    all_rows: bool = False,
     checked_with: str | None = None,
     **settings: Any,
 ) -> None:
     """Print `answer` of the command's PATH, and exit. A module that `Run.export` wrote ends by calling this."""
     from .cli.exported import run
 
-    run(answer, reads, columns or {}, index, checked_with, settings)
+    run(answer, reads, columns or {}, index, checked_with, settings, sheet=sheet, all_rows=all_rows)
 
 
 def load_ipython_extension(shell: Any) -> None:

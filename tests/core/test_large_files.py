@@ -40,7 +40,7 @@ def test_a_large_file_is_a_path_with_a_sample_and_a_notice(server, big, sandboxe
         pytest.skip(reason)
     server.turn = FIRST_LINE
     run = rlm.run("Go.", big, sandbox=sandboxed)
-    assert run.value == "id,total" and "over 1 GB" in run.notices[0]
+    assert run.value == "id,total" and "over 250 MB" in run.notices[0]
     assert "id,total" in server.turns[0].prompt and "last,9" in server.turns[0].prompt
     assert rlm.load(run.path).replay().value == "id,total"
 
@@ -51,17 +51,22 @@ def test_a_large_file_on_stdin_is_used_where_it_lies(server, big):
         done = subprocess.run(
             [BIN / "rlm", "Go.", "--allow=shell"], stdin=file, capture_output=True, text=True
         )
-    assert done.stdout == "id,total\n" and "over 1 GB" in done.stderr
+    assert done.stdout == "id,total\n" and "over 250 MB" in done.stderr
     assert (
         not (rlm.runs()[0].path / "input").exists()
         and rlm.runs()[0].replay(allow="shell").value == "id,total"
     )
 
 
-def test_a_file_that_did_not_fit_in_memory_is_still_a_path_when_it_would(server, medium, monkeypatch):
+def test_a_file_is_text_whatever_memory_is_free(server, medium, monkeypatch):
+    server.turn = repl("RETURN(type(context).__name__)")
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=50 * 10**6))
+    assert rlm("Go.", medium) == "str"
+
+
+def test_a_file_that_its_run_got_as_a_path_is_one_in_a_replay(server, medium, monkeypatch):
     server.turn = FIRST_LINE
     with monkeypatch.context() as patch:
-        patch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=50 * 10**6))
+        patch.setattr("rlm_kernel.core.data.files.LARGEST_TEXT", 10**6)
         run = rlm.run("Go.", medium)
-    assert "free memory" in run.notices[0]
     assert rlm.load(run.path).replay().value == rlm.load(run.path).replay(context=medium).value == "id,total"
