@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from ...core.loop.flow import ENDS_A_RUN, KINDS, Program, called
 from ...core.support.text import digest
 from ...repl.guard import CELL_PREFIX, rethrow_stops
-from .flow import ENDS_A_RUN, KINDS, Program, called
 
 _OURS = {"Failure", "Quote", "llm", "llm_batch", "llm_map", "partition", "rlm", "rlm_batch"}
 # A kernel adds builtins that a script will not have.

@@ -12,6 +12,7 @@ from ...core import events as ev
 from ...core.data import context as contexts
 from ...core.data import values
 from ...core.errors import Halt, TraceError
+from ...core.loop.flow import used_batches
 from ...core.loop.recorded_calls import RecordedCalls
 from ...core.loop.recorded_turns import RecordedTurns
 from ...core.records.recall import Entries, Job, Need, Recalled, record_key
@@ -28,7 +29,6 @@ from ..rerun import inputs
 from ..rerun.namespace import NewNamespace
 from ..rlm import rlm
 from . import module as modules
-from .flow import used_batches
 from .module import Module, Refused
 
 _NO_LIMITS: dict[str, Any] = {"max_total_tokens": None, "max_cost": None, "confirm_cost": None}
