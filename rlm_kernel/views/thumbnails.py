@@ -24,7 +24,7 @@ def in_text(images: ImageStore | None, text: str, side: int = SMALL) -> Html | N
     if side == SMALL:
         return draw(images, marks.ids(text), side)
     found = [mark for mark in marks.MARK.finditer(text) if mark[3] in images.ids]
-    folds = []
+    folds, side = [], side if len(found) <= 2 else side // 3
     for nth, mark in enumerate(found, 1):
         name = f"Page {page}" if (page := page_at(text, mark.start())) else f"Image {nth}"
         label = [tag("span", name), _one(images, mark[3], side) if nth <= _MOST else None]

@@ -3,11 +3,10 @@
 import hashlib
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
-from office import docx, line, pdf
+from office import docx, line, pdf, xlsx
 from PIL import Image, ImageOps
 
 from helpers import sized
@@ -17,7 +16,6 @@ from rlm_kernel.core.data import files
 pytest.importorskip("openpyxl")
 pytest.importorskip("pypdfium2")
 pytest.importorskip("mammoth")
-_KINDS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 _MEASURE = """
 import re, sys
 from pathlib import Path
@@ -38,24 +36,6 @@ def added_megabytes(path):
     return int(subprocess.run([sys.executable, "-c", _MEASURE, path], capture_output=True, check=True).stdout)
 
 
-def workbook(rows, after=""):
-    """As a reporting tool may write it: with no part where Excel puts it, and single quotes."""
-
-    def link(kind, target):
-        return (
-            f"<Relationships><Relationship Id='r' Type='{_KINDS}/{kind}' Target='{target}'/></Relationships>"
-        )
-
-    with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("_rels/.rels", link("officeDocument", "book.xml"))
-        archive.writestr("_rels/book.xml.rels", link("worksheet", "/data/one"))
-        archive.writestr(
-            "book.xml", f"<workbook xmlns:r='{_KINDS}'><sheets><sheet name='S' r:id='r'/></sheets></workbook>"
-        )
-        archive.writestr("data/one", f"<worksheet><sheetData>{rows}</sheetData>{after}</worksheet>")
-    return Path("a.xlsx")
-
-
 def row(text):
     return f"<row><c t='inlineStr'><is><t>{text}</t></is></c></row>"
 
@@ -69,18 +49,18 @@ def row(text):
     ],
 )
 def test_a_range_of_billions_of_cells_costs_nothing(vast):
-    assert files.read(workbook(row("Late parcel"), vast)) == "Late parcel\n"
+    assert files.read(xlsx("a.xlsx", row("Late parcel"), vast)) == "Late parcel\n"
 
 
 def test_excels_escapes_become_their_characters():
     stored = row("Slow._x000D_\nBad.") + row("_xD83D__xDE00_") + row("_x005F_x000D_")
-    assert files.read(workbook(stored)) == '"Slow.\nBad."\n😀\n_x000D_\n'
+    assert files.read(xlsx("a.xlsx", stored)) == '"Slow.\nBad."\n😀\n_x000D_\n'
 
 
 @on_linux
 def test_a_workbook_takes_little_more_memory_than_its_text():
     rows = f"<row>{'<c><v>1234</v></c>' * 20}</row>" * sized(quick=10_000, full=50_000)
-    assert added_megabytes(workbook(rows)) < 55
+    assert added_megabytes(xlsx("a.xlsx", rows)) < 55
 
 
 def test_a_word_file_of_countless_elements_is_refused():

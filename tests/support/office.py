@@ -1,4 +1,4 @@
-"""Writes small PDF and Word files from their parts."""
+"""Writes small PDF, Word and Excel files from their parts."""
 
 import zipfile
 from pathlib import Path
@@ -8,6 +8,7 @@ SPACES = (
     'xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006" '
     'xmlns:a="http://schemas.openxmlformats.org/drawingml/2006/main" xmlns:v="urn:schemas-microsoft-com:vml"'
 )
+_KINDS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 PICTURE = "q 595 0 0 842 0 0 cm BI /W 1 /H 1 /CS /G /BPC 8 /F /AHx ID 80> EI Q "  # It fills the page.
 
 
@@ -50,4 +51,22 @@ def docx(name, body, **parts):
         for part, xml in {"document": f"<w:body>{body}</w:body>", **parts}.items():
             root = {"header1": "hdr", "footer1": "ftr"}.get(part, part)
             archive.writestr(f"word/{part}.xml", f"<w:{root} {SPACES}>{xml}</w:{root}>")
+    return Path(name)
+
+
+def xlsx(name, rows, after=""):
+    """As a reporting tool may write it: with no part where Excel puts it, and single quotes."""
+
+    def link(kind, target):
+        return (
+            f"<Relationships><Relationship Id='r' Type='{_KINDS}/{kind}' Target='{target}'/></Relationships>"
+        )
+
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("_rels/.rels", link("officeDocument", "book.xml"))
+        archive.writestr("_rels/book.xml.rels", link("worksheet", "/data/one"))
+        archive.writestr(
+            "book.xml", f"<workbook xmlns:r='{_KINDS}'><sheets><sheet name='S' r:id='r'/></sheets></workbook>"
+        )
+        archive.writestr("data/one", f"<worksheet><sheetData>{rows}</sheetData>{after}</worksheet>")
     return Path(name)
