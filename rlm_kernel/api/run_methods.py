@@ -72,7 +72,7 @@ def undo(run: Run) -> list[str]:
 def _original(run: Run) -> Run:
     """A run that was loaded in the process that made it stands for the original, which has the live objects."""
     found = history.find(run.id)
-    if found is None or run.trace.lone_file or run.objects.bindings:
+    if found is None or found.status != run.status or run.trace.lone_file or run.objects.bindings:
         return run
     folders = {each.path and each.path.resolve() for each in (found, run)}
     return found if len(folders) == 1 else run

@@ -2,6 +2,7 @@
 
 import pytest
 
+from helpers import another_process
 from loopback import repl
 from rlm_kernel import ConfigError, Scripted, rlm
 
@@ -43,8 +44,9 @@ def test_the_batch_of_a_rebuilt_namespace_is_retried_with_it_too():
     assert list(run.resume().variables["labels"].retry()) == ["A", "B"]
 
 
-def test_the_batch_of_a_loaded_run_still_needs_its_model_to_be_set(server):
+def test_the_batch_of_a_loaded_run_still_needs_its_model_to_be_set(server, monkeypatch):
     run, _ = run_with_a_failure()
+    another_process(monkeypatch)
     with pytest.raises(ConfigError, match="comes from a trace and was made with scripted"):
         rlm.load(run.path).resume().batches[0].retry()
     assert not server.subs

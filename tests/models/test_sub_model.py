@@ -2,6 +2,7 @@
 
 import pytest
 
+from helpers import another_process
 from loopback import Status, repl
 from rlm_kernel import ConfigError, llm, llm_batch, rlm
 from rlm_kernel.core import settings
@@ -62,10 +63,10 @@ def test_a_retry_asks_the_server_that_made_the_batch(pair):
     assert batch.retry() == ["mended"]
 
 
-def test_a_loaded_trace_cannot_name_the_server_that_gets_the_key(pair):
+def test_a_loaded_trace_cannot_name_the_server_that_gets_the_key(pair, monkeypatch):
     run = rlm.run("Go.")
     base = rlm.configure()["sub_api_base"]
-
+    another_process(monkeypatch)
     del settings._configured["sub_api_base"]
     with pytest.raises(ConfigError, match="To send your sub_api_key there, pass sub_api_base"):
         rlm.load(run.id).ask("More?")

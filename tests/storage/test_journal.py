@@ -15,7 +15,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from helpers import BIN, sized, until
+from helpers import BIN, another_process, sized, until
 from loopback import HANG, Say, repl
 from rlm_kernel import Scripted, TraceError, rlm
 
@@ -44,8 +44,9 @@ def test_a_live_run_and_a_loaded_one_have_equal_events(turns, context, prose):
         assert loaded.events == run.events and loaded.summary() == run.summary()
 
 
-def test_a_loaded_run_says_what_it_does_not_hold():
+def test_a_loaded_run_says_what_it_does_not_hold(monkeypatch):
     loaded = rlm.load(answered("{1, 2}").id)
+    another_process(monkeypatch)
     for use in (lambda: loaded.value, lambda: loaded.variables, loaded.undo):
         with pytest.raises(TraceError, match="replay"):
             use()
