@@ -100,9 +100,10 @@ def test_a_loaded_run_asks_for_its_tools(server):
 
 
 @pytest.mark.parametrize(("load", "runs"), [(False, "x"), (True, "xx")])
-def test_resume_goes_on_after_a_spent_limit(server, load, runs):
+def test_resume_goes_on_after_a_spent_limit(server, monkeypatch, load, runs):
     server.script(repl("a = llm('a')\n!printf x >> ran"), repl("RETURN(a)"))
     run = rlm.run("Go.", max_iterations=1, allow="shell")
+    another_process(monkeypatch)
     resumed = (rlm.load(run.id) if load else run).resume(max_iterations=30, allow="shell")
     assert (resumed.value, resumed.variables["a"], len(resumed.iterations)) == ("echo a", "echo a", 2)
     assert (len(server.requests), resumed.usage.total.calls, Path("ran").read_text()) == (3, 1, runs)

@@ -221,7 +221,8 @@ def test_a_run_with_lines_resumes_and_replays_as_if_it_had_never_stopped(server,
             exec(block, expected)
         user.steering.stop()
         run = user.ended()
-    rebuilt, resumed = rlm.load(run.id).resume(step=False), run.resume(step=False)
+    copied = rlm.load(shutil.copytree(run.path, f"elsewhere/{run.id}"))
+    rebuilt, resumed = copied.resume(step=False), run.resume(step=False)
     again = resumed.replay()
     assert rebuilt.value == resumed.value == again.value == expected["log"]
     assert rebuilt.departure is resumed.departure is again.departure is None
