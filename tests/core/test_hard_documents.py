@@ -14,7 +14,7 @@ from rlm_kernel import ConfigError, Scripted, llm_map
 from rlm_kernel.core.data import files
 
 pytest.importorskip("openpyxl")
-pytest.importorskip("pypdfium2")
+pypdfium2 = pytest.importorskip("pypdfium2")
 pytest.importorskip("mammoth")
 _MEASURE = """
 import re, sys
@@ -112,6 +112,16 @@ def test_comments_and_struck_out_words_of_a_pdf_are_in_its_text():
         '[comment on "The fee is 500.": Too high]',
         "[struck out: The fee is 500.]",
     ]
+
+
+def test_a_pdfs_attachments_are_named_as_left_out(capsys):
+    with pypdfium2.PdfDocument(pdf("plain.pdf", line("See the annex."))) as document:
+        document.new_attachment("annex.csv").set_data(b"1,2")
+        document.save("a.pdf")
+    assert "[attached files left out]" in files.read(Path("a.pdf"))
+    llm_map("Read.", [Path("a.pdf")], model=Scripted(["seen"]))
+    said = capsys.readouterr().err
+    assert "a.pdf: the files that are attached" in said and "1 PDF had attached files" in said
 
 
 def test_each_tick_box_stands_beside_its_words():

@@ -96,6 +96,8 @@ class Attachments:
             )
         if any(page.has_pictures for page in pages):
             self._caveats["PDF", _PICTURES] += 1
+        if documents.pdf.ATTACHED in pages[0].text:
+            self._caveats["PDF", "had attached files, which were left out"] += 1
         with path.open("rb") as file:
             whole = hashlib.file_digest(file, "sha256").digest()
         for index, page in enumerate(pages):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 HOW_TO_SEE = "llm([prompt, path]), with the Path of the PDF, sends such pages as images."
 MOST_PAGES = 10_000
+ATTACHED = "[attached files left out]"
 _PICTURES = ": its pictures are left out"
 # A page that pictures fill is a scan if it has less text than this: a stamp, a footer or a page number.
 _STAMP_CHARACTERS = 600
@@ -47,6 +48,8 @@ def read(path: Path) -> Reading:
         )
     if marked := [n for n, page in enumerate(pages, 1) if page.has_pictures]:
         remarks["pictures left out"] = f"the pictures on {ranges('page', marked)} are left out."
+    if ATTACHED in pages[0].text:
+        remarks["attachments left out"] = "the files that are attached to it are left out."
     start = f"[In this PDF, {remarks['scanned pages']}]\n" if scans else ""
     return Reading(start + "\n".join(page.text for page in pages), remarks)
 
@@ -57,6 +60,8 @@ def pdf_pages(path: Path) -> list[Page]:
         for index in range(len(pdf)):
             with closing(pdf[index]) as page:
                 notes = pdf_text.take_notes(pdfium.raw, page)
+                if index == 0 and pdf.count_attachments():
+                    notes.append(pdf_text.Note(ATTACHED))
                 # This makes filled-in fields and stamps part of the text.
                 pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
             with closing(pdf[index]) as page:
