@@ -288,10 +288,12 @@ class Batch(list[Any]):
 
     def _refuse_to_be_a_column(self) -> None:
         if failures := self.failures:
+            first = failures[0]
             raise CallError(
                 f"{len(failures):,} of {len(self):,} in this batch have no answer, and pandas or NumPy would count "
-                f"them as values. {failures[0]._explain()} Or convert with .to_pandas(errors='na').",
-                failures[0].kind,
+                f"them as values. The first is item {first.index} ({first.kind}): {first.message} "
+                "Call .retry(), or convert with .to_pandas(errors='na').",
+                first.kind,
             )
 
     def to_pandas(self, errors: Literal["raise", "na"] = "raise") -> Any:

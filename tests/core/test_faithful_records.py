@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from office import docx, paragraph, pdf
 
-import office
 from helpers import by_record, sent
 from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map
 
@@ -43,7 +43,7 @@ def sheet_rows():
 
 
 def pdf_pages(library, read):
-    return read(pytest.importorskip(library), io.BytesIO(office.pdf("a.pdf", "").read_bytes()))
+    return read(pytest.importorskip(library), io.BytesIO(pdf("a.pdf", "").read_bytes()))
 
 
 def sqlite_rows():
@@ -92,7 +92,7 @@ def test_a_file_is_sent_as_its_text_unless_it_has_none_or_is_secret(server, list
 
 def test_a_word_file_is_sent_as_its_text(send, server):
     pytest.importorskip("markitdown")
-    office.docx("a.docx", office.paragraph("Refund it"))
+    docx("a.docx", paragraph("Refund it"))
     assert [text.strip() for text in send([Path("a.docx")])] == ["Refund it"]
     llm(["Read this.", Path("a.docx")])
     assert "Refund it" in server.subs[-1].prompt

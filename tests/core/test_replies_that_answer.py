@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from helpers import by_record, records_in
 from loopback import Say, repl
-from rlm_kernel import CallError, RLMError, llm, llm_batch, llm_map, rlm
+from rlm_kernel import RLMError, llm, llm_batch, llm_map, rlm
 
 
 def skipped(ids, answers, at):
