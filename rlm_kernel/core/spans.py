@@ -157,12 +157,12 @@ class BatchSpan(Span):
         if not batch.failed or not (self.mends or self.answered_later):
             return batch.failures
         left: Counter[str] = Counter()
-        for event, count in self.failure_events():
-            left[event.kind] += count
+        for event, slots in self.failure_events():
+            left[event.kind] += len(slots)
         return left
 
-    def failure_events(self) -> Iterator[tuple[ev.RecordsFailed, int]]:
-        """The events behind `failures_left`, each with the number of slots that it still stands for."""
+    def failure_events(self) -> Iterator[tuple[ev.RecordsFailed, list[int]]]:
+        """The events behind `failures_left`, each with the slots that it still stands for."""
         batch, table = self.mends or self, self.table
         if table is None or not batch.failed:
             return
@@ -173,7 +173,7 @@ class BatchSpan(Span):
                     slot for slot in event.slots if table.results[slot] is event and slot not in made_good
                 ]
                 if slots:
-                    yield event, len(slots)
+                    yield event, slots
 
     @property
     def refusal(self) -> str | None:

@@ -225,8 +225,8 @@ def _failures(batch: BatchSpan) -> Iterator[tuple[str, str, int]]:
     """The kind and message of failures that still stand, and of how many slots."""
     if batch.table is None:  # Such a trace has only the first message of each kind.
         yield from ((kind, batch.causes.get(kind, ""), count) for kind, count in batch.failures_left.items())
-    for event, count in batch.failure_events():
-        yield event.kind, event.message[:400], count
+    for event, slots in batch.failure_events():
+        yield event.kind, event.message[:400], len(slots)
 
 
 def _alike(counted: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:

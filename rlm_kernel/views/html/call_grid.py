@@ -187,9 +187,11 @@ def _mended(batch: BatchSpan) -> set[str | None]:
     """The ids of calls whose failures a later attempt has made good."""
     if not (batch.retries or batch.answered_later):
         return set()
-    events = (each for attempt in batch.attempts for each in attempt.results)
-    failed = {each.call for each in events if type(each) is ev.RecordsFailed}
-    return failed - {each.call for each, _ in batch.failure_events()}
+    events = [
+        each for attempt in batch.attempts for each in attempt.results if type(each) is ev.RecordsFailed
+    ]
+    left = {slot for _, slots in batch.failure_events() for slot in slots}
+    return {each.call for each in events} - {each.call for each in events if left.intersection(each.slots)}
 
 
 def _slot(call: Call) -> int | None:
