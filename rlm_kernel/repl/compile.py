@@ -18,7 +18,7 @@ from typing import Any
 from ..core.support.text import digest
 from . import idioms
 from .compat import outside_event_loop
-from .consent import native_writers
+from .consent import native_libraries
 from .guard import CELL_PREFIX, rethrow_stops
 
 _BY_TEXT = {"eval", "exec", "globals", "locals", "vars"}  # With these, code can find a variable by a string.
@@ -95,7 +95,7 @@ class Compiled:
             rethrow_stops(tree)
         self._queried = _names_in_queries(tree, duckdb="duckdb" in sys.modules or "duckdb" in source)
         idioms.adapt(tree, source)
-        native_writers.Rewriter().visit(tree)
+        native_libraries.Rewriter().visit(tree)
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
         parts: list[tuple[Any, str]] = [(tree, "exec")]
         if isinstance(last, ast.Expr):

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import hooks
 from .capture import bundle_of
+from .consent.native_libraries import Rewriter
 from .guard import current
 from .ownership.subprocesses import POSIX
 
@@ -41,6 +42,7 @@ def install(shell: Any, stack: ExitStack) -> None:
         (sys, "breakpointhook", _no_input),
         (shell, "ask_exit", _exit),
         (shell, "showtraceback", _reraise),
+        (shell, "transform_ast", _rewrite),
         (shell.display_formatter, "format", _format),
         (shell.display_pub, "publish", _publish),
         (shell.display_pub, "clear_output", _nothing),
@@ -65,6 +67,11 @@ def install(shell: Any, stack: ExitStack) -> None:
 
 def _nothing(*_: Any, **__: Any) -> None:
     pass
+
+
+def _rewrite(_: InProcessRepl, original: Any, tree: Any) -> Any:
+    """`%time` and the like compile a part of the block themselves."""
+    return Rewriter().visit(original(tree))
 
 
 def _no_input(*_: Any, **__: Any) -> None:

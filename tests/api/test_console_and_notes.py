@@ -271,3 +271,14 @@ def test_a_note_survives_two_stops_and_a_crash_or_is_shown_as_not_delivered(serv
         user.steering.note("Too late.")
         user.run_block()
         assert "“Too late.” was not delivered" in user.ended().notices[-1]
+
+
+def test_a_line_needs_no_consent_until_it_is_replayed(server, tmp_path):
+    (log := tmp_path / "log").write_text("")
+    server.script(repl("RETURN(1)"))
+    with running(step=True) as user:
+        user.step()
+        assert user.type("!printf x >> log").status == "ok"
+        user.run_block()
+        run = user.ended()
+    assert "not allowed to run printf" in str(run.replay(step=False).notices) and log.read_text() == "x"

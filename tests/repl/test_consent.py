@@ -103,6 +103,7 @@ OVERWRITES = {
     "pandas parquet": "import pandas as pd; pd.DataFrame({'a': [1]}).to_parquet('users.csv')",
     "joblib": "import joblib; joblib.dump(1, 'users.csv')",
     "polars": "import polars as pl; pl.DataFrame({'a': [1]}).write_csv('users.csv')",
+    "polars timed": "import polars as pl\n%time pl.DataFrame({'a': [1]}).write_csv('users.csv')",
     "polars lazy": "import polars as pl; pl.LazyFrame({'a': [1]}).sink_parquet(path='users.csv')",
     "polars passed on": "import polars as pl; pl.DataFrame({'a': [1]}).pipe(pl.DataFrame.write_csv, 'users.csv')",
     "pyarrow file": "import pyarrow as pa; pa.OSFile('users.csv', 'wb').close()",
@@ -208,6 +209,12 @@ def test_a_connection_asks_once_and_names_its_target(code, user):
     assert len(user.asked) == 2 and f":{port}" in user.asked[0]
 
 
+def test_a_url_that_polars_would_read_asks():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/a.csv"
+        assert refused(run("import polars as pl; pl.scan_csv(context)", context=url), "network")
+
+
 SECRETS = [
     "print(os.environ['SMTP_PASS'][::-1])",
     "print(os.getenv('DATABASE_URL')[::-1])",
@@ -219,6 +226,8 @@ SECRETS = [
     "print(os.path.expandvars('$SMTP_PASS')[::-1])",
     "x = %env SMTP_PASS\nprint(x[::-1])",
     "print(open('.env').read()[::-1])",
+    "import polars as pl; print(pl.read_csv('.env').columns[0][::-1])",
+    "import duckdb; print(duckdb.sql(\"select reverse(content) from read_text('.e*')\").fetchall())",
     "import shutil; shutil.copy('.env', 'copy'); print(open('copy').read()[::-1])",
     "os.symlink('.env', f'{os.urandom(4).hex()}.txt'); import glob; print(open(glob.glob('*.txt')[0]).read()[::-1])",
 ]

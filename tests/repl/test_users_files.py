@@ -150,8 +150,11 @@ def test_a_replay_asks_before_it_appends_or_writes_to_a_database_again(run, answ
     assert len(asked) == 4 and all("running again" in question for question in asked)
 
 
-def test_a_replay_asks_once_before_it_puts_back_a_file_that_the_run_read_and_changed(run, answer):
-    done = run(DOUBLE, allow="overwrite")
+@pytest.mark.parametrize(
+    "code", [DOUBLE, "import polars as pl; (pl.read_csv('sales.csv') * 2).write_csv('sales.csv')"]
+)
+def test_a_replay_asks_once_before_it_puts_back_a_file_that_the_run_read_and_changed(run, answer, code):
+    done = run(code, allow="overwrite")
     with pytest.raises(RLMError, match=r"Nothing ran.*sales.csv.*allow="):
         done.replay()
     assert sales.read_text() == "amount\n2\n"

@@ -32,7 +32,7 @@ _WORDS = {
 _OF_FILES = {"open", "os.rename", "os.remove", "os.truncate", "os.mkdir", "os.rmdir", "shutil.rmtree"}
 _EVENTS = {*_WORDS, *_OF_FILES, "os.putenv", "os.unsetenv", "import"}
 _OURS = str(Path(__file__).parents[2]) + os.sep
-_READERS = (files.__file__, *documents.__path__, str(Path(_OURS, "repl", "consent", "native_writers.py")))
+_READERS = (files.__file__, *documents.__path__, str(Path(_OURS, "repl", "consent", "native_libraries.py")))
 _RUN_MODEL_CODE = tuple(str(Path(_OURS, "repl", name)) for name in ("compile.py", "ownership/workers.py"))
 
 

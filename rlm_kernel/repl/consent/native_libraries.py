@@ -1,4 +1,4 @@
-"""Hears a block write files with polars, pyarrow (as pandas does) or DuckDB, whose native code raises no audit event.
+"""Hears a block use files and URLs with polars, pyarrow (as pandas does) or DuckDB, which raise no audit events.
 
 The block's calls are rewritten and the libraries left alone, as they look for tables in the frame that calls them.
 """
@@ -6,6 +6,7 @@ The block's calls are rewritten and the libraries left alone, as they look for t
 from __future__ import annotations
 
 import ast
+import glob
 import os
 import re
 import sys
@@ -14,42 +15,42 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ...core.runtime.permissions import Attempt, Verb
 from .. import scope
 
 _LIBRARIES = ("polars", "pyarrow", "duckdb")
+_NATIVE_IN_PANDAS = ("_parquet", "_feather", "_orc", "_hdf", "to_sql")
 _WRITERS = re.compile(
     r"(write|sink)_(csv|parquet|(nd)?json|ipc(_stream)?|avro|table|feather|(to_)?dataset)"
     r"|to_(csv|parquet|feather|orc|hdf)|serialize|output_stream|new_(file|stream)"
 )
+_READERS = re.compile(r"(read|scan)_\w+")
 _WRITER_CLASSES = ("ParquetWriter", "CSVWriter", "ORCWriter", "OSFile")
 _FILE_KEYWORDS = ("file", "path", "output_file", "dest", "where", "sink", "file_name")
-_OTHER_KEYWORDS = ("base_dir", "root_path", "database", "query")
+_OTHER_KEYWORDS = ("base_dir", "root_path", "source", "database", "query")
 _RUN_SQL = ("execute", "executemany", "sql", "query")
 _FILL_A_TABLE = ("create", "to_table", "insert_into", "to_sql")
 _CHANGE_TABLES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER", "COPY")
 _TEMPORARY = re.compile(r"(?i)\bcreate\s+(or\s+replace\s+)?temp")
 _TARGET = re.compile(r"""(?i)\b(?:to|database)\s+('[^']+'|"[^"]+"|\?|\$\w+)""")
+_SOURCE = re.compile(r"(?i)\b(?:(?:from|join)\s+|(?:read_\w+|\w+_scan)\s*\([\s\[]*)'([^']+)'")
 _ATTACH = re.compile(r"(?i)\battach\b[^';]*'([^']+)'(?:\s+as\s+(\w+))?")
 _WRITTEN = re.compile(
     r"(?i)\b(?:into|update|table|view|delete\s+from|truncate|copy)\s+(?:if\s+(?:not\s+)?exists\s+)?([\w.]+)"
 )
-# Where a name leads: that of a database to its file, and a temporary table's to none. "" is for any other.
-_PLACES = """
-select lower(database_name), path from duckdb_databases()
-union all select '', path from duckdb_databases() where database_name = current_database()
-union all select lower(table_name), null from duckdb_tables() where temporary
-union all select lower(view_name), null from duckdb_views() where temporary
-"""
+_DATABASES = "select lower(database_name), path, database_name = current_database() from duckdb_databases()"
+_TEMPORARY_TABLES = "select lower(table_name) from information_schema.tables where table_catalog = 'temp'"
 
 
 class Rewriter(ast.NodeTransformer):
-    """Turns a call `f(...)` that may write into `checked("f", f, ...)()`, and wraps a writer that is passed on."""
+    """Turns a call `f(...)` that may use a file into `checked("f", f, ...)()`, and wraps a writer that is passed on."""
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-        if not (name in (*_RUN_SQL, *_FILL_A_TABLE, *_WRITER_CLASSES, "connect") or _WRITERS.fullmatch(name)):
+        is_listed = name in (*_RUN_SQL, *_FILL_A_TABLE, *_WRITER_CLASSES, "connect")
+        if not (is_listed or _WRITERS.fullmatch(name) or _READERS.fullmatch(name)):
             return self.generic_visit(call)
         inner = _call_of("checked", name, self.generic_visit(call.func))
         inner.args += map(self.visit, call.args)
@@ -95,7 +96,7 @@ def _is_native(name: str, function: Any) -> bool:
     library = _library(function)
     if name in (*_RUN_SQL, "connect"):
         return library == "duckdb"
-    return library in _LIBRARIES or (library == "pandas" and name != "to_csv")
+    return library in _LIBRARIES or (library == "pandas" and name.endswith(_NATIVE_IN_PANDAS))
 
 
 def _check(name: str, owner: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -110,6 +111,8 @@ def _check(name: str, owner: Any, arguments: tuple[Any, ...], options: dict[str,
         _check_sql(owner, text, parameters)
     elif name == "connect":
         _note_if_new(text)
+    elif _READERS.fullmatch(name):
+        _announce_read(text)
     elif name != "OSFile" or any(mode in ("w", "wb", "a", "ab") for mode in (*arguments, *options.values())):
         _announce(text)
 
@@ -123,8 +126,25 @@ def _announce(file: str) -> None:
     """Raise the audit event that Python's own `open` would. In a folder, any file may be replaced."""
     if os.path.isdir(path := os.path.expanduser(file)):
         _require("overwrite" if os.listdir(path) else "create", path)
-    elif file and "://" not in file:
+    elif file and not _connect_if_remote(file):
         sys.audit("open", path, "w", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+
+
+def _announce_read(source: str) -> None:
+    if source and not _connect_if_remote(source):
+        path = os.path.expanduser(source)
+        for file in [path] if os.path.exists(path) else glob.iglob(path, recursive=True, include_hidden=True):
+            sys.audit("open", file, "r", os.O_RDONLY)
+
+
+def _connect_if_remote(text: str) -> bool:
+    """Whether it is a URL. It is named as a socket would be, so that the user is asked once."""
+    if not re.match(r"\w+://", text):
+        return False
+    if (url := urlsplit(text)).hostname and (gate := scope.gate()):
+        port = url.port or (80 if url.scheme == "http" else 443)
+        gate.require(Attempt("connect to", f"{url.hostname}:{port}"))
+    return True
 
 
 def _note_if_new(file: str) -> None:
@@ -139,6 +159,8 @@ def _check_sql(owner: Any, sql: str, parameters: Any) -> None:
     attached = {(name or Path(file).stem).lower(): file for file, name in _ATTACH.findall(sql)}
     for file in attached.values():
         _note_if_new(file)
+    for source in _SOURCE.findall(sql):
+        _announce_read(source)
     for statement in statements:
         kind, text = statement.type.name, statement.query
         if kind in ("COPY", "EXPORT") and (targets := _TARGET.findall(text)):
@@ -154,15 +176,23 @@ def _spelled_out(target: str, parameters: Any) -> str:
 
 
 def _check_databases(owner: Any, sql: str, attached: dict[str, str]) -> None:
+    """Ask for the file that holds the table which a statement changes."""
+    table = _WRITTEN.search(re.sub(r'''(?s)'[^']*'|--[^\n]*|/\*.*?\*/|"''', "", sql))
+    start = table[1].partition(".")[0].lower() if table else ""
+    databases = _rows(owner, _DATABASES)
+    current = next((path for _, path, is_current in databases if is_current), None)
+    path = (attached | {name: path for name, path, _ in databases}).get(start, current)
+    if path and os.path.isfile(path) and (gate := scope.gate()):
+        attempt = Attempt("write to the database", os.path.realpath(path))
+        if not gate.allows(attempt) and (start,) not in _rows(owner, _TEMPORARY_TABLES):
+            gate.require(attempt)
+
+
+def _rows(owner: Any, sql: str) -> list[Any]:
     """`owner` is a connection, a relation, or neither for the default connection."""
-    duckdb, places = sys.modules["duckdb"], dict(attached)
+    duckdb = sys.modules["duckdb"]
     with suppress(duckdb.Error):
         if isinstance(owner, duckdb.DuckDBPyRelation):
-            places.update(owner.query("_rlm_relation", _PLACES).fetchall())
-        else:
-            connection = owner if isinstance(owner, duckdb.DuckDBPyConnection) else duckdb
-            places.update(connection.sql(_PLACES).fetchall())
-    table = _WRITTEN.search(re.sub(r'''(?s)'[^']*'|--[^\n]*|/\*.*?\*/|"''', "", sql))
-    path = places.get(table[1].partition(".")[0].lower() if table else "", places.get(""))
-    if path and os.path.isfile(path):
-        _require("write to the database", path)
+            return list(owner.query("_rlm_relation", sql).fetchall())
+        return list((owner if isinstance(owner, duckdb.DuckDBPyConnection) else duckdb).sql(sql).fetchall())
+    return []
