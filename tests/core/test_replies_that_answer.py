@@ -119,7 +119,7 @@ def test_the_root_reads_a_type_in_its_own_letters(server):
 
 @pytest.mark.parametrize(
     ("returns", "reply"),
-    [(int, "12"), (float, "12."), (str | None, "Tallow L"), (Literal["bug", "bug report"], "bug")],
+    [(int, "12"), (float, "12."), (None, "12"), (str, "Tallow L"), (Literal["bug", "bug report"], "bug")],
 )
 def test_a_value_that_may_be_cut_off_fails_if_the_server_gives_no_reason(server, returns, reply):
     server.sub = Say(reply, None)
@@ -128,6 +128,8 @@ def test_a_value_that_may_be_cut_off_fails_if_the_server_gives_no_reason(server,
 
 def test_a_value_that_shows_its_end_needs_no_reason(server):
     replies = iter(["12", '{"value": 12500}', "bug"])
+    server.sub = Say("It is whole.", None)
+    assert llm("Whole?") == "It is whole."
     server.sub = lambda seen: Say(next(replies), None)
     assert llm("Total?", returns=int) == 12500
     assert llm("Topic?", returns=Literal["bug", "refund"]) == "bug"

@@ -238,6 +238,7 @@ class BatchRunner:
             "index": self._progress.slots[position],
             "schema": wanted and schemas.structured(wanted.shown or {}),
             "choices": self._form.choices,
+            "is_free_text": wanted is None,
             "read": wanted.read if wanted else lambda text, _: Answer(text, text),
             "take": lambda call, answer: self._answer(call, {position: answer}),
         }

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import events as ev
-from ..data import reasoning
+from ..data import json_reply, reasoning
 from ..errors import BudgetError, ReturnTypeError
 from ..images import marks
 from ..model import FATAL, OF_THE_SERVER, UNSTATED, Fault, Lines, Message, Reply, Request
@@ -48,6 +48,7 @@ class CallSpec:
     older_key: str = ""
     schema: dict[str, Any] | None = None
     lines: Lines | None = None
+    is_free_text: bool = False
     choices: tuple[str, ...] = ()
     read: Callable[[str, bool], Any] | None = None
     take: Callable[[str, Any], None] | None = None
@@ -206,6 +207,9 @@ def _judge(call: str, spec: CallSpec, reply: Reply) -> CallResult:
     elif not (text := reply.text if spec.root else answer).strip():
         thought = reply.reasoning or reply.text.strip()
         failure, error = "empty", "The reply held only reasoning." if thought else "The reply was empty."
+    elif spec.is_free_text and reply.finish == UNSTATED and not json_reply.has_an_end(text):
+        failure = "truncated"
+        error = "The reply may be cut off, as the server gave no finish_reason. Pass returns, such as returns=str."
     else:
         try:
             value = spec.read(text, reply.finish == "stop") if spec.read else text
