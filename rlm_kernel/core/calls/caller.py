@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import events as ev
-from ..data import json_reply, reasoning
+from ..data import reasoning
 from ..errors import BudgetError, ReturnTypeError
 from ..images import marks
 from ..model import FATAL, OF_THE_SERVER, UNSTATED, Fault, Lines, Message, Reply, Request
@@ -207,9 +207,9 @@ def _judge(call: str, spec: CallSpec, reply: Reply) -> CallResult:
     elif not (text := reply.text if spec.root else answer).strip():
         thought = reply.reasoning or reply.text.strip()
         failure, error = "empty", "The reply held only reasoning." if thought else "The reply was empty."
-    elif spec.is_free_text and reply.finish == UNSTATED and not json_reply.has_an_end(text):
+    elif spec.is_free_text and reply.finish == UNSTATED and text[-1].isdigit():
         failure = "truncated"
-        error = "The reply may be cut off, as the server gave no finish_reason. Pass returns, such as returns=str."
+        error = "The reply ends in a number that may be cut off, as the server gave no finish_reason. Pass returns."
     else:
         try:
             value = spec.read(text, reply.finish == "stop") if spec.read else text
