@@ -115,6 +115,7 @@ def test_valid_csv_that_may_be_a_slip_is_pointed_out(file, said):
         ("integer", ["2.5", "N/A"], [2.5, None]),
         ("number", ["1.250", "1e3"], [1.25, 1000]),
         ("number", ["1,250", "\u22121 000,5"], [1.25, -1000.5]),
+        ("integer", ["1\u202f250,500"], [1250.5]),
         ("boolean", ["TRUE", "no", ""], [True, False, None]),
         ("other", ["Parking", ""], ["Parking", None]),
         ("other", ["007", "1"], ["007", "1"]),
@@ -180,6 +181,7 @@ def test_a_column_that_was_empty_in_the_run_may_hold_anything():
         ("id,country\n1,NA\n2,\n", {"keep_default_na": False, "na_values": [""]}),
         ('id,text\r\n1,"a\r\nb"\r\n2, c\r\n', {}),
         ("id, text\n1, a\n", {}),
+        ("id,other\n1,\n", {}),
         (",a,a,A\n0,1,2,True\n", {}),
         ("id,x\nb,19.99\n", {"index_col": "id", "dtype": {"x": "float32"}}),
         ("at,x\n2025-03-01T10:00:00+01:00,1\n", {"parse_dates": ["at"]}),
@@ -218,6 +220,18 @@ def test_a_workbook_keeps_its_values():
 def test_a_cell_of_a_workbook_that_has_no_value_is_named(cell, said):
     with pytest.raises(ConfigError, match=f"sheet 'Data', row 2: its 'id' is .*{said}"):
         read(TICKETS, workbook(Data=[["id", "text"], [cell, "a"]]))
+
+
+def test_a_total_is_refused_even_if_its_formula_is_in_a_column_that_is_not_used():
+    with pytest.raises(ConfigError, match="row 3: it looks like a total"):
+        read(TICKETS.text, workbook(Data=[["text", "n"], ["a", 1], ["Total", "=SUM(B2)"]]))
+
+
+def test_words_for_gaps_are_named_if_the_run_may_have_read_them_so():
+    run_had, file = pandas.DataFrame({"id": [1, 2], "country": ["NO", None]}), "id,country\n1,NA\n"
+    got, said = read(run_had, file)
+    assert cells(got) == [[1, None]] and "NA in it count as missing" in said
+    assert cells(read(run_had, file, columns={"country": "literal"})[0]) == [["NA"]]
 
 
 def test_of_several_sheets_with_the_table_one_must_be_named():

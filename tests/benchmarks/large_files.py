@@ -58,7 +58,7 @@ def by_command(label, line, expected):
     process = subprocess.Popen(line, shell=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     answer, log = process.stdout.read(), process.stderr.read()
     usage = os.wait4(process.pid, 0)[2]
-    assert answer == f"{expected}\n" and "over 1 GB" in log, log
+    assert answer == f"{expected}\n" and "over 250 MB" in log, log
     print(f"{label}: {time.perf_counter() - start:.1f} s, peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB")
 
 

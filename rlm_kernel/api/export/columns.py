@@ -24,18 +24,25 @@ _KINDS |= {"integer": "integer", "floating": "number", "mixed-integer-float": "n
 _MISSING = {"", "N/A", "n/a", "NA", "<NA>", "#N/A", "#N/A N/A", "#NA", "NULL", "null", "None", "NaN", "-NaN"}
 _MISSING |= {"nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_NUMBER = (
-    r"[+-]?(?:(?=\{1}?\d)(?:[1-9]\d{{0,2}}(?:[{0}\s'\u2019]\d{{3}})+|\d*)(?:\{1}\d*)?(?:e[+-]?\d+)?|inf)"
-)
+_SPACERS = " '\u00a0\u2009\u202f\u2019"  # They group digits with either decimal mark.
 _NUMBERS = {
-    "decimal point": re.compile(_NUMBER.format(",", "."), re.IGNORECASE),
-    "decimal comma": re.compile(_NUMBER.format(".", ","), re.IGNORECASE),
+    mark: re.compile(
+        rf"""[+-]?(inf | (?=[{point}]?\d)
+            ([1-9]\d{{0,2}} (?P<gap>[{group}{_SPACERS}]) \d{{3}} ((?P=gap)\d{{3}})* | \d*)
+            ([{point}]\d*)? (e[+-]?\d+)?)""",
+        re.ASCII | re.IGNORECASE | re.VERBOSE,
+    )
+    for mark, point, group in [("decimal point", ".", ","), ("decimal comma", ",", ".")]
 }
 _OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$")
+_STAYS_TEXT = re.compile(r"0\d|yes$|no$|.*,", re.IGNORECASE)  # Such as 007, or the choices 1,3.
 _ORDERS = ("month first", "day first")
 _MONTHS = dict(enumerate("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(), 1))  # noqa: SIM905
 _YEAR = re.compile(r"\d{4}|\d+[./-]\w+[./-]\d\d")
-_TO_PLAIN = {"decimal point": str.maketrans("", "", ","), "decimal comma": str.maketrans(",", ".", ".")}
+_TO_PLAIN = {
+    "decimal point": str.maketrans("", "", f",{_SPACERS}"),
+    "decimal comma": str.maketrans(",", ".", f".{_SPACERS}"),
+}
 
 
 def kind_of(column: Any) -> str:
@@ -116,9 +123,9 @@ class Column:
         """The run says nothing of this column, so it is numbers or truth values only if all its cells are."""
         if self.table.is_typed:
             return pandas.Series(self.cells)
-        for kind in ("integer", "boolean"):
-            with suppress(ConfigError):
-                if not any(re.match(r"0\d|yes$|no$|.*,", str(cell), re.IGNORECASE) for cell in self.cells):
+        if not any(_STAYS_TEXT.match(str(cell)) for cell in self.cells):
+            for kind in ("number" if all(map(_is_missing, self.cells)) else "integer", "boolean"):
+                with suppress(ConfigError):
                     return Column(self.name, kind, self.table, self.rows).series()
         return pandas.Series([None if cell == "" else cell for cell in self.cells])
 
@@ -238,6 +245,4 @@ def _as_number(cell: Any, mark: str) -> str | None:
     if not isinstance(cell, str):
         return str(cell) if type(cell) in (int, float, Decimal) else None
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
-    if not _NUMBERS[mark].fullmatch(text):
-        return None
-    return re.sub(r"[\s'\u2019]", "", text).translate(_TO_PLAIN[mark])
+    return text.translate(_TO_PLAIN[mark]) if _NUMBERS[mark].fullmatch(text) else None

@@ -65,7 +65,7 @@ def _all_rows(rows: Iterable[Sequence[Any]]) -> dict[str, Any]:
 
 def _is_a_total(cells: Iterable[Any]) -> bool:
     """Whether a row has a word such as Total, and then nothing but numbers."""
-    texts = (str(cell) for cell in cells if cell is not None and str(cell).strip())
+    texts = (str(cell) for cell in cells if not isinstance(cell, tables.NoValue) and str(cell).strip())
     return bool(_TOTAL.fullmatch(next(texts, ""))) and not any(re.search(r"[^\W\d]", text) for text in texts)
 
 

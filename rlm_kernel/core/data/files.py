@@ -63,7 +63,7 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None:
         raise ConfigError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text or CSV."
+            f"{path} has NUL bytes, or is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text or CSV."
         )
     remarks.tell(path.name, made)
     return text

@@ -12,9 +12,9 @@ from ...support.text import head
 from .. import files
 from . import delimited, workbook
 from .grid import NoHeader, is_survey_heading
-from .rows import Row, Table
+from .rows import NoValue, Row, Table
 
-__all__ = ["NoHeader", "Row", "Table", "is_survey_heading", "read"]
+__all__ = ["NoHeader", "NoValue", "Row", "Table", "is_survey_heading", "read"]
 
 _BETWEEN_ROWS = re.compile(r"[\s,\[\]\ufeff\x1a]*")
 _STARTS_AS_JSON = re.compile(r"\s*\[?\s*\{")

@@ -32,7 +32,7 @@ def read(path: Path, text: str, columns: Sequence[str], *, all_rows: bool) -> Ta
     _check_widths(path, header[1], [line for line in body if grid.filled(line[1])], columns, delimiter)
     if any(line.strip(f"{delimiter} \n") for line in lines[:start]):
         remarks.tell(
-            path.name, {"a title": f"what stands above its header, on line {header[0]}, is left out."}
+            path.name, {"a title": f"its header is on line {header[0]}, and what is above is left out."}
         )
     return Table(grid.records(path, f"{path}, line", header, body, columns, all_rows=all_rows), delimiter)
 
