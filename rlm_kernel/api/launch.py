@@ -153,7 +153,8 @@ class Launch:
         if plan is not self._plans[0]:
             tree.budget.spent.calls = 0  # Those of earlier runs were counted when they were made.
         caller = Caller(tree, settings, plan.source)
-        place = {"id": plan.id, "parent": None, "depth": 0, "origin": plan.origin, "plain": plan.plain}
+        place: dict[str, Any] = {"id": plan.id, "parent": None, "depth": 0}
+        place |= {"origin": plan.origin, "plain": plan.plain}
         place |= {"output": plan.output, "lane": plan.lane, "changed": plan.changed, "step": settings.step}
         run = lifecycle.start(caller, tree.route, plan.question, **place)
         run.objects = replace(
