@@ -105,7 +105,7 @@ class _Workbook:
         if "_x" not in text:
             return text
         text = self.openpyxl.utils.escape.unescape(text).replace("\r\n", "\n").replace("\r", "\n")
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "")
+        return str(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "")
 
     def shown(self, stored: str, kind: str, style: int) -> str:
         """The text for a cell's stored value."""
