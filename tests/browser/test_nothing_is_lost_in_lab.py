@@ -1,5 +1,7 @@
 """What the user types or corrects is not lost to the page's own changes, in real JupyterLab. Replies are scripted."""
 
+# ruff: noqa: F401, F811  (fixtures are imported)
+
 import nbformat
 import pytest
 
@@ -10,7 +12,7 @@ if browser.MISSING:
 
 from playwright.sync_api import expect
 from test_traces_in_lab import opened, picture
-from test_widget_in_lab import Gate, answer, lab, model, start  # noqa: F401
+from test_widget_in_lab import Gate, answer, lab, model, start
 
 from helpers import by_record, until
 from loopback import Status, repl

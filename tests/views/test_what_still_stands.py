@@ -108,6 +108,15 @@ def test_nothing_that_is_saved_calls_its_reader_you():
     assert "Mind the gap." in rlm.load(run.id).notices[-1]
 
 
+def test_the_saved_picture_of_a_comparison_follows_a_correction(server, kernel):
+    server.turn = repl("RETURN(sum(llm_batch(context.split(), returns=bool)))")
+    server.sub = "true"
+    (output,) = kernel.run("lanes = rlm.compare('How many?', 'a b', max_iterations=1)").of("display_data")
+    (saved,) = kernel.run("lanes['rlm'].batches[0].correct({0: False})").of("update_display_data")
+    assert saved["transient"] == output["transient"] and saved["data"]["text/html"].count("<rlm-run") == 4
+    assert "1 correction came after" in shown(saved["data"]["text/html"])
+
+
 def test_the_last_output_stays_open_while_the_run_has_no_answer():
     turns = Scripted([repl("print(1)"), repl("print(2)"), "I must think.", repl("x = 3"), "Hmm."])
     html = rlm.run("Go.", model=turns, max_iterations=5)._repr_html_()

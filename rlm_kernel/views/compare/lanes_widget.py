@@ -36,6 +36,9 @@ class ComparisonWidget(RunWidget):
         self.finished.append(self)
         self._frame()
 
+    def text(self) -> str:
+        return repr(_lasting(self._draw()))
+
     def _snapshot(self) -> str:
         return _lasting(self._draw())._repr_html_()
 
@@ -78,13 +81,15 @@ def _heading(lane: Lane) -> Html:
 @contextmanager
 def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
     widgets, table = [RunWidget(lane.tree) for lane in lanes], ComparisonWidget(lanes, draw)
+    titles = [*map(_heading, lanes)]
 
     def bundle() -> dict[str, Any]:
-        pairs = zip(lanes, widgets, strict=True)
-        columns = (tag("div", _heading(lane), Html(widget.html())) for lane, widget in pairs)
-        return {"text/plain": repr(_lasting(draw())), "text/html": table.html() + tag("div.lanes", columns)}
+        """It outlives the comparison, so it must not hold the lanes and their data."""
+        pairs = zip(titles, widgets, strict=True)
+        columns = (tag("div", title, Html(widget.html())) for title, widget in pairs)
+        return {"text/plain": table.text(), "text/html": table.html() + tag("div.lanes", columns)}
 
-    headings = [ipywidgets.HTML(_heading(lane)) for lane in lanes]
+    headings = [*map(ipywidgets.HTML, titles)]
     grid = ipywidgets.Box([*map(ipywidgets.VBox, zip(headings, widgets, strict=True))]).add_class("rlm-lanes")
     page = ipywidgets.VBox([table, grid])
     try:

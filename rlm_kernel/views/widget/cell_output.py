@@ -35,7 +35,7 @@ _in_this_cell: weakref.WeakSet[RunWidget] = weakref.WeakSet()
 def live(tree: Tree) -> Iterator[RunWidget]:
     widget, trace = RunWidget(tree), tree.trace
     with shown("run", widget, [widget], widget.bundle, ready=lambda: trace.run or trace.batches):
-        _keep_current(widget)
+        _in_this_cell.add(widget)
         yield widget
 
 
@@ -67,6 +67,7 @@ def shown(
     try:
         first.output.display({"text/plain": "Started."} | (reference(page) if first.drawable else {}))
         first.after_frame = refresh
+        _keep_current(widgets, bundle)
         yield
     finally:
         with publishing:
@@ -93,13 +94,14 @@ def explore(run: Run) -> None:
         return
     widget = RunWidget(run)
     widget.output.display(widget.bundle())
-    _keep_current(widget)
-
-
-def _keep_current(widget: RunWidget) -> None:
-    """Replace the snapshot when a correction or a retry changes it: after a click, or at the end of a cell."""
-    widget.is_own_output = True
     _in_this_cell.add(widget)
+    _keep_current([widget], widget.bundle)
+
+
+def _keep_current(widgets: list[RunWidget], bundle: Callable[[], dict[str, Any]]) -> None:
+    """Replace the snapshot when a correction or a retry changes it: after a click, or at the end of a cell."""
+    for widget in widgets:
+        widget.replace_output = lambda: widgets[0].output.update(bundle())
     shell = get_ipython()
     if shell and _end_cell not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", _end_cell)

@@ -54,7 +54,7 @@ class RunWidget(anywidget.AnyWidget):
         self.adopts = False  # Whether that front end lets the widget draw itself over a snapshot.
         self.after_frame: Callable[[], None] = lambda: None
         self.output = SavedOutput(self.picture, self.send)
-        self.is_own_output = False  # It is not when it lies in a box, as the lanes of a comparison do.
+        self.replace_output: Callable[[], None] = lambda: None  # The output may hold other widgets too.
         kernel = getattr(get_ipython(), "kernel", None)
         self._urgent: dict[str, Any] | None = getattr(kernel, "urgent", None)
         self._watched: set[str] = getattr(kernel, "watched", set())
@@ -111,9 +111,9 @@ class RunWidget(anywidget.AnyWidget):
 
     def save(self) -> None:
         """Replace the saved picture if it is out of date."""
-        if self._outdated and self.is_own_output:
+        if self._outdated:
             self._outdated = False
-            self.output.update(self.bundle())
+            self.replace_output()
 
     def _snapshot(self) -> str:
         trace, run, only = self._subject()
