@@ -164,6 +164,17 @@ def test_recompute_makes_no_call_and_leaves_the_latest_run_and_batch_alone(run, 
     assert len(server.requests) == sent
 
 
+def test_recompute_gives_the_new_answer_to_the_magics_variable(kernel, server):
+    server.script(COUNT)
+    server.sub = topics
+    kernel.value(f"tickets = {TICKETS}")
+    widget = Widget(kernel, "%%rlm tickets -o refunds\nRefunds?")
+    widget.ask("correct", row=1, column=2, choice=0)
+    widget.send(action="recompute")
+    widget.shows("Recomputed answer int 26")
+    assert kernel.value("refunds") == "26"
+
+
 def test_recompute_says_when_it_needs_a_call_that_was_never_made(kernel, server):
     server.script(repl(MAP + "RETURN(llm(f'Explain {topics.count(\"refund\")}'))"))
     server.sub = topics

@@ -42,7 +42,7 @@ class Changes:
         self.cut_effects = Effects()
         self.folder = ""  # The working folder to go on in, if it is not today's.
         # The variables that the model knows of, as the run left them. None once the copies are gone.
-        self._left: dict[str, Watch | None] = {}
+        self.left: dict[str, Watch | None] = {}
         self._of_runs: set[str] = set()  # The edited variables that earlier runs had made.
         self.undone: set[str] = set()
         self.tried = False  # Whether the user has asked to undo it.
@@ -143,16 +143,16 @@ class Changes:
 
     def _watch(self, recorder: Recorder) -> dict[str, Watch]:
         """Note how the run leaves its context, and the variables that it or the runs before it have used."""
-        inherited = self.earlier._left if self.earlier else {}
-        known = {"context", *recorder.used, *self.edits, *self._left, *inherited}
+        inherited = self.earlier.left if self.earlier else {}
+        known = {"context", *recorder.used, *self.edits, *self.left, *inherited}
         watches = {name: Watch(value) for name, value in recorder.variables.items() if name in known}
-        self._left = dict(watches)
+        self.left = dict(watches)
         return watches
 
     def stale(self, namespace: Mapping[str, Any]) -> list[str]:
         """The variables that may not be as the run left them. `context` is not looked up in the namespace."""
         found = sorted(self.undone - {"context"}) + self.conflicts()
-        for name, watch in self._left.items():
+        for name, watch in self.left.items():
             is_bound = watch and (name == "context" or namespace.get(name, UNSET) is watch.value)
             if not watch or not is_bound or watch.may_have_changed():
                 found.append(name)
@@ -185,7 +185,7 @@ class Changes:
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
         self.moved_on, self.tried = True, not self.has_something_to_undo()
-        self._left = dict.fromkeys(self._left)
+        self.left = dict.fromkeys(self.left)
         self.namespace, self.edits, self.cut_block, self.of_users, self._copies = {}, {}, {}, [], {}
         self.cut_effects, self.effects.of_tools = Effects(), {}
         for kept in self.effects.kept.values():
