@@ -205,8 +205,8 @@ def test_a_request_whose_reply_was_lost_is_charged_at_its_worst(server, model, f
     server.sub = fault
     rlm.configure(model=model, retries=0, concurrency=1, max_total_tokens=3000, sub_max_tokens=1000)
     if charged:
-        with pytest.raises(BudgetError, match="2,322 of max_total_tokens"):
+        with pytest.raises(BudgetError, match="3,000 of max_total_tokens=3,000 are spent"):
             llm_batch(["x"] * 5)
     else:
         llm_batch(["x"] * 5)
-    assert len(server.requests) == (2 if charged else 5)
+    assert len(server.requests) == (3 if charged else 5)

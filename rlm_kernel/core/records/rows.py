@@ -142,8 +142,8 @@ def _from_pandas(table: Any, name: str, by_row: bool) -> Rows:
 
     def take(slots: Sequence[int] | None) -> list[Any]:
         part = frame if slots is None else frame.iloc[slots]
-        rows: list[Any] = part.to_dict("records") if len(part.columns) else [{} for _ in part.index]
-        rows = values.as_written(rows, part)
+        cells = part.to_dict("records") if len(part.columns) else [{} for _ in part.index]
+        rows: list[Any] = values.as_written(cells, part)
         if not levels:
             return rows
         labels = map(part.index.get_level_values, levels.values())

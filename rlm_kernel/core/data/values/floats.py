@@ -14,7 +14,7 @@ _NUMPY_NAMES = {"float32": "float32", "float": "float32", "float16": "float16", 
 def as_written(items: Any, source: Any) -> Any:
     """`items` are the Python values or rows of `source`, a column or frame of pandas, polars or Arrow."""
     if is_pandas(source, "DataFrame"):
-        dtype = dict(source.dtypes)
+        dtype: Any = dict(source.dtypes)
     else:
         names = (name for name in ("dtype", "schema", "type") if hasattr(type(source), name))
         dtype = getattr(source, next(names, "dtype"), None)
