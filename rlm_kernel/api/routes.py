@@ -20,7 +20,7 @@ class OpenRoute(Route):
     """A route that remembers how its model was reached, so that a batch can reach it again."""
 
     def __init__(self, choice: Choice, settings: Settings) -> None:
-        model = choice.open(settings.context_window)
+        model = choice.open(settings.context_window, settings.model_options)
         super().__init__(model, model.info, settings)
         self.choice = choice
 

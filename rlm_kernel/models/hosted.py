@@ -41,8 +41,9 @@ class Hosted:
         api_key: str | None,
         window: int | None,
         key_setting: str = "api_key",
+        options: Json | None = None,
     ) -> None:
-        """`window` is the user's `context_window`."""
+        """`window` is the user's `context_window`. The `model_options` may ask for a service with another price."""
         try:
             self._model, self._provider, *_ = litellm.get_llm_provider(name)
         except litellm.BadRequestError:
@@ -68,7 +69,8 @@ class Hosted:
             server=http.server_key(base, key),
             reports_cost=self._provider == "openrouter",
         )
-        self._prices = Prices(self.info, self._provider)
+        self._prices = Prices(self.info, self._provider, options or {})
+        self.info = replace(self.info, price=self._prices.price)
         self._poster = None
         is_plain_chat = listed.get("mode", "chat") == "chat" and not self._model.startswith("responses/")
         # Anthropic's OAuth tokens, and Gemini's previews, need other headers or addresses.
@@ -132,7 +134,7 @@ class Hosted:
             reply = await through_litellm.complete(arguments, builder, request, on_text, self._key_name)
         if reply.input_tokens is None:
             return reply
-        cost = self._prices.cost(builder.usage) if reply.cost is None else reply.cost
+        cost = self._prices.cost(builder.usage, builder.tier) if reply.cost is None else reply.cost
         return replace(reply, cost=cost, cached_tokens=reply.cached_tokens or 0)
 
     def _marked(self, messages: list[Json], *, root: bool) -> list[Json]:

@@ -171,7 +171,8 @@ def _whole(response: Any) -> dict[str, Any]:
         "refusal": (getattr(message, "provider_specific_fields", None) or {}).get("refusal"),
     }
     choice = {"message": part, "finish_reason": response.choices[0].finish_reason}
-    return {"choices": [choice], "usage": usage and usage.model_dump()}
+    tier = getattr(response, "service_tier", None)
+    return {"choices": [choice], "usage": usage and usage.model_dump(), "service_tier": tier}
 
 
 async def _drain(stream: Any, builder: ReplyBuilder, name: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..core.errors import ConfigError
 from ..core.model import Model, ModelInfo
@@ -41,7 +42,7 @@ class Choice:
     reason: str = ""
     key_setting: str = "api_key"  # Where the user would set another key for it.
 
-    def open(self, context_window: int | None = None) -> Model:
+    def open(self, context_window: int | None = None, options: dict[str, Any] | None = None) -> Model:
         if not isinstance(self.model, str):
             return self.model
         if masking.MASK in (self.api_base or ""):
@@ -76,7 +77,7 @@ class Choice:
             raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
         from .hosted import Hosted
 
-        return Hosted(self.model, self.api_base, self.api_key, context_window, self.key_setting)
+        return Hosted(self.model, self.api_base, self.api_key, context_window, self.key_setting, options)
 
 
 def choose(settings: Settings) -> tuple[Choice, Choice]:

@@ -11,15 +11,16 @@ from typing import Any
 from ...core.data.files import locate
 from ...core.errors import ConfigError
 from ...core.run import Run
-from ...core.settings import OF_A_MODEL, OF_THE_SUB_MODEL, Settings
+from ...core.settings import LIMITS, Settings
 from ...core.support.masking import mask_json
 from ...core.support.text import digest, encodable, plural
+from ...models.select import DEFAULTS
+from .function import OF_THE_MODELS
 from .inputs import FORMS
-from .module import Module
+from .module import Module, with_import
 
 _STAMP = "# export() replaces this file only while it is unchanged: "
-_CARRIED = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL, "sub_max_tokens")
-_CARRIED += ("max_calls", "max_total_tokens", "max_cost", "concurrency")
+_CARRIED = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency")
 
 
 def require_free(path: Path) -> None:
@@ -84,17 +85,24 @@ def text(
         paragraphs.append(
             f"`python {path.name} PATH` prints the answer for {FORMS[(form or {}).get('reads', 'files')][1]}."
         )
-    if module.kinds and (folder := _trace_dir(path, settings)):
-        how = "The command has it on. " if settings.cache else "The command takes --cache. "
-        paragraphs.append(
-            f"With the cache, it pays only for new records and keeps your corrections. {how * command}"
-            f"Before an import, call rlm.configure(cache=True, trace_dir=...) with the path of {folder}, "
-            "which is relative to this file."
+    if module.kinds:
+        cache = "With the cache, it" if settings.cache else "If you add cache=True to them, it"
+        text = "Each call of answer() has one budget, and the settings that follow the function."
+        text += (
+            f" {cache} pays only for new records and keeps your corrections." if settings.trace_dir else ""
         )
+        paragraphs.append(text)
     wrapped = (textwrap.fill(each, 88, break_long_words=False, break_on_hyphens=False) for each in paragraphs)
-    main = _main(path, module, run, settings, form or {}) if command else _NO_COMMAND
+    code, main = module.code, _NO_COMMAND
+    if module.kinds:
+        call = _call("answer = rlm_kernel.exported", _carried(path, run, settings))
+        code = f"{with_import(code, 'import rlm_kernel')}\n\n\n{call}"
+    if command:
+        main = textwrap.indent(
+            f"from rlm_kernel import command_line\n\n{_call('command_line', form or {})}", "    "
+        )
     docstring = escaped("\n\n".join([asked, *wrapped]))
-    return encodable(f'"""{docstring}\n"""\n\n{module.code}\n\n\nif __name__ == "__main__":\n{main}\n\n')
+    return encodable(f'"""{docstring}\n"""\n\n{code}\n\n\nif __name__ == "__main__":\n{main}\n\n')
 
 
 _NO_COMMAND = '    raise SystemExit("No file holds all that answer() takes. Import it, and call it.")'
@@ -106,28 +114,28 @@ def escaped(text: str) -> str:
     return shown.replace('"""', '\\"\\"\\"').replace("\n#", "\n\\x23")
 
 
-def _main(path: Path, module: Module, run: Run, settings: Settings, form: dict[str, Any]) -> str:
-    arguments = {name: _literal(value) for name, value in form.items()}
-    if module.kinds:
-        recorded = mask_json(run.start.settings)
-        carried = {name: recorded[name] for name in _CARRIED if name in recorded}
-        carried |= {"cache": True} if settings.cache else {}
-        arguments |= {"checked_with": _literal(run.sub_model)}
-        arguments |= {name: _literal(value) for name, value in carried.items()}
-        if folder := _trace_dir(path, settings):
-            arguments["trace_dir"] = _literal(folder)
-    listed = "".join(f"        {name}={value},\n" for name, value in arguments.items())
-    call = f"command_line(\n        answer,\n{listed}    )" if listed else "command_line(answer)"
-    return f"    from rlm_kernel import command_line\n\n    {call}"
+def _carried(path: Path, run: Run, settings: Settings) -> dict[str, Any]:
+    recorded = mask_json(run.start.settings)
+    if (
+        run.model in DEFAULTS.values()
+    ):  # It may have been chosen by its key, and so not be among the settings.
+        recorded["model"] = run.model
+    carried = {"checked_with": run.sub_model} | {
+        name: recorded[name] for name in _CARRIED if name in recorded
+    }
+    if settings.cache:
+        carried["cache"] = True
+    if settings.trace_dir:
+        carried["trace_dir"] = Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()
+    return carried
+
+
+def _call(function: str, arguments: dict[str, Any]) -> str:
+    listed = "".join(f"    {name}={_literal(value)},\n" for name, value in arguments.items())
+    return f"{function}(\n    answer,\n{listed})" if listed else f"{function}(answer)"
 
 
 def _literal(value: Any) -> str:
     """As `repr`, with the quotes that formatters prefer."""
     shown = repr(value)
     return shown if '"' in shown or "\\" in shown else shown.replace("'", '"')
-
-
-def _trace_dir(path: Path, settings: Settings) -> str | None:
-    if not settings.trace_dir:
-        return None
-    return Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()

@@ -85,7 +85,9 @@ def _is_same_address(own: dict[str, Any], users: dict[str, Any], base: str) -> b
     return mask(own.get(base) or "") == mask(users.get(base) or "")
 
 
-def _as_part_of(call: ExportedCall | None, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+def _as_part_of(
+    call: ExportedCall | None, work: Callable[..., Any], /, *arguments: Any, **options: Any
+) -> Any:
     token = exported_call.set(call)
     try:
         return work(*arguments, **options)

@@ -70,14 +70,18 @@ def _definitions(block: str) -> str:
 
 
 def _with_imports(code: str) -> str:
-    if not (names := sorted(_undefined(code) & _OURS)):
-        return code
+    names = sorted(_undefined(code) & _OURS)
+    return with_import(code, f"from rlm_kernel import {', '.join(names)}") if names else code
+
+
+def with_import(code: str, line: str) -> str:
+    """The code with one more line after its first imports."""
     lines, last = code.split("\n"), 0
     for statement in ast.parse(code).body:
         if not isinstance(statement, ast.Import | ast.ImportFrom):
             break
         last = statement.end_lineno or 0
-    parts = ["\n".join(lines[:last]), f"from rlm_kernel import {', '.join(names)}"]
+    parts = ["\n".join(lines[:last]), line]
     rest = "\n".join(lines[last:]).strip("\n")
     gap = "\n\n\n" if rest.startswith(("def ", "class ", "@")) else "\n\n"
     return "\n\n".join(filter(None, parts)) + gap + rest
