@@ -51,7 +51,7 @@ def test_an_import_has_the_runs_sub_model_and_cache_from_any_folder(server, monk
     monkeypatch.chdir("elsewhere")
     assert answer("a\nb\nc") == answer("c\nb\na") == 3
     assert sent(server) == ["c"] and server.subs[0].body["model"] == "small"
-    llm("Afterwards.")
+    llm_map("Afterwards?", ["a"], returns=bool)
     assert server.subs[-1].body["model"] == "dear"
 
 

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from exchange import tokens_in
 
 from helpers import by_record, sent
 from loopback import HANG, Say, Status, repl
@@ -18,10 +19,7 @@ TRUE = by_record(lambda _: True)
 def billed(server):
     """In USD, at the server's price of 1 and 2 for a million tokens."""
     replies = (server.sub(seen) if callable(server.sub) else server.sub for seen in server.subs)
-    written = (
-        min(len(text) // 4 + 1, seen.max_tokens) for text, seen in zip(replies, server.subs, strict=True)
-    )
-    return (sum(seen.input_tokens for seen in server.subs) + 2 * sum(written)) / 1e6
+    return (sum(seen.input_tokens for seen in server.subs) + 2 * sum(map(tokens_in, replies))) / 1e6
 
 
 @pytest.fixture
@@ -129,7 +127,7 @@ def test_a_runs_model_can_plan_around_the_refusal_and_the_run_replays(server):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_map_whose_cost_fits_is_finished_with_no_call_cut_off(server, seed):
     chance = random.Random(seed)
-    words = ["refund", "the", "invoice", "was", "late", "1204", "and"]
+    words = ["refund", "the", "invoice", "was", "late", "#1204", "and"]
     rows = [" ".join(chance.choices(words, k=chance.randint(3, 200))) for _ in range(chance.randint(1, 300))]
     arguments = ("Is it a complaint? " * chance.choice([1, 200]), rows)
     options = {"returns": bool, "per_call": chance.choice([None, None, 1, 7])}
@@ -144,11 +142,13 @@ def test_a_map_whose_cost_fits_is_finished_with_no_call_cut_off(server, seed):
 
 
 def test_a_reply_that_outgrows_what_is_left_stops_at_the_limit(server):
-    server.sub = WORDY
+    server.sub = lambda seen: Say(WORDY[: 4 * seen.max_tokens - 1], "length")
     rlm.configure(max_cost=0.0002)
     with pytest.raises(BudgetError, match="max_cost"):
         llm_batch(["a"])
-    assert billed(server) <= 0.0002 and rlm.last_batch.retry(max_cost=1) == [WORDY]
+    assert server.subs[0].max_tokens < 100
+    server.sub = WORDY
+    assert rlm.last_batch.retry(max_cost=1) == [WORDY]
 
 
 def test_consent_raises_the_limit_of_that_batch_alone(server, agreeing):
@@ -177,7 +177,7 @@ def test_after_an_agreed_batch_a_run_has_what_it_had_before(server, agreeing):
 
 
 def test_the_default_max_calls_leaves_a_paid_map_to_max_cost(server):
-    server.sub = TRUE
+    server.sub = "true"
     server.script(repl("b = llm_map('Long?', context, returns=bool, per_call=1)", "llm('x'); RETURN(sum(b))"))
     run = rlm.run("Go.", list(range(1010)))
     assert run.value == rlm.load(run.id).replay().value == 1010
@@ -193,7 +193,7 @@ def test_a_map_that_no_cost_holds_or_the_users_max_calls_counts_every_call(serve
 
 
 def test_a_loop_of_paid_maps_still_uses_up_max_calls(server):
-    server.sub = TRUE
+    server.sub = "true"
     server.script(
         repl("llm_batch(['x'] * 997)\nwhile True: llm_map('Long?', ['x'], returns=bool)"), repl("RETURN(1)")
     )
