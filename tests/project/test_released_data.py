@@ -171,7 +171,7 @@ def test_a_stopped_run_resumes_with_only_its_unfinished_packs(server):
 def test_a_killed_run_resumes_with_only_its_unfinished_calls(server):
     server.sub = lambda seen: f"{seen.prompt}!"
     server.script(repl("piped = !cat $RLM_INPUT\nRETURN([heading, *loud, *piped])"))
-    assert stored(KILLED).resume().value == [
+    assert stored(KILLED).resume(allow="shell").value == [
         *("WORDS", "BLACK", "WHITE", "red!", "green!", "blue!"),
         "black white red green blue",
     ]
