@@ -29,7 +29,7 @@ def topics(seen):
 
 def but_ticket_97(seen):
     if seen.records:
-        return "\n".join(f"{id} {topic(text)}" for id, text in seen.records.items() if "97" not in text)
+        return "\n".join(f"{id} {'?' if '97' in text else topic(text)}" for id, text in seen.records.items())
     return Status(400, "no good")
 
 
