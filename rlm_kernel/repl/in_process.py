@@ -70,7 +70,7 @@ class InProcessRepl:
         self.aborted: weakref.WeakSet[Capture] = weakref.WeakSet()
         self.capture = Capture(1000, lambda: None)
         self.commands = Commands(self)
-        self.gate = rules and Gate(scope, self.commands.address, rules)
+        self.gate = Gate(scope, self.commands.address, rules) if rules else None
         self.processes: Processes = Processes(
             lambda name, text: self.capture.write(name, text), self.commands.environment
         )

@@ -51,5 +51,5 @@ def test_the_folders_of_a_kernel_go_when_it_is_ended():
 
 
 def test_the_folder_of_a_runs_shell_commands_goes_with_the_run():
-    relay = rlm("Go.", model=Scripted([repl("!RETURN $RLM_RELAY")]))
+    relay = rlm("Go.", model=Scripted([repl("!RETURN $RLM_RELAY")]), allow="shell")
     assert relay.endswith("socket") and not Path(relay).parent.exists()

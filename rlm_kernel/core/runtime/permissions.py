@@ -80,7 +80,7 @@ class Permissions:
 
         It is `repeated` if its cell has run before. Unless `ask` is set, the user is neither asked nor told.
         """
-        if self._is_own(attempt, run and run.id, repeated):
+        if self._is_own(attempt, run.id if run else None, repeated):
             return None
         cell = cells[-1].id if run and (cells := run.cells()) else None
         key = cell, attempt.action, attempt.target
@@ -92,7 +92,7 @@ class Permissions:
             return self._answers.get(key) or "The user has not been asked."
         if attempt.action == "overwrite":
             self.keep_copy(attempt)
-            self.files.add_users(attempt.target, run and run.id)
+            self.files.add_users(attempt.target, run.id if run else None)
         return None
 
     def require_for_rebuild(self, paths: Iterable[str]) -> None:
