@@ -23,7 +23,9 @@ def _status(state: str, live: bool, run: Run | None = None) -> Html:
 
 
 def _figure(name: str, used: float | None, limit: float | None = None, hint: str | None = None) -> Html:
-    """An amount, with a meter if it has a limit."""
+    """An amount, with a meter if it has a limit. A paid map may pass `max_calls`, and consent `max_cost`."""
+    if name in ("Sub-calls", "Cost") and limit and (used or 0) > limit:
+        limit = None
     write: Callable[[Any], str] = _UNITS.get(name, format.count)
     amount: Content = write(used)
     if used is not None and limit:
