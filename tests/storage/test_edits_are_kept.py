@@ -121,13 +121,13 @@ def test_analyze_writes_beside_an_edited_report_and_refuses_a_named_notebook(res
 
 @pytest.mark.parametrize("code", ["shutil.rmtree('.rlm')", "shutil.move('.rlm', 'trash')"])
 def test_a_trace_that_is_deleted_in_mid_run_is_written_again(code):
-    run = answered(f"import shutil; {code}")
-    assert "was deleted or moved" in run.notices[-1]
+    run = answered(f"import shutil; {code}", allow=["overwrite"])
+    assert any("was deleted or moved" in notice for notice in run.notices)
     assert rlm.load(run.id).events == run.events and (run.path / ".gitignore").exists()
 
 
 def test_a_trace_that_cannot_be_written_again_gives_a_warning():
-    run = answered("import shutil; shutil.rmtree('.rlm'); open('.rlm', 'w').close()")
+    run = answered("import shutil; shutil.rmtree('.rlm'); open('.rlm', 'w').close()", allow=["overwrite"])
     assert run.value == 1 and any("Cannot write the trace" in notice for notice in run.notices)
 
 

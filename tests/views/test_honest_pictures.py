@@ -57,7 +57,7 @@ def test_a_retry_that_mends_eight_of_a_thousand_leaves_one_whole_batch(kernel, s
     assert "992 of 1,000 prompts answered, 8 failed" in words(first.html)
     slots = sorted(failing)
     failing.clear()
-    retried = Widget(kernel, "found.retry()")
+    retried = Widget(kernel, "found.retry(max_calls=2000)")
     first.send(action="hello")
     for page in (retried, first):
         text = words(page.shows("1,000 of 1,000 prompts answered"))
