@@ -198,7 +198,7 @@ def test_a_cost_is_agreed_to_or_declined_in_the_widget(kernel, server, action, s
         pass
     page.send(action="hello")
     assert "Waiting for you" in page.shows("Go on Decline") and not server.requests
-    assert list(page.sections)[1].startswith("cost") and "<table" not in page.html
+    assert list(page.sections)[1].startswith("consent") and "<table" not in page.html
     page.send(action=action, ticket=re.search('data-ticket="(.*?)"', page.html)[1])
     assert (reply := kernel.finish(request).reply)["status"] == status
     assert [line[:12] for line in reply.get("traceback", [])] == ["BudgetError:"] * (action == "skip")

@@ -176,9 +176,9 @@ def _lacking(run: Run) -> list[str]:
             need = f"To run it elsewhere, put {names} beside it."
         said.append(f"It does not hold the context ({first_line(context).rstrip('.:')}): {why}. {need}")
     variables, tools = _users_own(run)
-    if names := [*(f"{name} ({kind})" for name, kind in variables.items()), *tools]:
+    if missing := [*(f"{name} ({kind})" for name, kind in variables.items()), *tools]:
         said.append(
-            f"It does not hold these of your own: {', '.join(names)}. Define each in the first code cell to run it."
+            f"It does not hold these of your own: {', '.join(missing)}. Define each in the first code cell to run it."
         )
     return said
 

@@ -43,7 +43,9 @@ def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
     if start.origin:
         rows.append(("Origin", f"{start.origin['kind']} of {start.origin['run']}"))
     remarks = [*run.notices, run.departure and f"The replay departs from the recorded run. {run.departure}"]
-    remarks += [readable.news_and_advice(run), run.stored_value and Basis.of(run).failed_children()]
+    remarks.append(readable.news_and_advice(run))
+    if run.stored_value:
+        remarks.append(Basis.of(run).failed_children())
     if run.rebound:
         remarks.append(f"The run rebound the user's {', '.join(run.rebound)}.")
     if any(each.start.settings.get("sandbox") for each in run.chain()):
