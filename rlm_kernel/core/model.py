@@ -124,6 +124,10 @@ class ModelInfo:
     takes_images: bool | None = None  # None if that is not known.
     reports_cost: bool = False  # Each reply says what it cost, so `max_cost` can be held with no price.
 
+    @property
+    def is_paid(self) -> bool:
+        return any(self.price) if self.price else self.reports_cost
+
     def stored(self) -> StoredModel:
         return StoredModel(name=self.name, caveat=self.caveat, window=self.window, max_output=self.max_output)
 

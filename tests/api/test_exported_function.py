@@ -127,6 +127,11 @@ def test_runs_and_maps_add_to_the_same_cost(server):
     assert len(costs) > 1 and sum(seen.input_tokens for seen in server.requests) < 20_000
 
 
+def test_a_run_that_met_the_limit_is_not_passed_over(server):
+    with pytest.raises(BudgetError, match="max_cost"):
+        exported(lambda _: rlm.run("Go.").status, max_cost=0)(None)
+
+
 def test_a_pool_that_outlives_a_call_is_the_users_again(server):
     with ThreadPoolExecutor(1) as pool:
         answer = exported(lambda text: pool.submit(llm, text).result(), max_calls=1)

@@ -5,7 +5,7 @@ import random
 import pytest
 from exchange import tokens_in
 
-from helpers import by_record, sent
+from helpers import by_record, sent, sized
 from loopback import HANG, Say, Status, repl
 from rlm_kernel import BudgetError, ConfigError, llm_batch, llm_map, rlm, rlm_batch
 from rlm_kernel.views.terminal.consent import Consent
@@ -124,7 +124,7 @@ def test_a_runs_model_can_plan_around_the_refusal_and_the_run_replays(server):
     assert (run.replay().value, run.replay().departure) == (1, None)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(sized(quick=4, full=12)))
 def test_a_map_whose_cost_fits_is_finished_with_no_call_cut_off(server, seed):
     chance = random.Random(seed)
     words = ["refund", "the", "invoice", "was", "late", "#1204", "and"]

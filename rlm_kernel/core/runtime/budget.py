@@ -25,6 +25,7 @@ class Budget:
         self.notice = ""
         self._cost_was_set = "max_cost" in settings.given
         self._calls_were_set = "max_calls" in settings.given
+        self._sub_model = models[-1]
         unpriced = [model.name for model in models if model.price is None and not model.reports_cost]
         if unpriced and (refusal := self.do_without_price(unpriced[0])):
             raise ConfigError(refusal)
@@ -149,7 +150,8 @@ class Budget:
         parts = []
         if self.max_calls:
             calls = plural(max(self.max_calls - self.spent.calls, 0), "sub-call")
-            parts.append(calls if self.counts_packs(paid=priced) else f"{calls} (a whole llm_map is one)")
+            counts_all = self.counts_packs(paid=self._sub_model.is_paid)
+            parts.append(calls if counts_all else f"{calls} (a whole llm_map is one)")
         if self.max_tokens is not None:
             parts.append(plural(max(self.max_tokens - self.spent.tokens, 0), "token"))
         if self.max_cost is not None and priced:

@@ -78,7 +78,7 @@ class Route:
 
     @property
     def is_paid(self) -> bool:
-        return any(self.info.price) if self.info.price else self.info.reports_cost
+        return self.info.is_paid
 
     @property
     def awaits_cost(self) -> bool:

@@ -24,7 +24,7 @@ class Spending:
     held_tokens: int = 0
     held_cost: float = 0.0
     agreed_cost: float = 0.0  # What the user's consent has raised `max_cost` to.
-    refusal: str | None = None  # Why a limit last stopped a batch outside a run.
+    refusal: str | None = None  # Why a limit last stopped a tree, or refused a batch outside a run.
     counting: threading.Lock = field(default_factory=threading.Lock)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     _seconds: float = 0.0

@@ -201,6 +201,8 @@ class Tree:
             if self.halted:
                 return
             self.halted = Halt(status, message)
+            if status == "budget":
+                self.budget.spent.refusal = message
             callbacks = tuple(self._on_halt)
         for callback in callbacks:
             callback()
