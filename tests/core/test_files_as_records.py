@@ -80,7 +80,12 @@ def test_a_prompt_cannot_hold_a_file_of_credentials():
 
 
 def test_what_reading_left_out_is_told_once_for_many_files(capsys):
-    sent([docx(f"{nth}.docx", paragraph("Hi", "<w:r><w:drawing><a:blip/></w:drawing></w:r>")) for nth in range(9)])
+    sent(
+        [
+            docx(f"{nth}.docx", paragraph("Hi", "<w:r><w:drawing><a:blip/></w:drawing></w:r>"))
+            for nth in range(9)
+        ]
+    )
     said = capsys.readouterr().err
     assert "0.docx: " in said and "4 more files with pictures left out" in said
 

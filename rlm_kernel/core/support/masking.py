@@ -78,7 +78,7 @@ def remember(*keys: str | None) -> None:
 
 def _remember_url(url: str) -> None:
     global _known_in_urls
-    found = {}
+    found: dict[str, str] = {}
     for user, password in _LOGIN.findall(url.partition("?")[0]):
         found |= {f"{user}:{form}@": f"{user}:{MASK}@" for form in (password, unquote(password))}
         header = base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
