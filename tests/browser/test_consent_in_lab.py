@@ -71,3 +71,13 @@ def test_a_replay_asks_anew_and_stop_ends_a_run_that_waits(start, lab):
     tab.button("Stop").click()
     expect(tab.page.locator(".rlm").last).to_contain_text("Stopped")
     assert (lab.folder / "sales.csv").read_text() == "11"
+
+
+def test_stop_before_a_replay_has_put_a_file_back_leaves_it(start, lab):
+    tab = start(
+        [DOUBLE], "run = rlm.run('Go.', allow='overwrite', quiet=True)", "again = run.replay(quiet=False)"
+    )
+    expect(tab.widget.locator(".rlm-consent")).to_contain_text("put sales.csv back")
+    tab.button("Stop").click()
+    expect(tab.page.locator(".jp-OutputArea").last).to_contain_text("Nothing ran")
+    assert (lab.folder / "sales.csv").read_text() == "11"
