@@ -152,7 +152,7 @@ def test_a_folder_of_the_users_is_not_hidden_from_git():
 @pytest.mark.parametrize(
     ("spoil", "said"),
     [
-        (lambda lines: [json.dumps({"format": 3}), *lines[1:]], "trace format 3"),
+        (lambda lines: [json.dumps({"format": 99}), *lines[1:]], "trace format 99"),
         (lambda lines: [*lines[:3], "{broken", *lines[3:]], "Line 4"),
         (lambda lines: ["hello"], "not a journal"),
     ],
