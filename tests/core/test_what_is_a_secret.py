@@ -5,6 +5,8 @@ import json
 import certifi
 import pytest
 
+from helpers import repl
+from rlm_kernel import Scripted, rlm
 from rlm_kernel.core.support.credentials import is_credentials_file
 from rlm_kernel.core.support.masking import is_secret_variable
 
@@ -89,3 +91,11 @@ def test_a_variable_with_a_key_or_a_password_is_secret(line):
 )
 def test_an_ordinary_variable_is_not(line):
     assert not is_secret_variable(*line.split("=", 1))
+
+
+@pytest.mark.parametrize("name", ["API_KEY_2", "DB_PASS_PROD", "GITHUB_PAT"])
+def test_a_secret_that_the_user_lets_code_read_is_masked(monkeypatch, name):
+    monkeypatch.setenv(name, secret := f"made-up-{name}-0123456789")
+    model = Scripted([repl(f"import os; print(os.environ[{name!r}]); RETURN(1)")])
+    output = rlm.run("Go.", model=model, allow="secrets").iterations[0].cells[0].output
+    assert "masked" in output and secret not in output

@@ -13,10 +13,9 @@ from urllib.parse import unquote
 MASK = "[key masked]"
 LONGEST = 512  # How far to read past a cut, so that a key across it is masked whole.
 _SHORTEST = 16
-_NAME = re.compile(r"(?i)(api[_-]?key|[_-]key|[_-]pass|token|secret|passw(or)?d|authorization)$")
 _WORDS = re.compile(r"[a-z]+([_ .-][a-z]+)+")
 # The end of a variable's name, which may go on with a number or a stage, as in API_KEY_2 and DB_PASS_PROD.
-_VARIABLE = re.compile(
+_NAME = re.compile(
     r"(?i)(passw(or)?d|passphrase|secrets?|token|(api|access|secret|private)_?keys?|authorization|sshpass"
     r"|(^|_)(pass|pw|pat|auth|credentials?|creds|cookie|webhook(_url)?|key_base)|_(key|pwd))"
     r"(_?\d+|_(prod|production|dev|staging|test|live|old|new|json|b64|base64))?$"
@@ -47,20 +46,24 @@ _PARAMETER = re.compile(
     r"(?i)([?&](?:[\w-]*(?:key|token|secret|password|signature)|code|sig|auth|pass|pwd)=)([^&#\s]+)"
 )
 _known: tuple[str, ...] = ()
-_known_in_urls: dict[
-    str, str
-] = {}  # A short password is known only with what stands beside it. To its masked form.
+# A short password is known only with the text beside it. Maps each such piece to its masked form.
+_known_in_urls: dict[str, str] = {}
 
 
 def is_secret(name: str) -> bool:
-    return bool(_NAME.search(name))
+    """Whether the name of a variable, a setting or a header says that it holds a key or a password."""
+    return bool(_NAME.search(name.replace("-", "_")))
 
 
 def is_secret_variable(name: str, value: str) -> bool:
     """Whether an environment variable holds a key or a password, by its name or by what is in its value."""
     if _SECRET_INSIDE.search(value) or any(key in value for key in _known):
         return True
-    if not _VARIABLE.search(name) or _NO_SECRET.fullmatch(value) or _names_a_column(name, value):
+    return _is_secret_by_name(name, value)
+
+
+def _is_secret_by_name(name: str, value: str) -> bool:
+    if not is_secret(name) or _NO_SECRET.fullmatch(value) or _names_a_column(name, value):
         return False
     return not (os.path.isabs(value) and os.path.exists(value))  # It only says where the secret is.
 
@@ -94,9 +97,8 @@ def remember_named(values: Mapping[str, Any] = os.environ) -> None:
     for name, value in values.items():
         if isinstance(value, str) and "://" in value and MASK not in value:
             _remember_url(value)
-        if isinstance(value, str) and is_secret(str(name)):
-            if not _names_a_column(str(name), value):
-                remember(value.strip().removeprefix("Bearer "))
+        if isinstance(value, str) and _is_secret_by_name(str(name), value):
+            remember(value.strip().removeprefix("Bearer "))
         elif isinstance(value, dict):
             remember_named(value)
 
