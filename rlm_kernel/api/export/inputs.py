@@ -78,6 +78,7 @@ class Form:
     index: Sequence[str] = ()
     sheet: str | None = None
     all_rows: bool = False
+    depth: int | None = None
 
     def read(self, given: Any) -> Any:
         """`given` is what the command was given: a `Path`, or several by name."""
