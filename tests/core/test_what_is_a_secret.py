@@ -5,7 +5,7 @@ import json
 import certifi
 import pytest
 
-from helpers import repl
+from loopback import repl
 from rlm_kernel import Scripted, rlm
 from rlm_kernel.core.support.credentials import is_credentials_file
 from rlm_kernel.core.support.masking import is_secret_variable
