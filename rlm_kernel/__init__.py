@@ -67,13 +67,24 @@ def command_line(
     index: Sequence[str] = (),
     sheet: str | None = None,
     all_rows: bool = False,
+    depth: int | None = None,
     checked_with: str | None = None,
     **settings: Any,
 ) -> None:
     """Print `answer` of the command's PATH, and exit. A module that `Run.export` wrote ends by calling this."""
     from .cli.exported import run
 
-    run(answer, reads, columns or {}, index, checked_with, settings, sheet=sheet, all_rows=all_rows)
+    run(
+        answer,
+        reads,
+        columns or {},
+        index,
+        checked_with,
+        settings,
+        sheet=sheet,
+        all_rows=all_rows,
+        depth=depth,
+    )
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -253,8 +253,8 @@ def delay(trace: Trace) -> list[str]:
 def remarks(run: Run) -> Iterator[str]:
     """The notices and warnings to show beside a run's result."""
     yield from dict.fromkeys(run.notices)
-    if run.stored_value and (children := Basis.of(run).failed_children()):
-        yield children
+    if run.stored_value and (failures := Basis.of(run).failures()):
+        yield failures
     if run.departure:
         yield f"It differs from the earlier run. {run.departure}"
     if run.rebound:

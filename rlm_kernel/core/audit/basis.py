@@ -21,14 +21,13 @@ class Basis:
 
     labelled: list[BatchSpan]
     samples: list[BatchSpan]
-    of_children: list[BatchSpan]
+    used: list[BatchSpan]
 
     @classmethod
     def of(cls, run: Run) -> Basis:
         used = _batches(run)
         labelled = [batch for batch in used if batch.answered and _has_labels(batch)]
-        children = [batch for batch in used if batch.kind in ("rlm", "rlm_batch")]
-        return cls(labelled, [batch for batch in used if _left_out(batch)], children)
+        return cls(labelled, [batch for batch in used if _left_out(batch)], used)
 
     @property
     def labels(self) -> int:
@@ -50,12 +49,14 @@ class Basis:
             self.labels
         )
 
-    def failed_children(self) -> str:
-        """Empty unless a child run gave no answer, and no later attempt did."""
-        if not (failed := sum(sum(batch.failures_left.values()) for batch in self.of_children)):
-            return ""
-        total = plural(sum(batch.answered for batch in self.of_children) + failed, "child run")
-        return f"{failed:,} of {total} failed, so this answer may be incomplete."
+    def failures(self) -> str:
+        """Empty unless a child run or a record got no answer, even later. Code may have counted its `Failure`."""
+        parts = []
+        for noun, kinds in (("child run", ("rlm", "rlm_batch")), ("record", ("llm_map", "llm_batch"))):
+            batches = [batch for batch in self.used if batch.kind in kinds]
+            if failed := sum(sum(batch.failures_left.values()) for batch in batches):
+                parts.append(f"{failed:,} of {plural(sum(each.answered for each in batches) + failed, noun)}")
+        return f"{' and '.join(parts)} failed, so this answer may be incomplete." if parts else ""
 
     def estimate(self) -> str:
         """Empty unless the answer comes from a sample."""

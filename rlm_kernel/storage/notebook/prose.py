@@ -45,7 +45,7 @@ def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
     remarks = [*run.notices, run.departure and f"The replay departs from the recorded run. {run.departure}"]
     remarks.append(readable.news_and_advice(run))
     if run.stored_value:
-        remarks.append(Basis.of(run).failed_children())
+        remarks.append(Basis.of(run).failures())
     if run.rebound:
         remarks.append(f"The run rebound the user's {', '.join(run.rebound)}.")
     if any(each.start.settings.get("sandbox") for each in run.chain()):
