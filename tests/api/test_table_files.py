@@ -16,6 +16,7 @@ from loopback import repl
 from rlm_kernel import ConfigError, Scripted, rlm
 from rlm_kernel.api.export.inputs import Form, form_of
 from rlm_kernel.core.data.documents import remarks
+from rlm_kernel.evals import load_tasks
 
 pandas = pytest.importorskip("pandas")
 TICKETS = pandas.DataFrame({"id": [1], "text": ["a"]})
@@ -113,7 +114,12 @@ def test_valid_csv_that_may_be_a_slip_is_pointed_out(file, said):
         ("integer, decimal comma", ["1.250", "950"], [1250, 950]),
         ("integer", ["1,250", "3.0"], [1250, 3]),
         ("integer", ["2.5", "N/A"], [2.5, None]),
-        ("number", ["1.250", "1e3"], [1.25, 1000]),
+        ("number", ["1.250", "0.5", "1e3"], [1.25, 0.5, 1000]),
+        ("number, gaps, missing -99", ["30", "-99"], [30, None]),
+        ("number, gaps", ["99", ""], [99, None]),
+        ("other", ["NA", "None"], ["NA", "None"]),
+        ("day, year first", ["25-03-15"], [date(2025, 3, 15)]),
+        ("date", ["2025-03-04 10:00:00 GMT+0100"], [pandas.Timestamp("2025-03-04T09:00Z")]),
         ("number", ["1,250", "\u22121 000,5"], [1.25, -1000.5]),
         ("integer", ["1\u202f250,500"], [1250.5]),
         ("boolean", ["TRUE", "no", ""], [True, False, None]),
@@ -144,6 +150,7 @@ def test_a_cell_is_read_as_the_kind_of_its_column(kind, written, values):
     [
         ["01/02/2025"],
         ["1/2/25"],
+        ["25-03-15"],
         ["31/12/2025", "12/31/2025"],
         ["31/12/25", "12/31/25"],
         ["1 March"],
@@ -176,12 +183,16 @@ def test_a_column_that_was_empty_in_the_run_may_hold_anything():
 @pytest.mark.parametrize(
     ("file", "how"),
     [
-        ("id,country,x\n1,N/A,0.30000000000000004\n2,Chad,\n", {}),
+        ("id,country,x\n1,,0.30000000000000004\n2,Chad,\n", {}),
         ("id,country\n1,NA\n2,\n", {"keep_default_na": False}),
         ("id,country\n1,NA\n2,\n", {"keep_default_na": False, "na_values": [""]}),
         ('id,text\r\n1,"a\r\nb"\r\n2, c\r\n', {}),
         ("id, text\n1, a\n", {}),
         ("id,other\n1,\n", {}),
+        (",n\nOslo,1\nRome,2\n", {"index_col": 0}),
+        (",n\n5,1\n9,2\n", {"index_col": 0}),
+        ('answer\na\n""\nb\n', {}),
+        ("shop,currency,n\nOslo,EUR,10\nRome,EUR,20\nTotal,EUR,30\n", {}),
         (",a,a,A\n0,1,2,True\n", {}),
         ("id,x\nb,19.99\n", {"index_col": "id", "dtype": {"x": "float32"}}),
         ("at,x\n2025-03-01T10:00:00+01:00,1\n", {"parse_dates": ["at"]}),
@@ -227,11 +238,70 @@ def test_a_total_is_refused_even_if_its_formula_is_in_a_column_that_is_not_used(
         read(TICKETS.text, workbook(Data=[["text", "n"], ["a", 1], ["Total", "=SUM(B2)"]]))
 
 
-def test_words_for_gaps_are_named_if_the_run_may_have_read_them_so():
+def test_a_word_for_a_gap_is_refused_if_the_run_may_have_read_it_so():
     run_had, file = pandas.DataFrame({"id": [1, 2], "country": ["NO", None]}), "id,country\n1,NA\n"
-    got, said = read(run_had, file)
-    assert cells(got) == [[1, None]] and "NA in it count as missing" in said
+    with pytest.raises(ConfigError, match='"literal" or "text, missing NA"'):
+        read(run_had, file)
     assert cells(read(run_had, file, columns={"country": "literal"})[0]) == [["NA"]]
+    assert cells(read(run_had, file, columns={"country": "text, missing NA"})[0]) == [[None]]
+
+
+@pytest.mark.parametrize(
+    ("run_had", "name", "file", "said"),
+    [
+        (["a", "b"], "w.json", '{"tickets": ["a", "b"]}', "has a dict"),
+        ([{"id": 1}], "w.json", '{"data": [{"id": 1}]}', "has a dict"),
+        ({"a": 1}, "w.json", '{"data": {"a": 1}}', "2 deep"),
+        (["a"], "w.jsonl", '{"text": "a"}', "2 deep"),
+        (["a\nb", "c"], "w.txt", "a\nb\n\nc", "Save the data as JSON"),
+        (pandas.Series([30, None], name="n"), "w.csv", "n\n30\n-99\n", "missing -99"),
+        (
+            pandas.Series([2400, None, 950], name="n"),
+            "w.tsv",
+            "id\tn\n1\t2.400\n2\t\n3\t950",
+            "2.400 or 2400",
+        ),
+        (pandas.Series([1], ["Oslo"], name="n"), "w.csv", "town,n\nOslo,1\n", "lacks Unnamed: 0"),
+        (pandas.Series(pandas.to_timedelta(["1h"]), name="n"), "w.csv", "n\n01:00:00\n", "'duration'"),
+    ],
+)
+def test_a_file_that_the_run_read_in_its_own_way_is_refused(run_had, name, file, said):
+    with pytest.raises(ConfigError, match=said):
+        read(run_had, file, name)
+
+
+@pytest.mark.parametrize("data", [["a\nb", ""], [{"id": 1}], [{"a": "1"}, {"b": "2"}], {"a": [1]}, 5])
+def test_json_of_the_runs_shape_is_read(data):
+    assert read(data, json.dumps(data), "w.json")[0] == data
+
+
+SALES = pandas.DataFrame({"town": ["a"], "currency": ["a"], "n": [1]})
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "Total,EUR,30",
+        "Total (2 items),,30",
+        "Oslo Total,EUR,30\nBern,EUR,4",
+        "Gesamtergebnis,,30",
+        ",,30",
+        "Bern,EUR,0.5\nKokku,EUR,30.5",
+    ],
+)
+def test_a_row_that_adds_up_those_above_is_refused(rest):
+    with pytest.raises(ConfigError, match="looks like a total"):
+        read(SALES, f"town,currency,n\nOslo,EUR,10\nRome,EUR,20\n{rest}\n")
+
+
+@pytest.mark.parametrize("last", ["Bern,EUR,30", "Total,EUR,7", "Average,,7", "Bern,,31"])
+def test_a_record_that_only_resembles_a_total_is_read(last):
+    assert len(read(SALES, f"town,currency,n\nOslo,EUR,10\nRome,EUR,20\n{last}\n")[0]) == 3
+
+
+def test_an_excel_date_is_a_tasks_answer_as_it_is_in_csv():
+    book = workbook(Tasks=[["query", "context", "answer"], ["When?", "c", date(2025, 3, 1)]])
+    assert load_tasks(book)[0].answer == "2025-03-01"
 
 
 def test_of_several_sheets_with_the_table_one_must_be_named():

@@ -44,7 +44,7 @@ def counting(
 ) -> Suite:
     """Questions about how often labels occur among unlabelled texts. This is not the official Oolong.
 
-    `file` is a table or JSONL with the two columns, or has a label and a text on each line, as TREC does.
+    `file` is a table or JSONL with the two columns, or is in the format of TREC or fastText.
     There are `count` tasks at each length in characters.
     """
     path, sizes = Path(file), parse_lengths(lengths)
@@ -68,10 +68,7 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
             raise row.error(f"Oolong's scoring cannot read {odd[0]!r} in the label {label!r}. Rename it")
         label = spelled.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
         if len(spelled) > _MOST_LABELS:
-            raise row.error(
-                f"{label!r} makes more than {_MOST_LABELS} labels. Put the label first on each line, "
-                "or give the file a header and name the label's column"
-            )
+            raise row.error(f"{label!r} makes more than {_MOST_LABELS} labels. Check the label's column")
         texts.setdefault(label, []).append(" ".join(row.text(text_column).split()))
     if len(texts) < 2:
         raise ConfigError(f"Counting needs two labels or more, and {path} has {len(texts)}.")
@@ -79,14 +76,12 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
 
 
 def _rows(path: Path, columns: list[str]) -> Iterable[tables.Row]:
-    """A text file with no header has a label and then a text on each line."""
-    try:
+    """A line of TREC or fastText starts with its label. Any other file must name its columns."""
+    text = "" if path.suffix.lower() in (".xlsx", ".xlsm", ".parquet") else files.read_text(path)
+    if not re.match(rf"\s*(__label__|({'|'.join(_TREC)}):)", text):
         return tables.read(path, columns).rows
-    except tables.NoHeader:
-        if path.suffix.lower() in (".csv", ".xlsx", ".xlsm"):
-            raise
     rows = []
-    for number, line in enumerate(map(str.strip, files.read_text(path).split("\n")), 1):
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if cells := line.split("\t" if "\t" in line else None, 1):
             rows.append(tables.Row(f"{path}, line {number}", dict(zip(columns, cells, strict=False))))
     return rows

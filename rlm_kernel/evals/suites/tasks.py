@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +137,8 @@ def load_tasks(file: str | Path, *, scorer: str | Scorer = "auto") -> Suite:
         id = str(number) if row.get("id") in (None, "") else row.text("id").strip()
         if id in tasks:
             raise row.error(f"an earlier row has the id {id!r} too. Give each its own")
-        answer = row.text("answer").strip() if isinstance(row.get("answer"), str) else row.need("answer")
+        if isinstance(answer := row.need("answer"), str | date | time):
+            answer = row.text("answer").strip()
         tasks[id] = Task(id, row.text("query"), _context(row, path.parent), answer, scorer=score)
     return Suite(path.name, list(tasks.values()), {"scorer": scorers.name_of(scorer)})
 

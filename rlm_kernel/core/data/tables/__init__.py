@@ -12,9 +12,9 @@ from ...support.text import head
 from .. import files
 from . import delimited, workbook
 from .grid import NoHeader, is_survey_heading
-from .rows import NoValue, Row, Table
+from .rows import NoValue, Row, Table, as_text
 
-__all__ = ["NoHeader", "NoValue", "Row", "Table", "is_survey_heading", "read"]
+__all__ = ["NoHeader", "NoValue", "Row", "Table", "as_text", "is_survey_heading", "read"]
 
 _BETWEEN_ROWS = re.compile(r"[\s,\[\]\ufeff\x1a]*")
 _STARTS_AS_JSON = re.compile(r"\s*\[?\s*\{")
@@ -63,6 +63,8 @@ def _parquet(path: Path) -> Iterator[Row]:
         batches = file.iter_batches(batch_size=64)
         for at, cells in enumerate(cells for batch in batches for cells in batch.to_pylist()):
             index = {str(each["name"]): each["start"] + at * each["step"] for each in ranges}
+            if "__index_level_0__" in cells:  # An index with no name, which is called so in CSV too.
+                index["Unnamed: 0"] = cells.pop("__index_level_0__")
             yield Row(f"{path}, row {at + 1}", index | cells)
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {path} as Parquet: {error}") from None

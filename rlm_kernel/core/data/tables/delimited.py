@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ from .rows import Table
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
+_STRAY_QUOTE = re.compile(r'(^|\t)"(?!([^"\t]|"")*"(\t|$))')  # It starts a cell, and does not wrap it.
 
 
 def read(path: Path, text: str, columns: Sequence[str], *, all_rows: bool) -> Table:
@@ -34,7 +36,7 @@ def read(path: Path, text: str, columns: Sequence[str], *, all_rows: bool) -> Ta
         remarks.tell(
             path.name, {"a title": f"its header is on line {header[0]}, and what is above is left out."}
         )
-    return Table(grid.records(path, f"{path}, line", header, body, columns, all_rows=all_rows), delimiter)
+    return Table(grid.records(path, f"{path}, line", header, body, columns, all_rows=all_rows))
 
 
 def _row_at(lines: list[str], start: int, **dialect: Any) -> list[str]:
@@ -67,6 +69,11 @@ def _split(path: Path, lines: list[str], start: int, width: int, **dialect: Any)
     def are_whole_rows(some: list[str]) -> bool:
         return width > 1 and all(line.count(delimiter) == width - 1 for line in some if line.strip())
 
+    if delimiter == "\t" and are_whole_rows(lines[start:]) and any(map(_STRAY_QUOTE.search, lines[start:])):
+        remarks.tell(
+            path.name, {"plain quotes": "its quotation marks do not wrap cells, so they are read as text."}
+        )
+        return list(enumerate(csv.reader(lines[start:], quoting=csv.QUOTE_NONE, **dialect), start + 1))
     rows: list[Line] = []
     reader, number = csv.reader(islice(lines, start, None), strict=True, **dialect), start + 1
     try:
@@ -77,15 +84,10 @@ def _split(path: Path, lines: list[str], start: int, width: int, **dialect: Any)
                 joined = f"lines {number} to {last}"
             number = last + 1
     except csv.Error:
-        if delimiter != "\t" or not are_whole_rows(lines[start:]):
-            raise ConfigError(
-                f"{path}, line {number}: its quotes do not pair up. "
-                "Put quotes around a cell that starts with one, and double each one inside it."
-            ) from None
-        joined = f"line {number}"
-    if joined and delimiter == "\t" and are_whole_rows(lines[start:]):  # Many programs write TSV unquoted.
-        remarks.tell(path.name, {"plain quotes": f"quotation marks are read as text, to suit {joined}."})
-        return list(enumerate(csv.reader(lines[start:], quoting=csv.QUOTE_NONE, **dialect), start + 1))
+        raise ConfigError(
+            f"{path}, line {number}: its quotes do not pair up. "
+            "Put quotes around a cell that starts with one, and double each one inside it."
+        ) from None
     if joined:
         remark = (
             f"quotes join {joined} into one row, though each would be a whole row. Check that they should."

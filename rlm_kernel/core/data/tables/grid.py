@@ -74,7 +74,8 @@ def records(
             raise ConfigError(
                 f"{place} {header[0]}: more than one column is called {name!r}. Rename the others."
             )
-    body = [line for line in body if filled(line[1])]
+    # In a table of one column, a cell that is there and empty is a record.
+    body = [line for line in body if filled(line[1]) or len(line[1]) == len(keys) == 1]
     if not all_rows:
         if ids := [at for at, (_, cells) in enumerate(body[:2]) if is_survey_heading(cells)]:
             del body[: ids[0] + 1]

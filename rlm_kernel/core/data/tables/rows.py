@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,13 @@ from ...support.text import head
 def folded(name: str) -> str:
     """What is compared of a column's name: not its case, its spacing or a byte order mark."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
+
+
+def as_text(cell: Any) -> str | None:
+    if cell is None or isinstance(cell, list | dict | bytes):
+        return None
+    # A workbook has no dates without a time.
+    return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime) else str(cell)
 
 
 @dataclass(frozen=True)
@@ -51,11 +59,11 @@ class Row:
 
     def text(self, name: str) -> str:
         cell = self.need(name)
-        if isinstance(cell, list | dict | bytes):
+        if (text := as_text(cell)) is None:
             raise self.error(f"its {name!r} is a {type(cell).__name__}, not text")
-        if not str(cell).strip():
+        if not text.strip():
             raise self.error(f"its {name!r} is empty")
-        return str(cell)
+        return text
 
     def error(self, problem: str) -> ConfigError:
         return ConfigError(f"{self.where}: {problem}.")
@@ -66,5 +74,4 @@ class Table:
     """`is_typed` is set for JSON and Parquet, which have a null of their own, so that no word stands for one."""
 
     rows: Iterable[Row]
-    delimiter: str = ""
     is_typed: bool = False
