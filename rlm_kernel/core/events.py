@@ -85,6 +85,7 @@ class Context(TypedDict, total=False):
     input: str  # The file that shell blocks find at $RLM_INPUT.
     remarks: list[str]  # What reading its files left out or assumed.
     reading: int  # The version of the readers of files. Format 1 has none.
+    made: list[str]  # Files that earlier attempts made, which are no part of a folder.
 
 
 class Variable(TypedDict):

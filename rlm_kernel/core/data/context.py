@@ -48,16 +48,19 @@ def has_old_reading(recorded: Context) -> bool:
     return "reading" not in recorded
 
 
-def load(given: Any, *, old_reading: bool = False) -> tuple[Any, str | dict[str, str] | None]:
-    """The context for what the user gave, and the paths that it came from."""
+def load(
+    given: Any, *, old_reading: bool = False, made: Iterable[str] = ()
+) -> tuple[Any, str | dict[str, str] | None]:
+    """The context for what the user gave, and the paths that it came from. A folder leaves out what was `made`."""
     if isinstance(given, Path):
         path = files.locate(given)
         source = PIPED if type(given) is Piped else str(path)
         if path.is_dir():
-            return Folder(path, format1.read if old_reading else partial(files.read, within=path)), source
+            read = format1.read if old_reading else partial(files.read, within=path)
+            return Folder(path, read, made), source
         return format1.read(path) if old_reading else files.read(path), source
     if isinstance(given, Inputs):
-        loaded = {name: load(item, old_reading=old_reading) for name, item in given.items()}
+        loaded = {name: load(item, old_reading=old_reading, made=made) for name, item in given.items()}
         paths = {name: path for name, (_, path) in loaded.items() if isinstance(path, str)}
         return {name: item for name, (item, _) in loaded.items()}, paths if len(paths) == len(given) else None
     return given, None
@@ -73,7 +76,23 @@ def load_again(given: Any, recorded: Context) -> Any:
     if stays_a_path(given, recorded):
         return files.locate(given)
     with remarks.collected():  # The run has made them already.
-        return load(given, old_reading=has_old_reading(recorded))[0]
+        return load(given, old_reading=has_old_reading(recorded), made=recorded.get("made", ()))[0]
+
+
+def is_its_folder(given: Any, recorded: Context) -> bool:
+    """Whether this is the path of the stored run's folder, which the user may go on with though it has changed."""
+    return isinstance(given, Path) and given.is_dir() and given.resolve() == _folder(recorded)
+
+
+def _folder(recorded: Context) -> Path | None:
+    source = recorded.get("source")
+    return Path(source).resolve() if isinstance(source, str) and Path(source).is_dir() else None
+
+
+def accept(given: Any, recorded: Context) -> Any:
+    """Load what the user supplies as a stored run's context, or raise if it is something else."""
+    context = load_again(given, recorded)
+    return context if is_its_folder(given, recorded) else verify(context, recorded)
 
 
 def spool(stream: BinaryIO) -> Piped:
@@ -220,6 +239,12 @@ def fingerprint_as(recorded: Context, context: Any) -> str:
 
 def verify(context: Any, recorded: Context) -> Any:
     if (found := fingerprint_as(recorded, context)) != recorded["fingerprint"]:
+        if isinstance(context, Folder) and is_its_folder(context.root, recorded):
+            raise TraceError(
+                f"This context is not the recorded one: files in {context.root} were added, removed or changed "
+                f"since the run. To go on with the folder as it is now, pass context=Path({str(context.root)!r}) "
+                "(--context)."
+            )
         raise TraceError(
             f"This context is not the recorded one: its fingerprint is {found}, not "
             f"{recorded['fingerprint']}. {headline(recorded)}"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,12 +44,15 @@ class Folder(Mapping[str, Any]):
 
     allows_secrets = False
 
-    def __init__(self, root: Path, read: Callable[[Path], str | Path] = files.read) -> None:
+    def __init__(
+        self, root: Path, read: Callable[[Path], str | Path] = files.read, without: Iterable[str] = ()
+    ) -> None:
         self.root, self._read = root, read
+        self._without = {Path(os.path.relpath(path, root.resolve())).as_posix() for path in without}
 
     @cached_property
     def _entries(self) -> walk.Entries:
-        return walk.visible(self.root)
+        return walk.visible(self.root, self._without)
 
     @cached_property
     def ordinary_sizes(self) -> dict[str, int]:
@@ -101,7 +105,7 @@ class Folder(Mapping[str, Any]):
             return Tracking(
                 remark="The repository around it tracks nothing here, so `.tracked` is the whole folder."
             )
-        entries = walk.measured(self.root, listed.names, listed.left_out)
+        entries = walk.measured(self.root, set(listed.names) - self._without, listed.left_out)
         remark = f"`.tracked` may be wrong, as git said: {listed.warnings[0]}" if listed.warnings else ""
         return Tracking(Tracked(self.root, self._read, entries), remark)
 

@@ -28,9 +28,9 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__pycache__", "rlm-traces")
 
 
-def visible(root: Path) -> Entries:
+def visible(root: Path, without: set[str]) -> Entries:
     unreadable: dict[str, str] = {}
-    return measured(root, _names(root, unreadable), unreadable)
+    return measured(root, set(_names(root, unreadable)) - without, unreadable)
 
 
 def measured(root: Path, names: Iterable[str], left_out: dict[str, str]) -> Entries:
