@@ -9,7 +9,7 @@ import typing
 import warnings
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from IPython.core.error import TryNext, UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
@@ -20,11 +20,10 @@ from .core.errors import ConfigError, RLMError, suggestion
 from .core.quotes.quote import Quote
 from .core.run import Run
 from .core.settings import FLAGS, HELP
+from .repl import scope
 from .repl.state import history
+from .repl.state.made import hand_over
 from .views.brief_errors import without_traceback
-
-if TYPE_CHECKING:
-    from .api.launch import Launch
 
 _COMMANDS = ("config", "runs", "save", "undo")
 _OPTIONS = ("-o", "--returns", "--tools", "--continue", *(f"--{name.replace('_', '-')}" for name in HELP))
@@ -65,6 +64,9 @@ class RLMMagics(Magics):
             raise without_traceback(error) from None
 
     def _ask(self, words: list[str], options: dict[str, Any], query: str) -> Any:
+        from .api.launch import prepare
+        from .api.rerun import plan
+
         name, follows = options.pop("o", None), options.pop("continue", False)
         if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
             raise ConfigError(f"-o takes the name of a variable, not {name!r}.")
@@ -75,9 +77,14 @@ class RLMMagics(Magics):
                 options[option] = model
         if words:
             options["context"] = self._context(words)
-        if name is None:
-            return (_last().ask if follows else rlm.run)(query, **options).require_answer()
-        launch = _follow_up(query, options) if follows else _new_run(query, **options)
+        if name is None or scope.find():  # In a run's block it is a child, which answers at once or never.
+            answer = (_last().ask if follows else rlm.run)(query, **options).require_answer()
+            return answer if name is None else hand_over(self.shell.user_ns, name, answer)
+        if follows:
+            launch = plan.ask(_last(), query, options)
+        else:
+            given = {key: options.pop(key, None) for key in ("context", "returns", "tools")}
+            launch = prepare(query, keywords=options, **given)
         launch.plan.output = name
         perform(launch).require_answer()
         return None
@@ -118,20 +125,6 @@ class RLMMagics(Magics):
                     "%rlm takes config, runs, save PATH or undo. Ask a question with %%rlm; see %%rlm?"
                 )
         return None
-
-
-def _new_run(
-    query: str, context: Any = None, returns: Any = None, tools: Any = None, **settings: Any
-) -> Launch:
-    from .api.launch import prepare
-
-    return prepare(query, context, settings, returns=returns, tools=tools)
-
-
-def _follow_up(query: str, options: dict[str, Any]) -> Launch:
-    from .api.rerun import plan
-
-    return plan.ask(_last(), query, options)
 
 
 def _last() -> Run:

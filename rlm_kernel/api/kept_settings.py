@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.errors import ConfigError
+from ..core.model import FATAL, OF_THE_SERVER
 from ..core.records.ledger import Ledger
 from ..core.run import Run
 from ..core.runtime.route import Route
 from ..core.runtime.spending import Spending
 from ..core.runtime.tree import Tree
-from ..core.settings import CHILD_MAY_LOWER, LIMITS, OF_A_MODEL, OF_THE_SUB_MODEL, Settings, resolve
+from ..core.settings import CHILD_MAY_LOWER, LIMITS, OF_A_MODEL, OF_THE_SUB_MODEL, Settings, resolve, validate
 from ..models.select import Choice, choose, choose_sub
 from ..repl.scope import Scope
 from . import routes
@@ -57,7 +58,7 @@ class KeptSettings:
             settings = self._on_its_budget(self._for_retry(made, ledger.limits), ledger)
             choices = self._with_new_key(made) if "auth" in causes else self._choices
             return routes.online(settings, calls_only=self._calls_only, choices=choices)
-        settings = self._on_its_budget(resolve(keywords | ledger.limits), ledger)
+        settings = self._on_its_budget(resolve(keywords | _recorded_limits(ledger) | ledger.limits), ledger)
         tree, notices = routes.online(settings, calls_only=self._calls_only)
         if made is None:
             self._note(tree, None)
@@ -118,21 +119,20 @@ class KeptSettings:
         self._spending = spent = settings.spending or self._spending
         if ledger.home and spent.of_one_batch:
             attempts = ledger.home.attempts
-            used = [call.usage for each in attempts for call in each.calls]
+            calls = [call for each in attempts for call in each.calls]
+            used = [call.usage for call in calls]
             used += (child.usage.total for each in attempts for child in each.children)
+            given_back = sum(call.usage.calls for call in calls if call.failure in OF_THE_SERVER | FATAL)
+            spent.calls = max(spent.calls, sum(each.calls for each in used) - given_back)
             spent.tokens = max(spent.tokens, sum(each.tokens or 0 for each in used))
             spent.cost = max(spent.cost, sum(each.cost or 0 for each in used))
+        if spent.of_one_batch and "max_calls" not in settings.given:
+            spent.calls = 0  # The default is for one attempt, which may have needed all of it.
         return replace(settings, spending=spent)
 
     def _for_retry(self, made: Settings, limits: dict[str, Any]) -> Settings:
-        keywords = {"step": False, **made.keywords}
-        if self._in_run:  # Step mode ends with its run, and so does a limit that is lower than the usual one.
-            usual, keywords["step"] = resolve({}), False
-            for name in keywords.keys() & LIMITS:
-                own, limit = keywords[name], getattr(usual, name)
-                if own is not None and (limit is None or own < limit):
-                    del keywords[name]
-        now = resolve(keywords | limits)
+        step = not self._in_run and made.keywords.get("step", False)  # Step mode ends with its run.
+        now = resolve({**made.keywords, "step": step, **limits})
         kept = (*_KEPT, "sandbox", "kernel") if made.elsewhere else _KEPT
         given = {name: item for name, item in now.given.items() if name not in kept}
         given |= {name: item for name, item in made.given.items() if name in kept}
@@ -169,6 +169,17 @@ def _keywords_of(run: Run | None) -> Mapping[str, Any]:
     """The settings that the user's call gave, and never a trace's. A replay is to ask no model, so it has none."""
     is_replay = run and run.start.origin and run.start.origin["kind"] == "replay"
     return {} if run is None or is_replay else run.objects.keywords
+
+
+def _recorded_limits(ledger: Ledger) -> dict[str, Any]:
+    """Those of the batch's run. A trace may be anyone's, so it can only lower the user's."""
+    run, usual = ledger.home and ledger.home.trace.run, resolve({})
+    recorded = validate({name: run.start.settings.get(name) for name in LIMITS}) if run else {}
+    return {
+        name: own
+        for name, own in recorded.items()
+        if own is not None and ((limit := getattr(usual, name)) is None or own < limit)
+    }
 
 
 def _terms(settings: Settings) -> list[object]:

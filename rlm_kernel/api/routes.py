@@ -10,7 +10,7 @@ from ..core.model import ModelInfo
 from ..core.run import Run
 from ..core.runtime.route import Route
 from ..core.runtime.tree import Tree
-from ..core.settings import Settings
+from ..core.settings import Settings, exported_call
 from ..models.select import Choice, choose, choose_sub
 from ..repl.guard import HAS_ALARM
 from ..storage.cache import Cache
@@ -44,6 +44,9 @@ def online(
         tree.budget.notice,
         cache.notice if cache else "",
     ]
+    call, name = exported_call.get(), tree.sub_route.info.name
+    if call and call.checked_with not in (None, name) and "sub_model" not in settings.keywords:
+        notices.append(f"This function's run used {call.checked_with}, and now it uses {name}.")
     if not HAS_ALARM and not calls_only:
         notices.append(
             "On Windows, cell_timeout cannot stop a block that sleeps or waits, and there is no sandbox."

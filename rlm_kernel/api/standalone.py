@@ -18,6 +18,7 @@ from ..core.records.estimate import CostEstimate
 from ..core.records.ledger import Ledger
 from ..core.records.request import BatchRequest, Fill
 from ..core.runtime.tree import Tree, new_run_id
+from ..core.settings import LIMITS
 from ..core.spans import BatchSpan
 from ..kernels.lease import Kernels
 from ..repl import compat
@@ -29,10 +30,6 @@ from .host import Host
 from .kept_settings import KeptSettings
 from .records.earlier_work import EarlierWork
 
-_HOW_TO_GO_ON = (
-    " The batch is rlm.last_batch, with all that finished. Its retries share its budget, so to go on give "
-    "one a higher limit, as in rlm.last_batch.retry(max_cost=...)."
-)
 _announced: set[str] = set()
 
 
@@ -105,8 +102,13 @@ def _running(tree: Tree, notices: list[str], kind: str, home: BatchSpan | None) 
         except (Halt, BudgetError) as stop:
             if isinstance(stop, BudgetError) or stop.status == "budget":
                 spent.refusal = stop.message if isinstance(stop, Halt) else str(stop)
-                advice = _HOW_TO_GO_ON if spent.of_one_batch and kind != "llm" else ""
+                advice = _how_to_go_on(spent.refusal) if spent.of_one_batch and kind != "llm" else ""
                 raise without_traceback(BudgetError(spent.refusal + advice)) from None
+
+
+def _how_to_go_on(refusal: str) -> str:
+    met = ", ".join(f"{name}=..." for name in (*LIMITS, "confirm_cost") if name in refusal)
+    return f" What finished is in rlm.last_batch. To go on, raise its limit: rlm.last_batch.retry({met})."
 
 
 def _announce(notice: str) -> None:

@@ -120,6 +120,7 @@ class ExportedCall(NamedTuple):
     combine: Callable[[dict[str, Any]], dict[str, Any]]
     spending: Spending
     is_command: bool
+    checked_with: str | None = None  # The sub-model of its run.
 
 
 exported_call: ContextVar[ExportedCall | None] = ContextVar("rlm_exported_call", default=None)

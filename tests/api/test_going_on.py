@@ -14,6 +14,7 @@ from loopback import HANG, repl
 from rlm_kernel import RunError, Scripted, TraceError, rlm
 from rlm_kernel.api.launch import prepare
 from rlm_kernel.api.rlm import perform
+from rlm_kernel.api.run_methods import recompute
 from rlm_kernel.core import events as ev
 from rlm_kernel.magics import RLMMagics
 from rlm_kernel.repl.state import history
@@ -214,10 +215,10 @@ def test_recompute_gives_the_variable_the_new_answer_and_a_replay_does_not(noteb
     for slot in range(2):
         run.batches[0].correct({slot: "yes"})
         assert (run.replay().value, notebook.user_ns["n"]) == (slot + 1, slot)
-        assert run.recompute().value == notebook.user_ns["n"] == slot + 1
+        assert recompute(run).value == notebook.user_ns["n"] == slot + 1
     server.script(repl("RETURN(7)"))
     notebook.magic("-o n --continue", "Another question.")
-    assert run.recompute().value == 2 and notebook.user_ns["n"] == 7
+    assert recompute(run).value == 2 and notebook.user_ns["n"] == 7
 
 
 def steered(server, act, **settings):
@@ -423,3 +424,10 @@ def test_in_a_kernel_two_stops_a_load_an_undo_and_a_follow_up_all_keep_track(ker
     assert "Put back: sales." in kernel.run("%rlm undo").text
     assert kernel.run("%%rlm --continue\nAnd?").ok
     assert re.search(r"may no longer hold[^:]*: sales\.", server.requests[-1].prompt)
+
+
+def test_the_magic_with_a_variable_starts_a_child_when_a_block_calls_it(notebook, server):
+    magic = "notebook.magic('-o n --max-depth 1', 'Inner.')"
+    server.script(repl(magic, "RETURN(1)"))
+    run = rlm.run("Go.", namespace={"notebook": notebook}, max_depth=1)
+    assert len(run.children) == 1 and notebook.user_ns["n"] == run.children[0].value

@@ -47,16 +47,45 @@ def test_a_retry_spends_nothing_until_the_limit_is_raised(server):
 
 
 @pytest.mark.parametrize("loaded", [False, True])
-def test_what_a_batch_spent_in_its_run_counts_against_a_later_retry(server, loaded):
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_what_a_batch_spent_in_its_run_counts_against_a_later_retry(server, loaded, by_keyword):
     server.sub = WORDY
     server.script(repl("llm_batch(context)"))
-    rlm.configure(max_cost=0.012, max_tokens=100)
-    run = rlm.run("Go.", PROMPTS)
+    rlm.configure(max_tokens=100)
+    rlm.configure(max_cost=5 if by_keyword else 0.012)
+    run = rlm.run("Go.", PROMPTS, **({"max_cost": 0.012} if by_keyword else {}))
     batch = (rlm.load(run.path) if loaded else run).batches[0]
     with pytest.raises(BudgetError):
         batch.retry()
     assert run.status == "budget" and billed(server) <= 0.012
     assert not batch.retry(max_cost=1).failures
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_runs_max_calls_holds_for_a_later_retry_and_the_advice_names_it(server, loaded):
+    server.sub = Say("")
+    server.script(repl("llm_batch(['a', 'b', 'c'])", "RETURN(1)"))
+    run = rlm.run("Go.", max_calls=5)
+    batch = (rlm.load(run.path) if loaded else run).batches[0]
+    server.sub = "fine"
+    with pytest.raises(BudgetError, match=r"leaves 2 of 5.*retry\(max_calls=...\)"):
+        batch.retry()
+    assert batch.retry(max_calls=6) == ["fine"] * 3
+
+
+def test_calls_that_met_an_outage_do_not_count_against_a_later_retry(server):
+    server.sub = Status(503)
+    server.script(repl("llm_batch(['a', 'b', 'c'])", "RETURN(1)"))
+    run = rlm.run("Go.", max_calls=3, retries=0)
+    server.sub = "fine"
+    assert run.batches[0].retry() == ["fine"] * 3
+
+
+def test_the_default_max_calls_allows_a_retry_of_the_largest_batch(server):
+    server.sub = lambda seen: Say("" if seen.prompt == "7" else "fine")
+    batch = llm_batch(map(str, range(1000)))
+    server.sub = "fine"
+    assert len(batch.failures) == 1 and batch.retry() == ["fine"] * 1000
 
 
 def test_a_batch_keeps_the_higher_limit_of_its_run(server):

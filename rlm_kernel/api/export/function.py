@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,17 +13,8 @@ from typing import Any
 
 from ...core.errors import BudgetError
 from ...core.runtime.spending import Spending
-from ...core.settings import (
-    OF_A_MODEL,
-    OF_THE_SUB_MODEL,
-    ExportedCall,
-    exported_call,
-    prefix,
-    resolve,
-    validate,
-)
+from ...core.settings import OF_A_MODEL, OF_THE_SUB_MODEL, ExportedCall, exported_call, prefix, validate
 from ...core.support.masking import mask
-from ...models.select import choose_sub
 from ...repl import hooks, scope
 
 OF_THE_MODELS = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL)
@@ -43,22 +33,18 @@ def wrap(
     def call(*arguments: Any, **options: Any) -> Any:
         if scope.find():
             return answer(*arguments, **options)
-        outer = exported_call.get() or ExportedCall(dict, Spending(), command)
-        inner = outer._replace(combine=lambda users: _combine(own, outer.combine(users), outer.is_command))
+        combine, spending, is_command, _ = exported_call.get() or ExportedCall(dict, Spending(), command)
+        inner = ExportedCall(
+            lambda users: _combine(own, combine(users), is_command), spending, is_command, checked_with
+        )
+        spending.start_clock()
         with hooks.shared(__name__, _follow_threads):
-            return _as_part_of(inner, _answer, partial(answer, *arguments, **options), inner, checked_with)
+            value = _as_part_of(inner, answer, *arguments, **options)
+        if spending.refusal:  # The function caught the error, so its answer lacks some of the work.
+            raise BudgetError(spending.refusal)
+        return value
 
     return call
-
-
-def _answer(answer: Callable[[], Any], call: ExportedCall, checked_with: str | None) -> Any:
-    if checked_with and (model := choose_sub(resolve({})).open(None).info.name) != checked_with:
-        print(f"This function's run used {checked_with}, and now it uses {model}.", file=sys.stderr)
-    call.spending.start_clock()
-    value = answer()
-    if call.spending.refusal:  # The function caught the error, so its answer lacks some of the work.
-        raise BudgetError(call.spending.refusal)
-    return value
 
 
 def _combine(own: dict[str, Any], users: dict[str, Any], is_command: bool) -> dict[str, Any]:

@@ -25,9 +25,9 @@ class _Moves:
     def watch(self, stack: ExitStack) -> None:
         self._moves, self._here = [], os.getcwd()
         pid = os.getpid()
-        hooks.wrap(stack, os, "chdir", _Moves._chdir, lambda: self if os.getpid() == pid else None)
+        hooks.wrap(stack, os, "chdir", _Moves.chdir, lambda: self if os.getpid() == pid else None)
 
-    def _chdir(self, original: Callable[[Any], None], path: Any) -> None:
+    def chdir(self, original: Callable[[Any], None], path: Any) -> None:
         with self.lock:
             self.note_unseen()
             original(path)

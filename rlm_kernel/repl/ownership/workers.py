@@ -89,7 +89,7 @@ def _starter() -> Owner | None:
     """To whom new work belongs, if not to the user. What a tool starts needs no consent."""
     owner = scope.owner()
     if owner.gate and callers.is_in_tool(owner.gate):
-        owner = owner._replace(gate=None)
+        owner = Owner(owner.repl, owner.serving, owner.elsewhere)
     return None if owner == USER else owner
 
 
@@ -136,7 +136,8 @@ class _PoolTask(_Task):
 
 
 def _in_worker(gate: Gate | None, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    with working_for(scope.owner()._replace(elsewhere=True, gate=gate)):
+    owner = scope.owner()
+    with working_for(Owner(owner.repl, owner.serving, elsewhere=True, gate=gate)):
         return function(*arguments, **options)
 
 
