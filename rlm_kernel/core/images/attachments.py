@@ -103,6 +103,6 @@ class Attachments:
         for index, page in enumerate(pages):
             if page.is_scan:
                 rendered = documents.render_page(path, index, prepare.LONGEST_SIDE)
-                mark = self._mark(prepare.page(prepare.id_of(whole, b"%d" % index), rendered))
+                mark = self._mark(prepare.page(prepare.id_of([whole, b"%d" % index]), rendered))
             parts.append(f"{page.text}{mark}\n" if page.is_scan else page.text)
         return "\n".join(parts)

@@ -31,7 +31,7 @@ def stored(context: Any, data_limit: int) -> Value | None:
     for key, item in found.items():
         if plain.get("kind") != "json" or (data := _whole(item, room)) is None:
             return None
-        room, id = room - len(data), prepare.id_of(b"whole", data)
+        room, id = room - len(data), prepare.id_of([b"whole", data])
         store.write(store.spool(), id, data)
         images.append([key, id, str(item.absolute()) if isinstance(item, Path) else None])
     return Value(type=type(context).__name__, kind="images", data={"rest": plain["data"], "images": images})

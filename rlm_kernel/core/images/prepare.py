@@ -48,11 +48,7 @@ def is_image(value: object) -> bool:
         return store.format_of(file.read(4)) is not None
 
 
-def id_of(*parts: bytes) -> str:
-    return _id_of_all(parts)
-
-
-def _id_of_all(parts: Iterable[bytes]) -> str:
+def id_of(parts: Iterable[bytes]) -> str:
     hashed = hashlib.sha256()
     for part in parts:
         hashed.update(part)
@@ -101,7 +97,7 @@ def image(value: Any) -> Prepared:
     with _reading("a PIL image"):
         upright = _upright(_within_limit(value, "a PIL image"))
         pixels = (strip.tobytes() for strip in _on_white(upright, _STRIP))
-        id = _id_of_all(chain([repr(upright.size).encode()], pixels))
+        id = id_of(chain([repr(upright.size).encode()], pixels))
         return _one_frame(value, _spooled(id, upright.size, upright))
 
 
@@ -112,7 +108,7 @@ def of_bytes(data: bytes, name: str) -> Prepared:
             found.size[::-1] if found.getexif().get(_ORIENTATION, 1) > 4 else found.size
         )  # It lies on its side.
         found.draft("RGB", (2 * LONGEST_SIDE, 2 * LONGEST_SIDE))  # A JPEG can be decoded at a smaller size.
-        return _one_frame(found, _spooled(id_of(data), size, found))
+        return _one_frame(found, _spooled(id_of([data]), size, found))
 
 
 def _one_frame(image: Any, prepared: Prepared) -> Prepared:

@@ -15,6 +15,7 @@ from pathlib import Path
 from ...errors import require
 from ...support.text import plural
 from .limits import check, check_characters, office_archive
+from .marks import raised, struck
 from .number_formats import in_its_unit
 from .office import Ended, Package, Relation
 from .remarks import Reading, ranges
@@ -23,6 +24,7 @@ MOST_XML = 200_000_000
 MOST_CELLS = 20_000_000
 MOST_TEXTS = 3_000_000  # Different ones, which are all held while the sheets are read.
 _TRUE = ("1", "true")
+_OWN_FONT = "\uffff"  # Stands before text that does not take its cell's font. XML cannot hold it.
 
 
 def read(path: Path) -> Reading:
@@ -74,21 +76,28 @@ class _Workbook:
         # Programs that cannot calculate may store 0, and ask Excel to calculate on opening.
         self.no_values = ("", "0", "0.0") if settings.get("fullCalcOnLoad") in _TRUE else ("",)
         self._texts: list[str] = []
-        for _, text in self.texts_in(package.linked(self.relations, "sharedStrings"), "si"):
+        for _, text in self.texts_in(_marked(package.linked(self.relations, "sharedStrings")), "si"):
             self._texts.append(text)
             check(package.path, len(self._texts), MOST_TEXTS, "different texts or more")
-        self._formats = self._number_formats()
+        self._styles = self._read_styles()
         self._is_date = lru_cache(1024)(self.openpyxl.styles.numbers.is_date_format)
 
-    def _number_formats(self) -> list[str]:
-        """The format of each style."""
+    def _read_styles(self) -> dict[int, tuple[str, bool]]:
+        """The number format of each style, and whether its font is struck out."""
         codes, used = dict(self.openpyxl.styles.numbers.BUILTIN_FORMATS), []
+        font, struck_fonts = 0, set()
         for tag, parent, attributes, _ in self.package.linked(self.relations, "styles"):
             if (tag, parent) == ("numFmt", "numFmts"):
                 codes[int(attributes["numFmtId"])] = attributes["formatCode"]
+            elif (tag, parent) == ("strike", "font") and attributes.get("val", "1") in _TRUE:
+                struck_fonts.add(font)
+            elif (tag, parent) == ("font", "fonts"):
+                font += 1
             elif (tag, parent) == ("xf", "cellXfs"):
-                used.append(int(attributes.get("numFmtId", 0)))
-        return [codes.get(id, "General") for id in used]
+                used.append(
+                    (int(attributes.get("numFmtId", 0)), int(attributes.get("fontId", 0)) in struck_fonts)
+                )
+        return {style: (codes.get(id, "General"), is_struck) for style, (id, is_struck) in enumerate(used)}
 
     def texts_in(self, elements: Iterator[Ended], name: str) -> Iterator[tuple[dict[str, str], str]]:
         """The attributes and the text of each element of this name."""
@@ -109,6 +118,11 @@ class _Workbook:
 
     def shown(self, stored: str, kind: str, style: int) -> str:
         """The text for a cell's stored value."""
+        number_format, is_struck = self._styles.get(style, ("General", False))
+        start, *rest = self._text(stored, kind, number_format).split(_OWN_FONT)
+        return (struck(start) if is_struck else start) + "".join(rest)
+
+    def _text(self, stored: str, kind: str, number_format: str) -> str:
         if kind == "s":
             return self._texts[int(stored)]
         if kind == "b":
@@ -118,7 +132,6 @@ class _Workbook:
         if kind != "n":
             return self._unescaped(stored)
         number = int(stored) if stored.strip().lstrip("+-").isdigit() else float(stored)
-        number_format = self._formats[style] if style < len(self._formats) else "General"
         if not self._is_date(number_format):
             return in_its_unit(number, number_format)
         is_duration = self.openpyxl.styles.numbers.is_timedelta_format(number_format)
@@ -143,7 +156,7 @@ class _Sheet:
         part = book.relations[_relation_id(attributes)].target
         relations = book.package.relations(part)
         self.has_drawings = any(each.kind == "drawing" for each in relations.values())
-        self._read(book.package.elements(part), relations)
+        self._read(_marked(book.package.elements(part)), relations)
         for comment, text in book.texts_in(book.package.linked(relations, "comments"), "comment"):
             place = self._place(comment["ref"])
             self._put(*place, f"{self._get(*place)} [comment: {text.strip()}]".lstrip())
@@ -236,6 +249,18 @@ class _Sheet:
         parts = [ranges("row", sorted(self._hidden_rows))] if self._hidden_rows else []
         parts += self._hidden_columns
         return f"{' and '.join(parts)} of" if parts else ""
+
+
+def _marked(elements: Iterator[Ended]) -> Iterator[Ended]:
+    """The same elements, with marks on the parts of a text that are raised or struck out."""
+    font: dict[str, str] = {}
+    for tag, parent, attributes, text in elements:
+        if "rPr" in (tag, parent):
+            font[tag] = attributes.get("val", "1")
+        elif font and tag == "t":
+            text = raised(text) if font.get("vertAlign") == "superscript" else text
+            text, font = _OWN_FONT + (struck(text) if font.get("strike") in _TRUE else text), {}
+        yield tag, parent, attributes, text
 
 
 def _relation_id(attributes: dict[str, str]) -> str:

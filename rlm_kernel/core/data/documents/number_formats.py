@@ -6,28 +6,44 @@ import re
 import unicodedata
 from decimal import Decimal
 from functools import lru_cache
+from typing import NamedTuple
 
 # The parts of a number format: [$€-407], "kg", [Red], _) or *- for spacing, and single characters.
 _FORMAT_PART = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\[[^\]]*\]|[_*].|\\(.)|(General|.)')
 
 
+class _Unit(NamedTuple):
+    """The text that a section of a format puts before and after a number, and how it shows the number."""
+
+    before: str
+    after: str
+    is_percentage: bool
+    has_digits: bool
+
+
 def in_its_unit(number: float, number_format: str) -> str:
     if number_format == "General":
         return str(number)
-    if re.fullmatch("00+", number_format) and isinstance(number, int):
-        return str(number).zfill(len(number_format))  # A postcode or an account number.
-    (before, after, is_percentage), *others = units = _units(number_format)
-    # A format may have other words for a negative number, as Dr and Cr, or for one that meets a condition.
-    is_money = "[$" in number_format or "Sc" in map(unicodedata.category, before + after)
-    same = [units[0], *[("", "", is_percentage)] * is_money]
-    if (number < 0 and others and others[0] not in same) or re.search(r"\[[<>=]", number_format):
+    if re.fullmatch(r"0[-0\\]*0", number_format) and isinstance(number, int):
+        return str(number).zfill(number_format.count("0"))  # A postcode or an account number.
+    if re.search(r"\[[<>=]", number_format):  # Its words depend on a condition.
         return str(number)
+    first, *_ = units = _units(number_format)
+    section = 2 if number == 0 else int(number < 0)
+    own = units[section] if section < len(units) else first
+    if not own.has_digits and any(map(str.isalpha, own.before)):
+        return f"{number} [shown as {own.before}]"
+    # Other words, as Cr beside Dr, may stand for the sign. A currency holds for the sections that leave it out.
+    is_money = "[$" in number_format or "Sc" in map(unicodedata.category, first.before + first.after)
+    if (own.before, own.after) != (first.before, first.after) and (own.before or own.after or not is_money):
+        first = _Unit("", "", first.is_percentage, True)
+    before, after, is_percentage, _ = first
     digits = f"{Decimal(str(number)).scaleb(2):f}%" if is_percentage else str(number)
     return f"{'-' * (number < 0)}{before}{digits.removeprefix('-')} {after}".rstrip()
 
 
 @lru_cache(1024)
-def _units(number_format: str) -> list[tuple[str, str, bool]]:
+def _units(number_format: str) -> list[_Unit]:
     """For each section of a format: that of positive numbers, that of negative ones, and so on."""
     sections: list[list[tuple[str, ...]]] = [[]]
     for part in _FORMAT_PART.findall(number_format):
@@ -38,8 +54,7 @@ def _units(number_format: str) -> list[tuple[str, str, bool]]:
     return list(map(_unit, sections))
 
 
-def _unit(section: list[tuple[str, ...]]) -> tuple[str, str, bool]:
-    """The text that it puts before and after a number, and whether it is a percentage."""
+def _unit(section: list[tuple[str, ...]]) -> _Unit:
     before, after, bare = "", "", ""
     for currency, quoted, escaped, plain in section:
         bare += plain
@@ -55,4 +70,4 @@ def _unit(section: list[tuple[str, ...]]) -> tuple[str, str, bool]:
             before += literal
     if re.search("[0#],+(?![0#,])", bare):  # It shows thousands or millions, and its K or M would be false.
         after = "".join(sign for sign in after if unicodedata.category(sign) == "Sc")
-    return before.strip(" (-"), after.strip(" )-"), "%" in bare
+    return _Unit(before.strip(" (-"), after.strip(" )-"), "%" in bare, bool(re.search("[0#?]|General", bare)))

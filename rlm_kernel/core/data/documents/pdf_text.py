@@ -1,8 +1,9 @@
-"""Gives a PDF page's text with what PDFium leaves out or reverses: tick boxes, comments and ligatures."""
+"""Gives a PDF page's text with what PDFium leaves out or reverses: tick boxes, comments, powers and ligatures."""
 
 from __future__ import annotations
 
 import ctypes
+import math
 import re
 import unicodedata
 from collections.abc import Callable
@@ -11,7 +12,11 @@ from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from .marks import raised, struck
+
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]")
+# A character, and the next, if raised text could begin there and pass for part of a number or a word.
+_MAY_RISE = re.compile(r"\d(?=(?:\r\n)?(\S))|\S(?=(?:\r\n)?([-\u2212\u2013\d]))")
 _REACH = 30  # Points from a tick box to the text that it stands beside.
 
 
@@ -52,7 +57,7 @@ def _box(raw: Any, page: Any, annotation: Any) -> list[Note]:
 def _comments(raw: Any, page: Any, annotation: Any) -> list[Note]:
     kind, notes = raw.FPDFAnnot_GetSubtype(annotation), []
     if kind == raw.FPDF_ANNOT_STRIKEOUT:
-        notes.append(Note(f"[struck out: {_covered(raw, page, annotation)}]"))
+        notes.append(Note(struck(_covered(raw, page, annotation))))
     is_drawn = kind == raw.FPDF_ANNOT_FREETEXT and raw.FPDFAnnot_HasKey(annotation, b"AP")
     comment = _string(raw, partial(raw.FPDFAnnot_GetStringValue, annotation, b"Contents"))
     if comment and not is_drawn and kind not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP):
@@ -81,14 +86,40 @@ def _string(raw: Any, get: Callable[[Any, int], int]) -> str:
 
 
 def of_layer(raw: Any, layer: Any, notes: list[Note]) -> str:
-    text = layer.get_text_range()
-    if notes or _RIGHT_TO_LEFT.search(text):
-        characters = [chr(raw.FPDFText_GetUnicode(layer, at)) for at in range(layer.count_chars())]
-        _turn_ligatures(layer, characters)
-        text = _with_notes(layer, characters, notes).replace("\x02", "\ufffe").replace("\0", "")
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
-    # PDFium joins a word that is split over two lines, and puts U+FFFE for its hyphen.
-    return str(text.replace("\r\n", "\n").replace("\ufffe", "-").strip())
+    characters = [chr(raw.FPDFText_GetUnicode(layer, at)) for at in range(layer.count_chars())]
+    _turn_ligatures(layer, characters)
+    _mark_raised(raw, layer, characters)
+    text = _with_notes(layer, characters, notes).replace("\0", "")
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
+    # PDFium joins a word that is split over two lines, and puts U+0002 for its hyphen.
+    return text.replace("\r\n", "\n").replace("\x02", "-").strip()
+
+
+def _mark_raised(raw: Any, layer: Any, characters: list[str]) -> None:
+    """Raised text follows closely on a character, is no larger, and stands part of a line higher."""
+    text, end = "".join(characters), 0
+
+    @cache
+    def place(at: int) -> tuple[complex, complex]:
+        """A character's origin, and the step from there to the top of its font."""
+        raw.FPDFText_GetCharOrigin(layer, at, x := ctypes.c_double(), y := ctypes.c_double())
+        raw.FPDFText_GetMatrix(layer, at, matrix := raw.FS_MATRIX())
+        turn = complex(-matrix.b, matrix.a) / (math.hypot(matrix.a, matrix.b) or 1)
+        size = math.hypot(matrix.c, matrix.d) * raw.FPDFText_GetFontSize(layer, at)
+        return complex(x.value, y.value), turn * size or 1j
+
+    def is_above(at: int, base: int, reach: float) -> bool:
+        (origin, up), (base_origin, base_up) = place(at), place(base)
+        step = (origin - base_origin) / base_up  # The real part points up, and the other along the line.
+        return 0.2 < step.real < 0.7 and abs(step.imag) < reach and abs(up) < 1.01 * abs(base_up)
+
+    for match in _MAY_RISE.finditer(text):
+        base, start = match.start(), max(match.start(1), match.start(2))
+        if base >= end and is_above(start, base, 1.2):
+            end = start + 1
+            while end < len(text) and text[end] != "\r" and is_above(end, base, 1.2 + end - start):
+                end += 1
+            characters[base + 1 : end] = [""] * (end - base - 2) + [raised(text[start:end])]
 
 
 def _with_notes(layer: Any, characters: list[str], notes: list[Note]) -> str:
@@ -106,7 +137,7 @@ def _with_notes(layer: Any, characters: list[str], notes: list[Note]) -> str:
 
 def _turn_ligatures(layer: Any, characters: list[str]) -> None:
     """PDFium reverses the letters of a right-to-left ligature, unless the font names it by one code of Unicode."""
-    places = (at for at, each in enumerate(characters) if _RIGHT_TO_LEFT.match(each))
+    places = (each.start() for each in _RIGHT_TO_LEFT.finditer("".join(characters)))
     glyphs = (list(same) for _, same in groupby(places, layer.get_charbox))
     ligatures = {at[0]: "".join(characters[at[0] : at[-1] + 1]) for at in glyphs if len(at) > 1}
     known = _ligatures_of_unicode()

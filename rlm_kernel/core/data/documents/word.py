@@ -6,6 +6,7 @@ import io
 import re
 import zipfile
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
@@ -13,6 +14,7 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 from ...errors import require
 from ...support.text import plural
 from .limits import check, check_characters, office_archive
+from .marks import raised, struck
 from .office import Package
 from .remarks import Reading
 
@@ -21,7 +23,8 @@ MOST_NODES = 1_000_000  # Elements and attributes. mammoth holds them all in mem
 _STORIES = ("document", "hdr", "ftr", "footnotes", "endnotes", "comments")  # The roots of parts with text.
 _UNUSED = re.compile(r"(^|/)(glossary|customXml|charts|diagrams|__MACOSX)/")
 # Elements that mammoth skips, each with one that it reads to the same effect.
-_READ_AS = {"ptab": "tab", "cr": "br", **dict.fromkeys(("fldSimple", "dir", "bdo"), "smartTag")}
+_READ_AS = {"ptab": "tab", "cr": "br", "rt": "del"}  # rt is a guide to pronunciation.
+_READ_AS |= dict.fromkeys(("fldSimple", "dir", "bdo", "ruby", "rubyBase"), "smartTag")
 _GRAPHICS = {"blip": "picture", "imagedata": "picture", "chart": "chart", "relIds": "diagram"}
 _CHANGES = ("ins", "del", "moveFrom", "moveTo")
 
@@ -72,7 +75,9 @@ def _prepared(path: Path, archive: zipfile.ZipFile, found: Counter[str]) -> io.B
     with_text = _story_names(Package(path, archive, MOST_XML), names)
     parts = {name: archive.read(name) for name in names}
     stories = {name: fromstring(parts[name]) for name in with_text}
+    styles = fromstring(parts.get("word/styles.xml", "<styles/>"))
     for root in stories.values():
+        _apply_styles(root, styles)
         _simplify(root, root.tag.partition("}")[0] + "}", found)
     bodies = [body for root in stories.values() for body in root.findall("{*}body")]
     if not bodies:
@@ -95,6 +100,18 @@ def _prepared(path: Path, archive: zipfile.ZipFile, found: Counter[str]) -> io.B
     return copy
 
 
+def _apply_styles(story: Element, styles: Element) -> None:
+    """mammoth sees only a run's own formatting, and the first of each name. Add its style's, and double lines."""
+    by_id = {_attribute(style, "styleId"): style for style in styles}
+    for own in story.findall(".//{*}r/{*}rPr"):
+        if (id := _attribute(own.find("{*}rStyle"))) and id in by_id:
+            for name in ("vertAlign", "strike", "dstrike", "rFonts"):
+                own.extend(by_id[id].findall(f"{{*}}rPr/{{*}}{name}")[:1])
+        double = own.find("{*}dstrike")
+        if double is not None and _attribute(double) not in ("0", "false", "off"):
+            own.insert(0, Element(double.tag.removesuffix("dstrike") + "strike"))
+
+
 def _simplify(parent: Element, w: str, found: Counter[str]) -> None:
     """Put what mammoth reads in the place of what it does not, and count what was there."""
     children: list[Element] = []
@@ -111,6 +128,12 @@ def _simplify(parent: Element, w: str, found: Counter[str]) -> None:
         elif name == "altChunk":
             found["text in altChunk"] += 1
             children.append(child)
+        elif name == "fldChar" and (entries := child.findall(".//{*}listEntry")):  # A drop-down.
+            chosen = _attribute(child.find(".//{*}result")) or _attribute(child.find(".//{*}default"))
+            children += [child, *_paragraph(w, _attribute(entries[int(chosen or 0)]))[0]]
+        elif name == "trPr" and int(skipped := _attribute(child.find("{*}gridBefore")) or "0"):
+            children += [child, gap := Element(f"{w}tc")]
+            SubElement(SubElement(gap, f"{w}tcPr"), f"{w}gridSpan", {f"{w}val": skipped})
         else:
             child.tag = w + _READ_AS[name] if name in _READ_AS else child.tag
             found[f"text in {name}"] += next(child.iter(f"{w}t"), None) is not None
@@ -141,10 +164,21 @@ def _name(element: Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
+def _attribute(element: Element | None, name: str = "val") -> str:
+    return "" if element is None else element.get(element.tag.removesuffix(_name(element)) + name, "")
+
+
 def _paragraph(w: str, text: str) -> Element:
     paragraph = Element(f"{w}p")
     SubElement(SubElement(paragraph, f"{w}r"), f"{w}t").text = text
     return paragraph
+
+
+def _look(element: Any) -> tuple[bool, str]:
+    """Whether it is a struck-out run, and its alignment. A note's mark is raised, but has its brackets."""
+    if type(element).__name__ != "Run" or any(hasattr(each, "note_id") for each in element.children):
+        return False, "baseline"
+    return element.is_strikethrough, element.vertical_alignment
 
 
 class _Writer:
@@ -153,6 +187,7 @@ class _Writer:
     def __init__(self, path: Path, document: Any) -> None:
         self.has_numbers = False
         self._path, self._document = path, document
+        self._symbols = require("mammoth.docx.dingbats", "documents").dingbats  # By font and code.
         self._linked = 0  # Characters of addresses, of which one can be used any number of times.
         self._notes: dict[tuple[str, str], str] = {}  # Their marks, in the order of the text.
         self._counted: Counter[str] = Counter()
@@ -170,8 +205,23 @@ class _Writer:
     def _blocks(self, elements: list[Any]) -> str:
         return "\n\n".join(filter(str.strip, map(self._text, elements)))
 
-    def _text(self, element: Any) -> str:
+    def _inline(self, elements: list[Any], font: str | None) -> str:
+        """Word splits text into runs anywhere, so those that look alike are marked as one."""
+        whole = ""
+        for (is_struck, alignment), alike in groupby(elements, _look):
+            text = "".join(self._text(each, font) for each in alike)
+            if alignment == "superscript":
+                text = raised(text)
+            elif alignment == "subscript" and whole[-1:].isdigit():
+                text = f"_{text}"
+            whole += struck(text) if is_struck else text
+        return whole
+
+    def _text(self, element: Any, font: str | None = None) -> str:
         match type(element).__name__:
+            case "Text" if (font, ord("m")) in self._symbols:  # In the font Symbol, m shows as µ.
+                codes = map(ord, element.value)
+                return "".join(chr(self._symbols.get((font, code % 0xF000), code)) for code in codes)
             case "Text":
                 return str(element.value)
             case "Tab":
@@ -187,7 +237,7 @@ class _Writer:
                 return self._notes.setdefault((kind, element.note_id), f"[{kind} {self._counted[kind]}]")
             case "Table":
                 return self._table(element)
-        text = "".join(map(self._text, getattr(element, "children", ())))
+        text = self._inline(getattr(element, "children", []), getattr(element, "font", font))
         match type(element).__name__:
             case "Paragraph" if text.strip():
                 return self._lead(element) + text
@@ -195,10 +245,6 @@ class _Writer:
                 self._linked += len(element.href)
                 check_characters(self._path, self._linked)
                 return f"{text} <{element.href}>"
-            case "Run" if element.is_strikethrough and text.strip():
-                return f"[struck out: {text}]"
-            case "Run" if element.vertical_alignment == "superscript" and text.isdigit():
-                return f"^{text}"  # Or 10 to the power of 6 would read as 106.
         return text
 
     def _lead(self, paragraph: Any) -> str:
