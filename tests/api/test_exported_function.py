@@ -73,6 +73,19 @@ def test_each_call_has_a_new_budget_which_the_user_may_raise(server):
     assert answer("a\nb\nc\nd") == 24
 
 
+def test_llm_that_is_passed_by_name_has_the_budget_and_the_sub_model(server):
+    answer = export(server, "len(list(map(llm, context.splitlines())))", sub_model="endpoint/small")
+    rlm.configure(max_calls=3)
+    with pytest.raises(BudgetError, match="max_calls"):
+        answer(ROWS)
+    assert [seen.body["model"] for seen in server.requests] == ["small"] * 3
+
+
+def test_a_function_that_calls_no_model_needs_none(capsys):
+    assert exported(lambda text: len(text), checked_with="endpoint/small")("abc") == 3
+    assert not capsys.readouterr().err
+
+
 def test_a_key_goes_only_to_the_server_that_it_was_set_for(server):
     answer = exported(lambda text: llm(text), model="endpoint/small", api_base=server.url)
     rlm.configure(api_key="sk-for-this-server")

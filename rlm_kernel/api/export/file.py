@@ -69,8 +69,8 @@ def text(
     questions = [each.query for each in run.chain()]
     asked = "\n\n".join([questions[-1], *(f"It follows up: {each}" for each in reversed(questions[:-1]))])
     day = time.strftime("%Y-%m-%d", time.localtime(run.started))
-    calls = "It starts child runs, which call a root model." if module.kinds & {"rlm", "rlm_batch"} else ""
-    calls = calls or ("It makes sub-calls, and no root calls." if module.kinds else "It calls no model.")
+    has_children = any(batch.kind in ("rlm", "rlm_batch") for batch in tried.batch_spans())
+    calls = "It starts child runs, which call a root model." if has_children else ""
     paragraphs = [
         f"Written by {writer} from run {run.id} of {day}, whose context was {takes.rstrip('.')}. {calls}",
         f"{checked(tried, settings)} It was checked on that data only: other data may hold categories or "
@@ -85,18 +85,13 @@ def text(
         paragraphs.append(
             f"`python {path.name} PATH` prints the answer for {FORMS[(form or {}).get('reads', 'files')][1]}."
         )
-    if module.kinds:
-        cache = "With the cache, it" if settings.cache else "If you add cache=True to them, it"
-        text = "Each call of answer() has one budget, and the settings that follow the function."
-        text += (
-            f" {cache} pays only for new records and keeps your corrections." if settings.trace_dir else ""
-        )
-        paragraphs.append(text)
+    cache = "With the cache, it" if settings.cache else "If you add cache=True to them, it"
+    text = "Each call of answer() has one budget, and the settings that follow the function."
+    text += f" {cache} pays only for new records and keeps your corrections." if settings.trace_dir else ""
+    paragraphs.append(text)
     wrapped = (textwrap.fill(each, 88, break_long_words=False, break_on_hyphens=False) for each in paragraphs)
-    code, main = module.code, _NO_COMMAND
-    if module.kinds:
-        call = _call("answer = rlm_kernel.exported", _carried(path, run, settings))
-        code = f"{with_import(code, 'import rlm_kernel')}\n\n\n{call}"
+    call = _call("answer = rlm_kernel.exported", _carried(path, run, settings))
+    code, main = f"{with_import(module.code, 'import rlm_kernel')}\n\n\n{call}", _NO_COMMAND
     if command:
         main = textwrap.indent(
             f"from rlm_kernel import command_line\n\n{_call('command_line', form or {})}", "    "

@@ -28,11 +28,10 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Module:
-    """`extras` are the parameters of `answer` after `context`. `kinds` are those of its model calls."""
+    """`extras` are the parameters of `answer` after `context`."""
 
     code: str
     extras: list[str]
-    kinds: set[str]
 
     @classmethod
     def of(cls, block: str, offered: Collection[str]) -> Module:
@@ -51,8 +50,7 @@ class Module:
             raise Refused("It has no `def answer(context):`. Write the whole module in one block.")
         _check_names(code, offered)
         _check_flow(tree, answer)
-        kinds = {KINDS[called(node)] for node in ast.walk(tree) if called(node) in KINDS}
-        return cls(code, _extras(answer, offered), kinds)
+        return cls(code, _extras(answer, offered))
 
 
 def _definitions(block: str) -> str:
