@@ -94,6 +94,16 @@ def _open_files() -> set[str]:
     return set()
 
 
+def written(events: Iterable[ev.Event]) -> dict[str, bool]:
+    """The paths that a trace's cells wrote, from where the run began, each with whether the run made it."""
+    found: dict[str, bool] = {}
+    for event in events:
+        if isinstance(event, ev.CellEnded):
+            for name, fingerprint in (event.wrote or {}).items():
+                found.setdefault(name, fingerprint != _USERS)
+    return found
+
+
 def paths_under(top: str) -> Iterator[str]:
     """The path itself, and all that is in it if it is a folder."""
     yield top
