@@ -178,6 +178,10 @@ def test_missing_cells_in_a_grown_table_leave_its_old_records_as_they_were(serve
     run.batches[0].correct({0: True})
     run.export("weekly.py", cache=True)
     Path("week.csv").write_text(week + ",refund\n")
+    if keep_default_na:  # Nothing says whether the run's gap was N/A, so the command asks for this edit.
+        assert '"text, missing N/A"' in python("weekly.py", "week.csv").stderr
+        module = Path("weekly.py")
+        module.write_text(module.read_text().replace(': "text"', ': "text, missing N/A"'))
     server.requests.clear()
     assert (python("weekly.py", "week.csv").stdout, len(sent(server))) == ("2\n", 1)
 

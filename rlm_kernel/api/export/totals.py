@@ -23,14 +23,14 @@ def find_total(rows: list[list[Any]]) -> int | None:
     for place, column in enumerate(zip_longest(*rows, fillvalue="")):
         for at, terms, total in _sums(column):
             cells, is_last = rows[at], at == len(rows) - 1
-            is_named = any(_WORD.search(str(cell)) and len(str(cell)) < 40 for cell in cells)
+            labels = [text for text in map(str, cells) if len(text) < 40 and _WORD.search(text)]
+            if place and any(map(_WORD.fullmatch, labels)):
+                return at
             has_gap = any(
                 not str(cell) and all(str(row[other]) for row in rows[:at])
                 for other, cell in enumerate(cells if is_last else cells[:1])
             )
-            if place and (
-                (is_named and (terms > 1 or is_last)) or (has_gap and terms > 1 and abs(total) > 5)
-            ):
+            if place and (labels or has_gap) and terms > 1 and abs(total) > 5:
                 return at
             if is_last and terms > 2 and abs(total) > 20:
                 return at
