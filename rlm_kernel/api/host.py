@@ -72,7 +72,13 @@ class Host:
             return None
         source = self.caller.source
         repeated = isinstance(source, RecordedCalls) and source.exact
-        return self.caller.tree.steering.permissions.refusal(attempt, self.run, repeated=repeated, ask=ask)
+        permissions, set_aside = self.caller.tree.steering.permissions, self.caller.tree.set_aside
+        decide = partial(permissions.refusal, attempt, self.run, repeated=repeated)
+        refusal = decide(ask=ask and not set_aside.covers(attempt, repeated=repeated))
+        if set_aside.takes(attempt, repeated=repeated, allowed=refusal is None):
+            permissions.files.add(attempt.target, self.run.id if self.run else None)
+            return None
+        return refusal
 
     def rules(self, bindings: Bindings | None = None) -> Rules:
         """The rules of consent. Tools that come from no run's code are the user's, and are added to them."""

@@ -93,6 +93,7 @@ class Launch:
         earlier = plans[-1].objects.resumed
         while earlier:
             permissions.files.inherit(earlier.trace.events)
+            tree.set_aside.inherit(earlier.trace.events)
             earlier = earlier.objects.resumed
 
     @property
@@ -103,6 +104,11 @@ class Launch:
     @property
     def resumable(self) -> bool:
         return self._plans[-1].repl is None
+
+    def keep_no_copies(self) -> None:
+        """For a process that ends with the run, so that nobody is told to undo() it."""
+        if self._here and self._here.changes:
+            self._here.changes.effects.room = -1
 
     def run(self, rlm: object) -> Run:
         """`rlm` is what model code calls to start a child. It is handed in, since it is built on this module."""
@@ -118,6 +124,7 @@ class Launch:
                 stack.callback(self._write_notebook)
             # This stops the calls of threads that the run left behind.
             stack.callback(tree.halt, "interrupted", "The run has ended.")
+            stack.callback(tree.set_aside.put_back)
             stack.enter_context(self._kernels)
             stack.enter_context(closing(workspace))
             stack.callback(self._keep_changes)
@@ -239,6 +246,7 @@ def plan_run(
     stored: ev.Context | None = None,
     *,
     old_reading: bool = False,
+    without: Sequence[str] = (),
 ) -> PlannedRun:
     """Pass what a trace already says of this context as `stored`, and it is not hashed and stored again."""
     if stored is not None:
@@ -246,7 +254,7 @@ def plan_run(
         old_reading = contexts.has_old_reading(stored)
     else:
         with remarks.collected() as made:
-            context, source = contexts.load(given, old_reading=old_reading)
+            context, source = contexts.load(given, old_reading=old_reading, made=without)
     contexts.allow_secrets(context, "secrets" in settings.allow)
     bindings = Bindings(context, name_tools(tools), return_type, old_reading=old_reading)
     if stored is None:
@@ -257,6 +265,8 @@ def plan_run(
         if notices := made.take():
             stored["remarks"] = notices
             stored["description"] += "".join(f"\nNote: {text}" for text in notices)
+        if without:
+            stored["made"] = list(without)
         if source:
             stored["source"] = source
         if piped := contexts.piped_in(given):

@@ -122,6 +122,7 @@ def conclude(launch: Any, *, as_json: bool) -> Run:
     from ..api.rlm import perform
 
     os.environ.setdefault("MPLBACKEND", "agg")
+    launch.keep_no_copies()
     try:
         with stdout_reserved():
             run = perform(launch, progress=True)

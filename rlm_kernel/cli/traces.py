@@ -26,7 +26,7 @@ from .options import Command, conclude, given, put, put_json, setting_options
 _run = click.argument("run", required=False)
 _trace_dir = click.option("--trace-dir", metavar="FOLDER", help="Folder of the traces.  [default: .rlm]")
 _context = click.option(
-    "--context", type=click.Path(exists=True, path_type=Path), help="If it is not in the trace."
+    "--context", type=click.Path(exists=True, path_type=Path), help="If it has moved, or is a changed folder."
 )
 
 

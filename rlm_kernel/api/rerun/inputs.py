@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ...core.errors import ConfigError, TraceError, require
 from ...core.events import Context, module_of
 from ...core.loop.question import Tools, name_tools
 from ...core.run import Run
+from ...core.runtime.own_files import written
 from ...core.settings import OF_A_MODEL, OF_THE_SUB_MODEL, Settings, prefix, resolve, validate
 from ...core.spans import Cell
 from ...repl.shell import users_shell
@@ -143,7 +145,18 @@ def recorded(run: Run) -> Context:
     root, found = run.trace.run, run.start.context.copy()
     if run.depth and root and "reading" in root.start.context:
         found["reading"] = root.start.context["reading"]
+    if "source" in found and (made := _made(run)):
+        found["made"] = sorted({*found.get("made", ()), *made})
     return found
+
+
+def _made(run: Run) -> set[str]:
+    """The files that its trace's runs made after its context was read. They began here, or beside `trace_dir`."""
+    events, start = run.trace.events, holder(run).start
+    earlier = written(takewhile(lambda event: event is not start, events))
+    names = [name for name, is_new in written(events).items() if is_new and name not in earlier]
+    starts = [Path(), run.path.parent.parent] if run.path else [Path()]
+    return {os.path.realpath(folder / name) for folder in starts for name in names}
 
 
 def holder(run: Run) -> Run:

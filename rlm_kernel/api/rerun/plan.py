@@ -34,7 +34,8 @@ def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
     recorded = inputs.recorded(run)
     found = given is not UNSET and contexts.fingerprint_as(recorded, contexts.load_again(given, recorded))
     same = found == recorded["fingerprint"]
-    before, _ = rerun.repeat(settings, place, given if same else UNSET)
+    rebuilds = same or (place.cells_done is None and contexts.is_its_folder(given, recorded))
+    before, _ = rerun.repeat(settings, place, given if rebuilds else UNSET)
     stored: Any = None
     if given is UNSET:
         given = before.bindings.context
@@ -58,7 +59,7 @@ def resume(run: Run, keywords: dict[str, Any]) -> Launch:
     if run.objects.bindings and rerun.context is run.objects.bindings.context:
         rerun.context = UNSET  # The run may have changed it, and knows best what it was.
     if rerun.context is not UNSET:
-        contexts.verify(contexts.load_again(rerun.context, inputs.recorded(run)), run.start.context)
+        contexts.accept(rerun.context, inputs.recorded(run))
     place = namespace.for_resume(
         run, settings, [*rerun.variables, *["context"] * (rerun.context is not UNSET)]
     )
@@ -138,8 +139,9 @@ class _Rerun:
             elif contexts.stays_a_path(context, start.context):
                 plan = plan_run(run.query, context, wanted, tools, settings, inputs.recorded(run))
             else:
-                old = contexts.has_old_reading(inputs.recorded(run))
-                plan = plan_run(run.query, context, wanted, tools, settings, old_reading=old)
+                stored = inputs.recorded(run)
+                old, made = contexts.has_old_reading(stored), stored.get("made", ())
+                plan = plan_run(run.query, context, wanted, tools, settings, old_reading=old, without=made)
             if plan.question.context["fingerprint"] != start.context["fingerprint"]:
                 self._notices.append(
                     "This context is not the recorded one, so the recorded calls may not match."

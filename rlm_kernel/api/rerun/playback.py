@@ -116,6 +116,7 @@ class Playback:
             print(notice, file=sys.stderr)
         self._kernels, self._live = Kernels(settings, [], None), live
         self._tree.steering.permissions.files.inherit(run.trace.events)
+        self._tree.set_aside.inherit(run.trace.events)
 
     def _follow_live(self, code: str, recorded: Cell | None) -> None:
         """Take up a line `live = True` of the reader's. The model's own variable of that name must cost nothing."""
@@ -216,6 +217,8 @@ class Playback:
 
     def _after(self, result: Any) -> None:
         """A call that was not recorded stops the notebook, even if the cell caught the error."""
+        for notice in self._tree.set_aside.put_back():
+            print(notice, file=sys.stderr)
         if self._tree.missed and result is not None and result.success:
             try:
                 self._tree.miss(None)

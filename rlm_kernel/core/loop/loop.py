@@ -173,9 +173,10 @@ class Loop:
                 maybe_changed=result.maybe_changed,
                 wrote=self._tree.steering.permissions.files.end_block(self._run.id),
             )
+            kept = [] if self._run.depth else self._tree.set_aside.put_back()
             namespaces.remember(self._run, cell, result.digests)
             emit(ended)
-            self._tree.notify_of_files(result.notices)
+            self._tree.notify_of_files(result.notices + kept)
 
 
 def _is_a_guess(iteration: Iteration) -> bool:

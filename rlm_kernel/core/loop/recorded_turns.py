@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile, zip_longest
 
 from .. import events as ev
-from ..errors import Halt
+from ..errors import Halt, NotAllowedError
 from ..run import UNSET, Run
 from ..runtime.source import Source
 from ..runtime.steering import RunLine
@@ -154,6 +154,10 @@ class RecordedTurns(RecordedCalls):
         if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
             run.objects.value, run.objects.stored = UNSET, None
             raise Halt("failed", tree.missed)
+        if then and _was_refused(cell) and not _was_refused(then):
+            why = (cell.error or "").partition(": ")[2].rpartition(". ")[0]
+            tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}.")
+            tree.check()
 
     def _copy(self, tree: Tree, run: Run, then: Cell, cell: Cell) -> None:
         for event in self.original.trace.within(then.id):
@@ -192,6 +196,10 @@ class RecordedTurns(RecordedCalls):
         child = RecordedTurns(attempts, stop_at_end=self.exact)
         child.exact = self.exact  # For a child that is one plain call, and so has no cell to set it.
         return child
+
+
+def _was_refused(cell: Cell) -> bool:
+    return (cell.error or "").startswith(NotAllowedError.__name__)
 
 
 def _is_stopped_line(cell: Cell) -> bool:

@@ -26,6 +26,7 @@ from ..support import background, masking
 from ..trace import Trace
 from .budget import Budget
 from .route import Route
+from .set_aside import SetAside
 from .steering import Steering
 
 T = TypeVar("T")
@@ -73,6 +74,7 @@ class Tree:
         self.views: list[Callable[[ev.Event], None]] = []
         self.admitting = threading.Lock()  # Held while a batch finds what it can reuse and takes its calls.
         self.steering = Steering(self)
+        self.set_aside = SetAside()
         self.halted: Halt | None = None
         self.interrupted = False
         self._of_files: set[str] = set()

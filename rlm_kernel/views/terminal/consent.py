@@ -31,7 +31,7 @@ class Consent:
         return cls(partial(step_prompt.ask_on_terminal, steering) if attended else None)
 
     def __call__(self, _span: str | None, question: str, choices: dict[str, str]) -> str | None:
-        """Anything but a choice's key or name is no."""
+        """An empty line is no. Anything else that is not a choice's key or name is asked again."""
         if self.ask is None:
             return None
         listed = ", ".join(f"[{key}] {name.lower()}" for key, name in choices.items())
@@ -40,11 +40,13 @@ class Consent:
             if len(choices) > 2
             else f"{question} Go on? [y/N] "
         )
+        known = {word: key for key, name in choices.items() for word in (key, name.lower())}
+        known |= {"yes": "y", "no": "n", "": "n"}
         with self.around():
             try:
                 # Outside the block's context, whose streams go to the model.
-                typed = Context().run(self.ask, text).strip().lower()
+                while (typed := Context().run(self.ask, text).strip().lower()) not in known:
+                    text = f"Type one of {listed}: "
             except EOFError:
                 return "n"
-        named = {name.lower(): key for key, name in choices.items()} | {"yes": "y"}
-        return typed if typed in choices else named.get(typed, "n")
+        return known[typed]
