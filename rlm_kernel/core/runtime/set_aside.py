@@ -42,10 +42,8 @@ class SetAside:
 
     def takes(self, attempt: Attempt, *, repeated: bool, allowed: bool) -> bool:
         """Set the target aside, if the attempt is to go ahead on a copy."""
-        if allowed:
-            wanted = self.everything and attempt.verb in _OF_FILES
-        else:
-            wanted = self.covers(attempt, repeated=repeated)
+        is_undone = self.everything and attempt.verb in _OF_FILES
+        wanted = is_undone if allowed else self.covers(attempt, repeated=repeated)
         with self._lock:
             if wanted and not any(map(Path(attempt.target).is_relative_to, self._aside)):
                 self._move(attempt.target)
