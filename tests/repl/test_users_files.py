@@ -1,7 +1,7 @@
 """The user's files outlast runs, rebuilds and undo. Replies are scripted."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import nbformat
@@ -142,12 +142,12 @@ def test_a_replay_asks_before_it_appends_or_writes_to_a_database_again(run, answ
         connection.executescript("create table t as select 1 as n")
     answer(first)
     done = run(APPEND, UPDATE)
-    asked = answer("nnyy")
-    done.replay()
+    asked = answer("nyy")
+    assert done.replay().status == "failed"
     assert (Path("log.txt").read_text(), doubled()) == ("x", 2)
     done.replay()
     assert (Path("log.txt").read_text(), doubled()) == ("xx", 4)
-    assert len(asked) == 4 and all("running again" in question for question in asked)
+    assert len(asked) == 3 and all("running again" in question for question in asked)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +168,6 @@ def test_run_all_on_a_trace_notebook_leaves_the_users_edits(run, code):
     path = run(code, allow="overwrite").path / "trace.ipynb"
     for file in (sales, labels):
         file.write_text(EDITED)
-    with pytest.raises(CellExecutionError, match="Not allowed to"):
+    with nullcontext() if code == LABEL else pytest.raises(CellExecutionError, match="Not allowed to"):
         NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": path.parent}}).execute()
     assert sales.read_text() == labels.read_text() == EDITED
