@@ -47,7 +47,7 @@ class Proof:
         self._context = (
             inputs.context(run, run, alive=False)
             if context is UNSET
-            else contexts.verify(contexts.load_again(context, self._recorded), self._recorded)
+            else contexts.accept(context, self._recorded)
         )
         self.tools = {name: tool for each in run.chain() for name, tool in inputs.tools(each, tools).items()}
         self.used = used_batches(self._ended)
@@ -120,6 +120,8 @@ class Proof:
             cells = [cell for each in run.chain() for cell in each.cells()]
             here = InProcess(NewNamespace().open(run, cells, [plan.bindings], self._supplied)[0].namespace)
         tree, _ = routes.offline(settings, run)
+        tree.set_aside.everything = True
+        tree.set_aside.inherit(run.trace.events)
         return Launch(tree, [plan], here, [], None), here.namespace if here else {}
 
 
