@@ -17,6 +17,7 @@ from .failure import Failure as Failure
 from .failure import refuse_failures
 from .quotes.quote import Quote
 from .records.table import UNSTORED
+from .settings import LIMITS
 
 if TYPE_CHECKING:
     from .audit.audit import Audit
@@ -114,6 +115,8 @@ class Batch(list[Any]):
         After `sample=` that takes in all the other records too, unless `rest` is False. A batch and its retries
         share one budget, which `limits` such as `max_cost=20` raise.
         """
+        if others := limits.keys() - {*LIMITS, "confirm_cost"}:
+            raise ConfigError(f"retry() takes {', '.join(LIMITS)} and confirm_cost, not {min(others)}.")
         with self._ledger.asking if self._ledger else nullcontext():
             if wanted := [each for each in self.failures if rest or each.kind != "not_sampled"]:
                 self._ask_for(wanted, limits)

@@ -189,6 +189,23 @@ def test_what_the_manual_says_cannot_notice_a_failure(batch):
     assert pd.isna(column.str.upper()[1]) and pd.isna(column.str.contains("a")[1])
 
 
+@pytest.mark.parametrize("mend", ["", ".retry()"])
+def test_a_run_says_that_its_count_may_hold_a_failure(server, mend):
+    replies = iter(["yes", Say(""), "yes"])
+    server.sub = lambda seen: next(replies)
+    count = "RETURN(int(pandas.Series(list(b)).count()))"
+    server.script(repl(f"import pandas\nb = llm_batch(['a', 'b']){mend}\n{count}"))
+    done = command("rlm", "Go.")
+    assert done.stdout == "2\n"
+    assert ("1 of 2 records failed, so this answer may be incomplete" in done.stderr) == (not mend)
+
+
+def test_retry_refuses_an_unknown_limit_even_with_nothing_to_ask(server):
+    server.sub = "fine"
+    with pytest.raises(ValueError, match="not max_cots"):
+        llm_batch(["a"]).retry(max_cots=3)
+
+
 def test_the_model_reads_why_a_batch_is_no_column(server, batch):
     convert = repl("import pandas; column = pandas.Series(llm_batch(['bad']))")
     server.script(convert, convert, repl("RETURN(1)"))

@@ -1,6 +1,8 @@
 """A record is sent with all of its content, or not at all. All replies are scripted."""
 
 import datetime
+import email
+import email.policy
 import enum
 import io
 import json
@@ -9,6 +11,7 @@ import re
 import sqlite3
 from collections import namedtuple
 from decimal import Decimal
+from email.message import EmailMessage
 from pathlib import Path, PurePath
 from xml.etree import ElementTree
 
@@ -19,7 +22,8 @@ import pytest
 from office import docx, paragraph, pdf
 
 from helpers import by_record, sent
-from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map
+from loopback import repl
+from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map, rlm
 
 Sale = namedtuple("Sale", "town total")
 Priority = enum.IntEnum("Priority", "LOW URGENT")
@@ -126,6 +130,14 @@ def with_towns(value):
         (by_town(Decimal("1.10")), with_towns("1.10")),
         (by_town(pd.Timestamp(DAY)), with_towns("2024-01-02T00:00:00")),
         (pd.Series({"Oslo": 1, "Ayr": 2}), [{"index": "Oslo", "value": 1}, {"index": "Ayr", "value": 2}]),
+        (pd.Series({2024: 5, 2025: 7}), [{"index": 2024, "value": 5}, {"index": 2025, "value": 7}]),
+        (pd.DataFrame({2024: {"sold": 5}}).T, [{"index": 2024, "sold": 5}]),
+        (pd.Series({"Oslo": "wet"}), [{"index": "Oslo", "value": "wet"}]),
+        (TOWNS.groupby("total").town.first()[:1], [{"total": 1, "town": "Ayr"}]),
+        (TOWNS.sort_values("total", ascending=False).town, ["Ely", "Ayr"]),
+        ((TOWNS.town + "!")[TOWNS.total > 1], ["Ely!"]),
+        (TOWNS[TOWNS.total > 1], [{"town": "Ely", "total": 2}]),
+        (TOWNS.total, [1, 2]),
         (TOWNS.T, [{"index": "town", "0": "Ayr", "1": "Ely"}, {"index": "total", "0": 1, "1": 2}]),
         ([pd.Index(TEXTS), pd.Categorical(TEXTS), np.array(TEXTS)], [TEXTS] * 3),
         (TOWNS.itertuples(index=False), TOWNS.to_dict("records")),
@@ -136,6 +148,32 @@ def with_towns(value):
 )
 def test_a_record_is_sent_whole_and_with_its_keys(send, records, expected):
     assert send(records) == expected
+
+
+@pytest.mark.parametrize("policy", [email.policy.default, email.policy.compat32])
+@pytest.mark.parametrize(
+    ("encoding", "charset"),
+    [("base64", "utf-8"), ("quoted-printable", "utf-8"), ("8bit", "gbk"), ("7bit", "iso-2022-jp")],
+)
+def test_an_email_is_sent_decoded_or_not_at_all(send, policy, encoding, charset):
+    def parsed():
+        return [email.message_from_bytes(mail.as_bytes(), policy=policy)]
+
+    mail = EmailMessage()
+    mail["Subject"] = "Grüße"
+    mail.set_content("返金 please", cte=encoding, charset=charset)
+    mail.add_attachment("Café,12", subtype="csv", cte="base64")
+    [text] = send(parsed())
+    assert "Subject: Grüße" in text and "返金 please" in text and "Café,12" in text
+    mail.add_attachment(b"%PDF", maintype="application", subtype="pdf")
+    assert "application/pdf" in llm_map("Look.", parsed())[0].message
+
+
+def test_dedupe_says_when_the_keys_of_a_series_set_its_texts_apart(server):
+    server.sub = by_record(lambda _: "seen")
+    server.script(repl("llm_map('Look.', context, dedupe=True)\nRETURN(1)"))
+    [notice] = rlm.run("Go.", pd.Series({"Oslo": "wet", "Ayr": "wet"})).notices
+    assert "dedupe missed 1 row" in notice
 
 
 PRICES = np.array([19.99, 0.1], dtype="float32")

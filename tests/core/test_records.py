@@ -20,7 +20,7 @@ from loopback import Say, repl
 from rlm_kernel import ConfigError, TraceError, llm_batch, llm_map, rlm
 
 Topic = Literal["refund", "bug", "other"]
-TICKETS = pd.Series(["refund it", "a bug", "hello", "a bug"], pd.Index([11, 12, 13, 14], name="ticket"))
+TICKETS = pd.Series(["refund it", "a bug", "hello", "a bug"], [11, 12, 13, 14])
 
 
 def topic(text):

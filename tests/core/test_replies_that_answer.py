@@ -48,6 +48,44 @@ def test_a_pack_in_which_the_model_lost_count_is_asked_again(server, slip, in_js
     assert llm_map("Number?", map(str, range(180)), returns=int) == list(range(180))
 
 
+@pytest.mark.parametrize("spare", ["\n29", "\n- 29", "\n?: 29\nDone.", ",29]}", ',{"value":29}]}'])
+def test_a_spare_answer_with_no_id_shows_that_the_model_lost_count(server, spare):
+    def answer(seen):
+        if len(seen.records) < 30:
+            return by_record(int)(seen)
+        pairs = list(zip(seen.records, [0, 1, 2, 3, *range(3, 29)], strict=True))
+        if "]" in spare:
+            return json.dumps({"results": [{"id": id, "value": value} for id, value in pairs]})[:-2] + spare
+        return "\n".join(f"{id} {value}" for id, value in pairs) + spare
+
+    server.sub = answer
+    assert llm_map("Number?", map(str, range(30)), returns=int) == list(range(30))
+
+
+def test_a_remark_after_the_answers_costs_no_call(server):
+    server.sub = lambda seen: "".join(f"{id} 1\n" for id in seen.records) + "\nThose are all 3 records."
+    assert llm_map("Number?", ["a", "b", "c"], returns=int) == [1, 1, 1] and len(server.requests) == 1
+
+
+def test_a_model_that_always_drops_the_last_id_costs_under_two_calls_a_record(server):
+    def answer(seen):
+        pairs = list(zip(seen.records, records_in(seen), strict=False))
+        return "\n".join(f"{id} {value}" for id, value in pairs[:-1]) if pairs else by_record(int)(seen)
+
+    server.sub = answer
+    assert llm_map("Number?", map(str, range(30)), returns=int) == list(range(30))
+    assert len(server.requests) < 60
+
+
+@pytest.mark.parametrize("returns", [str, str | None])
+@pytest.mark.parametrize("reply", ['{"name":"Ana"}', '```json\n["Ana"]\n```'])
+def test_an_object_or_a_list_is_no_text(server, returns, reply):
+    server.sub = reply
+    assert llm_batch(["Who?"], returns=returns)[0].kind == "invalid"
+    server.sub = json.dumps({"value": reply})
+    assert llm("Write JSON.", returns=returns) == reply
+
+
 class Person(BaseModel):
     name: str | None = None
     town: str | None = None

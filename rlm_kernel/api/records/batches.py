@@ -24,7 +24,7 @@ from ...core.records.request import STORED, BatchRequest, Fill, Origin, Placemen
 from ...core.records.rows import Records
 from ...core.records.table import UNSTORED
 from ...core.run import Run
-from ...core.settings import LIMITS, validate
+from ...core.settings import validate
 from ...core.spans import BatchSpan
 from ...core.support.sampling import shuffled
 from ...repl import scope
@@ -81,7 +81,7 @@ def _with_records(request: BatchRequest, records: Records, place: Placement) -> 
         ],
         notice=" ".join(filter(None, notices)),
         images=records.attachments.among(items),
-        index_fields=records.index_fields,
+        index_fields=records.format1_lacks,
         layouts=[records.layouts.get(slot) for slot in slots] if records.layouts else None,
         format1_items=then and [then[slot] for slot in slots],
     )
@@ -162,8 +162,6 @@ class _Asker:
     def __call__(self, batch: Batch, ledger: Ledger, wanted: list[Failure], put: Fill, **limits: Any) -> None:
         if limits:
             scope.refuse_in_model_code("retry() with a limit")
-            if others := limits.keys() - {*LIMITS, "confirm_cost"}:
-                raise ConfigError(f"retry() takes {', '.join(LIMITS)} and confirm_cost, not {min(others)}.")
             ledger.limits.update(validate(limits))
         causes, self._asked = {failure.kind for failure in wanted if self._asked}, True
         slots, home = [failure.index for failure in wanted], ledger.home

@@ -187,9 +187,8 @@ class ReturnType:
             return self.read_value(
                 data if self._fits(data) and not self._fits(data["value"]) else data["value"]
             )
-        if self._takes_text and not isinstance(data, str) and not self._fits(data):
-            is_data = self._takes_brackets and isinstance(data, dict | list)
-            return self.answer(data if is_data else bare)
+        if self._takes_text and not isinstance(data, str | dict | list) and not self._fits(data):
+            return self.answer(bare)
         return self.read_value(data)
 
     @_remembered

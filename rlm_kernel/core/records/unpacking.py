@@ -14,11 +14,13 @@ from ..data.returns import Answer, ReturnType
 from ..errors import ReturnTypeError
 from .packing import record_id
 
-Written = dict[str, list[Any]]  # For each id, every value that came under it.
+Written = dict[
+    str, list[Any]
+]  # For each id, every value that came under it. One with no id gets a made-up one.
 
 # A full stop or a dash after the id needs a space, or it would be part of a number.
 _LINE = re.compile(
-    r"^[ \t]*+(?:[-*] )?+(\d++)(?:[ \t]*+[:=]|[.)]?[ \t]++(?:[-\u2013\u2014] (?=[^\d. ]))?+)(.*+)", re.M
+    r"[ \t]*+(?:[-*] )?+(\d++)(?:[ \t]*+[:=]|[.)]?[ \t]++(?:[-\u2013\u2014] (?=[^\d. ]))?+)(.*+)"
 )
 _NO_VALUE = object()
 
@@ -54,15 +56,16 @@ def _in_step_from(written: Written, types: Sequence[ReturnType | None]) -> int:
     """The first position after the last sign that the model lost count.
 
     A model that skips a record, or splits one in two, puts the next answers under the wrong ids. That shows only
-    later, where an id is left out, doubled or made up, or where the last id gets a filler such as "N/A". So no
-    answer before such a place can be trusted.
+    later, where an id is left out, doubled or made up, an answer has none, or the last id gets a filler such
+    as "N/A". So no answer before such a place can be trusted.
     """
     positions = {str(record_id(position)): position for position in range(len(types))}
     signs = [position for id, position in positions.items() if not _has_one_value(written.get(id, []))]
     reached = -1
     for id, given in written.items():
         reached = positions.get(id, reached)
-        if id not in positions and sole_answer(given[:1], types[reached]):  # Else it is only a remark.
+        # What has no record's id and does not fit the type is only a remark.
+        if id not in positions and any(sole_answer([value], types[reached]) for value in given):
             signs.append(reached)
     last = [
         _Line(value.text) if isinstance(value, _Line) else value
@@ -84,9 +87,11 @@ def in_json(reply: str, ended: bool) -> Written:
     if isinstance(entries, dict):
         entries = [{"id": name, "value": value} for name, value in entries.items()]
     written = defaultdict(list)
-    for entry in entries if isinstance(entries, list) else ():
+    for nth, entry in enumerate(entries if isinstance(entries, list) else ()):
         if isinstance(entry, dict) and "id" in entry:
             written[str(entry["id"]).strip()].append(entry.get("value", _NO_VALUE))
+        elif written:
+            written[f"entry {nth}"].append(entry.get("value", entry) if isinstance(entry, dict) else entry)
     return written
 
 
@@ -94,9 +99,11 @@ def _in_lines(reply: str, ended: bool) -> Written:
     text = unfenced(reply)
     is_whole = ended or not reply.rstrip(" \t").endswith(text)  # A line break or a fence follows it.
     written = defaultdict(list)
-    for line in _LINE.finditer(text):
-        value = line[2].strip()
-        written[line[1]].append(_Line(value, is_whole or line.end() < len(text)) if value else _NO_VALUE)
+    for nth, line in enumerate(lines := text.split("\n"), 1):
+        if (found := _LINE.match(line)) and (value := found[2].strip()):
+            written[found[1]].append(_Line(value, is_whole or nth < len(lines)))
+        elif written and line.strip():  # A spare answer may stand alone, or after something like "-" or "?:".
+            written[f"line {nth}"] += [_Line(line.strip()), _Line(line.split(maxsplit=1)[-1].strip())]
     return written
 
 
