@@ -202,7 +202,7 @@ def test_a_run_says_that_its_count_may_hold_a_failure(server, mend):
 
 def test_retry_refuses_an_unknown_limit_even_with_nothing_to_ask(server):
     server.sub = "fine"
-    with pytest.raises(ValueError, match="not max_cots"):
+    with pytest.raises(ConfigError, match="not max_cots"):
         llm_batch(["a"]).retry(max_cots=3)
 
 
