@@ -10,7 +10,7 @@ import pytest
 
 from helpers import command
 from loopback import RESET, Say, Status, repl
-from rlm_kernel import BudgetError, CallError, llm, llm_batch, llm_map, rlm, rlm_batch
+from rlm_kernel import BudgetError, CallError, ConfigError, llm, llm_batch, llm_map, rlm, rlm_batch
 
 np = pytest.importorskip("numpy")
 pd = pytest.importorskip("pandas")

@@ -131,12 +131,12 @@ def with_towns(value):
         (by_town(pd.Timestamp(DAY)), with_towns("2024-01-02T00:00:00")),
         (pd.Series({"Oslo": 1, "Ayr": 2}), [{"index": "Oslo", "value": 1}, {"index": "Ayr", "value": 2}]),
         (pd.Series({2024: 5, 2025: 7}), [{"index": 2024, "value": 5}, {"index": 2025, "value": 7}]),
-        (pd.DataFrame({2024: {"sold": 5}}).T, [{"index": 2024, "sold": 5}]),
-        (pd.Series({"Oslo": "wet"}), [{"index": "Oslo", "value": "wet"}]),
-        (TOWNS.groupby("total").town.first()[:1], [{"total": 1, "town": "Ayr"}]),
+        (pd.DataFrame({24: {"n": 5}, 25: {"n": 7}}).T, [{"index": 24, "n": 5}, {"index": 25, "n": 7}]),
+        (pd.Series({"a": "x", "b": "y"}), [{"index": "a", "value": "x"}, {"index": "b", "value": "y"}]),
+        (TOWNS.groupby("total").town.first(), TOWNS.to_dict("records")),
         (TOWNS.sort_values("total", ascending=False).town, ["Ely", "Ayr"]),
         ((TOWNS.town + "!")[TOWNS.total > 1], ["Ely!"]),
-        (TOWNS[TOWNS.total > 1], [{"town": "Ely", "total": 2}]),
+        (TOWNS[::-1], TOWNS.to_dict("records")[::-1]),
         (TOWNS.total, [1, 2]),
         (TOWNS.T, [{"index": "town", "0": "Ayr", "1": "Ely"}, {"index": "total", "0": 1, "1": 2}]),
         ([pd.Index(TEXTS), pd.Categorical(TEXTS), np.array(TEXTS)], [TEXTS] * 3),
@@ -163,7 +163,7 @@ def test_an_email_is_sent_decoded_or_not_at_all(send, policy, encoding, charset)
     mail["Subject"] = "Grüße"
     mail.set_content("返金 please", cte=encoding, charset=charset)
     mail.add_attachment("Café,12", subtype="csv", cte="base64")
-    [text] = send(parsed())
+    text, _ = send([*parsed(), "Another."])
     assert "Subject: Grüße" in text and "返金 please" in text and "Café,12" in text
     mail.add_attachment(b"%PDF", maintype="application", subtype="pdf")
     assert "application/pdf" in llm_map("Look.", parsed())[0].message
