@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import zipfile
 from datetime import date, datetime
 from pathlib import Path
 
@@ -302,6 +303,23 @@ def test_a_record_that_only_resembles_a_total_is_read(last):
 def test_an_excel_date_is_a_tasks_answer_as_it_is_in_csv():
     book = workbook(Tasks=[["query", "context", "answer"], ["When?", "c", date(2025, 3, 1)]])
     assert load_tasks(book)[0].answer == "2025-03-01"
+
+
+def test_an_empty_answer_in_a_sheet_of_one_column_is_a_record():
+    got, _ = read(TICKETS.text, workbook(Data=[["text"], ["a"], [], ["b"]]))
+    assert got.isna().tolist() == [False, True, False]
+
+
+def test_a_workbook_is_read_whatever_its_main_part_is_called():
+    with (
+        zipfile.ZipFile(workbook(Data=[["id", "text"], [1, "a"]])) as old,
+        zipfile.ZipFile("b.xlsx", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(
+                name.replace("workbook.xml", "b.xml"), old.read(name).replace(b"workbook.xml", b"b.xml")
+            )
+    assert cells(read(TICKETS, Path("b.xlsx"))[0]) == [[1, "a"]]
 
 
 def test_of_several_sheets_with_the_table_one_must_be_named():

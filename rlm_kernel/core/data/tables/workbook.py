@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import ConfigError, require
-from ..documents import excel, remarks
+from ...errors import ConfigError
+from ..documents import remarks
+from ..documents.cells import MOST_CELLS, MOST_XML, Cell, Workbook
 from ..documents.limits import check, office_archive
+from ..documents.office import Package
 from ..files import locate
 from . import grid
 from .grid import Line
@@ -36,6 +36,9 @@ def read(path: Path, columns: Sequence[str], sheet: str | None, *, all_rows: boo
     if others := [each for each in sheets if each != title]:
         remarks.tell(path.name, {"other sheets": f"only the sheet {title!r} is read, and not {others}."})
     body = [line for line in sheets[title] if line[0] > header[0]]
+    if body and len(header[1]) == 1:  # An empty cell is a record here, and a sheet does not store it.
+        stored = dict(body)
+        body = [(number, stored.get(number, [""])) for number in range(header[0] + 1, body[-1][0] + 1)]
     return Table(
         grid.records(path, f"{path}, sheet {title!r}, row", header, body, columns, all_rows=all_rows)
     )
@@ -43,37 +46,23 @@ def read(path: Path, columns: Sequence[str], sheet: str | None, *, all_rows: boo
 
 def _sheets(path: Path) -> dict[str, list[Line]]:
     """The rows that hold anything, by sheet."""
-    openpyxl, file = require("openpyxl", "documents"), locate(path)
     sheets: dict[str, list[Line]] = {}
-    with (
-        office_archive(file, excel.MOST_XML) as archive,
-        warnings.catch_warnings(),
-        file.open("rb") as stream,
-    ):
-        warnings.filterwarnings("ignore", module="openpyxl")  # They are about what saving would lose.
-        # Programs that cannot calculate may store 0, and ask Excel to calculate on opening.
-        is_stale = re.search(rb"fullCalcOnLoad=.(1|true)", archive.read("xl/workbook.xml"))
-        no_values, count = (None, 0) if is_stale else (None,), 0
-        books = [openpyxl.load_workbook(stream, read_only=True, data_only=only) for only in (True, False)]
-        for values, formulas in zip(*(book.worksheets for book in books), strict=True):
-            values.reset_dimensions()  # Some programs state a wrong size.
-            formulas.reset_dimensions()
-            for number, row in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
-                count += len(row[0]) or 1
-                check(path, count, excel.MOST_CELLS, "or more cells")
-                cells = [_value(cell, formula, no_values) for cell, formula in zip(*row, strict=True)]
+    with office_archive(file := locate(path), MOST_XML) as archive:
+        book = Workbook(Package(file, archive, MOST_XML))
+        for sheet in book.sheets:
+            for number, row in book.rows(sheet):
+                book.cells += (width := max(row, default=1))
+                check(path, book.cells, MOST_CELLS, "or more cells")
+                check(path, number, 1_048_576, "rows or more")
+                cells = [_value(row[at]) if at in row else "" for at in range(1, width + 1)]
                 if grid.filled(cells):
-                    sheets.setdefault(values.title, []).append((number, cells))
+                    sheets.setdefault(sheet["name"], []).append((number, cells))
     return sheets
 
 
-def _value(cell: Any, formula: Any, no_values: tuple[int | None, ...]) -> Any:
-    if (
-        formula.data_type == "f" and cell.value in no_values and cell.data_type != "str"
-    ):  # That is a result of "".
+def _value(cell: Cell) -> Any:
+    if cell.kind == "f":
         return NoValue("is a formula with no stored value. Save the file from a spreadsheet program")
-    if cell.data_type == "e" and cell.value != "#N/A":
+    if cell.kind == "e" and cell.value != "#N/A":
         return NoValue(f"is the error {cell.value}. Mend it in the workbook")
-    if isinstance(cell.value, str) and "_x" in cell.value:  # Excel stores a carriage return as _x000D_.
-        return re.sub("\r\n?", "\n", require("openpyxl.utils.escape", "documents").unescape(cell.value))
-    return "" if cell.value is None else cell.value
+    return cell.value
