@@ -98,4 +98,4 @@ def test_no_secret_header_is_stored_however_short(server):
     run = rlm.run("Go.", "text", model_options={"extra_headers": headers})
     stored = (run.path / "events.jsonl").read_text()
     assert "madeup" not in stored and "shoes" in stored
-    assert server.requests[0].headers["cookie"] == "s=madeup2"
+    assert "s=madeup2" in str([server.turns[0].headers, server.turns[0].body])

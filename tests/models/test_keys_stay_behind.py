@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import pytest
 from click.testing import CliRunner
 
+from helpers import another_process
 from loopback import Status, repl
 from rlm_kernel import ConfigError, RLMError, llm, rlm
 from rlm_kernel.cli import main
@@ -115,6 +116,7 @@ def test_a_stored_run_asks_for_the_password_and_never_sends_the_mask(server, mon
     server.script(repl("x = 1"), Status(400), repl("RETURN(x)"))
     with pytest.raises(RLMError):
         rlm("Go.", "text", api_base=with_login(server, "hunter2"))
+    another_process(monkeypatch)
     stored, sent = rlm.load(rlm.last.id), len(server.requests)
     with pytest.raises(ConfigError, match="without its password"):
         stored.resume()
@@ -123,9 +125,10 @@ def test_a_stored_run_asks_for_the_password_and_never_sends_the_mask(server, mon
     assert done.value == rlm.load(done.id).replay().value == 1
 
 
-def test_a_stored_run_never_sends_the_mask_as_a_header(server):
+def test_a_stored_run_never_sends_the_mask_as_a_header(server, monkeypatch):
     server.turn = repl("RETURN(1)")
     run = rlm.run("Go.", "text", model_options={"user_token": "0123456789abcdef-of-ann"})
+    another_process(monkeypatch)
     with pytest.raises(ConfigError, match="model_options"):
         rlm.load(run.id).ask("Again.")
 
