@@ -139,7 +139,7 @@ def test_a_retry_keeps_its_model_and_price_and_follows_new_limits(server, other)
 def test_a_batch_that_a_runs_limit_refused_can_be_finished_afterwards(server):
     server.script(repl("llm_batch(['a', 'b'])"), repl("RETURN(1)"))
     rlm("Go.", max_calls=1)
-    assert rlm.last_batch.retry() == ["echo a", "echo b"]
+    assert rlm.last_batch.retry(max_calls=2) == ["echo a", "echo b"]
 
 
 def test_a_key_that_ran_out_can_be_replaced(server):
