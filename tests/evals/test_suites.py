@@ -68,10 +68,7 @@ def test_the_default_haystacks_take_turns_from_8k_to_256k():
 
 
 def test_generated_tasks_stay_the_same_so_that_old_results_resume():
-    write(
-        "labelled.txt",
-        "".join(f"__label__{label} {text}\n" for label in LABELLED for text in LABELLED[label]),
-    )
+    write("labelled.txt", "".join(f"{label} {text}\n" for label in LABELLED for text in LABELLED[label]))
     assert hashes(sniah(lengths="2K", count=1)) == [("2048-1", "46972dc62a209467ffe2b323")]
     assert hashes(counting("labelled.txt", lengths="2K", count=1)) == [("2048-1", "b44580136d8ede642a7649da")]
     assert hashes(sniah(lengths="2K", count=1, seed=1)) != hashes(sniah(lengths="2K", count=1))
@@ -154,8 +151,8 @@ def test_any_rows_come_back_from_jsonl_and_csv(tmp_path_factory, items, delimite
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("l.txt", '__label__fruit a pear\n\ntool a saw\nFruit. the crème apple, ripe\ntool  the 3" nail'),
-        ("l.tsv", '__label__fruit\ta pear\ntool\ta saw\nfruit\tthe crème apple, ripe\ntool\tthe 3" nail\n'),
+        ("l.txt", 'fruit a pear\n\ntool a saw\nFruit. the crème apple, ripe\ntool  the 3" nail'),
+        ("l.tsv", 'fruit\ta pear\ntool\ta saw\nfruit\tthe crème apple, ripe\ntool\tthe 3" nail\n'),
         (
             "l.txt",
             '__label__fruit a pear\n__label__tool a saw\nfruit the crème apple, ripe\ntool the 3" nail',
@@ -182,14 +179,10 @@ def test_a_labelled_file_is_the_same_however_it_was_saved(name, text, encoding):
         ("l.csv", 'text,label\na,b\n"c,d\ne,f\n', "line 3: its quotes do not pair up"),
         ("l.csv", "text,label\na,b\nc,\n", "line 3: its 'label' is empty"),
         ("l.tsv", "text\tsentiment\ngood\tpos\nbad\tneg\n", "lacks label"),
-        ("l.txt", "__label__a one\nb\n", "line 2: it has no 'text'"),
-        ("l.txt", "__label__a one\na two\n", "two labels or more"),
-        ("l.txt", "__label__a one\nb:c two\n", "line 2: .* cannot read ':'"),
-        (
-            "l.txt",
-            "".join(f"__label__{n} is no label\n" for n in range(60)),
-            "line 51: .* more than 50 labels",
-        ),
+        ("l.txt", "a one\nb\n", "line 2: it has no 'text'"),
+        ("l.txt", "a one\na two\n", "two labels or more"),
+        ("l.txt", "a one\nb:c two\n", "line 2: .* cannot read ':'"),
+        ("l.txt", "".join(f"word{n} is no label\n" for n in range(60)), "line 51: .* more than 50 labels"),
     ],
     ids=lambda each: each[:20],
 )
@@ -210,7 +203,7 @@ def test_a_text_that_starts_with_a_quotation_mark_does_not_join_the_rows_of_a_ts
 def test_counting_answers_agree_with_a_recount_of_the_context(seed):
     truth = {f"thing {n}": ["red", "green", "blue"][n % 3] for n in range(60)}
     suite = counting(
-        write("l.txt", "".join(f"__label__{truth[text]} {text}\n" for text in truth)), lengths="1K", seed=seed
+        write("l.txt", "".join(f"{truth[text]} {text}\n" for text in truth)), lengths="1K", seed=seed
     )
     assert "not the official" in suite.caveat
     for task in suite:

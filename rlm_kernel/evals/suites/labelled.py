@@ -44,7 +44,7 @@ def counting(
 ) -> Suite:
     """Questions about how often labels occur among unlabelled texts. This is not the official Oolong.
 
-    `file` is a table or JSONL with the two columns, or is in the format of TREC or fastText.
+    `file` is a table or JSONL with the two columns, or has a label and a text on each line, as TREC does.
     There are `count` tasks at each length in characters.
     """
     path, sizes = Path(file), parse_lengths(lengths)
@@ -68,7 +68,10 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
             raise row.error(f"Oolong's scoring cannot read {odd[0]!r} in the label {label!r}. Rename it")
         label = spelled.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
         if len(spelled) > _MOST_LABELS:
-            raise row.error(f"{label!r} makes more than {_MOST_LABELS} labels. Check the label's column")
+            raise row.error(
+                f"{label!r} makes more than {_MOST_LABELS} labels. Put the label first on each line, "
+                "or give the file a header and name the label's column"
+            )
         texts.setdefault(label, []).append(" ".join(row.text(text_column).split()))
     if len(texts) < 2:
         raise ConfigError(f"Counting needs two labels or more, and {path} has {len(texts)}.")
@@ -76,9 +79,13 @@ def read_labelled(path: Path, text_column: str, label_column: str) -> dict[str, 
 
 
 def _rows(path: Path, columns: list[str]) -> Iterable[tables.Row]:
-    """A line of TREC or fastText starts with its label. Any other file must name its columns."""
-    text = "" if path.suffix.lower() in (".xlsx", ".xlsm", ".parquet") else files.read_text(path)
-    if not re.match(rf"\s*(__label__|({'|'.join(_TREC)}):)", text):
+    """A text file whose first line names no column has a label and then a text on each line."""
+    if path.suffix.lower() in (".csv", ".xlsx", ".xlsm", ".parquet", ".json", ".jsonl", ".ndjson"):
+        return tables.read(path, columns).rows
+    text = files.read_text(path)
+    first = text.lstrip().partition("\n")[0].casefold()
+    names = {cell.strip(' "') for cell in re.split("[\t,;|]", first)}
+    if first.startswith(("{", "[{")) or names & {"text", "label", *map(str.casefold, columns)}:
         return tables.read(path, columns).rows
     rows = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
