@@ -5,7 +5,7 @@ import { arrange, morph, morphChildren, parse, touched } from "./morph.js";
 import { Card } from "./review.js";
 import { Table } from "./table.js";
 
-const UNDER_WAY = "[data-under-way], [data-state=running], [data-state=paused], [data-state=step], [data-state=cost]";
+const UNDER_WAY = "[data-under-way], [data-state=running], [data-state=paused], [data-state=step], [data-state=consent]";
 const GOES_ON = ["proceed", "step", "finish-block", "stop"]; // Beside any answer to what waits.
 
 export class View {

@@ -252,7 +252,7 @@ class InProcessRepl:
         assert self._tracker
         value = None
         if self.gate:
-            self.gate.ports.clear()
+            self.gate.looked_up.clear()
             environment.check_source(self.gate, block.code)
         try:
             value = compiled.run(self.namespace, self._runner, self._tracker.restore_builtins)

@@ -32,10 +32,9 @@ STATUS = {
     "unfinished": "Unfinished",
     "paused": "Paused",
     "step": "Waiting for you",
-    "cost": "Waiting for you",
     "consent": "Waiting for you",
 }
-UNDER_WAY = ("running", "paused", "step", "cost", "consent")
+UNDER_WAY = ("running", "paused", "step", "consent")
 _LABELS = 8
 _ALIKE = 32  # Characters. A narrow row shows little more of a child's question.
 _SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")

@@ -180,7 +180,7 @@ def test_an_estimate_is_marked_wherever_the_answer_is_shown(server):
     assert "(estimate) 25" in repr(rlm.runs())
 
 
-@pytest.mark.parametrize(("action", "status"), [("agree", "ok"), ("skip", "error")])
+@pytest.mark.parametrize(("action", "status"), [("answer-y", "ok"), ("answer-n", "error")])
 def test_a_cost_is_agreed_to_or_declined_in_the_widget(kernel, server, action, status):
     kernel.run("rlm.configure(confirm_cost=1e-9)")
     page = Page.__new__(Page)
@@ -201,5 +201,5 @@ def test_a_cost_is_agreed_to_or_declined_in_the_widget(kernel, server, action, s
     assert list(page.sections)[1].startswith("consent") and "<table" not in page.html
     page.send(action=action, ticket=re.search('data-ticket="(.*?)"', page.html)[1])
     assert (reply := kernel.finish(request).reply)["status"] == status
-    assert [line[:12] for line in reply.get("traceback", [])] == ["BudgetError:"] * (action == "skip")
-    assert bool(server.requests) == (action == "agree")
+    assert [line[:12] for line in reply.get("traceback", [])] == ["BudgetError:"] * (action == "answer-n")
+    assert bool(server.requests) == (action == "answer-y")

@@ -7,13 +7,13 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from .. import events as ev
 
 FOLDER, OTHER = "a folder", "a link or a device"
-_USERS = (
-    "the user's"  # Stored in place of a fingerprint, so that no later attempt takes the file for its own.
-)
+# Stored in place of a fingerprint, so that no later attempt takes the file for its own.
+_USERS = "the user's"
 _MOST_STORED = 1000  # Paths in one event.
 # How rebuilds in this process have left their runs' files, which those runs' traces cannot know.
 _rewritten: dict[str, str] = {}
@@ -60,10 +60,8 @@ class OwnFiles:
         return True
 
     def _is_being_written(self, path: str) -> bool:
-        """Native code writes unheard, so all that is in a new folder counts."""
-        while path not in self._writing and path != os.path.dirname(path):
-            path = os.path.dirname(path)
-        return path in self._writing
+        """A path that ends in a separator is a temporary folder. All in it counts, whatever has written it."""
+        return path in self._writing or any(f"{each}{os.sep}" in self._writing for each in Path(path).parents)
 
     def end_block(self, run: str | None) -> dict[str, str] | None:
         """Note how a run's block has left the files that it wrote, and give that for the trace."""
@@ -71,7 +69,9 @@ class OwnFiles:
         of_users = dict.fromkeys(sorted(self._of_users.pop(run, ())), _USERS)
         if not (tops or of_users):
             return None
-        paths = dict.fromkeys(path for top in tops for path in paths_under(top))
+        paths = dict.fromkeys(
+            path for top in tops for path in (paths_under(top) if top[-1] == os.sep else [top])
+        )
         left = {path: fingerprint for path in paths if (fingerprint := file_fingerprint(path))}
         self._left |= left
         _rewritten.update({path: left[path] for path in left.keys() & self._inherited.keys()})

@@ -32,6 +32,7 @@ _COVERS = {
     "shell": "any command, and a command can do all that you can",
     "secrets": "reading any key or password, which the model's provider may then see",
 }
+IN_MEMORY = "in DuckDB's memory"  # As a target. Its tables outlast a run, and cannot be put back.
 _MOST_NOTICES = 10
 # Each with whether it was given to a rebuild, which has no share in what was given to new code.
 _until_restart: set[tuple[Action, bool]] = set()
@@ -80,6 +81,7 @@ class Permissions:
 
         It is `repeated` if its cell has run before. Unless `ask` is set, the user is neither asked nor told.
         """
+        repeated = repeated or (attempt.target == IN_MEMORY and self._is_in_stopped_block())
         if self._is_own(attempt, run.id if run else None, repeated):
             return None
         cell = cells[-1].id if run and (cells := run.cells()) else None
@@ -115,13 +117,23 @@ class Permissions:
         self.files.end_block(None)
         self._answers.clear()
 
+    def _is_in_stopped_block(self) -> bool:
+        """Whether a resume is running it again."""
+        if not ((run := self._steering.tree.trace.run) and (earlier := run.objects.resumed)):
+            return False
+        return any(
+            not then.finished and then.code == now.code
+            for then in earlier.cells()
+            for now in run.cells()[-1:]
+        )
+
     def _is_own(self, attempt: Attempt, run: str | None, repeated: bool) -> bool:
         verb, path = attempt.verb, attempt.target
         if verb == "read":
             was_passed = any(map(Path(path).is_relative_to, self.passed))
             return was_passed or self.files.has(path, replaced=True, repeated=False)
-        if attempt.action != "overwrite":
-            return False
+        if attempt.action != "overwrite" or path == IN_MEMORY:
+            return path == IN_MEMORY and not repeated
         replaced = verb in ("overwrite", "delete")
         if verb == "create" or self.files.has(path, replaced=replaced, repeated=repeated):
             self.files.add(path, run)

@@ -1,4 +1,4 @@
-"""Reads Python's audit events as attempts that need consent."""
+"""Reads Python's audit events as attempts, and gets consent for those that need it."""
 
 from __future__ import annotations
 
@@ -6,60 +6,59 @@ import os
 import shlex
 import socket
 import stat
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from ...core.errors import NotAllowedError
-from ...core.runtime.permissions import Attempt, Verb
-from ...core.settings import Action
+from ...core.runtime.own_files import paths_under
+from ...core.runtime.permissions import Attempt
 from ...core.support.credentials import is_credentials_file
+from .. import scope
 from .callers import INSTALLED, gate_for
 from .gate import Gate
+from .native_libraries import ANNOUNCED
 
-WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 # Each with the position of its command among the event's arguments.
 _COMMANDS = {"os.system": 0, "os.startfile": 0, "subprocess.Popen": 1, "os.posix_spawn": 1, "os.exec": 1}
 _COMMANDS |= {"os.spawn": 2}
 _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"}
 _SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
 _OF_FILES = {"open", "os.truncate", "os.chmod", "os.mkdir", "os.rename", "os.link"}
-_OF_FILES |= {"os.remove", "os.rmdir", "shutil.rmtree"}
+_OF_FILES |= {"os.remove", "os.rmdir", "shutil.rmtree", "tempfile.mkdtemp", ANNOUNCED}
 EVENTS = {*_COMMANDS, *_LOOKUPS, *_SENDS, *_OF_FILES, "os.putenv"}
 
 
-def hear(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
-    """Return if the action may go ahead, and raise if not."""
+def hear(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> list[Attempt]:
+    """Give what is about to be done to files if the action may go ahead, and raise if not."""
+    attempts = []
+    if event in _OF_FILES and (scope.open_repls or scope.gate()):
+        with suppress(OSError, ValueError):  # A bad path is for the call itself to report.
+            attempts = _of_files(event, arguments)
+    for attempt in attempts:
+        if gate := gate_for(attempt.action, caller):
+            _require(gate, attempt)
     if event == "os.putenv":
         name, value = map(os.fsdecode, arguments)
         if name.upper() == "RLM_ALLOW" and value != os.environ.get(name) and gate_for("shell", caller):
             raise NotAllowedError("Model code cannot set RLM_ALLOW: only the user can give consent.")
-        return
-    if event in _OF_FILES and isinstance(arguments[0], int):
-        return
-    if event in ("open", "os.link") and (gate := gate_for("secrets", caller)):
-        _read(gate, os.fsdecode(arguments[0]), arguments[2] if event == "open" else os.O_RDONLY)
-    if event == "open" and not arguments[2] & WRITES:
-        return
-    action: Action = "overwrite" if event in _OF_FILES else "shell" if event in _COMMANDS else "network"
-    if (gate := gate_for(action, caller)) is None:
-        return
-    if action == "shell":
+    elif event in _COMMANDS and (gate := gate_for("shell", caller)):
         gate.require(Attempt("run", _command(arguments[_COMMANDS[event]])))
-    elif action == "network":
+    elif (event in _LOOKUPS or event in _SENDS) and (gate := gate_for("network", caller)):
         _connect(gate, event, arguments)
+    return attempts
+
+
+def _require(gate: Gate, attempt: Attempt) -> None:
+    verb, path = attempt.verb, attempt.target
+    if verb == "read":
+        gate.read.add(real := os.path.realpath(path))
+        if real == gate.rules.key_file or (not real.startswith(INSTALLED) and is_credentials_file(path)):
+            gate.require(Attempt("read", real))
+    elif not os.path.lexists(path):
+        gate.require(Attempt("create", path))
     else:
-        for attempt in _of_files(gate, event, arguments):
-            gate.require(attempt)
-
-
-def _read(gate: Gate, name: str, flags: int) -> None:
-    if flags & (os.O_WRONLY | os.O_TRUNC) or not os.path.isfile(name):
-        return
-    gate.read.add(path := os.path.realpath(name))
-    if path == gate.rules.key_file or (
-        not path.startswith(INSTALLED) and is_credentials_file(os.path.abspath(name))
-    ):
-        gate.require(Attempt("read", path))
+        gate.require(Attempt("change", path) if verb == "overwrite" and path in gate.read else attempt)
 
 
 def _command(words: Any) -> str:
@@ -78,43 +77,56 @@ def _connect(gate: Gate, event: str, arguments: tuple[Any, ...]) -> None:
     host, port, *_ = (*address, None) if isinstance(address, tuple) else (address, None)
     if event in _LOOKUPS and not port and host in ("localhost", "127.0.0.1", socket.gethostname()):
         return
-    if host is None or (event in _SENDS and str(port) in gate.ports):
+    if host is None:
         return
     host = os.fsdecode(host) if isinstance(host, bytes) else host
-    gate.require(Attempt("connect to", f"{host}:{port}" if port else str(host)))
+    attempt = Attempt("connect to", f"{host}:{port}" if port else str(host))
+    if event in _LOOKUPS or not (gate.allows(attempt) or _was_looked_up(gate, host, str(port))):
+        gate.require(attempt)
     if event in _LOOKUPS and port:
-        gate.ports.add(str(port))
+        gate.looked_up.add((host, str(port)))
 
 
-def _of_files(gate: Gate, event: str, arguments: tuple[Any, ...]) -> list[Attempt]:
+def _was_looked_up(gate: Gate, number: str, port: str) -> bool:
+    for name in [name for name, its_port in list(gate.looked_up) if its_port == port]:
+        with suppress(OSError):
+            if any(address[0] == number for *_, address in socket.getaddrinfo(name, port)):
+                return True
+    return False
+
+
+def _of_files(event: str, arguments: tuple[Any, ...]) -> list[Attempt]:
+    """A file that is read keeps the name by which it was opened, as that may tell that it holds credentials."""
+    if event == ANNOUNCED:
+        return list(arguments)
+    if isinstance(arguments[0], int):
+        return []
+    name = os.fsdecode(arguments[0])
     if event == "open":
-        name, flags = os.fsdecode(arguments[0]), arguments[2]
-        if name.startswith(("/dev/std", "/dev/fd/")) or _holds_no_data(path := os.path.realpath(name)):
-            return []
-        if flags & os.O_EXCL and os.path.exists(path):  # The call fails by itself.
-            return []
-        return [_write(gate, path, whole=bool(flags & os.O_TRUNC))]
-    if event in ("os.truncate", "os.chmod", "os.link"):  # A hard link is a second way to change the file.
-        return _if_there("change", os.path.realpath(os.fsdecode(arguments[0])))
+        return _opened(name, arguments[2])
+    if event in ("os.truncate", "os.chmod", "os.link"):  # A hard link is a second way to the file.
+        reads = _opened(name, os.O_RDONLY) if event == "os.link" else []
+        return [*reads, Attempt("change", os.path.realpath(name))] if os.path.exists(name) else []
+    path = _entry(name)
+    if event == "tempfile.mkdtemp":
+        return [Attempt("create", path + os.sep)]
     if arguments[-1] not in (-1, None):  # The path starts at an open folder, as within `rmtree`.
         return []
-    path = entry(arguments[0])
-    if event == "os.mkdir":
-        return [] if os.path.lexists(path) else [Attempt("create", path)]
-    attempts = _if_there("delete", path)
-    if attempts and event == "os.rename":
-        attempts.append(_write(gate, entry(arguments[1]), whole=True))
-    return attempts
+    if os.path.lexists(path) == (event == "os.mkdir"):  # The call fails by itself.
+        return []
+    moved = paths_under(path) if event == "os.rename" else ()
+    targets = (Attempt("overwrite", _entry(arguments[1]) + each.removeprefix(path)) for each in moved)
+    return [Attempt("change" if event == "os.mkdir" else "delete", path), *targets]
 
 
-def _write(gate: Gate, path: str, *, whole: bool) -> Attempt:
-    if not os.path.lexists(path):
-        return Attempt("create", path)
-    return Attempt("overwrite" if whole and path not in gate.read else "change", path)
-
-
-def _if_there(verb: Verb, path: str) -> list[Attempt]:
-    return [Attempt(verb, path)] if os.path.lexists(path) else []
+def _opened(name: str, flags: int) -> list[Attempt]:
+    is_read = not flags & (os.O_WRONLY | os.O_TRUNC) and os.path.isfile(name)
+    reads = [Attempt("read", os.path.abspath(name))] if is_read else []
+    if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) or name.startswith(("/dev/std", "/dev/fd/")):
+        return reads
+    if _holds_no_data(path := os.path.realpath(name)) or (flags & os.O_EXCL and os.path.exists(path)):
+        return reads
+    return [*reads, Attempt("overwrite" if flags & os.O_TRUNC else "change", path)]
 
 
 def _holds_no_data(path: str) -> bool:
@@ -123,7 +135,7 @@ def _holds_no_data(path: str) -> bool:
     return stat.S_ISCHR(mode) or stat.S_ISFIFO(mode) or stat.S_ISDIR(mode)
 
 
-def entry(path: Any) -> str:
+def _entry(path: Any) -> str:
     """The absolute path. If it is that of a link, the link is not followed."""
     folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
     return os.path.join(os.path.realpath(folder), name)

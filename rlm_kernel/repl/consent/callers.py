@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import site
-import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ...core.runtime.permissions import Function
 from ...core.settings import Action
@@ -77,26 +77,29 @@ def functions_of(tools: Mapping[str, object]) -> set[Function]:
 def gate_for(action: Action, frame: FrameType | None) -> Gate | None:
     """The gate that the code in `frame` has to pass for this action, if any."""
     if gate := scope.gate():
-        return gate if _is_model_code(gate, action, frame) is not False else None
+        return gate if is_model_code(gate.rules.tools, action, frame) is not False else None
     if action == "secrets" and (gate := scope.gate_waited_for()):  # As for `llm(Path(".env"))`.
-        return gate if _is_model_code(gate, action, frame) else None
+        return gate if is_model_code(gate.rules.tools, action, frame) else None
     return None
 
 
-def _is_model_code(gate: Gate, action: Action, frame: FrameType | None) -> bool | None:
+def is_model_code(
+    tools: Container[Function], action: Action | Literal["effect", "import"], frame: FrameType | None
+) -> bool | None:
     """The innermost frame that tells decides. None if no frame does."""
     machinery = _MACHINERY + _ALSO_FOR.get(action, ())
-    is_library = True  # An import is free only if what it runs is an installed library.
+    # An installed library is free as it is imported. No module's effect is taken back, as it may not recur.
+    import_is_free = action != "import"
     while frame is not None:
         code = frame.f_code
         name = f"{frame.f_globals.get('__name__')}.{code.co_name}"
         if code.co_filename.startswith(CELL_PREFIX):
             return True
-        if function_of(code) in gate.rules.tools or name.startswith(machinery):
+        if function_of(code) in tools or name.startswith(machinery):
             return False
         if code.co_name == "<module>" and not code.co_filename.startswith((*INSTALLED, "<")):
-            is_library = False
-        if is_library and code.co_filename.startswith("<frozen importlib"):
+            import_is_free = action == "effect"
+        if import_is_free and code.co_filename.startswith("<frozen importlib"):
             return False
         if name.startswith(_OURS):
             name = name.removeprefix(_OURS)
@@ -111,7 +114,7 @@ def _is_model_code(gate: Gate, action: Action, frame: FrameType | None) -> bool 
 
 def is_in_tool(gate: Gate) -> bool:
     """Whether a tool is calling, so that a thread or task which it starts needs no consent either."""
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame is not None and not frame.f_code.co_filename.startswith(CELL_PREFIX):
         if function_of(frame.f_code) in gate.rules.tools:
             return True

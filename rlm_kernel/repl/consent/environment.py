@@ -28,13 +28,8 @@ _value, _names = _KIND.__getitem__, _KIND.__iter__
 
 
 def install(stack: ExitStack) -> None:
-    for name, hook in {
-        "__getitem__": _get,
-        "__contains__": _has,
-        "__iter__": _list,
-        "__repr__": _show,
-    }.items():
-        hooks.replace(stack, _KIND, name, hook)
+    for name, hook in {"getitem": _get, "contains": _has, "iter": _list, "repr": _show}.items():
+        hooks.replace(stack, _KIND, f"__{name}__", hook)
 
 
 def check_source(gate: Gate, code: str) -> None:
@@ -63,12 +58,14 @@ def _has(environment: Any, name: Any) -> bool:
 
 
 def _list(environment: Any) -> Iterator[Any]:
+    gate = gate_for("secrets", caller := sys._getframe(1))
+    return iter(_listed(environment, gate, caller) if gate else list(_names(environment)))
+
+
+def _listed(environment: Any, gate: Gate | None, caller: FrameType) -> list[Any]:
     names = list(_names(environment))
-    if gate := gate_for("secrets", caller := sys._getframe(1)):
-        harmless = [name for name in names if not _is_secret(environment, name)]
-        if harmless != names and not _may_list(gate, caller):
-            return iter(harmless)
-    return iter(names)
+    harmless = [name for name in names if not _is_secret(environment, name)]
+    return names if gate and harmless != names and _may_list(gate, caller) else harmless
 
 
 def _may_list(gate: Gate, frame: FrameType) -> bool:
@@ -87,8 +84,5 @@ def _may_list(gate: Gate, frame: FrameType) -> bool:
 
 def _show(environment: Any) -> str:
     """With no gate it may be our preview of a block's variable, so that has no secrets either."""
-    gate = gate_for("secrets", caller := sys._getframe(1))
-    names = list(_names(environment))
-    harmless = [name for name in names if not _is_secret(environment, name)]
-    shown = names if gate and harmless != names and _may_list(gate, caller) else harmless
+    shown = _listed(environment, gate_for("secrets", caller := sys._getframe(1)), caller)
     return f"environ({ {name: _value(environment, name) for name in shown}!r})"

@@ -19,7 +19,8 @@ class Gate:
     def __init__(self, run: scope.Scope | None, address: Callable[[], str], rules: Rules) -> None:
         self.rules = rules
         self.read: set[str] = set()  # To write one of these files again may be to add to it.
-        self.ports: set[object] = set()  # Those of the names that the block was allowed to look up.
+        self.looked_up: set[tuple[str, str]] = set()  # The names and ports that the block was allowed.
+        self.tables: set[str] = set()  # Those in DuckDB's memory that this REPL has made.
         self._run, self._address, self._pid = run, address, os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ import glob
 import os
 import re
 import sys
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,9 +18,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...core.runtime.permissions import Attempt, Verb
+from ...core.runtime.own_files import paths_under
+from ...core.runtime.permissions import IN_MEMORY, Attempt, Verb
 from .. import scope
 
+ANNOUNCED = "rlm_kernel.attempt"  # Our own event, for what native code does to a file.
 _LIBRARIES = ("polars", "pyarrow", "duckdb")
 _NATIVE_IN_PANDAS = ("_parquet", "_feather", "_orc", "_hdf", "to_sql")
 _WRITERS = re.compile(
@@ -29,19 +32,26 @@ _WRITERS = re.compile(
 _READERS = re.compile(r"(read|scan)_\w+")
 _WRITER_CLASSES = ("ParquetWriter", "CSVWriter", "ORCWriter", "OSFile")
 _FILE_KEYWORDS = ("file", "path", "output_file", "dest", "where", "sink", "file_name")
-_OTHER_KEYWORDS = ("base_dir", "root_path", "source", "database", "query")
+_OTHER_KEYWORDS = ("base_dir", "root_path", "source", "database", "query", "table_name")
 _RUN_SQL = ("execute", "executemany", "sql", "query")
-_FILL_A_TABLE = ("create", "to_table", "insert_into", "to_sql")
+_MAKE_A_TABLE = ("create", "to_table", "create_view", "to_view")
+_FILL_A_TABLE = (*_MAKE_A_TABLE, "insert_into", "to_sql", "append", "insert", "update")
 _CHANGE_TABLES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER", "COPY")
-_TEMPORARY = re.compile(r"(?i)\bcreate\s+(or\s+replace\s+)?temp")
-_TARGET = re.compile(r"""(?i)\b(?:to|database)\s+('[^']+'|"[^"]+"|\?|\$\w+)""")
-_SOURCE = re.compile(r"(?i)\b(?:(?:from|join)\s+|(?:read_\w+|\w+_scan)\s*\([\s\[]*)'([^']+)'")
-_ATTACH = re.compile(r"(?i)\battach\b[^';]*'([^']+)'(?:\s+as\s+(\w+))?")
+_TEMPORARY = re.compile(r"\s*create\s+(or\s+replace\s+)?temp")
+_STARTS_ANEW = re.compile(r"\s*(create|drop)\b(?!.*\bif\s+not\s+exists)")
+_TOKEN = re.compile(r"""(?s)('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/|(\?|\$\w+)""")
+_TARGET = re.compile(r"""(?i)\b(?:to|database)\s+['"]([^'"]+)""")
+_SOURCES = re.compile(r"(?i)\b(?:(?:from|join)\s+|(?:read_\w+|\w+_scan)\s*\(\s*)('[^']+'|\[[^]]+)")
+_ATTACH = re.compile(r"""(?i)\s*attach\b[^']*'([^']+)'(?:\s+as\s+"?(\w+))?""")
+_NAME = r'("[^"]+"|\w+)'
 _WRITTEN = re.compile(
-    r"(?i)\b(?:into|update|table|view|delete\s+from|truncate|copy)\s+(?:if\s+(?:not\s+)?exists\s+)?([\w.]+)"
+    rf"\b(?:use|into|update|table|view|delete\s+from|truncate|copy)\s+(?:table\s+|if\s+(?:not\s+)?exists\s+)?{_NAME}"
 )
+_OWNERS = ("DuckDBPyConnection", "DuckDBPyRelation")
+_WRITE: Verb = "write to the database"
 _DATABASES = "select lower(database_name), path, database_name = current_database() from duckdb_databases()"
-_TEMPORARY_TABLES = "select lower(table_name) from information_schema.tables where table_catalog = 'temp'"
+_TABLES = "select lower(table_name), table_catalog = 'temp' from information_schema.tables"
+_renamed: dict[str, str] = {}  # The readers and writers that blocks have imported under another name.
 
 
 class Rewriter(ast.NodeTransformer):
@@ -49,8 +59,11 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-        is_listed = name in (*_RUN_SQL, *_FILL_A_TABLE, *_WRITER_CLASSES, "connect")
-        if not (is_listed or _WRITERS.fullmatch(name) or _READERS.fullmatch(name)):
+        name = (
+            name if _may_use_a_file(name) or isinstance(call.func, ast.Attribute) else _renamed.get(name, "")
+        )
+        is_of_a_list = name == "append" and len(call.args) == 1 and not call.keywords  # Loops stay fast.
+        if is_of_a_list or not _may_use_a_file(name):
             return self.generic_visit(call)
         inner = _call_of("checked", name, self.generic_visit(call.func))
         inner.args += map(self.visit, call.args)
@@ -63,8 +76,18 @@ class Rewriter(ast.NodeTransformer):
         is_writer = isinstance(node.ctx, ast.Load) and _WRITERS.fullmatch(node.attr)
         return _call_of("wrapped", node.attr, node) if is_writer else node
 
+    def visit_alias(self, node: ast.alias) -> ast.AST:
+        if node.asname and _may_use_a_file(node.name):
+            _renamed[node.asname] = node.name
+        return node
+
     def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
         return node  # A pattern cannot hold a call.
+
+
+def _may_use_a_file(name: str) -> bool:
+    is_listed = name in (*_RUN_SQL, *_FILL_A_TABLE, *_WRITER_CLASSES, "connect")
+    return is_listed or bool(_WRITERS.fullmatch(name) or _READERS.fullmatch(name))
 
 
 def _call_of(ours: str, name: str, function: Any) -> Any:
@@ -83,9 +106,11 @@ def wrapped(name: str, function: Any) -> Any:
 
 def checked(name: str, function: Any, /, *arguments: Any, **options: Any) -> Callable[[], Any]:
     """The call, ready to be made, once it has any consent that it needs."""
+    call = partial(function, *arguments, **options)
     if _is_native(name, function):
-        _check(name, getattr(function, "__self__", None), arguments, options)
-    return partial(function, *arguments, **options)
+        for path in _written(name, function, arguments, options):
+            _announce_write(path, call)
+    return call
 
 
 def _library(thing: Any) -> str:
@@ -99,40 +124,52 @@ def _is_native(name: str, function: Any) -> bool:
     return library in _LIBRARIES or (library == "pandas" and name.endswith(_NATIVE_IN_PANDAS))
 
 
-def _check(name: str, owner: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+def _paths(value: Any) -> list[str]:
+    if type(value).__name__ == "PartitionBy":
+        value = value._pl_partition_by.base_path
+    values = value if isinstance(value, list | tuple) else [value]
+    return [os.fsdecode(each) for each in values if isinstance(each, str | os.PathLike)]
+
+
+def _written(name: str, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[str]:
+    """The paths that a call writes to, once it has consent for what it reads and for its tables."""
     given = (*arguments[:2], *map(options.get, _FILE_KEYWORDS + _OTHER_KEYWORDS))
-    text = next((os.fsdecode(each) for each in given if isinstance(each, str | os.PathLike)), "")
-    if name in _FILL_A_TABLE:
-        for each in (owner, *arguments, options.get("con")):
-            if _library(type(each)) == "duckdb":
-                _check_databases(each, f"into {text}", {})
-    elif name in _RUN_SQL:
+    texts = next(filter(None, map(_paths, given)), [""])
+    owners = (getattr(function, "__self__", None), *arguments, options.get("con"), options.get("connection"))
+    owner = next((each for each in owners if type(each).__name__ in _OWNERS), None)
+    if name in _RUN_SQL:
         parameters = arguments[1] if len(arguments) > 1 else options.get("params", options.get("parameters"))
-        _check_sql(owner, text, parameters)
+        return _check_sql(owner, texts[0], parameters)
+    if name in _FILL_A_TABLE:
+        if owner is not None or _library(function) == "duckdb":
+            table = getattr(owner, "alias", "") if name in ("insert", "update") else texts[0]
+            _check_table(owner, f"{'create table' if name in _MAKE_A_TABLE else 'into'} {table.lower()}", {})
     elif name == "connect":
-        _note_if_new(text)
+        note_if_new(texts[0])
     elif _READERS.fullmatch(name):
-        _announce_read(text)
+        _announce_reads(texts)
     elif name != "OSFile" or any(mode in ("w", "wb", "a", "ab") for mode in (*arguments, *options.values())):
-        _announce(text)
+        return texts[:1]
+    return []
 
 
-def _require(verb: Verb, path: str) -> None:
-    if gate := scope.gate():
-        gate.require(Attempt(verb, os.path.realpath(os.path.expanduser(path))))
-
-
-def _announce(file: str) -> None:
-    """Raise the audit event that Python's own `open` would. In a folder, any file may be replaced."""
-    if os.path.isdir(path := os.path.expanduser(file)):
-        _require("overwrite" if os.listdir(path) else "create", path)
-    elif file and not _connect_if_remote(file):
+def _announce_write(file: str, call: object) -> None:
+    """To write to a folder may be to add parts. Which they are is known once `call` has been made and dropped."""
+    if not file or _connect_if_remote(file):
+        return
+    before = set(paths_under(path := os.path.realpath(os.path.expanduser(file))))
+    if not os.path.isdir(path):
         sys.audit("open", path, "w", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    elif len(before) > 1:
+        sys.audit(ANNOUNCED, Attempt("change", path))
+    else:
+        note_if_new(path)
+    made = (Attempt("create", each) for each in paths_under(path) if each not in before)
+    weakref.finalize(call, lambda: sys.audit(ANNOUNCED, *made))
 
 
-def _announce_read(source: str) -> None:
-    if source and not _connect_if_remote(source):
-        path = os.path.expanduser(source)
+def _announce_reads(sources: list[str]) -> None:
+    for path in (os.path.expanduser(each) for each in sources if each and not _connect_if_remote(each)):
         for file in [path] if os.path.exists(path) else glob.iglob(path, recursive=True, include_hidden=True):
             sys.audit("open", file, "r", os.O_RDONLY)
 
@@ -147,52 +184,87 @@ def _connect_if_remote(text: str) -> bool:
     return True
 
 
-def _note_if_new(file: str) -> None:
-    if file and not file.startswith(":") and not os.path.exists(os.path.expanduser(file)):
-        _require("create", file)
+def note_if_new(name: str) -> None:
+    """A database or a folder with nothing in it yet is the run's own."""
+    if name and not name.startswith(":") and (gate := scope.gate()):
+        path = os.path.realpath(os.path.expanduser(name))
+        if not (os.listdir(path) if os.path.isdir(path) else os.path.exists(path) and os.path.getsize(path)):
+            gate.require(Attempt("create", path))
 
 
-def _check_sql(owner: Any, sql: str, parameters: Any) -> None:
-    duckdb, statements = sys.modules["duckdb"], []
+def _check_sql(owner: Any, sql: str, parameters: Any) -> list[str]:
+    """Gives the paths that it copies to."""
+    duckdb, statements, targets = sys.modules["duckdb"], [], []
     with suppress(duckdb.Error):  # The call itself will report what is wrong.
         statements = duckdb.extract_statements(sql)
-    attached = {(name or Path(file).stem).lower(): file for file, name in _ATTACH.findall(sql)}
-    for file in attached.values():
-        _note_if_new(file)
-    for source in _SOURCE.findall(sql):
-        _announce_read(source)
+    homes: dict[str, str] = {}  # The file of each name that the earlier statements bring in.
+    current = ""
     for statement in statements:
-        kind, text = statement.type.name, statement.query
-        if kind in ("COPY", "EXPORT") and (targets := _TARGET.findall(text)):
-            _announce(_spelled_out(targets[-1], parameters))
-        elif kind in _CHANGE_TABLES and text and not _TEMPORARY.search(text):  # PIVOT adds one with no text.
-            _check_databases(owner, text, attached)
+        kind, text = statement.type.name, _spelled_out(statement.query, parameters)
+        _announce_reads(re.findall("'([^']+)'", " ".join(_SOURCES.findall(text))))
+        bare = re.sub("'[^']*'", "", text).lower()
+        if kind in ("COPY", "EXPORT") and (found := _TARGET.findall(text)):
+            targets.append(found[-1])
+        elif attached := _ATTACH.match(text):
+            homes[(attached[2] or Path(attached[1]).stem).lower()] = attached[1]
+            note_if_new(attached[1])
+        elif bare.split()[:1] == ["use"]:
+            current = _first_name(bare)
+        elif kind in _CHANGE_TABLES and text:  # PIVOT adds one with no text.
+            homes |= {_first_name(bare): ""} if _TEMPORARY.match(bare) else {}
+            _check_table(owner, bare, homes, current)
+    return targets
 
 
-def _spelled_out(target: str, parameters: Any) -> str:
-    if target[0] in "'\"" or not parameters:
-        return target.strip("'\"")
-    return str(parameters.get(target[1:], "") if isinstance(parameters, dict) else parameters[-1])
+def _spelled_out(sql: str, parameters: Any) -> str:
+    """Without comments, and with the paths among the parameters in their places."""
+    values = parameters if isinstance(parameters, dict) else {}
+    if isinstance(parameters, list | tuple):
+        values = {str(at): value for at, value in enumerate(parameters, 1)}
+    positions = iter(values)
+
+    def spell(token: re.Match[str]) -> str:
+        if not token[2]:
+            return token[1] or " "
+        paths = _paths(values.get(token[2][1:] or next(positions, "")))
+        return f"'{paths[0]}'" if len(paths) == 1 else str(paths)
+
+    return _TOKEN.sub(spell, sql)
 
 
-def _check_databases(owner: Any, sql: str, attached: dict[str, str]) -> None:
-    """Ask for the file that holds the table which a statement changes."""
-    table = _WRITTEN.search(re.sub(r'''(?s)'[^']*'|--[^\n]*|/\*.*?\*/|"''', "", sql))
-    start = table[1].partition(".")[0].lower() if table else ""
-    databases = _rows(owner, _DATABASES)
-    current = next((path for _, path, is_current in databases if is_current), None)
-    path = (attached | {name: path for name, path, _ in databases}).get(start, current)
-    if path and os.path.isfile(path) and (gate := scope.gate()):
-        attempt = Attempt("write to the database", os.path.realpath(path))
-        if not gate.allows(attempt) and (start,) not in _rows(owner, _TEMPORARY_TABLES):
-            gate.require(attempt)
+def _first_name(sql: str) -> str:
+    """That of the table which a statement changes, or of its database if that comes first."""
+    return found[1].strip('"') if (found := _WRITTEN.search(sql)) else ""
+
+
+def _check_table(owner: Any, sql: str, homes: dict[str, str], current: str = "") -> None:
+    """Ask for the file that holds the table. One in memory is free unless it is from before a rebuild."""
+    if (gate := scope.gate()) is None:
+        return
+    name, databases = _first_name(sql), _rows(owner, _DATABASES)
+    files = {each: path for each, path, _ in databases} | homes
+    default = next((path for _, path, is_current in databases if is_current), None)
+    path = files.get(name, files.get(current, default))
+    is_file = path and os.path.isfile(path)
+    if gate.allows(attempt := Attempt(_WRITE, os.path.realpath(str(path)) if is_file else IN_MEMORY)):
+        return
+    tables = dict(_rows(owner, _TABLES))
+    words = [word.strip('"') for word in re.findall(_NAME, sql)]
+    if is_made := name in words and (name not in tables or _STARTS_ANEW.match(sql)):
+        words.remove(name)
+    if is_file and not tables.get(name):
+        gate.require(attempt)
+    elif tables.keys() & set(words) - gate.tables:
+        gate.require(Attempt(_WRITE, IN_MEMORY))
+    elif is_made:
+        gate.tables.add(name)
 
 
 def _rows(owner: Any, sql: str) -> list[Any]:
-    """`owner` is a connection, a relation, or neither for the default connection."""
+    """`owner` is a connection, a relation, or None for the default connection."""
     duckdb = sys.modules["duckdb"]
     with suppress(duckdb.Error):
         if isinstance(owner, duckdb.DuckDBPyRelation):
             return list(owner.query("_rlm_relation", sql).fetchall())
-        return list((owner if isinstance(owner, duckdb.DuckDBPyConnection) else duckdb).sql(sql).fetchall())
+        return list((duckdb if owner is None else owner).execute(sql).fetchall())
     return []

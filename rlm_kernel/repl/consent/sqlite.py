@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import os
 import sqlite3
 import sys
@@ -14,10 +15,12 @@ from ...core.errors import NotAllowedError
 from ...core.runtime.permissions import Attempt
 from .. import hooks, scope
 from .callers import gate_for
+from .native_libraries import note_if_new
 
 _SMALL = 20
 _CHANGES_ROWS = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
-_CHANGES_SCHEMA = {sqlite3.SQLITE_ALTER_TABLE} | {
+_ALTER = sqlite3.SQLITE_ALTER_TABLE
+_CHANGES_SCHEMA = {_ALTER} | {
     getattr(sqlite3, f"SQLITE_{verb}_{what}")
     for verb in ("CREATE", "DROP")
     for what in ("TABLE", "VTABLE", "INDEX", "VIEW", "TRIGGER")
@@ -48,16 +51,11 @@ def _restore(connection: sqlite3.Connection, authorizer: Any) -> None:
         connection.set_authorizer(authorizer)
 
 
-def _connect(gate: Any, original: Any, /, *arguments: Any, **options: Any) -> Any:
+def _connect(_: Any, original: Any, /, *arguments: Any, **options: Any) -> Any:
     connection = original(*arguments, **options)
     with suppress(sqlite3.Error):  # The file is no database, which its first use will report.
-        _note_if_new(gate, _Authorizer(connection).files["main"])
+        note_if_new(_Authorizer(connection).files["main"])
     return connection
-
-
-def _note_if_new(gate: Any, file: str) -> None:
-    if file and not (os.path.exists(file) and os.path.getsize(file)):
-        gate.require(Attempt("create", os.path.realpath(file)))
 
 
 class _Authorizer:
@@ -81,16 +79,13 @@ class _Authorizer:
             return int(verdict)
         # Merely to read a virtual table counts as an update of sqlite_master.
         writes = code in _CHANGES_SCHEMA or (code in _CHANGES_ROWS and not first.startswith("sqlite_"))
-        if not (writes or code == sqlite3.SQLITE_ATTACH) or not (
-            gate := gate_for("overwrite", sys._getframe(1))
-        ):
+        gate = (writes or code == sqlite3.SQLITE_ATTACH) and gate_for("overwrite", inspect.currentframe())
+        if not gate:
             return sqlite3.SQLITE_OK
         if code == sqlite3.SQLITE_ATTACH:  # SQLite does not say under which name.
             self._attached = "" if first == ":memory:" else first or ""
-            _note_if_new(gate, self._attached)
-        elif file := self.files.get(
-            first if code == sqlite3.SQLITE_ALTER_TABLE else database, self._attached
-        ):
+            note_if_new(self._attached)
+        elif file := self.files.get(first if code == _ALTER else database, self._attached):
             try:
                 gate.require(Attempt("write to the database", os.path.realpath(file)))
             except NotAllowedError as refusal:

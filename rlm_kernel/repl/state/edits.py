@@ -77,11 +77,8 @@ class Watch:
         self.value, self._snapshot = value, Snapshot()
         self._snapshot.add("", value, _ROOM)
 
-    def has_changed(self) -> bool:
-        return any(map(has_changed, self._snapshot.comparable("")))
-
     def may_have_changed(self) -> bool:
-        """This also counts data that cannot be compared, and a library's object whose pickle differs."""
+        """This counts data that cannot be compared, and a library's object whose pickle differs."""
         return any(map(has_changed, filter(_shows_edits, self._snapshot.states[""].values())))
 
 

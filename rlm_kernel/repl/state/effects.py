@@ -6,20 +6,16 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
-from ...core.data import documents, files
-from ...core.runtime.own_files import paths_under
-from ...core.runtime.own_files import working_folder as working_folder
-from ...core.runtime.permissions import Attempt
+from ...core.runtime.own_files import paths_under, working_folder
+from ...core.runtime.permissions import Attempt, Function
 from ...core.support.text import head
 from ..consent import audit_events
-from ..consent.audit_events import WRITES, entry
+from ..consent.callers import is_model_code
 from ..guard import current
 from . import snapshot
 from .outside import EnvironmentVariable, File, FirstImport, Kept, way_back
@@ -29,11 +25,8 @@ _WORDS = {
     "socket.connect": "used the network",
     "sqlite3.connect": "opened a database",
 }
-_OF_FILES = {"open", "os.rename", "os.remove", "os.truncate", "os.mkdir", "os.rmdir", "shutil.rmtree"}
-_EVENTS = {*_WORDS, *_OF_FILES, "os.putenv", "os.unsetenv", "import"}
-_OURS = str(Path(__file__).parents[2]) + os.sep
-_READERS = (files.__file__, *documents.__path__, str(Path(_OURS, "repl", "consent", "native_libraries.py")))
-_RUN_MODEL_CODE = tuple(str(Path(_OURS, "repl", name)) for name in ("compile.py", "ownership/workers.py"))
+_NAMED = {"os.putenv": EnvironmentVariable, "os.unsetenv": EnvironmentVariable, "import": FirstImport}
+_EVENTS = {*_WORDS, *_NAMED, *audit_events.EVENTS}
 
 
 class Effects:
@@ -47,6 +40,16 @@ class Effects:
         self.room = snapshot.LIMIT  # For copies of files.
         # What its tools lead to: objects by id, and the variables that they rebind. Each with the tool's name.
         self.of_tools: dict[int | str, tuple[str, Any]] = {}
+
+    def note(self, attempt: Attempt) -> None:
+        verb, top = attempt.verb, attempt.target
+        if verb == "read":
+            self.read.add(os.path.realpath(top))
+        elif verb == "create":  # Native code may have made it already.
+            self.kept.setdefault((File, top), File(top, 0, is_new=True))
+        elif not top.startswith(("/dev/", "/proc/", "/sys/")):
+            for path in paths_under(top) if verb == "delete" else [top]:
+                self.keep_file(path, replaced=verb == "overwrite")
 
     def keep_file(self, path: str, *, replaced: bool) -> Kept:
         """If it is `replaced` whole and was not read, then to do that twice does no harm."""
@@ -105,7 +108,7 @@ class Listener:
 
     def __init__(self, block: Effects, run: Effects) -> None:
         self.both = block, run
-        self.tools: set[CodeType] = set()
+        self.tools: set[Function] = set()
 
     def keep(self, kind: type[Kept], name: str) -> None:
         for effects in self.both:
@@ -119,50 +122,17 @@ class Listener:
     def hear(self, event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
         if event in _WORDS:
             self.say(_WORDS[event])
-        elif not self._is_model_code(caller, importing=event == "import"):
-            if event == "open" and arguments[2] & WRITES and not isinstance(arguments[0], int):
-                self._give_up(os.path.realpath(os.fsdecode(arguments[0])))
-        elif event in _OF_FILES:
-            for effects in self.both:
-                _note_files(effects, event, arguments)
-        else:
-            self.keep(FirstImport if event == "import" else EnvironmentVariable, os.fsdecode(arguments[0]))
+        if event in _NAMED and is_model_code(self.tools, "import" if event == "import" else "effect", caller):
+            self.keep(_NAMED[event], os.fsdecode(arguments[0]))
 
-    def _give_up(self, path: str) -> None:
-        """A tool writes to it too, and to put it back would destroy that."""
+    def note(self, attempt: Attempt, caller: FrameType | None) -> None:
+        is_blocks = is_model_code(self.tools, "secrets" if attempt.verb == "read" else "effect", caller)
+        is_write = attempt.verb in ("change", "overwrite")
         for effects in self.both:
-            if file := effects.kept.get((File, path)):
-                file.free()
-
-    def _is_model_code(self, frame: FrameType | None, *, importing: bool) -> bool:
-        """What a tool, an import or this package does must stay, since it may not be done again."""
-        while frame and frame.f_code not in self.tools:
-            if (file := frame.f_code.co_filename).startswith(_OURS) and not file.startswith(_READERS):
-                return file in _RUN_MODEL_CODE
-            if file.startswith("<frozen importlib") and not importing:
-                break
-            frame = frame.f_back
-        return False
-
-
-def _note_files(effects: Effects, event: str, arguments: tuple[Any, ...]) -> None:
-    if isinstance(arguments[0], int) or os.fsdecode(arguments[0]).startswith(("/dev/", "/proc/", "/sys/")):
-        return
-    if event in ("open", "os.truncate"):
-        path, flags = (
-            os.path.realpath(os.fsdecode(arguments[0])),
-            arguments[2] if event == "open" else os.O_RDWR,
-        )
-        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
-            effects.read.add(path)
-        if flags & WRITES:
-            effects.keep_file(path, replaced=bool(flags & os.O_TRUNC))
-    elif arguments[-1] in (-1, None):  # Otherwise the path starts at an open folder, as within `rmtree`.
-        source = entry(arguments[0])
-        for path in paths_under(source) if event in ("os.rename", "shutil.rmtree") else [source]:
-            effects.keep_file(path, replaced=False)
-            if event == "os.rename":
-                effects.keep_file(entry(arguments[1]) + path.removeprefix(source), replaced=True)
+            if is_blocks:
+                effects.note(attempt)
+            elif is_write and (file := effects.kept.get((File, attempt.target))):
+                file.free()  # A tool writes to it too, and to put it back would destroy that.
 
 
 # For the thread that runs a block, so that a child's effects count too. Other threads go by their REPL.
@@ -175,8 +145,11 @@ def listen() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in audit_events.EVENTS:
-        audit_events.hear(event, arguments, getattr(inspect.currentframe(), "f_back", None))
-    if event in _EVENTS and (found := listener.get() or ((repl := current.get()) and repl.listener)):
-        with suppress(OSError, ValueError):  # A bad path is for the call itself to report.
-            found.hear(event, arguments, getattr(inspect.currentframe(), "f_back", None))
+    if event not in _EVENTS:
+        return
+    caller = getattr(inspect.currentframe(), "f_back", None)
+    attempts = audit_events.hear(event, arguments, caller)
+    if found := listener.get() or ((repl := current.get()) and repl.listener):
+        found.hear(event, arguments, caller)
+        for attempt in attempts:
+            found.note(attempt, caller)

@@ -75,8 +75,11 @@ class FirstImport(Kept):
 class File(Kept):
     """A path, whatever is or is not there. Its bytes are copied if they fit in `room`."""
 
-    def __init__(self, name: str, room: int) -> None:
-        super().__init__(name)
+    is_input = False
+
+    def __init__(self, name: str, room: int, *, is_new: bool = False) -> None:
+        self.name = name
+        self.before = self.left = None if is_new else self.now()
         self.saved, self._mode = b"", 0
         if self.before not in (None, FOLDER):
             self.can_put_back = False

@@ -9,10 +9,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...core.run import UNSET
+from ...core.runtime.own_files import working_folder
 from ..compile import MODULE, Compiled
+from ..consent.callers import functions_of
 from . import snapshot
 from .edits import Checkpoint, has_changed
-from .effects import Effects, Listener, working_folder
+from .effects import Effects, Listener
 from .outside import ImportPath
 from .snapshot import Snapshot
 from .states import RAW_ACCESS, Array, Pandas, State, TooLarge, Uncopied
@@ -158,5 +160,5 @@ class Recorder:
             effects.of_tools |= {id(subject): (name, subject) for subject in subjects}
             effects.of_tools |= dict.fromkeys(reach.rebinds, (name, None))
         self._left_to_tools |= reach.rebinds - mentions
-        listener.tools |= snapshot.entry_points(tool)
+        listener.tools |= functions_of({name: tool})
         listener.say(f"called the tool {name}")

@@ -13,8 +13,6 @@ from ..html.renderer import RunRenderer
 from ..inspect import console
 
 INTERRUPT = tag("span.faint.passing", "To stop, interrupt the kernel.")
-_ANSWERS = {"n": "skip", "y": "agree", "r": "agree-for-run", "k": "agree-until-restart"}  # By their keys.
-_KEYS = {action: key for key, action in _ANSWERS.items()}
 
 
 def buttons(tree: Tree) -> Html:
@@ -34,7 +32,7 @@ def consent(tree: Tree) -> dict[str, Html]:
     """The question about a cost or an action of model code, if one waits for the user."""
     if not (waiting := tree.trace.waiting) or waiting.reason != "consent":
         return {}
-    choices = spaced(*(button(name, _ANSWERS[key]) for key, name in waiting.choices.items()))
+    choices = spaced(*(button(name, f"answer-{key}") for key, name in waiting.choices.items()))
     question = tag("p", format.printable(waiting.code), role="alert"), tag("div.line", choices)
     panel = tag("div.panel.review.consent", question, data_ticket=waiting.ticket)
     return {f"consent{waiting.ticket}": panel}
@@ -88,8 +86,8 @@ def act(tree: Tree, message: dict[str, Any]) -> None:
             steering.proceed(to_end_of_block=True)
         case {"action": "skip", "ticket": str(ticket)}:
             steering.decide(ticket, None)
-        case {"action": str(action), "ticket": str(ticket)} if action in _KEYS:
-            steering.decide(ticket, _KEYS[action])
+        case {"action": str(action), "ticket": str(ticket)} if action.startswith("answer-"):
+            steering.decide(ticket, action.removeprefix("answer-"))
         case {"action": "run" | "finish" as action, "ticket": str(ticket), "text": str(code)}:
             steering.stepping &= action == "run"
             steering.decide(ticket, code)
