@@ -30,6 +30,7 @@ class _Methods(Protocol):
     def ask(self, run: Run, query: str, keywords: dict[str, Any]) -> Run: ...
     def resume(self, run: Run, keywords: dict[str, Any]) -> Run: ...
     def replay(self, run: Run, keywords: dict[str, Any]) -> Run: ...
+    def recompute(self, run: Run) -> Run: ...
     def fork(
         self, run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]
     ) -> Run: ...
@@ -208,6 +209,10 @@ class Run(Span):
     def replay(self, **settings: Any) -> Run:
         """Re-execute the cells in a new namespace with no model call. See `.departure` of the result."""
         return _methods().replay(self, settings)
+
+    def recompute(self) -> Run:
+        """The widget's Recompute: a replay that is not stored, and whose answer goes where this run's went."""
+        return _methods().recompute(self)
 
     def fork(self, at: int, *, code: str | None = None, note: str | None = None, **settings: Any) -> Run:
         """Keep the iterations before `at` (counted from 1), then go on differently in a new namespace.

@@ -14,7 +14,6 @@ from loopback import HANG, repl
 from rlm_kernel import RunError, Scripted, TraceError, rlm
 from rlm_kernel.api.launch import prepare
 from rlm_kernel.api.rlm import perform
-from rlm_kernel.api.run_methods import recompute
 from rlm_kernel.core import events as ev
 from rlm_kernel.magics import RLMMagics
 from rlm_kernel.repl.state import history
@@ -215,10 +214,10 @@ def test_recompute_gives_the_variable_the_new_answer_and_a_replay_does_not(noteb
     for slot in range(2):
         run.batches[0].correct({slot: "yes"})
         assert (run.replay().value, notebook.user_ns["n"]) == (slot + 1, slot)
-        assert recompute(run).value == notebook.user_ns["n"] == slot + 1
+        assert run.recompute().value == notebook.user_ns["n"] == slot + 1
     server.script(repl("RETURN(7)"))
     notebook.magic("-o n --continue", "Another question.")
-    assert recompute(run).value == 2 and notebook.user_ns["n"] == 7
+    assert run.recompute().value == 2 and notebook.user_ns["n"] == 7
 
 
 def steered(server, act, **settings):

@@ -75,7 +75,7 @@ def test_a_refused_retry_is_shown_until_another_has_run(server, capsys):
     server.script(*map(repl, [ASK, "try: found.retry()\nexcept Exception: pass", "RETURN(len(found))"]))
     run = rlm.run("Go.", retries=0, max_calls=40, namespace=(names := {}))
     assert all("Refused" in views(run)[name] for name in ("widget", "notebook"))
-    names["found"].retry()
+    names["found"].retry(max_calls=100)
     assert not saying_that_it_failed(run) and not saying_that_it_failed(rlm.load(run.id))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Callable
 
 from ...core.errors import RLMError
@@ -36,8 +35,7 @@ class Recomputer:
     def _work(self, run: Run, events: int) -> None:
         taker.set(lambda tree: setattr(self, "_tree", tree))
         try:
-            recompute = pkgutil.resolve_name("rlm_kernel.api.run_methods:recompute")  # It is a layer above.
-            self.result = self._outcome(run, recompute(run), events)
+            self.result = self._outcome(run, run.recompute(), events)
         except (Exception, KeyboardInterrupt) as error:
             reason = str(error) if isinstance(error, RLMError) else repr(error)
             self.result = Recomputed(events, problem=f"The run cannot be replayed from here. {reason}")
