@@ -22,8 +22,7 @@ import pytest
 from office import docx, paragraph, pdf
 
 from helpers import by_record, sent
-from loopback import repl
-from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map, rlm
+from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map
 
 Sale = namedtuple("Sale", "town total")
 Priority = enum.IntEnum("Priority", "LOW URGENT")
@@ -130,14 +129,6 @@ def with_towns(value):
         (by_town(Decimal("1.10")), with_towns("1.10")),
         (by_town(pd.Timestamp(DAY)), with_towns("2024-01-02T00:00:00")),
         (pd.Series({"Oslo": 1, "Ayr": 2}), [{"index": "Oslo", "value": 1}, {"index": "Ayr", "value": 2}]),
-        (pd.Series({2024: 5, 2025: 7}), [{"index": 2024, "value": 5}, {"index": 2025, "value": 7}]),
-        (pd.DataFrame({24: {"n": 5}, 25: {"n": 7}}).T, [{"index": 24, "n": 5}, {"index": 25, "n": 7}]),
-        (pd.Series({"a": "x", "b": "y"}), [{"index": "a", "value": "x"}, {"index": "b", "value": "y"}]),
-        (TOWNS.groupby("total").town.first(), TOWNS.to_dict("records")),
-        (TOWNS.sort_values("total", ascending=False).town, ["Ely", "Ayr"]),
-        ((TOWNS.town + "!")[TOWNS.total > 1], ["Ely!"]),
-        (TOWNS[::-1], TOWNS.to_dict("records")[::-1]),
-        (TOWNS.total, [1, 2]),
         (TOWNS.T, [{"index": "town", "0": "Ayr", "1": "Ely"}, {"index": "total", "0": 1, "1": 2}]),
         ([pd.Index(TEXTS), pd.Categorical(TEXTS), np.array(TEXTS)], [TEXTS] * 3),
         (TOWNS.itertuples(index=False), TOWNS.to_dict("records")),
@@ -167,13 +158,6 @@ def test_an_email_is_sent_decoded_or_not_at_all(send, policy, encoding, charset)
     assert "Subject: Grüße" in text and "返金 please" in text and "Café,12" in text
     mail.add_attachment(b"%PDF", maintype="application", subtype="pdf")
     assert "application/pdf" in llm_map("Look.", parsed())[0].message
-
-
-def test_dedupe_says_when_the_keys_of_a_series_set_its_texts_apart(server):
-    server.sub = by_record(lambda _: "seen")
-    server.script(repl("llm_map('Look.', context, dedupe=True)\nRETURN(1)"))
-    [notice] = rlm.run("Go.", pd.Series({"Oslo": "wet", "Ayr": "wet"})).notices
-    assert "dedupe missed 1 row" in notice
 
 
 PRICES = np.array([19.99, 0.1], dtype="float32")

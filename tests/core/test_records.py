@@ -20,7 +20,7 @@ from loopback import Say, repl
 from rlm_kernel import ConfigError, TraceError, llm_batch, llm_map, rlm
 
 Topic = Literal["refund", "bug", "other"]
-TICKETS = pd.Series(["refund it", "a bug", "hello", "a bug"], [11, 12, 13, 14])
+TICKETS = pd.Series(["refund it", "a bug", "hello", "a bug"], pd.Index([11, 12, 13, 14], name="ticket"))
 
 
 def topic(text):
@@ -63,7 +63,7 @@ def test_the_table_has_every_record_beside_its_answer_and_its_call(server):
     ],
 )
 def test_a_loaded_batch_has_its_index_and_is_corrected_by_it(server, index):
-    server.sub = by_record(lambda record: (record["value"] if isinstance(record, dict) else record).upper())
+    server.sub = by_record(str.upper)
     server.script(repl("b = llm_map('Shout.', context)", "RETURN(1)"))
     batch = rlm.load(rlm.run("Go.", pd.Series(["p", "q"], index)).id).batches[0]
     assert batch.table().index.equals(index) and batch.table().index.names == index.names

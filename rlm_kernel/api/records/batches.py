@@ -81,7 +81,7 @@ def _with_records(request: BatchRequest, records: Records, place: Placement) -> 
         ],
         notice=" ".join(filter(None, notices)),
         images=records.attachments.among(items),
-        index_fields=records.format1_lacks,
+        index_fields=records.index_fields,
         layouts=[records.layouts.get(slot) for slot in slots] if records.layouts else None,
         format1_items=then and [then[slot] for slot in slots],
     )

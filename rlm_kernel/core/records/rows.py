@@ -125,12 +125,13 @@ def _refuse_repeats(columns: Sequence[Any], name: str) -> None:
 
 def _from_pandas(table: Any, name: str, by_row: bool) -> Rows:
     index = table.index
+    # Whole numbers with no name are positions, such as a filter leaves. Any other label says what its row is.
     titles = {
         level: "index" if title is None else title
         for level, title in enumerate(index.names)
-        if title is not None or not _are_row_numbers(index.get_level_values(level), table)
+        if title is not None or index.get_level_values(level).inferred_type != "integer"
     }
-    if table.ndim == 1 and not (by_row and titles):
+    if table.ndim == 1 and not (by_row and titles and _needs_its_keys(table)):
         return _rows_of(table, lambda at: list(table if at is None else table.iloc[at]), index)
     frame = table if table.ndim == 2 else table.to_frame("value" if table.name is None else table.name)
     _refuse_repeats(frame.columns, name)
@@ -149,18 +150,16 @@ def _from_pandas(table: Any, name: str, by_row: bool) -> Rows:
         keys = zip(*(values.as_written(each.tolist(), each) for each in labels), strict=True)
         return [dict(zip(levels, key, strict=True)) | row for row, key in zip(rows, keys, strict=True)]
 
-    rows = Rows(len(frame), take, index, list(values.jsonable(dict.fromkeys(levels))))
-    return rows if table.ndim == 2 else replace(rows, in_format1=lambda: values.jsonable(list(table)))
+    if table.ndim == 1:
+        return Rows(len(frame), take, index, in_format1=lambda: values.jsonable(list(table)))
+    return Rows(len(frame), take, index, list(values.jsonable(dict.fromkeys(levels))))
 
 
-def _are_row_numbers(labels: Any, table: Any) -> bool:
-    """Whole numbers are, if they count from 0 or stand beside text, as after a filter. Else they may be years."""
-    if labels.inferred_type != "integer":
-        return False
-    columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
-    cells = (cell for column in columns if column.dtype.kind in "OU" for cell in column)
-    has_text = any(isinstance(cell, str | os.PathLike) or is_image(cell) for cell in cells)
-    return has_text or labels.tolist() == list(range(len(labels)))
+def _needs_its_keys(column: Any) -> bool:
+    """A text, an image or a file stands for itself. A number, a date or a list means nothing without its key."""
+    if column.dtype.kind in "biufcmM":
+        return True
+    return not all(isinstance(item, str | os.PathLike) or is_image(item) for item in column.dropna().tolist())
 
 
 class Records:
@@ -173,7 +172,6 @@ class Records:
         self._quoted = quoted
         self.attachments, self._render_one = Attachments(), render or _record
         self.index_fields, self.format1_items = rows.index_fields, rows.in_format1() if at_once else None
-        self.format1_lacks = [] if self.format1_items else rows.index_fields
         self.rendered: list[Any] = [UNSTORED] * rows.count
         self.unreadable: dict[int, str] = {}  # The reason, by slot.
         self._rows: Rows | None = None if at_once else rows
