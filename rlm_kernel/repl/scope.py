@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -118,7 +118,7 @@ def _caller() -> Owner:
     """The owner of the calling code. A block's function is the run's even on a thread of the user's."""
     if (found := owner()) != USER:
         return found
-    namespace = namespace_of_block(sys._getframe()) if open_repls else None
+    namespace = namespace_of_block(inspect.currentframe()) if open_repls else None
     repl = next((each for each in open_repls[::-1] if each.namespace is namespace), None)
     return Owner(repl, gate=repl.gate) if repl else Owner(elsewhere=MARK in os.environ)
 
