@@ -5,12 +5,12 @@ To read one by its name needs consent. A listing of the environment leaves them 
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from types import FrameType
 from typing import Any
 
 from ...core.errors import NotAllowedError
@@ -43,7 +43,7 @@ def _is_secret(environment: Any, name: Any) -> bool:
 
 
 def _get(environment: Any, name: Any) -> Any:
-    value, gate = _value(environment, name), gate_for("secrets", sys._getframe(1))
+    value, gate = _value(environment, name), gate_for("secrets", inspect.currentframe())
     if gate and _is_secret(environment, name) and not gate.allows(_ALL):
         gate.require(Attempt("read", f"${os.fsdecode(name)}"))
     return value
@@ -58,19 +58,20 @@ def _has(environment: Any, name: Any) -> bool:
 
 
 def _list(environment: Any) -> Iterator[Any]:
-    gate = gate_for("secrets", caller := sys._getframe(1))
-    return iter(_listed(environment, gate, caller) if gate else list(_names(environment)))
+    gate = gate_for("secrets", inspect.currentframe())
+    return iter(_listed(environment, gate) if gate else list(_names(environment)))
 
 
-def _listed(environment: Any, gate: Gate | None, caller: FrameType) -> list[Any]:
+def _listed(environment: Any, gate: Gate | None) -> list[Any]:
     names = list(_names(environment))
     harmless = [name for name in names if not _is_secret(environment, name)]
-    return names if gate and harmless != names and _may_list(gate, caller) else harmless
+    return names if gate and harmless != names and _may_list(gate) else harmless
 
 
-def _may_list(gate: Gate, frame: FrameType) -> bool:
+def _may_list(gate: Gate) -> bool:
     """The user is asked only if the block itself lists them. Libraries do so in passing."""
-    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+    frame: Any = inspect.currentframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "os", "collections.abc"):
         frame = frame.f_back
     if not frame.f_code.co_filename.startswith(CELL_PREFIX):
         return gate.allows(_ALL)
@@ -84,5 +85,5 @@ def _may_list(gate: Gate, frame: FrameType) -> bool:
 
 def _show(environment: Any) -> str:
     """With no gate it may be our preview of a block's variable, so that has no secrets either."""
-    shown = _listed(environment, gate_for("secrets", caller := sys._getframe(1)), caller)
+    shown = _listed(environment, gate_for("secrets", inspect.currentframe()))
     return f"environ({ {name: _value(environment, name) for name in shown}!r})"
