@@ -404,7 +404,7 @@ class OutputChanged(Transient):
 class Waiting(Transient):
     """The tree waits for the user: paused, or with `code` to review or a question. No `reason` ends the wait."""
 
-    reason: Literal["paused", "step", "cost", "consent"] | None
+    reason: Literal["paused", "step", "consent"] | None
     code: str = ""
     choices: dict[str, str] = field(
         default_factory=dict
