@@ -81,6 +81,14 @@ def test_a_follow_up_pays_nothing_if_its_rebuild_is_cut_short(yesterday, server)
     assert run.ask("Again?", allow=["overwrite"]).value == 3
 
 
+def test_a_follow_up_pays_nothing_if_a_cell_fails_this_time(yesterday, server):
+    Path(".stop").touch()
+    run = yesterday(CELL.replace(WRITE, "Path('.stop').read_text()"))
+    Path(".stop").unlink()
+    turns = len(server.turns)
+    assert "FileNotFoundError" in run.ask("Again?").error and len(server.turns) == turns
+
+
 @pytest.mark.parametrize(
     ("edit", "action", "allow"),
     [

@@ -150,6 +150,7 @@ class _Rerun:
             question = replace(plan.question, returns=start.returns, schema=start.schema, tools=described)
             attempts = [chain[position] for chain in chains if position < len(chain)]
             recorded = RecordedTurns(attempts, stop_at_end=True, cells_done=cells_done)
+            recorded.is_built_on = self._origin["kind"] != "replay"
             cells_done -= sum(
                 cell.finished and cell.status != "skipped" for cell in recorded.original.cells()
             )

@@ -52,6 +52,7 @@ class RecordedTurns(RecordedCalls):
     def __init__(self, attempts: Sequence[Run], *, stop_at_end: bool = False, cells_done: int = 0) -> None:
         super().__init__(attempts)
         self.stop_at_end, self._to_copy = stop_at_end, cells_done
+        self.is_built_on = False  # Whether new work will follow, in the variables that these turns leave.
         self.original = max(attempts, key=_progress)
         self.turns = list(_turns(self.original))
         latest = attempts[0]  # Each attempt queues anew the notes that those before it left.
@@ -154,10 +155,16 @@ class RecordedTurns(RecordedCalls):
         if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
             run.objects.value, run.objects.stored = UNSET, None
             raise Halt("failed", tree.missed)
-        if then and _was_refused(cell) and not _was_refused(then):
-            why = (cell.error or "").partition(": ")[2].rpartition(". ")[0]
-            tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}.")
+        if then and (why := self._cut_short(cell, then)):
+            tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}")
             tree.check()
+
+    def _cut_short(self, now: Cell, then: Cell) -> str | None:
+        if _was_refused(now) and not _was_refused(then):  # The last sentence is advice for a model.
+            return (now.error or "").partition(": ")[2].rpartition(". ")[0] + "."
+        if self.is_built_on and now.status == "error" and then.status == "ok" and not now.console:
+            return f"Remove the cause and try again, or start a new run: {now.error}"
+        return None
 
     def _copy(self, tree: Tree, run: Run, then: Cell, cell: Cell) -> None:
         for event in self.original.trace.within(then.id):
