@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .api.builtins import RETURN
-from .api.children import rlm_batch
-from .api.llm import llm, llm_batch, llm_map
-from .api.rlm import rlm
-from .core import __version__ as __version__
-from .core.batch import Batch
-from .core.data.passage import partition
-from .core.errors import BudgetError, CallError, ConfigError, RLMError, RunError, TraceError
-from .core.failure import Failure
-from .core.quotes.quote import Quote
-from .core.run import Run
+from .answers.failure import Failure
+from .answers.quotes.quote import Quote
+from .errors import BudgetError, CallError, ConfigError, RLMError, RunError, TraceError
+from .inputs.passage import partition
 from .models.scripted import Scripted
+from .records.batch import Batch
+from .records.llm import llm, llm_batch, llm_map
+from .run.builtins import RETURN
+from .run.children import rlm_batch
+from .run.rlm import rlm
+from .trace.run_span import Run
+from .version import __version__ as __version__
 
 __all__ = [
     "RETURN",
@@ -45,7 +45,7 @@ __all__ = [
 
 def playback(record: str, *, live: bool = False) -> None:
     """Make this kernel serve a trace notebook's recorded calls. Its second cell calls this."""
-    from .api.rerun.playback import start
+    from .run.rerun.playback import start
 
     start(record, live=live)
 
@@ -54,7 +54,7 @@ def exported(
     answer: Callable[..., Any], *, checked_with: str | None = None, **settings: Any
 ) -> Callable[..., Any]:
     """`answer`, with these settings and one budget for each call. A module that `Run.export` wrote uses this."""
-    from .api.export.function import wrap
+    from .run.export.function import wrap
 
     return wrap(answer, checked_with, settings)
 

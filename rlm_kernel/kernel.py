@@ -12,8 +12,8 @@ from typing import Any
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 
-from .core import __version__
 from .repl import compat
+from .version import __version__
 
 
 class RLMKernel(IPythonKernel):

@@ -14,15 +14,15 @@ from typing import Any
 from IPython.core.error import TryNext, UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
-from .api.rlm import perform, rlm
-from .core.data.context import Inputs
-from .core.errors import ConfigError, RLMError, suggestion
-from .core.quotes.quote import Quote
-from .core.run import Run
-from .core.settings import FLAGS, HELP
+from .answers.quotes.quote import Quote
+from .errors import ConfigError, RLMError, suggestion
+from .inputs.context import Inputs
 from .repl import scope
 from .repl.state import history
 from .repl.state.made import hand_over
+from .run.rlm import perform, rlm
+from .settings import FLAGS, HELP
+from .trace.run_span import Run
 from .views.brief_errors import without_traceback
 
 _COMMANDS = ("config", "runs", "save", "undo")
@@ -64,8 +64,8 @@ class RLMMagics(Magics):
             raise without_traceback(error) from None
 
     def _ask(self, words: list[str], options: dict[str, Any], query: str) -> Any:
-        from .api.launch import prepare
-        from .api.rerun import plan
+        from .run.launch import prepare
+        from .run.rerun import plan
 
         name, follows = options.pop("o", None), options.pop("continue", False)
         if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):

@@ -8,8 +8,8 @@ from hypothesis import settings as hypothesis_settings
 
 from helpers import BIN, Notebook
 from loopback import Server
-from rlm_kernel.core import settings
-from rlm_kernel.core.runtime import scheduler
+from rlm_kernel import settings
+from rlm_kernel.models import scheduler
 
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # For tests that import litellm before we do.
 # With no model set, a run downloads gigabytes. Only the `gguf` fixture may reach the hub, for the smallest model.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import click
 
-from ..core import __version__
+from ..version import __version__
 from . import audit, doctor, exported, measure, setup, traces
 from .asking import ask, give, llm
 from .options import Group

@@ -10,12 +10,14 @@ from typing import Any
 
 import click
 
-from ..api.llm import llm as call
-from ..api.rlm import rlm
-from ..core import __version__
-from ..core.data import context, schemas, values
-from ..core.errors import ConfigError
+from .. import values
+from ..answers import schemas
+from ..errors import ConfigError
+from ..inputs import context
+from ..records.llm import llm as call
 from ..repl import shell_commands
+from ..run.rlm import rlm
+from ..version import __version__
 from .options import Command, conclude, given, put, read_inputs, setting_options
 
 _TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
@@ -72,7 +74,7 @@ def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, 
     if inputs is None and os.path.isfile(query):
         raise ConfigError(f'{query} is a file, and there is no question. Write: rlm "QUESTION" {query}')
     if shell_commands.ADDRESS not in os.environ:
-        from ..api.launch import prepare
+        from ..run.launch import prepare
 
         schema = options.pop("returns")
         conclude(prepare(query, inputs, options, returns=schema), as_json=as_json)

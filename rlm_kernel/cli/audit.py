@@ -6,10 +6,10 @@ import sys
 
 import click
 
-from ..core.errors import ConfigError, TraceError
-from ..core.settings import configure
-from ..core.spans import BatchSpan
-from ..core.support.text import plural
+from ..errors import ConfigError, TraceError
+from ..settings import configure
+from ..support.text import plural
+from ..trace.spans import BatchSpan
 from ..views.format import line
 from .options import Command, given, put, setting_options
 from .traces import find_run
@@ -35,9 +35,9 @@ def audit(
     **keywords: str | None,
 ) -> None:
     """Check a random sample of a run's labels, and print the corrected counts. It goes on where you left off."""
-    from ..api.records.batches import of_span
-    from ..core.audit.basis import Basis
-    from ..core.audit.labelling import countable_fields
+    from ..audit.basis import Basis
+    from ..audit.labelling import countable_fields
+    from ..records.batches import of_span
 
     configure(given(keywords))
     found = find_run(run, keywords["trace_dir"])

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from ..core import __version__
-from ..core.errors import RLMError
-from ..core.settings import resolve
+from ..errors import RLMError
 from ..models.select import Choice, choose
+from ..settings import resolve
+from ..version import __version__
 from .options import Command, given, setting_options
 
 _EXTRAS = {"lab": "jupyterlab", "local": "xllamacpp", "documents": "pypdfium2", "tables": "pyarrow"}

@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from ..core.data import values
-from ..core.data.documents import remarks
-from ..core.errors import ConfigError
-from ..core.failure import refuse_failures
-from ..core.settings import configure
+from .. import values
+from ..answers.failure import refuse_failures
+from ..errors import ConfigError
+from ..inputs.documents import remarks
+from ..settings import configure
 from .options import Command, conclude, given, put, read_inputs, setting_options, stdout_reserved
 from .traces import find_run
 
@@ -27,7 +27,7 @@ def export(words: tuple[str, ...], **keywords: Any) -> None:
 
     RUN is an id, folder or notebook; by default the latest. `python FILE.py PATH` then prints a file's answer.
     """
-    from ..api.export import plan
+    from ..run.export import plan
 
     if len(words) > 2:
         raise click.UsageError("Give the module's file, and before it at most one run.")
@@ -44,7 +44,7 @@ def run(
     defaults: dict[str, Any],
     **how: Any,
 ) -> None:
-    from ..api.export import function, inputs
+    from ..run.export import function, inputs
 
     module = inspect.getmodule(answer)
 

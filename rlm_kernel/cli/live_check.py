@@ -11,22 +11,22 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal
 
-from ..api import routes
-from ..core import __version__
-from ..core import events as ev
-from ..core.calls.caller import Caller, CallSpec
-from ..core.data.returns import ReturnType
-from ..core.errors import CallError, Halt, RLMError
-from ..core.failure import Failure
-from ..core.model import Message
-from ..core.records import mapping
-from ..core.records.request import BatchRequest
-from ..core.runtime.route import Route
-from ..core.runtime.tree import Tree
-from ..core.settings import Settings, resolve
-from ..core.spans import Call
-from ..core.support.masking import MASK, is_secret, mask
-from ..core.support.text import head, plural
+from ..answers.failure import Failure
+from ..answers.returns import ReturnType
+from ..errors import CallError, Halt, RLMError
+from ..models.caller import Caller, CallSpec
+from ..models.model import Message
+from ..models.route import Route
+from ..records import mapping
+from ..records.request import BatchRequest
+from ..run import routes
+from ..run.tree import Tree
+from ..settings import Settings, resolve
+from ..support.masking import MASK, is_secret, mask
+from ..support.text import head, plural
+from ..trace import events as ev
+from ..trace.spans import Call
+from ..version import __version__
 from ..views import format
 from ..views.terminal.log import Waits
 

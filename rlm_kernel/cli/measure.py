@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.errors import BudgetError, ConfigError, RLMError, suggestion
-from ..core.settings import resolve
+from ..errors import BudgetError, ConfigError, RLMError, suggestion
+from ..settings import resolve
 from ..views.format import place, printable
 from .asking import returns_option, returns_schema
 from .options import given, put_json, read_inputs, setting_options

@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 
 import click
 
-from ..core.data import values
-from ..core.data.context import Inputs, Piped, Redirected, spool
-from ..core.data.files import locate, why_too_large
-from ..core.errors import ConfigError, RLMError
-from ..core.run import Run
-from ..core.settings import FLAGS, HELP, Settings
-from ..core.support.masking import mask
-from ..core.support.text import encodable
+from .. import values
+from ..errors import ConfigError, RLMError
+from ..inputs.context import Inputs, Piped, Redirected, spool
+from ..inputs.files import locate, why_too_large
+from ..settings import FLAGS, HELP, Settings
+from ..support.masking import mask
+from ..support.text import encodable
+from ..trace.run_span import Run
 from ..views.format import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -119,7 +119,7 @@ def put_json(data: object) -> None:
 
 def conclude(launch: Any, *, as_json: bool) -> Run:
     """Run with progress on stderr, then print the answer. Without one, fail."""
-    from ..api.rlm import perform
+    from ..run.rlm import perform
 
     os.environ.setdefault("MPLBACKEND", "agg")
     launch.keep_no_copies()

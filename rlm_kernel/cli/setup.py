@@ -14,8 +14,8 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from ..core.errors import ConfigError, require
-from ..core.support.resources import resource_folder
+from ..errors import ConfigError, require
+from ..support.resources import resource_folder
 from .options import Command
 
 _LESSONS = "rlm-lessons"

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import click
 
-from ..core.errors import TraceError
-from ..core.run import Run
-from ..core.settings import resolve
-from ..core.support.text import plural
-from ..storage import index, journal, store, visible
+from ..errors import TraceError
+from ..records import index
+from ..settings import resolve
+from ..support.text import plural
+from ..trace import journal, store, visible
+from ..trace.run_span import Run
 from ..views.format import printable
 from ..views.runs.run_list import Runs
 from ..views.terminal import log
@@ -122,7 +123,7 @@ def _transcript(run: Run) -> str:
 @setting_options
 def resume(run: str | None, as_json: bool, **keywords: Any) -> None:
     """Go on with a run that was cut short. Its cells run again; its finished calls are not paid again."""
-    from ..api.rerun import plan
+    from ..run.rerun import plan
 
     conclude(plan.resume(find_run(run, keywords["trace_dir"]), given(keywords)), as_json=as_json)
 
@@ -134,7 +135,7 @@ def resume(run: str | None, as_json: bool, **keywords: Any) -> None:
 @setting_options
 def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
     """Execute a run's code again with no model. The exit status is 1 if it departs from the recorded run."""
-    from ..api.rerun import plan
+    from ..run.rerun import plan
 
     launch = plan.replay(find_run(run, keywords["trace_dir"]), given(keywords))
     if departure := conclude(launch, as_json=as_json).departure:

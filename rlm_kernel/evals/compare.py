@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..api.launch import Launch
-from ..api.rlm import rlm
-from ..core.data import values
-from ..core.errors import ConfigError, require
-from ..core.run import Run
-from ..core.support import background
+from .. import values
+from ..errors import ConfigError, require
 from ..repl.scope import state
+from ..run.launch import Launch
+from ..run.rlm import rlm
+from ..support import background
+from ..trace.run_span import Run
 from ..views.compare import lanes as view
 from ..views.compare.lanes import Lane
 from ..views.show import watch_lanes

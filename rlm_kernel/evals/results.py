@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..core.errors import TraceError, require
-from ..core.support.text import head, plural
+from ..errors import TraceError, require
+from ..support.text import head, plural
 
 FORMAT = 1
 

@@ -13,10 +13,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..core.errors import ConfigError, TraceError
-from ..core.support import masking
-from ..core.support.text import head
-from ..storage import store
+from ..errors import ConfigError, TraceError
+from ..support import masking
+from ..support.text import head
+from ..trace import store
 from .results import Line, Results, Setup, load_results, whole_lines
 
 _FOLDER = "evals"

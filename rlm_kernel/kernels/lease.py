@@ -13,19 +13,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..core.calls.caller import Caller
-from ..core.errors import ConfigError, RLMError
-from ..core.loop.question import Bindings, Tools
-from ..core.records.request import Fill, Placement
-from ..core.repl import Crashed, Repl
-from ..core.run import Run
-from ..core.runtime.permissions import Rules
-from ..core.runtime.tree import Tree
-from ..core.settings import Settings
+from ..errors import ConfigError, RLMError
+from ..models.caller import Caller
+from ..records.request import Fill, Placement
+from ..repl.consent.permissions import Rules
 from ..repl.in_process import InProcessRepl
+from ..repl.protocol import Crashed, Repl
 from ..repl.scope import Child, Scope
 from ..repl.state.changes import Changes
 from ..repl.state.outside import Kept
+from ..run.loop.question import Bindings, Tools
+from ..run.tree import Tree
+from ..settings import Settings
+from ..trace.run_span import Run
 from .rpc import Peer
 from .sandbox import Sandbox
 
@@ -37,7 +37,7 @@ _claimed: dict[int, InProcess] = {}
 
 
 class RunHost(Scope, Protocol):
-    """What a REPL needs of the process that drives its run. `api/host.py` provides it."""
+    """What a REPL needs of the process that drives its run. `kernels/host.py` provides it."""
 
     caller: Caller
     kernels: Kernels

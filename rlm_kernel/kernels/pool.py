@@ -26,16 +26,16 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager, NoSuchKerne
 from jupyter_client.manager import AsyncKernelManager
 from traitlets import Instance
 
-from ..core.errors import ConfigError
-from ..core.support import background, masking, scratch
-from ..core.support.text import head
+from ..errors import ConfigError
 from ..repl.ownership.subprocesses import POSIX
+from ..support import background, masking, scratch
+from ..support.text import head
 from .rpc import MESSAGE, MOST_BYTES, PROTOCOL, Connection, Peer
 from .sandbox import Sandbox
 
 T = TypeVar("T")
 _START_SECONDS = 120
-_BOOT = "__import__('rlm_kernel.api.guest', fromlist='_').serve({}, tied={})"
+_BOOT = "__import__('rlm_kernel.kernels.guest', fromlist='_').serve({}, tied={})"
 _LAUNCH = ["-P", "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
 # A machine's IPython settings may name a kernel and extensions that wait for a front end, as Colab's do.
 _STOCK = ["--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel", "--IPKernelApp.extensions=[]"]

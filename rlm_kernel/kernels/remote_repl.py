@@ -13,23 +13,23 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..core import events as ev
-from ..core.data import values
-from ..core.data.returns import ReturnType
-from ..core.errors import ConfigError, Halt, RLMError
-from ..core.failure import Failure
-from ..core.loop.question import Question
-from ..core.quotes import answers
-from ..core.quotes.contexts import ContextTexts
-from ..core.records.request import BatchRequest, Origin, Placement
-from ..core.repl import Block, BlockResult, Crashed, OnOutput, Read
-from ..core.run import UNSET, LiveObjects
-from ..core.runtime.permissions import Attempt
-from ..core.support import background
+from .. import values
+from ..answers.failure import Failure
+from ..answers.quotes import answers
+from ..answers.quotes.contexts import ContextTexts
+from ..answers.returns import ReturnType
+from ..errors import ConfigError, Halt, RLMError
+from ..records.request import BatchRequest, Origin, Placement
 from ..repl import scope
+from ..repl.consent.permissions import Attempt
 from ..repl.in_process import rejection
 from ..repl.ownership import workers
+from ..repl.protocol import Block, BlockResult, Crashed, OnOutput, Read
 from ..repl.scope import Child
+from ..run.loop.question import Question
+from ..support import background
+from ..trace import events as ev
+from ..trace.run_span import UNSET, LiveObjects
 from . import serialize, validate
 from .rpc import Incoming, Packet, Peer
 

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core import errors
-from ..core.repl import Crashed
-from ..core.support.masking import mask
+from .. import errors
+from ..repl.protocol import Crashed
+from ..support.masking import mask
 
 MESSAGE = "rlm_relay"
 PROTOCOL = 8  # Raise it when a message changes, or a class that is pickled between kernels changes or moves.

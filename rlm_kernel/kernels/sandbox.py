@@ -12,11 +12,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from ..core.data.files import locate
-from ..core.data.folder import git
-from ..core.data.folder.walk import is_hidden
-from ..core.errors import ConfigError
-from ..core.support.credentials import is_credentials_file
+from ..errors import ConfigError
+from ..inputs.files import locate
+from ..inputs.folder import git
+from ..inputs.folder.walk import is_hidden
+from ..support.credentials import is_credentials_file
 
 _SCRATCH_BYTES = 512 * 2**20
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"]

@@ -10,13 +10,13 @@ from typing import Any
 
 import cloudpickle
 
-from ..core.data import values
-from ..core.data.files import locate
-from ..core.data.returns import ReturnType
-from ..core.errors import ConfigError, ReturnTypeError
-from ..core.events import Value
-from ..core.loop.question import Bindings
+from .. import values
+from ..answers.returns import ReturnType
+from ..errors import ConfigError, ReturnTypeError
+from ..inputs.files import locate
 from ..repl import scope
+from ..run.loop.question import Bindings
+from ..trace.events import Value
 
 
 def dumps(value: Any, what: str) -> bytes:

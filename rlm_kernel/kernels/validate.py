@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..core import events as ev
-from ..core.data import values
-from ..core.errors import ConfigError
-from ..core.images import prepare
-from ..core.repl import BlockResult, Crashed
-from ..core.support.text import clip, encodable, head
+from .. import values
+from ..errors import ConfigError
+from ..inputs.images import prepare
 from ..repl.capture import error_output, inert
+from ..repl.protocol import BlockResult, Crashed
+from ..support.text import clip, encodable, head
+from ..trace import events as ev
 
 _OUTPUT_WEIGHT = 10  # The least that an output counts for, so that their number is bounded too.
 

@@ -1,1 +1,1 @@
-"""The models: each takes a request and gives a reply."""
+"""Calls to models: providers, routes, the scheduler, retries and the budget."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from ..core.model import ModelInfo, OnText, Reply, Request
 from . import http, openai_wire
+from .model import ModelInfo, OnText, Reply, Request
 
 
 class Endpoint:

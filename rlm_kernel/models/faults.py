@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..core.model import Fault, Request
-from ..core.support.text import head
+from ..support.text import head
 from . import rate_limits
+from .model import Fault, Request
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

@@ -7,12 +7,12 @@ import os
 from dataclasses import replace
 from functools import lru_cache
 
-from ..core.errors import SetupError
-from ..core.model import ModelInfo, OnText, Reply, Request
+from ..errors import SetupError
 from . import http, openai_wire
 from . import litellm as through_litellm
 from .direct import WIRES, Json, parts_of
 from .litellm import litellm
+from .model import ModelInfo, OnText, Reply, Request
 from .prices import Prices
 
 _CACHED = {"type": "ephemeral"}

@@ -13,11 +13,11 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from ..core.errors import ConfigError
-from ..core.model import Fault, Request
-from ..core.support import background
-from ..core.support.text import digest
+from ..errors import ConfigError
+from ..support import background
+from ..support.text import digest
 from . import faults
+from .model import Fault, Request
 
 
 def server_key(address: str, api_key: str | None) -> str:

@@ -14,10 +14,10 @@ from typing import Any
 import aiohttp
 import httpx
 
-from ..core.model import UNSTATED, Fault, OnText, Reply, Request
-from ..core.support import background
-from ..core.support.text import head
+from ..support import background
+from ..support.text import head
 from . import faults, http
+from .model import UNSTATED, Fault, OnText, Reply, Request
 from .openai_wire import ReplyBuilder
 
 # Without these, litellm fetches lists from GitHub, and loads any .env file above the working folder.

@@ -7,12 +7,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.images import marks
-from ..core.images.store import format_of
-from ..core.model import UNSTATED, Fault, ModelInfo, OnText, Reply, Request
-from ..core.records.estimate import tokens
-from ..core.support.text import head
+from ..inputs.images import marks
+from ..inputs.images.store import format_of
+from ..records.estimate import tokens
+from ..support.text import head
 from . import faults, rate_limits
+from .model import UNSTATED, Fault, ModelInfo, OnText, Reply, Request
 
 # The providers' words for why a reply ended, in lower case. Any other one is an early end.
 _FINISH = {

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..core.model import ModelInfo
 from .direct import WIRES
 from .litellm import litellm
+from .model import ModelInfo
 
 
 class Prices:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 
-from ..core.model import RateLimit
+from .model import RateLimit
 
 _PART = r"(\d+(?:\.\d+)?) ?(ms|milliseconds?|h|m|s|seconds?)"
 _DURATION = rf"(?:{_PART})+(?![a-z])"

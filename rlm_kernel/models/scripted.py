@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..core.errors import ConfigError, RLMError
-from ..core.model import Fault, ModelInfo, OnText, Reply, Request
+from ..errors import ConfigError, RLMError
+from .model import Fault, ModelInfo, OnText, Reply, Request
 
 Responder = Callable[[Any], str]
 

@@ -6,10 +6,10 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.errors import ConfigError
-from ..core.model import Model, ModelInfo
-from ..core.settings import Settings, prefix
-from ..core.support import masking
+from ..errors import ConfigError
+from ..settings import Settings, prefix
+from ..support import masking
+from .model import Model, ModelInfo
 
 DEFAULTS = {
     "openrouter": "openrouter/openai/gpt-6.2-sol",

@@ -14,10 +14,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..core.data import values
-from ..core.events import TABLE, Output
-from ..core.support.masking import LONGEST, mask
-from ..core.support.text import clip, encodable, gap, head
+from .. import values
+from ..support.masking import LONGEST, mask
+from ..support.text import clip, encodable, gap, head
+from ..trace.events import TABLE, Output
 from .guard import CELL_PREFIX
 from .screen import Piece, Screen
 

@@ -15,7 +15,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from ..core.support.text import digest
+from ..support.text import digest
 from . import idioms
 from .compat import outside_event_loop
 from .consent import native_libraries

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..core.support import background
+from ..support import background
 
 if TYPE_CHECKING:
     from .in_process import InProcessRepl

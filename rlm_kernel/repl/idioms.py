@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from ..core.errors import ConfigError
+from ..errors import ConfigError
 from .guard import current
 
 _KEPT = "What ran before this line is kept, so do not repeat its calls."

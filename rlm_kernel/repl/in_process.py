@@ -11,28 +11,28 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ..core.data.documents import remarks
-from ..core.data.returns import ReturnType
-from ..core.errors import CallError, ConfigError, Halt
-from ..core.failure import refuse_failures
-from ..core.loop.question import Bindings
-from ..core.quotes import answers
-from ..core.quotes.contexts import ContextTexts
-from ..core.repl import Block, BlockResult, Crashed, OnOutput, Read
-from ..core.run import LiveObjects
-from ..core.runtime.permissions import Rules
-from ..core.support import background
-from ..core.support.text import head
+from ..answers.failure import refuse_failures
+from ..answers.quotes import answers
+from ..answers.quotes.contexts import ContextTexts
+from ..answers.returns import ReturnType
+from ..errors import CallError, ConfigError, Halt
+from ..inputs.documents import remarks
+from ..run.loop.question import Bindings
+from ..support import background
+from ..support.text import head
+from ..trace.run_span import LiveObjects
 from . import idioms, patches
 from .capture import Capture, describe_error, error_output
 from .compat import open_figures, running_loop
 from .compile import Compiled
 from .consent import environment, sqlite
 from .consent.gate import Gate
+from .consent.permissions import Rules
 from .console import report as console
 from .guard import Cancelled, Guard, Returned, Stop, TimedOut, current, sees_interrupts, stop_threads
 from .ownership import folder, workers
 from .ownership.subprocesses import Processes
+from .protocol import Block, BlockResult, Crashed, OnOutput, Read
 from .scope import current_gate, open_repls
 from .screen import as_printed
 from .shell import block_builtins, get_shell

@@ -10,19 +10,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from ..core.data.documents import remarks
-from ..core.errors import ConfigError
+from ..errors import ConfigError
+from ..inputs.documents import remarks
 from .guard import current, namespace_of_block
 
 if TYPE_CHECKING:
-    from ..core.batch import Batch
-    from ..core.data.returns import ReturnType
-    from ..core.loop.question import Bindings, Question
-    from ..core.records.estimate import CostEstimate
-    from ..core.records.request import BatchRequest, Fill, Placement
-    from ..core.run import Run
-    from ..core.runtime.permissions import Attempt
+    from ..answers.returns import ReturnType
+    from ..records.batch import Batch
+    from ..records.estimate import CostEstimate
+    from ..records.request import BatchRequest, Fill, Placement
+    from ..run.loop.question import Bindings, Question
+    from ..trace.run_span import Run
     from .consent.gate import Gate
+    from .consent.permissions import Attempt
     from .in_process import InProcessRepl
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from typing import Any
 
-from ..core.quotes.quote import Quote
+from ..answers.quotes.quote import Quote
 from . import compat, hooks
 from .guard import current
 

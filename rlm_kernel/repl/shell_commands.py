@@ -16,11 +16,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.data import values
-from ..core.data.context import Inputs
-from ..core.errors import Halt, ReturnTypeError, RLMError
-from ..core.runtime.permissions import Attempt
-from ..core.support import background, scratch
+from .. import values
+from ..errors import Halt, ReturnTypeError, RLMError
+from ..inputs.context import Inputs
+from ..support import background, scratch
+from .consent.permissions import Attempt
 from .guard import Stop, current
 from .ownership.subprocesses import POSIX
 

@@ -11,14 +11,14 @@ from functools import lru_cache
 from os.path import commonprefix
 from pathlib import Path
 
-from ..core import events as ev
-from ..core.audit.basis import Basis
-from ..core.loop import reading
-from ..core.records import readable
-from ..core.run import Run
-from ..core.spans import BatchSpan, Iteration, Totals
-from ..core.support.text import encodable, head, plural
-from ..core.trace import Trace
+from ..audit.basis import Basis
+from ..records import readable
+from ..run.loop import reading
+from ..support.text import encodable, head, plural
+from ..trace import events as ev
+from ..trace.run_span import Run
+from ..trace.spans import BatchSpan, Iteration, Totals
+from ..trace.trace import Trace
 
 STATUS = {
     "running": "Running",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..core.events import StoredQuote, Value
-from ..core.quotes import wording
-from ..core.quotes.answers import MOST_SHOWN
+from ..answers.quotes import wording
+from ..answers.quotes.answers import MOST_SHOWN
+from ..trace.events import StoredQuote, Value
 from .html.markup import Content, Html, fold, tag
 
 _OPEN = 5

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..core import events as ev
-from ..core.runtime.tree import Tree
-from ..core.support import background
+from ..run.tree import Tree
+from ..support import background
+from ..trace import events as ev
 
 _FASTEST = 0.1  # The fewest seconds between two drawings.
 _REST = 120  # Drawing holds the GIL, so it is followed by a pause this many times as long.

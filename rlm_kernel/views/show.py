@@ -13,11 +13,11 @@ from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from ..core.audit.audit import AuditView, Findings, Review
-from ..core.errors import ConfigError
-from ..core.run import Run
-from ..core.runtime.steering import Steering
-from ..core.runtime.tree import Tree
+from ..audit.audit import AuditView, Findings, Review
+from ..errors import ConfigError
+from ..run.steering import Steering
+from ..run.tree import Tree
+from ..trace.run_span import Run
 from . import unwatched
 from .front_end import current_kernel, draws_widgets
 from .terminal import log, step_prompt

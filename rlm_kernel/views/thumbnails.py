@@ -7,10 +7,10 @@ import io
 from collections.abc import Iterable
 from functools import lru_cache
 
-from ..core.data.passage import page_at
-from ..core.errors import ConfigError
-from ..core.images import marks, prepare
-from ..core.images.store import ImageStore
+from ..errors import ConfigError
+from ..inputs.images import marks, prepare
+from ..inputs.images.store import ImageStore
+from ..inputs.passage import page_at
 from .html.markup import Html, fold, tag
 
 SMALL, LARGE = 96, 640  # Pixels on the long side.

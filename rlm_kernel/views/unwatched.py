@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from ..core.runtime.tree import Tree
+from ..run.tree import Tree
 
 taker: ContextVar[Callable[[Tree], None] | None] = ContextVar("rlm_taker", default=None)
 trees: weakref.WeakSet[Tree] = weakref.WeakSet()  # Those that were taken.

@@ -21,8 +21,8 @@ import numpy as np
 import pandas as pd
 
 from rlm_kernel import llm_map, rlm
-from rlm_kernel.core.audit import counts
-from rlm_kernel.core.audit.intervals import NONE, Evidence
+from rlm_kernel.audit import counts
+from rlm_kernel.audit.intervals import NONE, Evidence
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 from cases import measured

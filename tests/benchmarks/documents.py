@@ -43,7 +43,7 @@ CASES = {
 
 
 def measure(path):
-    from rlm_kernel.core.images.attachments import Attachments
+    from rlm_kernel.inputs.images.attachments import Attachments
 
     started = time.process_time()
     Attachments().text(path)

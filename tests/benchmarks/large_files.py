@@ -27,7 +27,7 @@ PEAK = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 10
 LOAD = f"""
 import sys, time
 from pathlib import Path
-from rlm_kernel.core.data import context, files
+from rlm_kernel.inputs import context, files
 before, start = {PEAK}, time.perf_counter()
 value = files.read(Path(sys.argv[1]))
 if isinstance(value, Path):

@@ -17,7 +17,7 @@ from typing import Literal
 import psutil
 
 from rlm_kernel import Failure, llm, llm_map, rlm
-from rlm_kernel.core.data.returns import ReturnType
+from rlm_kernel.answers.returns import ReturnType
 from rlm_kernel.models.local import model as local
 
 INSTRUCTION = "Classify the topic of this message from a bank's customer."

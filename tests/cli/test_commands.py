@@ -11,7 +11,7 @@ import pytest
 from helpers import BIN, command, until
 from loopback import HANG, Status, repl
 from rlm_kernel import rlm
-from rlm_kernel.core.settings import HELP
+from rlm_kernel.settings import HELP
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from helpers import shared
 from rlm_kernel import ConfigError
-from rlm_kernel.core.data import tables
 from rlm_kernel.evals import Task, counting, evaluate, load_tasks, oolong_real, oolong_synth, sniah
 from rlm_kernel.evals.suites.labelled import read_labelled
 from rlm_kernel.evals.suites.tasks import load
+from rlm_kernel.inputs import tables
 
 OWN = [
     {"query": "Which café?", "context": "Café Größe\nis open", "answer": "Größe"},

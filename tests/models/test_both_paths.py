@@ -7,10 +7,10 @@ import pytest
 
 from loopback import RESET, Say, Status
 from rlm_kernel import llm, rlm
-from rlm_kernel.core.model import Fault, Reply, Request
-from rlm_kernel.core.support import background
 from rlm_kernel.models.hosted import Hosted
 from rlm_kernel.models.litellm import litellm
+from rlm_kernel.models.model import Fault, Reply, Request
+from rlm_kernel.support import background
 
 PROVIDERS = ["openai", "openrouter", "anthropic", "gemini"]
 OTHER_MODELS = {

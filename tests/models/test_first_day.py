@@ -17,8 +17,8 @@ from pydantic import BaseModel
 
 from loopback import Say, Status, repl
 from rlm_kernel import BudgetError, CallError, llm, llm_batch, llm_map, rlm
-from rlm_kernel.core.settings import resolve
 from rlm_kernel.models.select import DEFAULTS, choose
+from rlm_kernel.settings import resolve
 
 REAL = [name for name in PROFILES if name != "plain"]
 UNLISTED = "openrouter/someone/new-model"

@@ -15,11 +15,11 @@ from helpers import another_process
 from loopback import Status, repl
 from rlm_kernel import ConfigError, RLMError, llm, rlm
 from rlm_kernel.cli import main
-from rlm_kernel.core.support import masking
-from rlm_kernel.core.support.masking import MASK, mask
 from rlm_kernel.evals import Task, evaluate
 from rlm_kernel.models.http import refused_redirect
-from rlm_kernel.storage import journal
+from rlm_kernel.support import masking
+from rlm_kernel.support.masking import MASK, mask
+from rlm_kernel.trace import journal
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 
 from loopback import RESET, Say, Status, repl
 from rlm_kernel import CallError, ConfigError, RunError, llm, llm_batch, rlm
-from rlm_kernel.core.settings import resolve
 from rlm_kernel.models.select import DEFAULTS, choose
+from rlm_kernel.settings import resolve
 
 KEY = "sk-dummy-0123456789abcdef"
 ROUTED = [DEFAULTS["openai"], DEFAULTS["anthropic"], DEFAULTS["openrouter"]]

@@ -4,8 +4,7 @@ import pytest
 
 from helpers import another_process
 from loopback import Status, repl
-from rlm_kernel import ConfigError, llm, llm_batch, rlm
-from rlm_kernel.core import settings
+from rlm_kernel import ConfigError, llm, llm_batch, rlm, settings
 
 SUB_KEY = "sk-of-the-cheap-server-0123456789"
 

@@ -13,10 +13,10 @@ from PIL import Image
 from helpers import ROOT, by_record, shared
 from loopback import repl
 from rlm_kernel.cli import main
-from rlm_kernel.core import events
-from rlm_kernel.core.settings import HELP
 from rlm_kernel.kernels.sandbox import unavailable
 from rlm_kernel.models.select import DEFAULTS
+from rlm_kernel.settings import HELP
+from rlm_kernel.trace import events
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMAND = re.compile(r"rlm(-kernel)? |python weekly\.py ")
@@ -144,5 +144,5 @@ def test_the_readmes_command_finds_its_file_and_states_its_true_answer(server):
     done = subprocess.run(asked, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert f"true answer is {done.stdout.strip()}" in readme, done.stderr
     assert not [
-        text for text in intents if text in (ROOT / "rlm_kernel/core/loop/prompts/compact.md").read_text()
+        text for text in intents if text in (ROOT / "rlm_kernel/run/loop/prompts/compact.md").read_text()
     ]

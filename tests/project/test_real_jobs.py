@@ -33,7 +33,7 @@ RETURN([
 ])
 """
 WHERE = """
-pieces = partition(context.tracked["rlm_kernel/core/settings.py"], 3000, overlap=200)
+pieces = partition(context.tracked["rlm_kernel/settings.py"], 3000, overlap=200)
 found = llm_map("Quote where retries is set.", pieces, returns=Quote | None, per_call=1)
 RETURN([next(each for each in found if each)])
 """
@@ -104,7 +104,7 @@ def test_a_question_on_this_repository_is_answered_by_file_and_line(ask, server)
     server.turn = repl(WHERE)
     server.sub = lambda seen: json.dumps({"value": wanted if wanted in seen.prompt else None})
     quotes, said = ask(ROOT, "list[Quote]")
-    lines = (ROOT / "rlm_kernel/core/settings.py").read_text().split("\n")
+    lines = (ROOT / "rlm_kernel/settings.py").read_text().split("\n")
     (number,) = (at for at, text in enumerate(lines, 1) if wanted in text)
-    assert quotes == [wanted] and f"rlm_kernel/core/settings.py:{number}" in said
+    assert quotes == [wanted] and f"rlm_kernel/settings.py:{number}" in said
     assert "tracked" in server.turns[0].prompt

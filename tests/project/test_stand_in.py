@@ -10,8 +10,7 @@ import pytest
 
 from helpers import ROOT
 from loopback import Server, repl
-from rlm_kernel import CallError, ConfigError, RunError, Scripted, llm, llm_map, rlm
-from rlm_kernel.core import settings
+from rlm_kernel import CallError, ConfigError, RunError, Scripted, llm, llm_map, rlm, settings
 from rlm_kernel.models import select
 
 FOLDER = ROOT / "notebooks"

@@ -84,8 +84,8 @@ def test_only_the_front_doors_find_a_higher_layer_by_name():
         if layer_of(node.value) not in {layer_of(module), "kernel"}
     }
     assert named == {
-        ("rlm_kernel.core.run", "rlm_kernel.api.run_methods"),
-        ("rlm_kernel.api.rlm", "rlm_kernel.evals.compare:compare"),
+        ("rlm_kernel.trace.run_span", "rlm_kernel.run.run"),
+        ("rlm_kernel.run.rlm", "rlm_kernel.evals.compare:compare"),
     }
 
 

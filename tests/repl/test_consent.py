@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rlm_kernel import Scripted, rlm
-from rlm_kernel.core.runtime import permissions
+from rlm_kernel.repl.consent import permissions
 from rlm_kernel.views.terminal.consent import Consent
 
 USERS = "name\nAda\n"

@@ -12,7 +12,7 @@ from nbclient.exceptions import CellExecutionError
 from helpers import another_process
 from loopback import repl
 from rlm_kernel import RLMError, rlm
-from rlm_kernel.core.runtime import permissions
+from rlm_kernel.repl.consent import permissions
 from rlm_kernel.views.terminal.consent import Consent
 
 SALES, EDITED = "amount\n1\n", "label\nmine\n"

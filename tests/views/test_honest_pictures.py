@@ -11,7 +11,7 @@ from test_records_view import COUNT, MAP, TICKETS, Widget, topics, words
 from helpers import until
 from loopback import HANG, Status, repl
 from rlm_kernel import rlm
-from rlm_kernel.core.trace import Trace
+from rlm_kernel.trace.trace import Trace
 from rlm_kernel.views import format
 
 

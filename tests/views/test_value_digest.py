@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlm_kernel.core.runtime.digest import digest
+from rlm_kernel.values.digest import digest
 
 DATA = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),

@@ -8,7 +8,7 @@ from test_honest_pictures import shown
 
 from loopback import Status, repl
 from rlm_kernel import Scripted, rlm
-from rlm_kernel.storage import amend
+from rlm_kernel.records import amend
 from rlm_kernel.views.audit.reviewer import Reviewer
 from rlm_kernel.views.terminal import log
 from rlm_kernel.views.terminal.screen import Branch, Console, add_iteration

@@ -9,12 +9,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ...core import settings as configuration
-from ...core.data.files import locate
-from ...core.errors import ConfigError, TraceError
-from ...core.support.text import plural
-from ...storage.notebook import disk
-from ...storage.notebook.ipynb import KERNEL
+from ... import settings as configuration
+from ...errors import ConfigError, TraceError
+from ...inputs.files import locate
+from ...support.text import plural
+from ...trace.notebook import disk
+from ...trace.notebook.ipynb import KERNEL
 from ...views import format
 from ...views.runs import links
 from ...views.text_table import TextTable

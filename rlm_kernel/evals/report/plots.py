@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.errors import require
-from ...core.support import statistics
+from ...errors import require
+from ...support import statistics
 from . import tables
 from .tables import Groups
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from itertools import combinations, product
 from pathlib import Path
 
-from ...core.errors import ConfigError, TraceError
-from ...core.support import statistics
-from ...core.support.text import plural
-from ...storage import store
+from ...errors import ConfigError, TraceError
+from ...support import statistics
+from ...support.text import plural
+from ...trace import store
 from ...views import format
 from ...views.text_table import FileLink, TextTable
 from ..results import Result, Results

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...api.rlm import rlm
-from ...core.data import values
-from ...core.errors import ConfigError, SetupError
-from ...core.model import FATAL
-from ...core.run import Run
-from ...core.runtime.tree import Tree
-from ...core.support import background
+from ... import values
+from ...errors import ConfigError, SetupError
+from ...models.model import FATAL
+from ...run.rlm import rlm
+from ...run.tree import Tree
+from ...support import background
+from ...trace.run_span import Run
 from ...views.compare.lanes import usage
 from . import strategies
 from .total_budget import AskBudget, RunBudget

@@ -13,16 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...core import __version__
-from ...core import settings as configuration
-from ...core.data import values
-from ...core.data.files import locate
-from ...core.errors import ConfigError
-from ...core.settings import Settings
-from ...core.support import masking
-from ...core.support.text import digest, plural
+from ... import settings as configuration
+from ... import values
+from ...errors import ConfigError
+from ...inputs.files import locate
 from ...models import select
 from ...repl.scope import refuse_in_model_code
+from ...settings import Settings
+from ...support import masking
+from ...support.text import digest, plural
+from ...version import __version__
 from ..results import Plan, Results, Setup
 from ..results_writer import folder_in, mark_latest, writing
 from ..scoring import scorers

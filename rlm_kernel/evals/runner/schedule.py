@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...core.data import values
-from ...core.errors import RLMError
-from ...core.support import background
-from ...core.support.text import head
-from ...storage import store
+from ... import values
+from ...errors import RLMError
+from ...support import background
+from ...support.text import head
+from ...trace import store
 from ..results import Result
 from ..results_writer import Writer
 from ..scoring import scorers

@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from ...core.errors import BudgetError, ConfigError
-from ...core.runtime.budget import Budget
-from ...core.runtime.tree import Tree
+from ...errors import BudgetError, ConfigError
+from ...models.budget import Budget
+from ...run.tree import Tree
 from ..results import Spend
 from ..results_writer import Writer
 

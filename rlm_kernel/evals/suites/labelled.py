@@ -11,8 +11,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.data import files, tables
-from ...core.errors import ConfigError
+from ...errors import ConfigError
+from ...inputs import files, tables
 from ..scoring.oolong_rules import COMPARISON, LABEL, NUMERIC, Synth
 from .tasks import Lengths, Suite, Task, at_least_one, parse_lengths
 

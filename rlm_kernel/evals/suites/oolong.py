@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...core.data import tables
-from ...core.data.tables import Row
-from ...core.errors import ConfigError, require
-from ...core.support.text import head
+from ...errors import ConfigError, require
+from ...inputs import tables
+from ...inputs.tables import Row
+from ...support.text import head
 from ..scoring import oolong_rules
 from .tasks import Lengths, Suite, Task, parse_lengths
 

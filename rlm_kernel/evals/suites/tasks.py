@@ -10,13 +10,14 @@ from datetime import date, time
 from pathlib import Path
 from typing import Any
 
-from ...core.data import context as contexts
-from ...core.data import tables, values
-from ...core.data.fingerprint import fingerprint
-from ...core.data.folder import Folder
-from ...core.errors import ConfigError
-from ...core.loop.question import check_query
-from ...core.support.text import digest
+from ... import values
+from ...errors import ConfigError
+from ...inputs import context as contexts
+from ...inputs import tables
+from ...inputs.fingerprint import fingerprint
+from ...inputs.folder import Folder
+from ...run.loop.question import check_query
+from ...support.text import digest
 from ..scoring import scorers
 from ..scoring.scorers import Scorer, name_of
 

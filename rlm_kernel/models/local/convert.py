@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import require
+from ...errors import require
 
 gguf, np = require("gguf", "local"), require("numpy", "local")
 

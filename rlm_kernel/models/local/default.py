@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...core.support.memory import free_memory
+from ...support.memory import free_memory
 from . import weights
 from .weights import SMOL_135M, SMOL_360M, SMOL_1700M, in_words
 

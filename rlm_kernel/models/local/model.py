@@ -11,12 +11,12 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from ...core.errors import ConfigError, SetupError, require
-from ...core.loop import prompt
-from ...core.model import Fault, Lines, Model, ModelInfo, OnText, Reply, Request
-from ...core.support import background
-from ...core.support.text import digest
+from ...errors import ConfigError, SetupError, require
+from ...run.loop import prompt
+from ...support import background
+from ...support.text import digest
 from ..endpoint import Endpoint
+from ..model import Fault, Lines, Model, ModelInfo, OnText, Reply, Request
 from .server import SLOTS, Server
 
 _WINDOW, _SMOL_WINDOW = 16_384, 8192

@@ -14,9 +14,9 @@ from tempfile import TemporaryFile
 
 import psutil
 
-from ...core.errors import SetupError
-from ...core.support import masking
-from ...core.support.text import head
+from ...errors import SetupError
+from ...support import masking
+from ...support.text import head
 
 SLOTS = 2  # Each has a window of its own in memory, and on a CPU more of them add little speed.
 

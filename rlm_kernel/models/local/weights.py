@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...core.errors import SetupError, require
-from ...core.support.text import head
+from ...errors import SetupError, require
+from ...support.text import head
 
 hub = require("huggingface_hub", "local")
 hub_errors, hub_constants = (require(f"huggingface_hub.{name}", "local") for name in ("errors", "constants"))

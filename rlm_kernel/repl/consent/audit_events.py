@@ -10,14 +10,14 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from ...core.errors import NotAllowedError
-from ...core.runtime.own_files import paths_under
-from ...core.runtime.permissions import Attempt
-from ...core.support.credentials import is_credentials_file
+from ...errors import NotAllowedError
+from ...support.credentials import is_credentials_file
 from .. import scope
 from .callers import INSTALLED, gate_for
 from .gate import Gate
 from .native_libraries import ANNOUNCED
+from .own_files import paths_under
+from .permissions import Attempt
 
 # Each with the position of its command among the event's arguments.
 _COMMANDS = {"os.system": 0, "os.startfile": 0, "subprocess.Popen": 1, "os.posix_spawn": 1, "os.exec": 1}

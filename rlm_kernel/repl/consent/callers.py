@@ -10,11 +10,11 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Literal
 
-from ...core.runtime.permissions import Function
-from ...core.settings import Action
+from ...settings import Action
 from .. import scope
 from ..guard import CELL_PREFIX
 from ..state.snapshot import entry_points
+from .permissions import Function
 
 if TYPE_CHECKING:
     from .gate import Gate
@@ -37,8 +37,8 @@ _PASSES_ON = (
 _READS_FOR_ITSELF = (
     "repl.state.",
     "repl.consent.gate.",
-    "core.settings.",
-    "core.support.",
+    "settings.",
+    "support.",
     "models.",
     "kernels.",
 )

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from ...core.errors import NotAllowedError
-from ...core.runtime.permissions import Attempt
-from ...core.support.masking import is_secret_variable, known
+from ...errors import NotAllowedError
+from ...support.masking import is_secret_variable, known
 from .. import hooks
 from ..guard import CELL_PREFIX
 from .callers import gate_for
 from .gate import Gate
+from .permissions import Attempt
 
 _ALL = Attempt("read", "all the keys and passwords in the environment")
 _OUR_KEYS = re.compile(r"(?s)rlm_kernel.*\b(settings|masking|api_key)\b|\.objects\.keywords")

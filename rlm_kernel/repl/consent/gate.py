@@ -8,9 +8,9 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from ...core.errors import NotAllowedError, RLMError
-from ...core.runtime.permissions import Attempt, Rules
+from ...errors import NotAllowedError, RLMError
 from .. import scope, shell_commands
+from .permissions import Attempt, Rules
 
 
 class Gate:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...core.runtime.own_files import paths_under
-from ...core.runtime.permissions import IN_MEMORY, Attempt, Verb
 from .. import scope
+from .own_files import paths_under
+from .permissions import IN_MEMORY, Attempt, Verb
 
 ANNOUNCED = "rlm_kernel.attempt"  # Our own event, for what native code does to a file.
 _LIBRARIES = ("polars", "pyarrow", "duckdb")

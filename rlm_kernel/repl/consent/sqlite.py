@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from ...core.errors import NotAllowedError
-from ...core.runtime.permissions import Attempt
+from ...errors import NotAllowedError
 from .. import hooks, scope
 from .callers import gate_for
 from .native_libraries import note_if_new
+from .permissions import Attempt
 
 _SMALL = 20
 _CHANGES_ROWS = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)

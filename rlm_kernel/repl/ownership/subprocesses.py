@@ -15,7 +15,7 @@ from multiprocessing.pool import Pool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from ...core.support import background
+from ...support import background
 
 POSIX = os.name == "posix"
 _POOL_GRACE = 2  # Seconds that a pool gets to end its workers itself.

@@ -23,7 +23,7 @@ from multiprocessing.pool import Pool, ThreadPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from ...core.errors import ConfigError, Halt, RLMError
+from ...errors import ConfigError, Halt, RLMError
 from .. import compat, hooks, scope
 from ..consent import callers, environment, sqlite
 from ..consent.gate import Gate

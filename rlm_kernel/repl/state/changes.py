@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ...core.run import UNSET, Run
+from ...trace.run_span import UNSET, Run
 from ..compile import MODULE
 from . import made, snapshot
 from .edits import Checkpoint, Edit, Watch, has_changed, users_names

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from ...core.run import UNSET
+from ...trace.run_span import UNSET
 from ..compile import MODULE
 from .snapshot import Snapshot
 from .states import State, TooLarge, Uncopied

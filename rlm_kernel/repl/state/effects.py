@@ -11,11 +11,11 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from ...core.runtime.own_files import paths_under, working_folder
-from ...core.runtime.permissions import Attempt, Function
-from ...core.support.text import head
+from ...support.text import head
 from ..consent import audit_events
 from ..consent.callers import is_model_code
+from ..consent.own_files import paths_under, working_folder
+from ..consent.permissions import Attempt, Function
 from ..guard import current
 from . import snapshot
 from .outside import EnvironmentVariable, File, FirstImport, Kept, way_back

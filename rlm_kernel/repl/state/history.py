@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from ...core.errors import TraceError
-from ...core.run import Run
+from ...errors import TraceError
+from ...trace.run_span import Run
 from .changes import Changes
 from .edits import rolled_back, users_names
 from .recorder import RANDOM

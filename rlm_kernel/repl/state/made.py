@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...core.run import UNSET, Run
+from ...trace.run_span import UNSET, Run
 from .edits import Watch
 from .snapshot import mutable
 

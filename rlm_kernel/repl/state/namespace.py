@@ -8,11 +8,11 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from ...core.data import values
-from ...core.data.passage import Passage
-from ...core.events import Variable
-from ...core.run import LiveObjects
-from ...core.runtime.digest import digest
+from ... import values
+from ...inputs.passage import Passage
+from ...trace.events import Variable
+from ...trace.run_span import LiveObjects
+from ...values.digest import digest
 from ..compile import Compiled
 from . import effects, made, previews
 from .changes import Changes

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...core.runtime.own_files import FOLDER, OTHER
-from ...core.runtime.own_files import file_fingerprint as file_fingerprint
+from ..consent.own_files import FOLDER, OTHER
+from ..consent.own_files import file_fingerprint as file_fingerprint
 from . import snapshot
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from ...core.data import values
-from ...core.events import Value
+from ... import values
+from ...trace.events import Value
 from ..guard import Guard, Stop, TimedOut
 
 T = TypeVar("T")

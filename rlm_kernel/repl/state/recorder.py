@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...core.run import UNSET
-from ...core.runtime.own_files import working_folder
+from ...trace.run_span import UNSET
 from ..compile import MODULE, Compiled
 from ..consent.callers import functions_of
+from ..consent.own_files import working_folder
 from . import snapshot
 from .edits import Checkpoint, has_changed
 from .effects import Effects, Listener

@@ -24,8 +24,8 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, TypeGuard
 
-from ...core.data.fingerprint import fingerprint
-from ...core.data.values import loaded
+from ...inputs.fingerprint import fingerprint
+from ...values import loaded
 from ..compile import global_names, mentioned_names, rebound_names
 from . import states
 from .states import State

@@ -18,8 +18,8 @@ from contextlib import suppress
 from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
-from ...core.data import values
-from ...core.support.checksum import Checksum
+from ... import values
+from ...support.checksum import Checksum
 
 _MOST_HASHED = 2**30  # Bytes.
 # Through these, code can write to a table's data without pandas copying it first.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...core.audit.audit import Findings
-from ...core.support.text import plural
+from ...audit.audit import Findings
+from ...support.text import plural
 from .. import format
 from ..html.markup import Html, fold, join, tag
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ...core.audit.audit import Findings
-from ...core.records import readable
-from ...core.support.text import plural
+from ...audit.audit import Findings
+from ...records import readable
+from ...support.text import plural
 from .. import format
 from ..html import snapshot
 from ..html.markup import Content, Html, fold, isolated, join, spaced, tag

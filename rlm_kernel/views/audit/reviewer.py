@@ -6,13 +6,13 @@ import secrets
 from functools import partial
 from typing import Any
 
-from ...core.audit import audit as audits
-from ...core.audit.audit import Findings, Review
-from ...core.errors import ConfigError
-from ...core.quotes.records import file_names
-from ...core.spans import BatchSpan
-from ...core.support.text import clip, plural
-from ...storage import amend
+from ...answers.quotes.records import file_names
+from ...audit import audit as audits
+from ...audit.audit import Findings, Review
+from ...errors import ConfigError
+from ...records import amend
+from ...support.text import clip, plural
+from ...trace.spans import BatchSpan
 from .. import format, thumbnails
 from ..html import basis, record_detail, table
 from ..html.markup import Content, Html, button, spaced, tag

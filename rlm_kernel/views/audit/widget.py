@@ -13,9 +13,9 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from ...core import events as ev
-from ...core.audit.audit import Findings, Review
-from ...storage import amend
+from ...audit.audit import Findings, Review
+from ...records import amend
+from ...trace import events as ev
 from .. import thumbnails
 from ..html import gone
 from ..redraw import Afterwards

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...core.run import Run
-from ...core.runtime.tree import Tree
-from ...core.spans import Usage
+from ...run.tree import Tree
+from ...trace.run_span import Run
+from ...trace.spans import Usage
 from .. import format
 from ..text_table import FileLink, TextTable
 

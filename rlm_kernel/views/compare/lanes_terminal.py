@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from rich.console import Group
 from rich.tree import Tree as Branch
 
-from ...core.support import background
+from ...support import background
 from ..redraw import Redrawer
 from ..terminal.screen import add_batches, add_iteration, row, transient
 from ..text_table import TextTable, console

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...core import events as ev
-from ...core.records import readable
-from ...core.run import Run
-from ...core.support.text import clip, plural
+from ...records import readable
+from ...support.text import clip, plural
+from ...trace import events as ev
+from ...trace.run_span import Run
 from .. import format, quotes
 from ..tables import answers
 from ..tables.sheet import Sheet

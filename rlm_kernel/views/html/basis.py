@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...core.audit.basis import Basis
-from ...core.audit.checks import Checks
-from ...core.audit.labelling import countable_fields
-from ...core.run import Run
-from ...core.spans import BatchSpan
+from ...audit.basis import Basis
+from ...audit.checks import Checks
+from ...audit.labelling import countable_fields
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan
 from .. import format
 from .markup import Html, button, spaced, tag
 

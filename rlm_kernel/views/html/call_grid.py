@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from ...core import events as ev
-from ...core.run import Run
-from ...core.spans import BatchSpan, Call
-from ...core.support.text import clip, plural
+from ...support.text import clip, plural
+from ...trace import events as ev
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan, Call
 from .. import format, thumbnails
 from .markup import Html, Stretch, badge, block, fold, join, marked, passing, spaced, tag
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...core.audit.audit import Review
-from ...core.records import readable
-from ...core.trace import Trace
+from ...audit.audit import Review
+from ...records import readable
+from ...trace.trace import Trace
 from .. import format
 from ..format import Code
 from .markup import Content, Html, spaced, tag

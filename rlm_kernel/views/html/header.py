@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ...core.run import Run
-from ...core.spans import BatchSpan, Totals
-from ...core.support.text import clip
-from ...core.trace import Trace
+from ...support.text import clip
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan, Totals
+from ...trace.trace import Trace
 from .. import format
 from .markup import Content, Html, join, spaced, tag
 

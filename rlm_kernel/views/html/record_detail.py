@@ -6,13 +6,13 @@ import json
 import re
 from contextlib import suppress
 
-from ...core import events as ev
-from ...core.quotes import traced
-from ...core.quotes.answers import MOST_SHOWN
-from ...core.quotes.records import file_names
-from ...core.records import packing, readable
-from ...core.records.table import RecordTable
-from ...core.spans import BatchSpan, Call
+from ...answers.quotes import traced
+from ...answers.quotes.answers import MOST_SHOWN
+from ...answers.quotes.records import file_names
+from ...records import packing, readable
+from ...records.table import RecordTable
+from ...trace import events as ev
+from ...trace.spans import BatchSpan, Call
 from .. import quotes, thumbnails
 from . import call_grid
 from .markup import Html, Stretch, join, tag

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from ...core.records import readable
-from ...core.spans import BatchSpan
-from ...core.support.text import plural
-from ...storage import amend
+from ...records import amend, readable
+from ...support.text import plural
+from ...trace.spans import BatchSpan
 from .. import format
 from ..tables import records
 from . import table

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ...core import events as ev
-from ...core.images import contexts as image_contexts
-from ...core.loop import reading
-from ...core.records import readable
-from ...core.run import Run
-from ...core.spans import BatchSpan, Cell, Iteration
-from ...core.support.text import clip, plural
-from ...core.trace import Trace
+from ...inputs.images import contexts as image_contexts
+from ...records import readable
+from ...run.loop import reading
+from ...support.text import clip, plural
+from ...trace import events as ev
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan, Cell, Iteration
+from ...trace.trace import Trace
 from .. import format, thumbnails
 from ..front_end import draws_widgets
 from ..inspect import console

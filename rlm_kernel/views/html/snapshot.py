@@ -7,10 +7,10 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from ...core.run import Run
-from ...core.spans import BatchSpan
-from ...core.support.resources import resource_folder
-from ...core.trace import Trace
+from ...support.resources import resource_folder
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan
+from ...trace.trace import Trace
 from .answer import Recomputed
 from .renderer import RunRenderer, SizeLimits
 

@@ -6,10 +6,10 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ...core.events import TablePreview
-from ...core.images import marks
-from ...core.records.readable import text
-from ...core.support.text import clip, head, plural
+from ...inputs.images import marks
+from ...records.readable import text
+from ...support.text import clip, head, plural
+from ...trace.events import TablePreview
 from .. import quotes, thumbnails
 from ..tables.frames import PreviewSheet
 from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase

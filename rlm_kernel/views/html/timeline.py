@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from ...core.run import Run
-from ...core.spans import Span
+from ...trace.run_span import Run
+from ...trace.spans import Span
 from .. import format
 from .markup import Html, spaced, tag
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...core.run import Run
-from ...core.runtime.tree import Tree
-from ...core.spans import Cell
+from ...run.tree import Tree
+from ...trace.run_span import Run
+from ...trace.spans import Cell
 from .. import format
 from ..html.markup import Content, Html, badge, button, fold, spaced, tag
 

@@ -15,11 +15,11 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from ...core.data import values
-from ...core.data.folder import Folder
-from ...core.failure import Failure
-from ...core.support import masking
-from ...core.support.text import encodable, head
+from ... import values
+from ...answers.failure import Failure
+from ...inputs.folder import Folder
+from ...support import masking
+from ...support.text import encodable, head
 from .reprs import written
 
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque)

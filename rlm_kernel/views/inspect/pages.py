@@ -9,14 +9,14 @@ from typing import Any, overload
 
 from pydantic import ValidationError
 
-from ...core.errors import RLMError
-from ...core.loop import namespaces
-from ...core.repl import Crashed
-from ...core.run import Run
-from ...core.spans import Cell
-from ...core.support.masking import mask_json
-from ...core.support.text import head, plural
-from ...core.trace import Trace
+from ...errors import RLMError
+from ...repl.protocol import Crashed
+from ...run.loop import namespaces
+from ...support.masking import mask_json
+from ...support.text import head, plural
+from ...trace.run_span import Run
+from ...trace.spans import Cell
+from ...trace.trace import Trace
 from ..html import table
 from ..html.markup import Content, Html, block, button, join, marked, tag
 from ..tables.sheet import Query, Sheet, phrase

@@ -10,12 +10,12 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ...core.batch import Batch
-from ...core.data import values
-from ...core.data.folder import Folder, Private
-from ...core.runtime.digest import digest
-from ...core.support import background
-from ...core.support.text import head
+from ... import values
+from ...inputs.folder import Folder, Private
+from ...records.batch import Batch
+from ...support import background
+from ...support.text import head
+from ...values.digest import digest
 from ..tables.sheet import Query, Sheet, phrase
 from . import objects, parts, reprs, sheets
 from .objects import is_a

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ...core.data import values
-from ...core.support import background
-from ...core.support.text import head, without_addresses
+from ... import values
+from ...support import background
+from ...support.text import head, without_addresses
 
 _SECONDS = 2.0
 _SLOW = 0.5  # Seconds. After one that took so long, a page asks no more values of that type.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 
-from ...core import events as ev
-from ...core.run import Run
-from ...core.spans import Cell
+from ...trace import events as ev
+from ...trace.run_span import Run
+from ...trace.spans import Cell
 from ..html.markup import Content, Html, fold, spaced, tag
 
 PREFIX = "variable "  # Before the JSON of a `parts.Target`, where that stands in place of a span's id.

@@ -8,14 +8,14 @@ from contextlib import suppress
 from itertools import chain, takewhile
 from typing import Any
 
-from ...core.batch import Batch
-from ...core.data.folder import Private
-from ...core.data.values import loaded, native
-from ...core.errors import ConfigError
-from ...core.failure import Failure
-from ...core.records.readable import ABSENT, text
-from ...core.records.table import UNSTORED
-from ...core.support.text import clip, head
+from ...answers.failure import Failure
+from ...errors import ConfigError
+from ...inputs.folder import Private
+from ...records.batch import Batch
+from ...records.readable import ABSENT, text
+from ...records.table import UNSTORED
+from ...support.text import clip, head
+from ...values import loaded, native
 from ..tables.frames import FrameSheet
 from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase
 from . import objects, parts

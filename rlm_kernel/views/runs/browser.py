@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 import anywidget
 import traitlets
 
-from ...core.errors import TraceError
-from ...core.run import Run
-from ...core.support.resources import resource_folder
-from ...storage import store, visible
+from ...errors import TraceError
+from ...support.resources import resource_folder
+from ...trace import store, visible
+from ...trace.run_span import Run
 from ..html.markup import Html, join, spaced, tag
 from . import links, rows
 

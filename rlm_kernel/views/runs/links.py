@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from ...core.errors import TraceError
-from ...core.run import Run
-from ...storage import store, visible
+from ...errors import TraceError
+from ...trace import store, visible
+from ...trace.run_span import Run
 from .. import format
 from ..front_end import current_kernel
 from ..html.markup import Html, spaced, tag

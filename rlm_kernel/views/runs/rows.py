@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...core.run import Run
-from ...core.support.text import plural
-from ...storage import store
-from ...storage.listing import Details, Entry
+from ...support.text import plural
+from ...trace import store
+from ...trace.listing import Details, Entry
+from ...trace.run_span import Run
 from .. import format
 from ..html import snapshot
 from ..html.markup import Html, badge, button, spaced, tag

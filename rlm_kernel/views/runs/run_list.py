@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...core.run import Run
-from ...core.support.text import head
-from ...storage import store
-from ...storage.listing import Details, Entry
+from ...support.text import head
+from ...trace import store
+from ...trace.listing import Details, Entry
+from ...trace.run_span import Run
 from ..front_end import current_kernel, draws_widgets
 from . import rows
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ...core.data import values
-from ...core.events import StoredQuote, Value
-from ...core.run import Run
-from ...core.support.masking import mask, mask_json
+from ... import values
+from ...support.masking import mask, mask_json
+from ...trace.events import StoredQuote, Value
+from ...trace.run_span import Run
 from .frames import FrameSheet
 from .sheet import Sheet
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ...core.events import TablePreview
-from ...core.records.readable import text
-from ...core.support.masking import mask
+from ...records.readable import text
+from ...support.masking import mask
+from ...trace.events import TablePreview
 from .sheet import Query, Sheet
 
 

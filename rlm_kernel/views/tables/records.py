@@ -6,13 +6,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from ...core import events as ev
-from ...core.data.returns import ReturnType
-from ...core.quotes import traced
-from ...core.records import readable
-from ...core.records.readable import ABSENT
-from ...core.records.table import RecordTable
-from ...core.spans import BatchSpan
+from ...answers.quotes import traced
+from ...answers.returns import ReturnType
+from ...records import readable
+from ...records.readable import ABSENT
+from ...records.table import RecordTable
+from ...trace import events as ev
+from ...trace.spans import BatchSpan
 from .sheet import UNLISTED, Sheet
 
 FIRST_FIELD = 2  # The column after the index and the record.

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from ...core.events import StoredQuote
-from ...core.images.store import ImageStore
-from ...core.records.readable import ABSENT, text
+from ...inputs.images.store import ImageStore
+from ...records.readable import ABSENT, text
+from ...trace.events import StoredQuote
 
 PAGE = 10
 COLUMNS = 40  # An opened row shows them all.

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TextIO
 
-from ...core.audit.audit import Findings, Review
-from ...core.records import readable
-from ...core.support.text import clip, plural
+from ...audit.audit import Findings, Review
+from ...records import readable
+from ...support.text import clip, plural
 from .. import format
 from ..text_table import TextTable
 from .step_prompt import TTY

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ...core.runtime.steering import Steering
+from ...run.steering import Steering
 from ..format import printable
 from . import step_prompt
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextvars import Context
 from typing import Any, Literal
 
-from ...core import events as ev
-from ...core.quotes import wording
-from ...core.records import readable
-from ...core.run import Run
-from ...core.spans import BatchSpan, Span
-from ...core.support.text import head, plural
-from ...core.trace import Trace
+from ...answers.quotes import wording
+from ...records import readable
+from ...support.text import head, plural
+from ...trace import events as ev
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan, Span
+from ...trace.trace import Trace
 from .. import format
 
 _PROGRESS_EVERY = 5  # Seconds between two lines about one batch.

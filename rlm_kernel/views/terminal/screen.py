@@ -13,11 +13,11 @@ from rich.live import Live
 from rich.text import Text
 from rich.tree import Tree as Branch
 
-from ...core.quotes import wording
-from ...core.run import Run
-from ...core.runtime.tree import Tree
-from ...core.spans import BatchSpan, Iteration
-from ...core.support.text import plural
+from ...answers.quotes import wording
+from ...run.tree import Tree
+from ...support.text import plural
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan, Iteration
 from .. import format
 from ..html.call_grid import Grid
 from ..redraw import Redrawer, harmless

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import ConfigError
-from ...core.loop import reading
-from ...core.runtime.steering import Steering
-from ...core.spans import Cell, Iteration
-from ...core.support.text import clip
-from ...core.trace import Trace
+from ...errors import ConfigError
+from ...run.loop import reading
+from ...run.steering import Steering
+from ...support.text import clip
+from ...trace.spans import Cell, Iteration
+from ...trace.trace import Trace
 from ..format import printable
 
 _CHOICES = "[Enter] run, [e]dit, [s]kip, [n]ote, [c]ontinue without asking, [q]uit: "

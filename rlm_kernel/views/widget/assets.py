@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...core.support.resources import resource_folder
+from ...support.resources import resource_folder
 from ..html import snapshot
 
 _FOLDER = resource_folder("widgets")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core import events as ev
-from ...core.run import Run
-from ...core.runtime.tree import Tree
+from ...run.tree import Tree
+from ...trace import events as ev
+from ...trace.run_span import Run
 from .. import format
 from ..html.markup import Html, button, spaced, tag
 from ..html.renderer import RunRenderer

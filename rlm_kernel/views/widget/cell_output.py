@@ -18,8 +18,8 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from ...core.run import Run
-from ...core.runtime.tree import Tree
+from ...run.tree import Tree
+from ...trace.run_span import Run
 from ..front_end import current_kernel
 from ..redraw import harmless
 from .run_widget import RunWidget

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...core.errors import RLMError
-from ...core.run import Run
-from ...core.runtime.tree import Tree
-from ...core.support import background
+from ...errors import RLMError
+from ...run.tree import Tree
+from ...support import background
+from ...trace.run_span import Run
 from .. import format
 from ..html.answer import Recomputed
 from ..tables import answers

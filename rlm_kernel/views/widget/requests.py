@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ...core import events as ev
-from ...core.audit.audit import Findings, labelling_of
-from ...core.errors import ConfigError, ReturnTypeError
-from ...core.run import Run
-from ...core.spans import BatchSpan
-from ...core.support import background
-from ...core.trace import Trace
-from ...storage import amend
+from ...audit.audit import Findings, labelling_of
+from ...errors import ConfigError, ReturnTypeError
+from ...records import amend
+from ...support import background
+from ...trace import events as ev
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan
+from ...trace.trace import Trace
 from .. import thumbnails
 from ..audit import report
 from ..html import basis, call_grid, record_detail, records, table

@@ -16,12 +16,12 @@ import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
 
-from ...core import events as ev
-from ...core.run import Run
-from ...core.runtime.tree import Tree
-from ...core.spans import BatchSpan
-from ...core.trace import Trace
-from ...storage import amend
+from ...records import amend
+from ...run.tree import Tree
+from ...trace import events as ev
+from ...trace.run_span import Run
+from ...trace.spans import BatchSpan
+from ...trace.trace import Trace
 from ..audit.reviewer import Reviewer
 from ..front_end import draws_widgets
 from ..html import basis, gone, snapshot

@@ -1,0 +1,175 @@
+"""Counts a batch's labels, by group, with the estimates that its audit or its sample allows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import values
+from ..answers.failure import refuse_failures
+from ..errors import ConfigError, require
+from ..records import indexes
+from ..records.table import UNSTORED, RecordTable
+from ..support.text import head, plural
+from ..trace import events as ev
+from . import intervals
+from .checks import Checks
+from .intervals import NONE, Evidence
+from .labelling import Labelling
+
+
+@dataclass
+class Labelled:
+    """NumPy arrays by slot: each record's label `now` and as the model `said` it, and which are `sampled`."""
+
+    now: Any
+    said: Any
+    sampled: Any
+    corrected: Any
+
+    @classmethod
+    def in_table(cls, table: RecordTable, labelling: Labelling) -> Labelled:
+        numpy = require("numpy", "tables")
+        results = zip(table.results, table.answers, strict=True)
+        codes = [
+            labelling.of_answer(data) if isinstance(by, ev.RecordsAnswered) else NONE for by, data in results
+        ]
+        said = numpy.array(codes, dtype=int)
+        sampled = numpy.array([record is not UNSTORED for record in table.records], dtype=bool)
+        return cls(said, said, sampled, sampled).with_corrections(table, labelling)
+
+    def with_corrections(self, table: RecordTable, labelling: Labelling) -> Labelled:
+        now, corrected = self.said.copy(), self.sampled & False
+        for slot, correction in table.corrections.items():
+            now[slot], corrected[slot] = labelling.of_answer(correction.data), True
+        return Labelled(now, self.said, self.sampled, corrected)
+
+    def evidence(self, table: RecordTable, checks: Checks, labelling: Labelling) -> Evidence:
+        """A correction is the user's word, which beats a judge's."""
+        numpy, first = require("numpy", "tables"), table.audits.first
+        truth = numpy.full(len(self.now), NONE)
+        for slot, label in checks.verdicts.items():
+            truth[slot] = labelling.code(label)
+        drawn, settled = (truth != NONE) & self.sampled, self.sampled & False
+        # A correction to another field does not vouch for this one.
+        known = self.corrected & ((self.now != self.said) | (labelling.field is None))
+        # What was corrected in a sample was not picked from the records that have joined it since.
+        if first and first.sampled == self.sampled.sum():
+            settled[first.slots] = True
+        return Evidence(self.said, numpy.where(known, self.now, truth), drawn, settled & known)
+
+
+@dataclass
+class Counts:
+    """Arrays with a row for each group and a column for each label. The last three are NaN with no evidence."""
+
+    labelled: Any
+    estimate: Any
+    low: Any
+    high: Any
+
+
+def count(
+    labelled: Labelled, evidence: Evidence | None, labels: int, groups: Sequence[Any], confidence: float
+) -> Counts:
+    """Each of the `groups` has the slots of its records."""
+    numpy = require("numpy", "tables")
+    chance, everywhere = numpy.random.default_rng(0), labelled.sampled
+
+    def tally(slots: Any) -> Any:
+        return numpy.bincount((now := labelled.now[slots])[now != NONE], minlength=labels)
+
+    fallback = evidence and intervals.pooled_rates(evidence.where(everywhere), labels)
+    shares, rows = tally(everywhere) / max(everywhere.sum(), 1), []
+    for group in groups:
+        inside = group[labelled.sampled[group]]
+        estimate = draws = counted = tally(inside)
+        if evidence:
+            estimate, draws = intervals.true_counts(evidence.where(inside), labels, fallback, chance)
+        if not everywhere.all():
+            unsampled = len(group) - len(inside)
+            estimate, draws = intervals.with_unsampled(
+                estimate, draws, len(inside), unsampled, shares, chance
+            )
+        elif not evidence:
+            rows.append([counted, *[numpy.full(labels, numpy.nan)] * 3])
+            continue
+        rows.append([counted, estimate, *intervals.bounds(estimate, draws, confidence)])
+    return Counts(*(numpy.array([row[column] for row in rows]).reshape(-1, labels) for column in range(4)))
+
+
+def rests_on(labelled: Labelled, checks: Checks | None) -> str:
+    """Whose word the estimates rest on, in a few words."""
+    sampled, total = int(labelled.sampled.sum()), len(labelled.sampled)
+    parts = [f"a sample of {sampled:,} of {total:,}"] * (sampled < total)
+    parts.append(
+        f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}" if checks else "none checked"
+    )
+    return ", ".join(parts)
+
+
+def caption(checks: Checks | None) -> str | None:
+    """For the corner of a table. It is short, or pandas would print the table without its middle columns."""
+    return (
+        f"checked by {head(checks.whose.removeprefix('the model ').removeprefix('the function '), 20)}"
+        if checks
+        else None
+    )
+
+
+def as_frame(counts: Counts, labels: list[Any], name: str, keys: Any, corner: str | None) -> Any:
+    """`keys` is a DataFrame with a row for each group, or None."""
+    pandas, numpy = require("pandas", "tables"), require("numpy", "tables")
+    index = pandas.Index(labels, dtype=None if len(set(map(type, labels))) == 1 else object, name=name)
+    if keys is not None:
+        repeated = keys.iloc[numpy.repeat(numpy.arange(len(keys)), len(labels))]
+        levels = [repeated.iloc[:, at] for at in range(keys.shape[1])]
+        tiled = index.take(numpy.tile(numpy.arange(len(labels)), len(keys)))
+        index = pandas.MultiIndex.from_arrays([*levels, tiled], names=[*keys.columns, name])
+    frame = pandas.DataFrame({column: found.ravel() for column, found in vars(counts).items()}, index)
+    return frame.astype({"labelled": int}).rename_axis(columns=corner)
+
+
+def grouped(by: Any, index: Any, sampled: Any) -> tuple[Any, list[Any]]:
+    """A DataFrame of the groups' keys, a missing one included, and the slots of each group."""
+    pandas, numpy = require("pandas", "tables"), require("numpy", "tables")
+    count = len(sampled)
+    if by is None:
+        return None, [numpy.arange(count)]
+    if isinstance(by, str | bytes | dict) or not hasattr(by, "__iter__"):
+        raise ConfigError(
+            f"by takes a value for each record, such as a column, not {values.preview(by, 60)}."
+        )
+    refuse_failures(by)
+    if values.is_pandas(by):
+        keys = _aligned(
+            by.to_frame("group" if by.name is None else by.name) if by.ndim == 1 else by, index, sampled
+        )
+    else:
+        column = pandas.Series(by.to_pylist() if hasattr(by, "to_pylist") else list(by))
+        keys = column.to_frame(getattr(by, "name", None) or "group")
+    if len(keys) != count:
+        raise ConfigError(f"by has {plural(len(keys), 'value')}, and the batch {plural(count, 'record')}.")
+    keys = keys.reset_index(drop=True)
+    columns = [keys.iloc[:, at] for at in range(keys.shape[1])]
+    numbers = keys.groupby(columns, dropna=False, observed=True).ngroup().to_numpy()
+    order = numpy.argsort(numbers, kind="stable")
+    groups = numpy.split(order, numpy.flatnonzero(numpy.diff(numbers[order])) + 1) if count else []
+    return keys.iloc[[group[0] for group in groups]], groups
+
+
+def _aligned(keys: Any, index: Any, stored: Any) -> Any:
+    """By label, as pandas does. A loaded sample has the labels of only those records that are `stored`."""
+    if index is None:
+        indexes.require_positions(keys.index, len(stored), "by")
+        return keys
+    if keys.index.equals(index) or (
+        len(keys) == len(index) and list(keys.index[stored]) == list(index[stored])
+    ):
+        return keys
+    if not keys.index.is_unique or not index.isin(keys.index).all():
+        raise ConfigError(
+            "by must have one value for each label of the records' index. Pass a list to go by position."
+        )
+    return keys.loc[index]

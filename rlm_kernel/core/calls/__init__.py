@@ -1,1 +1,0 @@
-"""Model calls: reuse, the budget, retries and batches."""

@@ -1,1 +1,0 @@
-"""The records of a batch: how they are read, packed into calls, stored and found again."""

@@ -1,1 +1,0 @@
-"""What the runs of one tree share while it is live: events, limits, models and the user's controls."""

@@ -1,0 +1,176 @@
+"""Turns a file into text, or leaves it as its path."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import ConfigError
+from ..support.masking import LONGEST, mask
+from ..support.text import head, plural
+from .documents import excel, pdf, remarks, word
+from .documents.remarks import Reading
+from .images.marks import SUFFIXES
+
+LARGEST_TEXT = 250_000_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # The first that fits is taken.
+_SNIFFED = 8192
+_DOCUMENTS = {".pdf": pdf.read, ".docx": word.read, ".xlsx": excel.read}
+_UNREAD_DOCUMENTS = (
+    ".doc",
+    ".xls",
+    ".xlsm",
+    ".xlsb",
+    ".ppt",
+    ".pptx",
+    ".odt",
+    ".ods",
+    ".odp",
+    ".msg",
+    ".epub",
+)
+
+
+def locate(path: str | Path) -> Path:
+    """`Path.expanduser` would raise for a name such as Excel's ~$book.xlsx."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def read(path: Path, within: Path | None = None) -> str | Path:
+    """A text file or document as text, and any other file as its path. `within` is the folder that it is part of."""
+    path = locate(path)
+    name = path.relative_to(within).as_posix() if within and path.is_relative_to(within) else path.name
+    try:
+        content, made = _read(path)
+    except ConfigError as error:
+        if within and isinstance(error.__cause__, ImportError):  # Code that catches it must not hide it.
+            remarks.tell(name, {"a missing extra": f"it was not read. {error}"})
+        elif within:  # A folder goes on without the file.
+            reason = str(error).removeprefix(f"Cannot read {path}: ")
+            remarks.tell(name, {"errors": f"it cannot be read, so it is given as its Path: {reason}"})
+        raise
+    remarks.tell(name, made)
+    return content
+
+
+def read_text(path: Path) -> str:
+    """The text of a file of any size, for a reader that has no use for a path."""
+    try:
+        text, made = _decoded(locate(path).read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if text is None:
+        raise ConfigError(
+            f"{path} has NUL bytes, or is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text or CSV."
+        )
+    remarks.tell(path.name, made)
+    return text
+
+
+def decode(data: bytes) -> str | None:
+    """The text of UTF-8, UTF-16 or Windows-1252 bytes, with Unix line ends; None if it is not text."""
+    return _decoded(data)[0]
+
+
+def likely_encoding(start: bytes) -> str | None:
+    """That of a text file too large to decode whole, judged by its start. None if it is binary."""
+    # The sample may end inside a character.
+    fitting = [_decode(start[: len(start) - cut])[0] for cut in range(min(4, len(start) or 1))]
+    encoding = min(filter(None, fitting), key=_ENCODINGS.index, default=None)
+    return "utf-8-sig" if encoding == "utf_8" else encoding
+
+
+def why_too_large(size: int) -> str | None:
+    """Why a text file of `size` bytes is not read into a str, or None if it is."""
+    return f"it is over {LARGEST_TEXT // 10**6} MB" if size > LARGEST_TEXT else None
+
+
+def describe(path: Path) -> str:
+    """What the model is told of a file that it gets as its `Path`."""
+    if path.suffix.lower() == ".pdf":
+        return f"the Path of a PDF, whose pages may be scans. {pdf.HOW_TO_SEE}\nPath: {path}"
+    if path.suffix.lower() in SUFFIXES:
+        return f"the Path of an image, which `llm([prompt, path])` reads.\nPath: {path}"
+    with suppress(OSError):
+        if path.is_file() and (sample := _sample(path)):
+            return (
+                f"the Path of a text file of {plural(path.stat().st_size, 'byte')}. Do not read it whole: "
+                f"go through it line by line, or use grep or DuckDB.\nPath: {path}\n{sample}"
+            )
+    return f"the Path of a file that is not text; open it with a suitable library.\nPath: {path}"
+
+
+def _read(path: Path) -> Reading:
+    try:
+        with path.open("rb") as file:
+            if read_document := _DOCUMENTS.get(path.suffix.lower()):
+                return read_document(path)
+            size = os.fstat(file.fileno()).st_size
+            if _is_binary(file.peek(_SNIFFED)):
+                text, made = None, dict[str, str]()
+            elif why := why_too_large(size):
+                remark = f"{why} ({size:,} bytes), so it is given as its Path and not as text."
+                return Reading(path, {"too much text to load": remark})
+            else:
+                text, made = _decoded(file.read())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if text is None and path.suffix.lower() in _UNREAD_DOCUMENTS:
+        remark = "this format is not read, so it is given as its Path. Save it as PDF, .docx or .xlsx."
+        return Reading(path, {"a format that is not read": remark})
+    return Reading(path if text is None else text, made)
+
+
+def _is_binary(start: bytes) -> bool:
+    return b"\0" in start[:_SNIFFED] and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def _decode(data: bytes) -> tuple[str | None, str]:
+    """The encoding that fits and the text. It is the package's one judgement of an encoding."""
+    from charset_normalizer import from_bytes
+
+    # Valid bytes count however odd their text looks, so the library's rating of the text is switched off.
+    found = from_bytes(
+        data, steps=1, chunk_size=4, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    best = min(found, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if best is None or (b"\0" in data[:_SNIFFED] and not best.bom):
+        return None, ""
+    return best.encoding, str(best)
+
+
+def _decoded(data: bytes) -> tuple[str | None, dict[str, str]]:
+    """The text with Unix line ends, and remarks on it."""
+    encoding, text = _decode(data.removeprefix(codecs.BOM_UTF8))
+    if encoding is None:
+        remark = "its encoding is not known, so it is given as its Path. If it is text, save it as UTF-8."
+        return None, {"an unknown encoding": remark}
+    made = {}
+    if encoding == "cp1252":
+        made["text read as Windows-1252"] = (
+            f"it is not valid UTF-8 at byte {_first_bad_byte(data):,}, so it was read as Windows-1252. If that is "
+            "not its encoding, letters outside ASCII are garbled and searches miss them: save it as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n"), made
+
+
+def _first_bad_byte(data: bytes) -> int:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return len(data)
+
+
+def _sample(path: Path) -> str | None:
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED)
+        if (encoding := likely_encoding(start)) is None:
+            return None
+        file.seek(max(path.stat().st_size - _SNIFFED - LONGEST, 0) // 4 * 4)
+        end = file.read(2 * _SNIFFED + LONGEST)
+    decoder = codecs.getincrementaldecoder(encoding)("replace")  # It keeps the byte order for the end.
+    first, last = decoder.decode(start), decoder.decode(end)
+    return f"Encoding of this sample: {encoding}\nIt starts: {head(first, 500)!r}\nIt ends: {mask(last)[-200:]!r}"

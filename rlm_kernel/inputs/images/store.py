@@ -1,0 +1,82 @@
+"""Keeps images by id: those that this process has prepared, and those of a trace."""
+
+from __future__ import annotations
+
+import base64
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from pathlib import Path
+
+from ...support import scratch
+from .marks import ID
+
+FOLDER = "images"  # Beside a journal.
+_FORMATS = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+_stores: weakref.WeakSet[ImageStore] = weakref.WeakSet()
+
+
+def format_of(data: bytes) -> str | None:
+    return next((name for start, name in _FORMATS.items() if data.startswith(start)), None)
+
+
+@cache
+def _temporary(pid: int) -> Path:
+    return scratch.folder()
+
+
+def spool() -> Path:
+    """Prepared images wait on disk, since those of a large batch would not fit in memory."""
+    return _temporary(os.getpid())
+
+
+def find(folder: Path, id: str) -> Path | None:
+    files = (folder / f"{id}.{name}" for name in _FORMATS.values()) if ID.fullmatch(id) else ()
+    return next(filter(Path.is_file, files), None)
+
+
+def write(folder: Path, id: str, data: bytes) -> None:
+    """A reader never finds half a file."""
+    if ID.fullmatch(id) and (name := format_of(data)):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(data)
+        os.replace(file.name, folder / f"{id}.{name}")
+
+
+class ImageStore:
+    """The images of one trace. `home` gives the folder of its journal, if it has one."""
+
+    def __init__(self, home: Callable[[], Path | None]) -> None:
+        self.ids: dict[str, None] = {}  # Those that its events name, in order.
+        self.embedded: dict[str, str] = {}  # From a saved notebook, as base64.
+        self._home = home
+        self._received: Path | None = None
+        _stores.add(self)
+
+    def receive(self, id: str, data: bytes) -> None:
+        """Take one from another kernel. Its word for the id holds in this trace alone."""
+        if self._received is None:
+            self._received = Path(tempfile.mkdtemp(dir=spool()))
+            weakref.finalize(self, shutil.rmtree, self._received, ignore_errors=True)
+        write(self._received, id, data)
+
+    def read(self, id: str) -> bytes | None:
+        home = self._home()
+        for folder in filter(None, (home and home / FOLDER, spool(), self._received)):
+            if file := find(folder, id):
+                return file.read_bytes()
+        return base64.b64decode(self.embedded[id]) if id in self.embedded else None
+
+    def keep(self, ids: Iterable[str], home: Path | None = None) -> None:
+        """Put images beside a journal. One from a cell or a batch of another trace is in that trace's store."""
+        home = home or self._home()
+        for id in ids:
+            if find(home / FOLDER if home else spool(), id):
+                continue
+            holders = (self, *(store for store in list(_stores) if id in store.ids))
+            if data := next(filter(None, (store.read(id) for store in holders)), None):
+                (partial(write, home / FOLDER) if home else self.receive)(id, data)

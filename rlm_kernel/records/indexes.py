@@ -1,0 +1,90 @@
+"""Writes a pandas index as JSON labels, builds it again from them, and finds a label's position."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+from .. import values
+from ..errors import ConfigError, require
+from ..trace.events import IndexForm
+
+
+def _is_positions(index: Any) -> bool:
+    return index is None or (
+        isinstance(index, values.loaded("pandas", "RangeIndex"))
+        and (index.start, index.step, index.name) == (0, 1, None)
+    )
+
+
+def form(index: Any) -> IndexForm | None:
+    """None where the labels are only the positions."""
+    if _is_positions(index):
+        return None
+    levels = index.levels if index.nlevels > 1 else [index]
+    dtypes = ("date" if level.inferred_type == "date" else level.dtype for level in levels)
+    return IndexForm(names=values.jsonable(list(index.names), str), dtypes=list(map(str, dtypes)))
+
+
+def labels(index: Any, slots: Sequence[int]) -> list[Any] | None:
+    if _is_positions(index):
+        return None
+    chosen = index.take(slots).tolist()
+    return [label if type(label) in (int, str) else values.jsonable(label, str) for label in chosen]
+
+
+def rebuild(stored: IndexForm, found: list[Any]) -> Any:
+    pandas = require("pandas", "tables")
+    several = len(stored["names"]) > 1
+    levels = []
+    for level, (name, dtype) in enumerate(zip(stored["names"], stored["dtypes"], strict=True)):
+        column = [_hashable(label[level] if several and label else label) for label in found]
+        if dtype == "date":  # Which pandas keeps as objects.
+            with suppress(TypeError, ValueError):
+                column, dtype = [day and date.fromisoformat(day) for day in column], "object"
+        built = pandas.Index(column, name=_hashable(name), dtype=object, tupleize_cols=False)
+        with suppress(TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+            built = pandas.Index(column, name=built.name, dtype=dtype, tupleize_cols=False)
+        levels.append(built)
+    return pandas.MultiIndex.from_arrays(levels) if several else levels[0]
+
+
+def _hashable(label: Any) -> Any:
+    return tuple(map(_hashable, label)) if isinstance(label, list) else label
+
+
+def require_positions(given: Any, count: int, name: str) -> None:
+    """Records with no index can be matched with a Series only if its labels are their positions."""
+    if list(given) != list(range(count)):
+        raise ConfigError(
+            f"The {count:,} records have no index, and that of {name} is not 0 to {count - 1} in order, so it could "
+            "go by its order or by its labels. If it has a value for each record, in their order, add "
+            ".reset_index(drop=True). Or give llm_map a Series, so that the records have labels too."
+        )
+
+
+def position(index: Any, count: int, label: Any) -> int:
+    """The one slot that a label means. With no index, it is a position."""
+    if index is None:
+        with suppress(TypeError):
+            if not isinstance(label, bool) and 0 <= (slot := operator.index(label)) < count:
+                return slot
+        raise ConfigError(
+            f"These records have no index, so {label!r} must be a position from 0 to {count - 1}."
+        )
+    slots: Sequence[int] = []
+    with suppress(KeyError, TypeError, values.loaded("pandas.errors", "InvalidIndexError")):
+        found = index.get_loc(label)  # A position, a slice or a mask.
+        slots = sys.modules["numpy"].arange(count)[found].ravel()
+    if len(slots) != 1:
+        how = f"{len(slots):,} records have" if len(slots) else "No record has"
+        advice = (
+            "Give the records an index with no repeats." if len(slots) else "Use a label of .table().index."
+        )
+        raise ConfigError(f"{how} the label {label!r} in their index. {advice}")
+    return int(slots[0])

@@ -1,0 +1,173 @@
+"""Serves the batches of a run from earlier attempts at it, so that their records are not paid for again."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from ..errors import BudgetError
+from ..run.source import Source
+from ..run.tree import Tree
+from ..trace import events as ev
+from ..trace.run_span import Run
+from ..trace.spans import BatchSpan, Call
+from . import format1
+from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, Shelf
+
+
+def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
+    for batch in batches:
+        if not batch.is_late:
+            yield batch.start.key, batch
+            yield from ((call.start.key, call) for call in batch.calls if batch.table is None)
+            yield from ((child.start.key, child) for child in batch.children)
+
+
+class Corrections(Source):
+    """For a follow-up: its calls are made anew, and the corrections to the runs before it still hold."""
+
+    def __init__(self, earlier: Sequence[Run]) -> None:
+        batches = (run.batch_spans() for run in earlier)
+        self._runs = [Entries(each) for each in batches if any(b.table and b.table.corrections for b in each)]
+        self._shelf = Shelf()
+
+    def recall(self, need: Need, into: Recalled) -> None:
+        if any(runs := [run.of_task(need.job.task) for run in self._runs]):
+            for position, entries in self._shelf.line_up(need, runs, into):
+                into.correct(position, entries)
+
+
+class RecordedCalls(Source):
+    """Finds a record, batch or child by what it is, and by how many identical ones came before it.
+
+    `attempts` are runs of one question, latest first: a resume that was itself cut short has only some answers.
+    `exact` is set while a cell that had finished runs again. That cell must do what it did, so it gets its
+    recorded failures too, whatever the model and the limits are now. Otherwise an answer must be from the same
+    model, or from one that today's `stands_for`.
+    """
+
+    def __init__(self, attempts: Sequence[Run], *, exact: bool = False) -> None:
+        self.exact = exact
+        self.stands_for: dict[str, list[str]] = {}
+        self._seen: Counter[str] = Counter()
+        self._shelf = Shelf()
+        self._attempts, self._entries = attempts, [Entries(run.batch_spans()) for run in attempts]
+        self._by_key: list[dict[str, list[Any]]] = []
+        for run in attempts:
+            self._by_key.append(spans := defaultdict(list))
+            for key, span in _keyed(run.batch_spans()):
+                spans[key].append(span)
+        self._has_format1 = any(batch.table is None for run in attempts for batch in run.batch_spans())
+        self._in_format1: dict[str, tuple[format1.Batch, BatchSpan | None]] = {}  # By the id of a new batch.
+
+    def place(self) -> Any:
+        """How far the run has come, for `go_back`."""
+        return copy.deepcopy((self._seen, self._shelf))
+
+    def go_back(self, place: Any) -> None:
+        self._seen, self._shelf = copy.deepcopy(place)
+        self._entries = [Entries(run.batch_spans()) for run in self._attempts]
+
+    def _next(self, key: str) -> list[Any]:
+        """What each attempt has for this use of `key`."""
+        nth, self._seen[key] = self._seen[key], self._seen[key] + 1
+        return [spans[key][nth] for spans in self._by_key if nth < len(spans.get(key, ()))]
+
+    def skip(self, batches: Iterable[BatchSpan]) -> None:
+        """Count these batches as having come before, without making them again."""
+        for batch in batches:
+            self._seen.update(key for key, _ in _keyed([batch]))
+            if batch.table and not batch.mends:
+                self._shelf.skip(batch.table)
+
+    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int, job: Job | None = None) -> None:
+        before = self._next(start.key)
+        if job and self._has_format1:
+            then = self._next((batch := format1.Batch(job)).key)
+            self._in_format1[start.id] = (batch, next(iter(then), None))
+            before += then
+        if not (self.exact and before):
+            super().admit(tree, start, calls)
+        elif before[0].refused:
+            raise BudgetError(before[0].refused)
+
+    def estimate(self, key: str) -> dict[str, Any] | None:
+        cells = (run.cells() for run in self._attempts)
+        found = ([each for cell in run for each in cell.estimates if each.key == key] for run in cells)
+        nth, self._seen[key] = self._seen[key], self._seen[key] + 1
+        return next((same[min(nth, len(same) - 1)].figures for same in found if same), None)
+
+    def recall(self, need: Need, into: Recalled) -> None:
+        job, batch = need.job, need.batch
+        assert batch
+        fits, runs = partial(self._fits, job), [each.of_task(job.task) for each in self._entries]
+        for position, entries in chain(self._history(need), self._shelf.line_up(need, runs, into)):
+            into.correct(position, entries)
+            if self.exact:
+                _as_recorded(position, entries, need.attempts, into)
+            else:
+                into.take(position, entries, fits)
+        if self.exact:
+            into.calls = self._same_calls(into)
+        else:
+            self._shelf.lend(need, runs, into, fits)
+        into.inherit((events for each in self._entries for events in each.audits(job.task)), need)
+        if batch.id in self._in_format1:
+            old, before = self._in_format1.pop(batch.id)
+            old.recall(
+                into, partial(self._call, fits, into), before.start if before else None, exact=self.exact
+            )
+
+    def _fits(self, job: Job, model: str, options: str) -> bool:
+        return job.is_answered_by(model, options) or model in self.stands_for.get(job.model["name"], ())
+
+    def _history(self, need: Need) -> Iterator[tuple[int, list[Entry]]]:
+        """The entries of the slots that are retried, in a batch that ran again or was copied under its own id."""
+        if (retry := need.batch) and retry.mends and retry.table:
+            pairs = zip(self._attempts, self._entries, strict=True)
+            copied = [
+                each.of_batch(span) for run, each in pairs if (span := run.trace.spans.get(retry.mends.id))
+            ]
+            for position in sorted(set(range(len(need.slots))).difference(need.fresh)):
+                slot = need.slots[position]
+                yield (
+                    position,
+                    retry.table.history.get(slot) or [each[slot] for each in copied if slot in each],
+                )
+
+    def _same_calls(self, recalled: Recalled) -> list[EarlierCall]:
+        """Every call of the attempt that this one repeats in full, those that failed included."""
+        calls = [
+            *(call for _, call in recalled.answers.values()),
+            *(f.call for f in recalled.failures.values()),
+        ]
+        for attempt in {call.attempt for call in calls if call and call.attempt}:
+            settled = len(recalled.answers) + len(recalled.failures)
+            if not attempt.is_late and sum(len(event.slots) for event in attempt.results) == settled:
+                entries = self._entries[[run.trace for run in self._attempts].index(attempt.trace)]
+                return [entries.call(call) for call in attempt.calls if call.end]
+        return []
+
+    def _call(self, fits: Callable[[str, str], bool], into: Recalled, key: str) -> EarlierCall | None:
+        """A call of format 1. One that got its reply comes before one that failed."""
+        found, self._seen[key] = self._next(key), self._seen[key] - 1
+        if found:
+            into.count(self._seen, key)
+        calls: list[Call] = [c for c in found if c.end and (self.exact or fits(c.model, c.start.options))]
+        call = min(calls, key=lambda call: not self.exact and bool(call.failure), default=None)
+        return EarlierCall.of(call) if call else None
+
+
+def _as_recorded(position: int, entries: list[Entry], attempt: int, into: Recalled) -> None:
+    """Give a record what it got in this attempt. An answer that the user got later takes a failure's place."""
+    for entry in entries:
+        if attempt < len(entry.failures) and (failed := entry.failures[attempt]) and not entry.late:
+            into.failures[position], into.history[position] = failed, entries
+            return
+        if entry.call:
+            into.answers[position], entry.taken = (entry.data, entry.call), True
+            return

@@ -1,0 +1,151 @@
+"""Plans the run in which the root writes a module. Its blocks are proved where another run's are executed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ... import values
+from ...errors import Halt, TraceError
+from ...inputs import context as contexts
+from ...inputs.description import describe
+from ...inputs.files import locate
+from ...repl import scope
+from ...repl.protocol import Block, BlockResult, Crashed, OnOutput, Read
+from ...settings import Settings
+from ...support.text import head
+from ...trace import events as ev
+from ...trace import store
+from ...trace.run_span import UNSET, LiveObjects, Run
+from .. import routes
+from ..launch import Launch, plan_run
+from ..loop import prompt
+from ..rerun import inputs
+from ..source import Source
+from ..tree import Tree
+from . import file
+from .inputs import form_of
+from .module import Module, Refused
+from .proof import Proof
+
+_TURNS = 4  # The first, and one after each of three refusals.
+
+
+def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
+    """Everything that can be refused without the model is refused here."""
+    scope.refuse_in_model_code("export()")
+    while origin := run.start.exports:
+        run = run.objects.resumed or store.load(origin, run.path and run.path.parent)
+    _require_exportable(run)
+    file.require_free(path := locate(path))
+    keywords = dict(keywords)
+    context, tools = keywords.pop("context", UNSET), keywords.pop("tools", None)
+    supplied = keywords.pop("namespace", None) or {}
+    settings = inputs.settings(run, keywords)
+    proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied)
+    # With the cache, a second try would get the refused replies again.
+    tree, notices = routes.online(
+        replace(settings, max_iterations=_TURNS, cache=False, step=bool(keywords.get("step")))
+    )
+    stored = inputs.recorded(run)
+    stored.pop("value", None)
+    stored.pop("remarks", None)
+    plan = plan_run(f"Write this as a function: {run.query}", None, None, None, settings, stored)
+    plan.origin, plan.objects = ev.Origin(kind="export", run=run.id), LiveObjects(resumed=run)
+    plan.history, plan.brief, plan.source = run.history, _brief(proof), _Turns(path, run)
+    plan.repl = _Prover(tree, path, run, proof, settings)
+    return Launch(tree, [plan], None, notices, None)
+
+
+def _require_exportable(run: Run) -> None:
+    if run.status != "returned":
+        raise TraceError(
+            f"Run {run.id} has no answer ({run.status}), so there is nothing to export. resume() it."
+        )
+    if not run.cells():
+        raise TraceError(f"Run {run.id} was one plain call with no code, so there is nothing to export.")
+    if any(batch.table is None for each in run.chain() for batch in each.batch_spans()):
+        raise TraceError(
+            f"The trace of run {run.id} holds no records to check a function against: it has format 1, or was "
+            "saved with data=False. For format 1, replay() it at no cost, and export that run."
+        )
+
+
+def _brief(proof: Proof) -> str:
+    lines = [prompt.template("export.md").rstrip()]
+    if len(proof.data) == 1:
+        lines.append(
+            f"- The data was the user's variable `{proof.data[0]}`. That is what `answer` gets as `context`."
+        )
+    elif proof.data:
+        lines.append(
+            f"- The data was the user's variables. `answer` gets them as a dict with the keys {proof.data}."
+        )
+    if proof.offered:
+        lines.append(
+            f"- These are the user's, and will not be there: {', '.join(proof.offered)}. Copy in a small constant. "
+            f"Take anything else as an argument of that name, as in `def answer(context, *, {proof.offered[0]})`."
+        )
+    return "\n".join(lines) + "\n"
+
+
+class _Turns(Source):
+    def __init__(self, path: Path, exported: Run) -> None:
+        cells = (cell for each in exported.chain() for cell in each.cells())
+        self._path, self._typed = path, [cell.code for cell in cells if cell.console and cell.changed]
+
+    def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
+        why = next((cell.error for cell in reversed(run.cells()) if cell.error), "There was no code.")
+        said = f"{self._path.name} was not saved, after {limit} tries. {head(why, 1000)}"
+        if self._typed:
+            said += (
+                f" Your console line {head(self._typed[-1], 100)!r} changed the run, and may be the cause."
+            )
+        return "failed", said
+
+
+class _Prover:
+    """Stands where a REPL does. A block that passes is saved, and that ends the run."""
+
+    def __init__(self, tree: Tree, path: Path, run: Run, proof: Proof, settings: Settings) -> None:
+        self._tree, self._path, self._run, self._proof, self._settings = tree, path, run, proof, settings
+
+    def open(self) -> dict[str, str]:
+        return {}
+
+    def execute(self, block: Block, on_output: OnOutput) -> BlockResult:
+        path, run, proof, settings = self._path, self._run, self._proof, self._settings
+        try:
+            module = Module.of(block.code, proof.offered)
+            tried = proof.check(module)
+        except Refused as why:
+            self._tree.check()
+            return BlockResult("rejected", error=f"The module was refused. {why}")
+        form = form_of(proof.context, from_files="source" in run.start.context)
+        takes = (
+            describe(proof.context).partition("\n")[0]
+            if proof.data
+            else contexts.first_line(run.start.context)
+        )
+        writer = self._tree.route.info.name
+        file.save(path, file.text(path, module, run, tried, settings, form, takes, writer))
+        if news := proof.left_out:
+            self._tree.notify(
+                f"The answers that you corrected or retried after the run ({news:,}) are not in its answer, so the "
+                "check left them out. The function uses them when the cache is on."
+            )
+        said = f"Saved {path.name}. {file.checked(tried, settings)}"
+        return BlockResult("returned", value=said, stored=values.store(said))
+
+    def stop(self, reason: Halt) -> None:
+        self._proof.stop(reason)
+
+    def cancel(self) -> None:
+        """An export never waits for the user, so it has no console."""
+
+    def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
+        raise Crashed("An export keeps no variables.")
+
+    def close(self, objects: LiveObjects) -> None:
+        objects.variables = {}

@@ -1,0 +1,99 @@
+"""A run's history with its model: it grows at the end, and is shortened only near the window."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...errors import CallError, Halt
+from ...models.caller import Caller, CallSpec
+from ...models.route import Route
+from ...support.masking import mask
+from ...support.text import byte_length, clip, digest, without_addresses
+from ...trace import events as ev
+from ...trace.run_span import Run
+from . import prompt
+from .plots import Plots
+from .question import Question
+
+_STUB = 300
+_SHORTENED = "[Shortened to fit the window. The variables are still there.]\n"
+
+
+class Conversation:
+    """A follow-up passes the `earlier` run's conversation, whose history it goes on with."""
+
+    def __init__(self, caller: Caller, route: Route, run: Run, earlier: Conversation | None = None) -> None:
+        self.caller, self.route, self.run, self.history = caller, route, run, run.history
+        self.key: str = earlier.key if earlier else ""  # A hash of the history, for the cache.
+        self.older_key: str = earlier.older_key if earlier else ""  # The same, as format 1 worded it.
+        # The positions of the system prompt and the questions, which are never shortened.
+        self.kept: set[int] = earlier.kept if earlier else set()
+        self.plots: Plots = earlier.plots if earlier else Plots(caller.tree, route)
+
+    def open(self, question: Question) -> tuple[str, str]:
+        """Add the system prompt if the history is new. Gives the question's message, and its older wording."""
+        run, settings, info = self.run, self.caller.settings, self.route.info
+        sub_info = self.caller.tree.sub_route.info
+        for message in () if self.history else prompt.preamble(settings, run.depth, info, sub_info):
+            self.add(message.role, message.content, keep=True)
+            self.key = self.key if info.compact else prompt.preamble_key(settings, run.depth)
+            self.older_key = prompt.older_preamble_key(settings, run.depth, info)
+        root = self.caller.tree.trace.run
+        root_query = root.query if run.depth and root else None
+        earlier = run.earlier.start.context if run.earlier else None
+        stale = run.start.changed or ()
+        worded = partial(
+            prompt.question, question, settings, info, root_query=root_query, earlier=earlier, stale=stale
+        )
+        return worded(), worded(older=True)
+
+    def add(
+        self, role: str, content: str, aside: str = "", *, keep: bool = False, older: str | None = None
+    ) -> None:
+        """`older` is the content as format 1 worded it, if that differs."""
+        if keep:
+            self.kept.add(len(self.history))
+        self.caller.tree.emit(ev.MessageAdded(parent=self.run.id, role=role, content=content, aside=aside))
+        added = self.history[-1].content
+        self.key = digest(self.key, role, without_addresses(added))
+        if self.caller.tree.cache:
+            before = added if older is None or older == content else mask(older)
+            self.older_key = digest(self.older_key, role, without_addresses(before))
+
+    def ask_model(self, iteration: str) -> None:
+        """Get the model's next reply into the iteration, or raise."""
+        route, max_tokens, is_child = self.route, self.caller.settings.max_tokens, self.run.depth > 0
+        if route.window is not None:
+            room = (route.window - min(max_tokens, route.window // 4)) * 3
+            if self._size() > room:
+                # Well below, so that the provider's cache holds for a while.
+                self._shorten(room * 2 // 3, room)
+        while True:
+            history, keys = list(self.history), (self.key, self.older_key)
+            spec = CallSpec(
+                route, history, max_tokens, *keys, root=True, unreserved=is_child, images=self.plots.latest()
+            )
+            end = self.caller.tree.wait(self.caller.call(iteration, spec)).end
+            if end.reply is not None:
+                return
+            if end.failure == "budget":
+                raise Halt("budget", "max_calls is spent.")
+            if end.failure != "overflow" or not self._shorten(self._size() // 2):
+                raise CallError(end.error or "", end.failure or "error")
+
+    def _size(self) -> int:
+        return sum(byte_length(message.content) + len(message.aside) for message in self.history)
+
+    def _shorten(self, target: int, most: int = 0) -> bool:
+        """Cut old outputs and then old replies down to `target` bytes, and the latest output if `most` are left."""
+        history, before = self.history, self._size()
+        free = [at for at in range(len(history)) if at not in self.kept]
+        latest = len(history) - 1
+        for at in sorted(free, key=lambda at: (at == latest, history[at].role != "user", at)):
+            if (excess := self._size() - (max(most, target) if at == latest else target)) <= 0:
+                break
+            content = history[at].content
+            short = _SHORTENED + clip(content, max(len(content) - excess, _STUB) if at == latest else _STUB)
+            if len(short) < len(content) - 20:
+                self.caller.tree.emit(ev.MessageShortened(parent=self.run.id, index=at, content=short))
+        return self._size() < before

@@ -1,0 +1,267 @@
+"""Repeats the iterations of an earlier run, and reports the first result that differs."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile, zip_longest
+
+from ...errors import Halt, NotAllowedError
+from ...records.recorded_calls import RecordedCalls
+from ...support.text import fenced, head, plural, without_addresses
+from ...trace import events as ev
+from ...trace.run_span import UNSET, Run
+from ...trace.spans import BatchSpan, Cell, Iteration
+from ..source import Source
+from ..steering import RunLine
+from ..tree import Tree
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A reply that needs no model: one from an earlier run, or code that the user wrote in its place."""
+
+    model: str
+    source: ev.CallSource
+    end: ev.CallEnded
+    notes: Sequence[str] = ()
+    cells: Sequence[Cell] = ()  # With the user's console lines.
+
+
+def _turns(run: Run) -> Iterator[Turn]:
+    for iteration in run.iterations:
+        if not ((call := iteration.call) and call.end and call.end.reply is not None):
+            return
+        source: ev.CallSource = "user" if call.source == "user" else "replayed"
+        yield Turn(call.model, source, call.end, iteration.notes, iteration.all_cells)
+
+
+def _progress(run: Run) -> tuple[int, int]:
+    return len(list(_turns(run))), sum(cell.finished for cell in run.cells())
+
+
+class RecordedTurns(RecordedCalls):
+    """Repeats the turns of `original`, the attempt that got furthest, and then goes on live.
+
+    If `stop_at_end` is set, the run ends after the last recorded turn and no model is asked. The work of the
+    first `cells_done` cells is still in the namespace, so they are copied into the trace and do not run again.
+    """
+
+    def __init__(self, attempts: Sequence[Run], *, stop_at_end: bool = False, cells_done: int = 0) -> None:
+        super().__init__(attempts)
+        self.stop_at_end, self._to_copy = stop_at_end, cells_done
+        self.is_built_on = False  # Whether new work will follow, in the variables that these turns leave.
+        self.original = max(attempts, key=_progress)
+        self.turns = list(_turns(self.original))
+        latest = attempts[0]  # Each attempt queues anew the notes that those before it left.
+        self._next_notes = [note for each in latest.iterations[len(self.turns) :] for note in each.notes]
+        self._next_notes += latest.trace.notes if latest is latest.trace.run else []
+        self._answer = self.original.stored_value
+
+    def branch(self, at: int, code: str | None, note: str | None) -> None:
+        """Keep the turns before iteration `at`. There, `code` replaces the reply and `note` is sent."""
+        self.turns, self._next_notes, self._answer = self.turns[: at - 1], [note] if note else [], None
+        self.stop_at_end = False
+        if code is not None:
+            reply = ev.CallEnded(parent=None, reply=fenced(code, "repl"))
+            self.turns.append(Turn("user", "user", reply, self._next_notes))
+            self._next_notes = []
+
+    def _turn(self, iteration: Iteration) -> Turn | None:
+        return self.turns[iteration.number - 1] if iteration.number <= len(self.turns) else None
+
+    def _cells(self, iteration: Iteration) -> Sequence[Cell]:
+        return [cell for cell in self._all_cells(iteration) if not cell.console]
+
+    def _all_cells(self, iteration: Iteration) -> Sequence[Cell]:
+        """A console line that was stopped has been taken back, and might never end if it ran again."""
+        cells = turn.cells if (turn := self._turn(iteration)) else ()
+        return [cell for cell in cells if not _is_stopped_line(cell)]
+
+    def iterations(self, limit: int) -> Iterable[int]:
+        return super().iterations(max(len(self.turns), 0 if self.stop_at_end else limit))
+
+    def begin(self, tree: Tree, run: Run) -> None:
+        if not run.depth:  # If this run has no new turn, a follow-up takes them.
+            for text in self._next_notes:
+                tree.steering.note(text)
+
+    def before_turn(self, tree: Tree, run: Run, run_line: RunLine) -> None:
+        if len(run.iterations) >= len(self.turns):
+            super().before_turn(tree, run, run_line)
+
+    def notes(self, tree: Tree, run: Run) -> None:
+        if (turn := self._turn(run.iterations[-1])) is None:
+            super().notes(tree, run)
+        for text in turn.notes if turn else ():
+            tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text))
+
+    def lines(self, iteration: Iteration) -> list[str]:
+        rest = self._all_cells(iteration)[len(iteration.all_cells) :]
+        return [cell.code for cell in takewhile(lambda cell: cell.console, rest)]
+
+    def reply(self, tree: Tree, run: Run, key: str, ask_model: Callable[[], None]) -> None:
+        if (turn := self._turn(run.iterations[-1])) is None:
+            ask_model()
+            return
+        tree.budget.count_calls(run.depth > 0)
+        call, parent = tree.new_id(), run.iterations[-1].id
+        tree.emit(ev.CallStarted(parent=parent, id=call, model=turn.model, key=key, source=turn.source))
+        tree.emit(ev.repeated(turn.end, call))
+
+    def blocks(self, iteration: Iteration, parsed: list[str]) -> list[str]:
+        # The recorded cells win, since today's parser may read the reply otherwise than it did then.
+        recorded = [cell.code if cell.proposed is None else cell.proposed for cell in self._cells(iteration)]
+        return recorded + parsed[len(recorded) :]
+
+    def review(self, tree: Tree, run: Run, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
+        for cell in (cells := self._cells(run.iterations[-1])):
+            tree.check()
+            if self.stop_at_end and not cell.finished:
+                return
+            yield None if cell.status == "skipped" else cell.code
+        if not self.stop_at_end:
+            yield from super().review(tree, run, blocks[len(cells) :], run_line)
+
+    def execute(self, tree: Tree, run: Run, run_block: Callable[[], None]) -> None:
+        iteration = run.iterations[-1]
+        cell, position = iteration.all_cells[-1], len(iteration.all_cells)
+        recorded = self._all_cells(iteration)[position - 1 : position]
+        then = next((each for each in recorded if each.finished and each.console == cell.console), None)
+        if then and (turn := self._turn(iteration)):
+            before = reversed(turn.cells[: turn.cells.index(then)])
+            self.skip(batch for line in takewhile(_is_stopped_line, before) for batch in line.batches)
+        if then and self._to_copy > 0 and (then.status != "returned" or self._answer is not None):
+            self._to_copy -= 1
+            self._copy(tree, run, then, cell)
+            return
+        self.exact = then is not None
+        run_block()
+        if then and (
+            how := _with_cause(
+                tree.missed or _difference(cell, then, self.original) or self._other_answer(run),
+                then,
+                self.original,
+            )
+        ):
+            where = (
+                f"the console line {head(cell.code, 60)!r}"
+                if cell.console
+                else f"cell {len(iteration.cells)}"
+            )
+            _depart(tree, run, f"Iteration {iteration.number}, {where}: {how}")
+        if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
+            run.objects.value, run.objects.stored = UNSET, None
+            raise Halt("failed", tree.missed)
+        if then and (why := self._cut_short(cell, then)):
+            tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}")
+            tree.check()
+
+    def _cut_short(self, now: Cell, then: Cell) -> str | None:
+        if _was_refused(now) and not _was_refused(then):  # The last sentence is advice for a model.
+            return (now.error or "").partition(": ")[2].rpartition(". ")[0] + "."
+        if self.is_built_on and now.status == "error" and then.status == "ok" and not now.console:
+            return f"Remove the cause and try again, or start a new run: {now.error}"
+        return None
+
+    def _copy(self, tree: Tree, run: Run, then: Cell, cell: Cell) -> None:
+        for event in self.original.trace.within(then.id):
+            parent = cell.id if event.parent == then.id else event.parent
+            # A correction's time says which of two is the later.
+            event = replace(event, parent=parent, time=event.time if _is_correction(event) else time.time())
+            if isinstance(event, ev.CallStarted):
+                event = replace(event, source="replayed")
+                tree.budget.count_calls(not self.stop_at_end)
+            tree.emit(ev.repeated(event, parent) if isinstance(event, ev.CallEnded) else event)
+        self.skip(then.batches)
+        if then.status == "returned":
+            run.objects.value, run.objects.stored = self.original.objects.value, self._answer
+
+    def _other_answer(self, run: Run) -> str | None:
+        now, then = run.objects.stored, self._answer
+        if now is None or then is None:
+            return None
+        field = "data" if now.get("kind") == then.get("kind") == "json" else "preview"
+        if now.get(field) == then.get(field):
+            return None
+        return f"it returned {head(now['preview'], 120)} where the earlier run returned {head(then['preview'], 120)}"
+
+    def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
+        if not self.stop_at_end:
+            return super().ending(run, limit)
+        if self.original.status == "returned":
+            return "failed", f"The recorded cells gave no answer this time. {run.departure or ''}".strip()
+        if self.original.status == "running":
+            return "interrupted", "The earlier run's trace ends here."
+        return self.original.status, self.original.error or ""
+
+    def child(self, key: str) -> Source:
+        if not (attempts := self._next(key)):
+            return Source()
+        child = RecordedTurns(attempts, stop_at_end=self.exact)
+        child.exact = self.exact  # For a child that is one plain call, and so has no cell to set it.
+        return child
+
+
+def _was_refused(cell: Cell) -> bool:
+    return (cell.error or "").startswith(NotAllowedError.__name__)
+
+
+def _is_stopped_line(cell: Cell) -> bool:
+    return cell.console and cell.status not in ("ok", "error")
+
+
+def _is_correction(event: ev.Event) -> bool:
+    return isinstance(event, ev.RecordsCorrected)
+
+
+def _with_cause(difference: str | None, then: Cell, original: Run) -> str | None:
+    if not (news := sum(batch.news for batch in then.batches)):
+        audited = any(batch.table and batch.table.audits.all() for batch in original.batch_spans())
+        return difference and difference + ", perhaps because counts() has your audit to go by" * audited
+    cause = f"it was given {plural(news, 'answer')} that you corrected or retried since it last ran"
+    if difference:
+        return f"{cause}, and {difference}"
+    # What a console line corrected, the earlier run had too.
+    typed = sum(_corrections_by(line, then.batches) for line in original.cells() if line.console)
+    return cause if news > typed else None
+
+
+def _corrections_by(line: Cell, batches: Iterable[BatchSpan]) -> int:
+    """How many of the batches' corrections were made while a console line ran, and still stand."""
+    made = (at for batch in batches if batch.news for at in batch.changes().values())
+    return sum(line.started <= at <= (line.ended or 0) for at in made)
+
+
+def _depart(tree: Tree, run: Run | None, text: str) -> None:
+    """Note the first departure in this run and in those above it."""
+    while run is not None and run.departure is None:
+        tree.emit(ev.Departed(parent=run.id, text=text))
+        text, run = f"In the child {head(run.query, 60)!r}: {text}", run.parent
+
+
+def _difference(now: Cell, then: Cell, original: Run) -> str | None:
+    """How a cell's result differs from the recorded one, in words."""
+    if now.console and not now.changed and _corrections_by(then, original.batch_spans()):
+        return None  # The batch had them from the start, this time.
+    if now.console and (changed := now.changed + now.maybe_changed) != (
+        before := then.changed + then.maybe_changed
+    ):
+        return f"it changed {', '.join(changed) or 'nothing'}, and in the earlier run {', '.join(before) or 'nothing'}"
+    if now.console and not now.changed:  # Neither the model nor later code saw anything of it.
+        return None
+    if now.status != then.status or without_addresses(now.error or "") != without_addresses(then.error or ""):
+        return f"it ended as {now.error or now.status!r}, and in the earlier run as {then.error or then.status!r}"
+    for line, recorded in zip_longest(_lines(now), _lines(then), fillvalue=""):
+        if line != recorded:
+            return f"it printed {head(line, 120)!r} where the earlier run printed {head(recorded, 120)!r}"
+    return None
+
+
+def _lines(cell: Cell) -> list[str]:
+    # Tracebacks name this machine's files, and the two streams of a subprocess interleave freely.
+    outputs = sorted(cell.outputs, key=lambda output: output.get("name") == "stderr")
+    text = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
+    return re.split(r"\r?\n", without_addresses(text))

@@ -1,0 +1,197 @@
+"""Plans a run that builds on another: `ask`, `resume`, `replay` and `fork`.
+
+Each repeats the run, after any that it follows up, from `RecordedTurns`. They differ in the namespace that
+they use, and in what comes after the last recorded turn.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ...answers.returns import ReturnType
+from ...errors import ConfigError, TraceError
+from ...inputs import context as contexts
+from ...records import amend
+from ...records.recorded_calls import Corrections
+from ...repl import scope
+from ...settings import Settings
+from ...trace import events as ev
+from ...trace import store
+from ...trace.run_span import UNSET, LiveObjects, Run
+from .. import routes
+from ..launch import Launch, PlannedRun, plan_run
+from ..loop.question import check_query
+from ..loop.recorded_turns import RecordedTurns
+from ..tree import Tree, new_run_id
+from . import inputs, namespace
+
+
+def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
+    """Repeat the run to its end, and then start a new one with its history and variables."""
+    rerun = _Rerun(run, "ask", keywords)
+    settings, given = inputs.settings(run, rerun.keywords), rerun.context
+    place = namespace.for_follow_up(run, settings)
+    recorded = inputs.recorded(run)
+    found = given is not UNSET and contexts.fingerprint_as(recorded, contexts.load_again(given, recorded))
+    same = found == recorded["fingerprint"]
+    rebuilds = same or (place.cells_done is None and contexts.is_its_folder(given, recorded))
+    before, _ = rerun.repeat(settings, place, given if rebuilds else UNSET)
+    stored: Any = None
+    if given is UNSET:
+        given = before.bindings.context
+        if "context" not in place.changed:  # The earlier run holds it already.
+            stored = {name: item for name, item in before.question.context.items() if name != "value"}
+    elif same and place.cells_done is not None and "context" in run.objects.edited:
+        place.changed = list(dict.fromkeys([*place.changed, "context"]))  # It is as it was before the run.
+    tools = before.bindings.tools if rerun.tools is None else rerun.tools
+    wanted, old = ReturnType.of(rerun.returns), same and contexts.has_old_reading(recorded)
+    follow_up = plan_run(check_query(query), given, wanted, tools, settings, stored, old_reading=old)
+    follow_up.changed, follow_up.source = place.changed or None, Corrections(run.chain())
+    rerun.plans.append(follow_up)
+    return rerun.launch(place, *routes.online(settings))
+
+
+def resume(run: Run, keywords: dict[str, Any]) -> Launch:
+    """Repeat the run, and go on live from where it stopped. One that has its answer needs no model."""
+    rerun, answered = _Rerun(run, "resume", keywords), run.status == "returned"
+    settings = inputs.settings(run, rerun.keywords, offline=answered, same_model=True)
+    settings = rerun.with_step_mode(settings)
+    if run.objects.bindings and rerun.context is run.objects.bindings.context:
+        rerun.context = UNSET  # The run may have changed it, and knows best what it was.
+    if rerun.context is not UNSET:
+        contexts.accept(rerun.context, inputs.recorded(run))
+    place = namespace.for_resume(
+        run, settings, [*rerun.variables, *["context"] * (rerun.context is not UNSET)]
+    )
+    rerun.repeat_as_new_run(settings, place).stop_at_end = answered
+    rerun.plans[-1].output = run.start.output
+    return rerun.launch(place, *(routes.offline(settings, run) if answered else routes.online(settings)))
+
+
+def replay(run: Run, keywords: dict[str, Any]) -> Launch:
+    """Repeat the run in a new namespace, with no model."""
+    rerun, place = _Rerun(run, "replay", keywords), namespace.NewNamespace()
+    settings = inputs.settings(run, rerun.keywords, offline=True)
+    rerun.repeat_as_new_run(settings, place)
+    return rerun.launch(place, *routes.offline(settings, run))
+
+
+def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Launch:
+    """Repeat the iterations before `at` in a new namespace, and go on live from there."""
+    rerun, place = _Rerun(run, "fork", keywords), namespace.NewNamespace()
+    settings = rerun.with_step_mode(inputs.settings(run, rerun.keywords))
+    recorded = rerun.repeat_as_new_run(settings, place)
+    most = len(recorded.turns) + (run.status != "returned")
+    if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
+        raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
+    recorded.branch(at, code, note)
+    return rerun.launch(place, *routes.online(settings))
+
+
+class _Rerun:
+    """The user's arguments, and the steps that the four share. `name` only labels the new run and errors."""
+
+    def __init__(self, run: Run, name: Any, keywords: dict[str, Any]) -> None:
+        scope.refuse_in_model_code(f"{name}()")
+        if run.status == "running":
+            raise TraceError(f"Run {run.id} is still going. Stop it, or wait for its end and load it again.")
+        if origin := run.start.exports:
+            raise TraceError(
+                f"Run {run.id} is an export, which has no {name}(). Use run {origin}, or export() again."
+            )
+        amend.refresh(run.trace)
+        self.keywords = dict(keywords)
+        self.context, self.returns = self.keywords.pop("context", UNSET), self.keywords.pop("returns", None)
+        self.tools, self.variables = (
+            self.keywords.pop("tools", None),
+            self.keywords.pop("namespace", None) or {},
+        )
+        self._earlier = self.keywords.pop("earlier_contexts", ())
+        self.plans: list[PlannedRun] = []
+        self._run, self._origin = run, ev.Origin(kind=name, run=run.id)
+        self._recorded: list[RecordedTurns] = []
+        self._notices: list[str] = []
+
+    def with_step_mode(self, settings: Settings) -> Settings:
+        """A run that was cut short goes on in the mode that it had, so a block that waited waits again."""
+        run = self._run
+        modes = [event.on for event in run.trace.events if isinstance(event, ev.StepChanged)]
+        if run.status == "returned" or "step" in self.keywords or not (run.start.step or modes):
+            return settings
+        return replace(settings, step=modes[-1] if modes else True)
+
+    def repeat(
+        self, settings: Settings, place: namespace.NewNamespace, context: Any
+    ) -> tuple[PlannedRun, RecordedTurns]:
+        """Plan to repeat the run, after those that it follows up, and give its own plan and turns.
+
+        Unless `context` is `UNSET`, it takes the place of the run's context.
+        """
+        chains = [attempt.chain() for attempt in _attempts(self._run)]
+        cells_done = place.cells_done or 0
+        for position, run in enumerate(chains[0]):
+            start = run.start
+            wanted, tools = inputs.return_type(run), inputs.tools(run, self.tools)
+            if context is UNSET or start.context["fingerprint"] != self._run.start.context["fingerprint"]:
+                alive, replaced = place.cells_done is not None, context is not self.context
+                given = inputs.context(run, self._run, alive=alive, earlier=self._earlier, replaced=replaced)
+                plan = plan_run(run.query, given, wanted, tools, settings, inputs.recorded(run))
+            elif contexts.stays_a_path(context, start.context):
+                plan = plan_run(run.query, context, wanted, tools, settings, inputs.recorded(run))
+            else:
+                stored = inputs.recorded(run)
+                old, made = contexts.has_old_reading(stored), stored.get("made", ())
+                plan = plan_run(run.query, context, wanted, tools, settings, old_reading=old, without=made)
+            if plan.question.context["fingerprint"] != start.context["fingerprint"]:
+                self._notices.append(
+                    "This context is not the recorded one, so the recorded calls may not match."
+                )
+            described = start.tools | plan.question.tools
+            question = replace(plan.question, returns=start.returns, schema=start.schema, tools=described)
+            attempts = [chain[position] for chain in chains if position < len(chain)]
+            recorded = RecordedTurns(attempts, stop_at_end=True, cells_done=cells_done)
+            recorded.is_built_on = self._origin["kind"] != "replay"
+            cells_done -= sum(
+                cell.finished and cell.status != "skipped" for cell in recorded.original.cells()
+            )
+            self._recorded.append(recorded)
+            plan = replace(plan, question=question, id=run.id, source=recorded, plain=start.plain)
+            plan.changed = start.changed
+            plan.must_answer = recorded.original.status == "returned"
+            self.plans.append(plan)
+        return self.plans[-1], self._recorded[-1]
+
+    def repeat_as_new_run(self, settings: Settings, place: namespace.NewNamespace) -> RecordedTurns:
+        last, recorded = self.repeat(settings, place, self.context)
+        last.id = new_run_id()
+        last.bindings.return_type = ReturnType.of(self.returns) or last.bindings.return_type
+        if self.returns is None and inputs.lost_its_class(self._run):
+            self._notices.append(
+                "A class is not in a trace, so the answer is plain data. Pass returns= to get the class."
+            )
+        return recorded
+
+    def launch(self, place: namespace.NewNamespace, tree: Tree, announced: list[str]) -> Launch:
+        run, last = self._run, self.plans[-1]
+        cells = [cell for recorded in self._recorded for turn in recorded.turns for cell in turn.cells]
+        here, inherited = None, LiveObjects()
+        if not tree.settings.elsewhere:  # Another kernel gets its own copy of the context, and no variables.
+            here, inherited = place.open(run, cells, [plan.bindings for plan in self.plans], self.variables)
+        last.origin, last.objects = self._origin, replace(inherited, resumed=run)
+        piped = contexts.piped_in(self.context) or inputs.piped(run, last.bindings.context)
+        return Launch(tree, self.plans, here, announced + place.notices + self._notices, piped)
+
+
+def _attempts(run: Run) -> list[Run]:
+    """The run, then those that it resumed: one that was cut short may not have repeated all their work."""
+    attempts = [run]
+    while (origin := attempts[-1].start.origin) and origin["kind"] == "resume" and run.status != "returned":
+        try:
+            earlier = attempts[-1].objects.resumed or store.load(origin["run"], run.path and run.path.parent)
+        except TraceError:
+            break
+        if any(earlier.id == attempt.id for attempt in attempts):
+            break
+        attempts.append(earlier)
+    return attempts

@@ -1,0 +1,142 @@
+"""`rlm`: the object through which a user starts runs and finds them again."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import ConfigError
+from ..records.batch import Batch
+from ..repl import compat, scope
+from ..repl.scope import state
+from ..trace.run_span import Run
+from .children import run_child
+
+if TYPE_CHECKING:
+    from .launch import Launch
+
+
+class RLM:
+    """Answer a question about data of any size, and give the answer itself.
+
+    A model writes code that looks at `context`, has other model calls read it piece by piece, and adds up
+    their answers. The code runs in your namespace, with your privileges, unless you pass `sandbox=True`.
+
+    >>> rlm("How many ask for a refund?", tickets, returns=int)
+    >>> rlm.last                       # the trace: iterations, calls, cost
+    >>> rlm.last.ask("And by month?")
+
+    context    Any object. A str is always data; a Path to a file or folder is read.
+    returns    A type or JSON Schema that the answer must fit.
+    tools      Your functions, which the model may call.
+    namespace  The dict that the code runs in: by default the notebook's, and in a script a new one.
+    settings   Such as model=, max_cost= or step=. `rlm.configure()` lists them all.
+
+    Raises `RunError`, whose `.run` is the `Run`, when there is no answer.
+    See also rlm.run, rlm.runs, rlm.load, rlm.compare and %%rlm.
+    """
+
+    def __call__(
+        self,
+        query: str,
+        context: Any = None,
+        *,
+        returns: Any = None,
+        tools: Any = None,
+        namespace: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> Any:
+        return self.run(
+            query, context, returns=returns, tools=tools, namespace=namespace, **settings
+        ).require_answer()
+
+    def run(
+        self,
+        query: str,
+        context: Any = None,
+        *,
+        returns: Any = None,
+        tools: Any = None,
+        namespace: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> Run:
+        """As `rlm(...)`, but give the `Run`, with or without an answer."""
+        from .launch import prepare
+
+        if inside := scope.find():
+            if namespace is not None:
+                raise ConfigError("A child has a namespace of its own. Pass what it needs as its context.")
+            return run_child(inside, query, context, returns, tools, settings)
+        return perform(prepare(query, context, settings, returns=returns, tools=tools, namespace=namespace))
+
+    @property
+    def last(self) -> Run | None:
+        """The latest run, an interrupted one too."""
+        return state.last
+
+    @property
+    def last_batch(self) -> Batch | None:
+        """The latest batch, an interrupted one too. Its `retry()` completes it."""
+        return state.last_batch
+
+    def runs(self) -> list[Run]:
+        """The runs in `trace_dir`, oldest first. In a notebook the list shows as a browser, newest first."""
+        from ..settings import resolve
+        from ..trace import store
+        from ..views.runs import run_list
+
+        return run_list.Runs(store.runs(resolve({}).trace_dir))
+
+    def load(self, id_or_path: str | Path) -> Run:
+        """A run from its id, its folder or its `.ipynb`. Loading runs no code."""
+        from ..repl.state import history
+        from ..settings import resolve
+        from ..trace import store
+
+        if (run := history.find(str(id_or_path))) and run.path is None:  # It was never stored.
+            return run
+        return store.load(id_or_path, resolve({}).trace_dir)
+
+    def configure(self, **settings: Any) -> dict[str, Any]:
+        """Set defaults for later calls, and give the settings in force, with keys masked.
+
+        >>> rlm.configure(model="anthropic/claude-sonnet-5-5", max_cost=1)
+        """
+        from ..settings import configure
+
+        scope.refuse_in_model_code("rlm.configure")
+        return configure(settings).shown()
+
+    def compare(
+        self, query: str, context: Any, *, expected: Any = None, **settings: Any
+    ) -> Mapping[str, Run]:
+        """Run one task three ways, side by side: "direct" (one prompt), "code" (no sub-calls) and "rlm".
+
+        Gives each lane's `Run` by name, and shows as a table with scores against `expected`.
+        """
+        scope.refuse_in_model_code("rlm.compare")
+        # Found by name, because it is a front door to `evals`, which is itself built on this package.
+        compare: Callable[..., Mapping[str, Run]] = pkgutil.resolve_name("rlm_kernel.evals.compare:compare")
+        return compare(query, context, expected=expected, **settings)
+
+    def __repr__(self) -> str:
+        return "<rlm(query, context=None, *, returns=None, tools=None, namespace=None, **settings)>"
+
+
+rlm = RLM()
+
+
+def perform(launch: Launch, *, progress: bool = False) -> Run:
+    """Run in view of the user, and keep the result as `rlm.last` whatever happens."""
+    from ..views import unwatched
+    from ..views.show import watch
+    from . import output
+
+    try:
+        with output.delivered(launch), watch(launch.tree, takes_input=compat.takes_input, progress=progress):
+            return launch.run(rlm)
+    finally:
+        if launch.tree not in unwatched.trees:
+            state.last = launch.tree.trace.run or state.last

@@ -1,0 +1,252 @@
+"""What a root run and all its children share: one event stream, one budget and one way to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+import os
+import secrets
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from ..errors import ConfigError, Halt, SetupError, TraceError
+from ..models.budget import Budget
+from ..models.route import Route
+from ..records.recall import Need, Recalled
+from ..repl.consent.set_aside import SetAside
+from ..settings import Settings
+from ..support import background, masking
+from ..trace import events as ev
+from ..trace.spans import BatchSpan
+from ..trace.trace import Trace
+from .steering import Steering
+
+T = TypeVar("T")
+_LONGEST_PROMPT = 200_000  # Characters. Dearer price tiers start at 128,000 tokens or more.
+_MOST_OF_FILES = 60
+_MORE_OF_FILES = "There are more notices about files. They are in the output of the cells that read them."
+
+
+class Journal(Protocol):
+    def append(self, line: str) -> str | None:
+        """Store an encoded event. Gives a warning for the user if that has just stopped working."""
+
+
+class Cache(Protocol):
+    def call(self, key: str, model: str, options: str, older_key: str) -> ev.CallEnded | None:
+        """A paid reply of an earlier run to this turn. Each is given at most once."""
+
+    def recall(self, need: Need, recalled: Recalled) -> None:
+        """Add what earlier runs and batches hold for the fresh records."""
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+
+
+def masked(event: ev.Event) -> tuple[ev.Event, str]:
+    """The event with no key in it, and its line for a journal."""
+    line = ev.encode(event)
+    if masking.may_be_in(line):
+        event = ev.decode(line := json.dumps(masking.mask_json(json.loads(line))))
+    return event, line
+
+
+class Tree:
+    """`emit` is the one way into the journal, the trace and the views. `halt` is the one way to stop."""
+
+    def __init__(self, settings: Settings, route: Route, sub_route: Route) -> None:
+        self.settings, self.route, self.sub_route = settings, route, sub_route
+        self.budget = Budget(settings, [route.info, sub_route.info])
+        self.trace = Trace()
+        self.journal: Journal | None = None
+        self.cache: Cache | None = None
+        self.retrying: BatchSpan | None = None  # If all that it does is mend this batch of an earlier trace.
+        # A view is called under `lock`, on any thread, once the event is in `trace`. It must be quick.
+        self.views: list[Callable[[ev.Event], None]] = []
+        self.admitting = threading.Lock()  # Held while a batch finds what it can reuse and takes its calls.
+        self.steering = Steering(self)
+        self.set_aside = SetAside()
+        self.halted: Halt | None = None
+        self.interrupted = False
+        self._of_files: set[str] = set()
+        self.missed: str | None = (
+            None  # The first call that was needed with no model at hand, and not recorded.
+        )
+        self._held: list[str] | None = None
+        self._on_halt: list[Callable[[], object]] = []
+        self._prefix, self._numbers, self._pid = secrets.token_hex(3), count(1), os.getpid()
+
+    @property
+    def lock(self) -> threading.RLock:
+        return self.trace.lock
+
+    def new_id(self) -> str:
+        return f"{self._prefix}.{next(self._numbers)}"
+
+    def emit(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ImagesAdded):
+            event = self._with_images_kept(event)
+        event, line = (event, None) if isinstance(event, ev.Transient) else masked(event)
+        with self.lock:
+            if self._held is not None and line:
+                self._held.append(line)
+            problem = self.journal.append(line) if self.journal and line and self._held is None else None
+            self.trace.apply(event)
+            for view in tuple(self.views):
+                try:
+                    view(event)
+                except Exception as error:
+                    self.views.remove(view)
+                    warnings.warn(f"A view failed and was closed; the run goes on: {error!r}", stacklevel=1)
+            if problem:
+                self.notify(problem)
+
+    def _with_images_kept(self, event: ev.ImagesAdded) -> ev.ImagesAdded:
+        try:
+            self.trace.images.keep(event.ids)
+        except OSError as error:
+            self.notify(
+                f"Cannot write images beside the journal: {error.strerror}. To keep them, save() the run."
+            )
+        return replace(event, data={})
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Events that belong together reach the journal in one write, so that a crash cannot part them."""
+        with self.lock:
+            held: list[str] = []
+            self._held = held
+            try:
+                yield
+            finally:
+                self._held = None
+                if self.journal and held and (problem := self.journal.append("\n".join(held))):
+                    self.notify(problem)
+
+    def notify(self, text: str) -> None:
+        if not ((run := self.trace.run) and text in run.notices):
+            self.emit(ev.Notice(parent=run.id if run else None, text=text))
+
+    def notify_of_files(self, notices: list[str]) -> None:
+        """Each is told once, and only so many, since every child may read files of its own."""
+        for text in notices:
+            if text not in self._of_files and len(self._of_files) <= _MOST_OF_FILES:
+                self._of_files.add(text)
+                told = text if len(self._of_files) <= _MOST_OF_FILES else _MORE_OF_FILES
+                self.emit(
+                    ev.Notice(parent=self.trace.run.id if self.trace.run else None, text=told, of_files=True)
+                )
+
+    def choose(self, name: str | None, default: Route) -> Route:
+        """The route that model code means by `model=name`."""
+        if name is None or name == default.info.name:
+            return default
+        if not isinstance(name, str):
+            raise ConfigError("Inside a run a model is chosen by its name.")
+        named = {self.settings.model: self.route, self.route.info.name: self.route}
+        named |= {self.settings.sub_model: self.sub_route, self.sub_route.info.name: self.sub_route}
+        if name not in named:
+            allowed = " or ".join(
+                dict.fromkeys(repr(route.info.name) for route in (self.route, self.sub_route))
+            )
+            raise ConfigError(f"Inside a run the model must be {allowed}, not {name!r}.")
+        return named[name]
+
+    def longest_prompt(self) -> int | None:
+        """The characters to advise for one sub-call: within the window, and a tenth of the budget at worst."""
+        route, budget = self.sub_route, self.budget
+        if not route.window:
+            return None
+        limits = [2 * route.window, _LONGEST_PROMPT, (budget.max_tokens or math.inf) / 10]
+        if budget.max_cost and (per_character := route.cost(1, 0)):
+            limits.append(budget.max_cost / 10 / per_character)
+        return max(round(min(limits)), min(2 * route.window, 2000))
+
+    def miss(self, what: str | None) -> NoReturn:
+        """Raise for a call that was not recorded. With no `what`, raise again for the first such call."""
+        self.missed = self.missed or f"{what} was not recorded, and no model is in use."
+        raise TraceError(
+            f"{self.missed} To pay for such calls, fork the run, or set live=True in its notebook."
+        )
+
+    def cannot_call(self, kind: str, message: str) -> NoReturn:
+        """Raise for a key, a model's name or an option that is wrong. A run stops, as its model cannot mend that."""
+        if self.trace.run and not self.retrying:
+            way = "call export() again" if self.trace.run.start.exports else "resume() goes on"
+            self.halt("failed", f"{message.rstrip('.')}; once that is mended, {way}.")
+            raise asyncio.CancelledError
+        raise SetupError(message, kind)
+
+    def start_clock(self) -> None:
+        spent = self.budget.spent
+        spent.start_clock()
+        if (seconds := self.settings.max_seconds) is None:
+            return
+        halt, message = weakref.WeakMethod(self.halt), f"max_seconds={seconds:g} has passed."
+        if spent.seconds >= seconds:
+            self.halt("budget", message)
+        else:
+            background.later(seconds - spent.seconds, lambda: (alive := halt()) and alive("budget", message))
+
+    def halt(self, status: ev.Status, message: str) -> None:
+        """End every run of the tree. The first reason stands."""
+        with self.lock:
+            if self.halted:
+                return
+            self.halted = Halt(status, message)
+            if status == "budget":
+                self.budget.spent.refusal = message
+            callbacks = tuple(self._on_halt)
+        for callback in callbacks:
+            callback()
+        self.steering.wake()
+
+    def interrupt(self) -> None:
+        """Halt for a `KeyboardInterrupt`, which the user must still get once the trace is whole."""
+        self.interrupted = True
+        self.halt("interrupted", "Interrupted.")
+
+    def check(self) -> None:
+        if self.halted:
+            raise Halt(self.halted.status, self.halted.message)
+
+    def check_caller(self) -> None:
+        """Raise unless the calling code may start a batch."""
+        self.check()
+        if self._pid != os.getpid():
+            raise ConfigError("A forked process cannot make model calls for a run. Use llm_batch or threads.")
+
+    @contextmanager
+    def on_halt(self, callback: Callable[[], object]) -> Iterator[None]:
+        with self.lock:
+            self._on_halt.append(callback)
+            halted = self.halted
+        try:
+            if halted:
+                callback()
+            yield
+        finally:
+            with self.lock:
+                self._on_halt.remove(callback)
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run model calls on the background loop. A halt or an interrupt cancels them."""
+        if self.halted:
+            coroutine.close()
+            self.check()
+        pending = background.Pending(coroutine)
+        try:
+            with self.on_halt(pending.cancel), self.steering.console.calling(pending.cancel):
+                return pending.result()
+        except asyncio.CancelledError:
+            self.check()
+            raise

@@ -1,1 +1,0 @@
-"""What is kept on disk: journals, trace notebooks and the cache."""

@@ -1,0 +1,245 @@
+"""The folder of traces: makes a run's folder, and finds runs in it again."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import threading
+import warnings
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import TraceError
+from ..inputs.context import PIPED
+from ..inputs.files import locate, why_too_large
+from ..run.tree import Tree
+from . import events as ev
+from . import listing, skim, visible
+from .journal import NAME, Journal, events_after, is_running, parse, unwritable
+from .notebook import ipynb
+from .private import make_folder as make_folder
+from .run_span import Run
+from .trace import Trace
+
+CALLS = "calls"  # Holds the journals of batches made outside a run.
+NOTEBOOK = "trace.ipynb"
+_loading = threading.Lock()
+
+
+def journal(trace_dir: Path, name: str) -> Journal:
+    try:
+        return Journal(partial(make_folder, locate(trace_dir), name))
+    except OSError as error:
+        return Journal(None, unwritable(trace_dir, error))
+
+
+def keep_input(piped: Path, folder: Path) -> Path:
+    """Copy piped input into a run's folder. A failure is ignored, since the journal then fails and warns."""
+    with suppress(OSError):
+        kept = make_folder(folder.parent, folder.name) / PIPED
+        if why_too_large(piped.stat().st_size):
+            with suppress(OSError):  # A link takes no time or space, but cannot cross file systems.
+                kept.hardlink_to(piped)
+                return kept
+        return Path(shutil.copyfile(piped, kept))
+    return piped
+
+
+def write_notebook(run: Run, folder: Path) -> str | None:
+    """Write what is derived from a run's journal. Gives a notice if the notebook is not where it belongs."""
+    listing.update(run, folder)
+    try:
+        path, notice = ipynb.TRACE.write_or_beside(ipynb.notebook(run, data=True), folder / NOTEBOOK)
+    except OSError as error:
+        return unwritable(folder, error)
+    visible.refresh(path)
+    return notice
+
+
+def notebook_within_reach(folder: Path, home: Path) -> Path:
+    """The notebook of the run in `folder`, at a place that a notebook in `home` can link to."""
+    problem = None
+    if visible.notebook_in(folder) is None:  # It was killed, or is still going.
+        if (folder / NAME).exists() and is_running(folder / NAME):
+            raise TraceError(f"Run {folder.name} is still going, and gets its notebook when it ends.")
+        problem = write_notebook(_read(folder / NAME), folder)
+    if (notebook := visible.notebook_in(folder)) is None:
+        raise TraceError(problem)
+    try:
+        return visible.reach(notebook, home)
+    except OSError as error:
+        raise TraceError(f"Cannot copy {notebook} to {home / visible.FOLDER}: {error.strerror}.") from None
+
+
+def receive(files: dict[str, bytes], folder: Path) -> str | None:
+    """Store a run's files that were written on another machine. Gives a notice as `write_notebook` does."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in files.keys() - {NOTEBOOK}:
+        with suppress(FileExistsError), (folder / name).open("xb") as file:
+            file.write(files[name])
+    if NOTEBOOK not in files:
+        return None
+    return ipynb.TRACE.write_or_beside(json.loads(files[NOTEBOOK]), folder / NOTEBOOK)[1]
+
+
+def holds_edits(folder: Path) -> bool:
+    """Whether a run's folder has a notebook that the user changed or put there."""
+    return any(ipynb.TRACE.reason_to_keep(path) for path in folder.glob("*.ipynb") if path.is_file())
+
+
+class ChildTraces:
+    """Listens to the events of an `rlm_batch` made outside any run, and stores each of its runs in its own folder."""
+
+    def __init__(self, tree: Tree, trace_dir: Path) -> None:
+        self._tree, self._trace_dir = tree, trace_dir
+        self._journals: dict[str | None, Journal] = {}  # By the id of each span written to one.
+
+    def __call__(self, event: ev.Event) -> None:
+        own = self._journals.get(event.parent)
+        if own is None and isinstance(event, ev.RunStarted):
+            own = journal(self._trace_dir, event.id)
+        if own is None or isinstance(event, ev.Transient):
+            return
+        if isinstance(event, ev.Started):
+            self._journals[event.id] = own
+        if isinstance(event, ev.ImagesAdded) and own.folder:
+            with suppress(OSError):  # The journal then fails too, and warns.
+                self._tree.trace.images.keep(event.ids, own.folder)
+        problem = own.append(ev.encode(event))
+        if isinstance(event, ev.RunEnded) and (run := self._tree.trace.spans[event.parent]).parent is None:
+            own.close()
+            problem = problem or (write_notebook(run, own.folder) if own.folder else None)
+        if problem:
+            self._tree.notify(problem)
+
+
+def folders(trace_dir: Path | None) -> list[Path]:
+    """The folders of runs, by name."""
+    return sorted(path.parent for path in locate(trace_dir).glob(f"*/{NAME}")) if trace_dir else []
+
+
+class ListedRun(Run):
+    """A run that is known only by its entry. When more is asked of it, it reads its journal and becomes a `Run`."""
+
+    def __init__(self, entry: listing.Entry, details: listing.Details | None, folder: str) -> None:
+        self.entry, self.details, self._folder = entry, details, folder
+        self.id, self.started, self.query = entry.id, entry.started, entry.query
+        self.status, self.error, self.model = entry.status, entry.error, entry.model
+
+    @property
+    def path(self) -> Path:
+        return Path(self._folder)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Displays and copies probe for such names.
+            raise AttributeError(name)
+        with _loading:
+            if type(self) is ListedRun:
+                self._become(_read(self.path / NAME))
+        return getattr(self, name)
+
+    def _become(self, run: Run) -> None:
+        trace = run.trace
+        for span in trace.spans.values():
+            if span is not None and span.enclosing is run:
+                span.enclosing = self
+        trace.run = trace.spans[run.id] = self
+        vars(self).update(vars(run))
+        self.__class__ = Run  # type: ignore[assignment]
+
+
+def runs(trace_dir: Path | None) -> list[Run]:
+    """In the order in which they began. A journal is read whole only if it is growing, changed or odd at its ends."""
+    names: list[str] = []
+    if trace_dir:
+        # Not pathlib, which would take most of the time.
+        with suppress(OSError), os.scandir(locate(trace_dir)) as inside:
+            names = sorted(each.path for each in inside)
+    found: list[Run] = []
+    for folder in names:
+        try:
+            found.append(listed(folder))
+        except OSError:
+            continue
+        except TraceError as error:
+            warnings.warn(f"A run is left out. {error}", stacklevel=3)
+    return sorted(found, key=lambda run: run.started)
+
+
+def listed(folder: str) -> Run:
+    """The run in a folder, of which as little as possible is read yet. Raises `OSError` if it has no journal."""
+    version = listing.version(folder)
+    if kept := listing.read(folder, version):
+        return ListedRun(*kept, folder)
+    # One that has changed since its listing was written may have been damaged, anywhere.
+    is_changed = os.access(f"{folder}/{listing.NAME}", os.F_OK)
+    if not is_changed and (skimmed := skim.entry(folder, version.size)):
+        return ListedRun(skimmed, None, folder)
+    return _read_and_list(Path(folder))
+
+
+def _read_and_list(folder: Path) -> Run:
+    version = listing.version(folder)
+    run = _read(folder / NAME)
+    listing.write(run, folder, version)
+    return run
+
+
+def entry(run: Run) -> listing.Entry:
+    return run.entry if isinstance(run, ListedRun) else listing.Entry.of(run)
+
+
+def details(run: Run) -> listing.Details | None:
+    """For a run with no listing this reads the journal, once. None if that is damaged or gone."""
+    if not isinstance(run, ListedRun):
+        return listing.Details.of(run)
+    if run.details is None:
+        with suppress(OSError, TraceError):
+            run.details = listing.Details.of(_read_and_list(run.path))
+    return run.details
+
+
+def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:
+    """Open a notebook, journal or folder, or find a run by its id or a unique prefix or suffix of that."""
+    path, name = locate(id_or_path), str(id_or_path)
+    for file in (path, path / NAME, Path(f"{path}.ipynb")):
+        if file.is_file():
+            return _read(file)
+    found = [each for each in folders(trace_dir) if each.name.startswith(name) or each.name.endswith(name)]
+    if len(found) > 1:
+        raise TraceError(f"{name!r} fits {len(found)} runs, such as {found[0].name} and {found[1].name}.")
+    if not found:
+        raise TraceError(f"There is no file {path}, and no run {name!r} in trace_dir={trace_dir}.")
+    return _read(found[0] / NAME)
+
+
+def _read(path: Path) -> Run:
+    try:
+        running = path.suffix != ".ipynb" and is_running(path)
+        data = path.read_bytes()
+    except OSError as error:
+        raise TraceError(f"Cannot read {path}: {error.strerror}.") from None
+    events = ipynb.events(data, path) if path.suffix == ".ipynb" else parse(data, path)
+    if path.suffix == ".ipynb":  # One that was opened or edited has not been given the later corrections.
+        with suppress(OSError, TraceError):
+            events += events_after((visible.original(path.parent) or path.parent) / NAME, events)
+    in_folder = path.name in (NAME, NOTEBOOK) and (path.parent / NAME).exists()
+    try:
+        trace = Trace(events, path.parent if in_folder else None)
+    except (AttributeError, KeyError, TypeError, IndexError):
+        raise TraceError(f"{path} is damaged: an event names a parent that is not in it.") from None
+    if trace.run is None and trace.batches:
+        raise TraceError(
+            f"{path.parent} holds no run, but the journal of an {trace.batches[0].kind} that was made outside one. "
+            "To get its answers and corrections back at no cost, call rlm.configure(cache=True) and make the "
+            "same call again."
+        )
+    if trace.run is None:
+        raise TraceError(f"{path} holds no run: its process died before the run began.")
+    trace.lone_file = None if in_folder else path
+    if not running:
+        trace.mark_crashed()
+    return trace.run

@@ -1,0 +1,233 @@
+"""Folds events into runs, the same way for a live run and a loaded one."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from ..inputs.images.store import ImageStore
+from ..models.model import Message
+from ..support.text import head
+from . import events as ev
+from .attempts import SecondAttempts
+from .run_span import Run
+from .spans import BatchSpan, Call, Cell, Iteration, Totals
+
+_alive: weakref.WeakSet[Trace] = weakref.WeakSet()
+_listing = threading.Lock()
+
+
+def copies_of(batch: BatchSpan) -> list[BatchSpan]:
+    """The batch in every trace of this process that holds it: loaded twice, or repeated by a follow-up."""
+    with _listing:
+        found = [trace.spans.get(batch.id) for trace in _alive]
+    return [each for each in found if isinstance(each, BatchSpan) and each.start.task == batch.start.task]
+
+
+class Trace:
+    """The events of one tree and the spans that they describe.
+
+    A follow-up's trace starts with the runs that it follows, so `run` is the latest one at the top.
+    """
+
+    def __init__(self, events: Iterable[ev.Event] = (), path: Path | None = None) -> None:
+        self.path = path
+        self.events: list[ev.Event] = []
+        self.spans: dict[str | None, Any] = {None: None}
+        self.run: Run | None = None
+        self.batches: list[BatchSpan] = []  # Those made outside any run.
+        self.usage = Totals()  # Of the batches outside any run.
+        self.images = ImageStore(partial(_home, weakref.ref(self)))
+        self.notes: list[str] = []  # The user's, that no request has carried yet.
+        self.waiting: ev.Waiting | None = None
+        self.delay: ev.Delayed | None = None
+        self.lock = threading.RLock()  # Held to add an event, and to read a trace that may get one.
+        self.lone_file: Path | None = None  # What it was loaded from, if that has no journal to add to.
+        self.size = 0  # Of its journal, when it was last known to have all of that.
+        # Called with each stored event. A view that outlives its run learns of corrections in this way.
+        self.watchers: weakref.WeakSet[Callable[[ev.Event], None]] = weakref.WeakSet()
+        self._attempts = SecondAttempts()
+        with _listing:
+            _alive.add(self)
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: ev.Event) -> None:
+        parent = self.spans.get(event.parent)
+        if isinstance(event, ev.Transient):
+            self._show(event, parent)
+            return
+        self.events.append(event)
+        if isinstance(event, ev.Started):
+            self.spans[event.id] = self._open(event, parent)
+        else:
+            self._update(event, parent)
+        if self.watchers:
+            self.tell_watchers(event)
+
+    def tell_watchers(self, event: ev.Event) -> None:
+        for watcher in list(self.watchers):
+            watcher(event)
+
+    def within(self, span: str) -> list[ev.Event]:
+        """The events that lie in a span, at any depth."""
+        inside, found = {span}, []
+        for event in self.events:
+            if event.parent in inside:
+                found.append(event)
+                if isinstance(event, ev.Started):
+                    inside.add(event.id)
+        return found
+
+    def mark_crashed(self) -> None:
+        """Close what a dead process left open."""
+        for span in self.spans.values():
+            if span is None or span.ended is not None:
+                continue
+            span.ended = self.events[-1].time
+            if isinstance(span, Run):
+                way = "" if span.start.exports else " resume() goes on from the journal."
+                span.status, span.error = "crashed", f"Its process died.{way}"
+                self._tell_of_notes(span, self.notes)
+            elif isinstance(span, Cell):
+                span.status = "interrupted"
+            elif isinstance(span, Call):
+                span.failure, span.error = "interrupted", "The process died before the reply came."
+            elif isinstance(span, BatchSpan) and span.kind != "llm_map" and not span.table:
+                span.answered = sum(call.end is not None and not call.failure for call in span.calls)
+
+    def _tell_of_notes(self, run: Run, notes: list[str]) -> None:
+        if run is self.run and run.ended is not None:
+            run.notices += [_undelivered(run, note) for note in notes]
+
+    def _count(self, call: Call, used: Totals) -> None:
+        """Add to the totals of the runs that a call lies in. Usage is counted nowhere else."""
+        if self.run is None:
+            self.usage += used
+        span, is_turn = call.enclosing, isinstance(call.enclosing, Iteration)
+        while span is not None:
+            if isinstance(span, Run) and is_turn:
+                span.root_usage, is_turn = span.root_usage + used, False
+            elif isinstance(span, Run):
+                span.sub_usage += used
+            span = span.enclosing
+
+    def _open(self, event: ev.Started, parent: Any) -> Any:
+        span: Any = None
+        match event:
+            case ev.CallStarted():
+                span = Call(event, parent)
+                if isinstance(parent, Iteration):
+                    parent.attempts.append(span)
+                    parent.sent = tuple(cast(Run, parent.enclosing).history)
+                elif parent:
+                    parent.calls.append(span)
+                self._count(span, span.usage_at_start)
+            case ev.BatchStarted():
+                span = BatchSpan(event, parent, self)
+                self._attempts.started(span)
+                holder = parent.enclosing if span.is_late else parent
+                (holder.own_batches if isinstance(holder, Run) else (holder or self).batches).append(span)
+            case ev.CellStarted():
+                span = Cell(event, parent)
+                parent.all_cells.append(span)
+                if not event.console:
+                    parent.cells.append(span)
+            case ev.IterationStarted():
+                span = Iteration(event, parent)
+                _end_iteration(parent, event.time)
+                parent.iterations.append(span)
+            case ev.RunStarted() if parent is None:
+                if earlier := self.run:  # It was only being repeated, so the notes go to this one.
+                    told = [_undelivered(earlier, note) for note in self.notes]
+                    earlier.notices = [text for text in earlier.notices if text not in told]
+                span = self.run = Run(event, None, self, earlier=self.run)
+            case ev.RunStarted():
+                span = Run(event, parent, self)
+                parent.children.append(span)
+                parent.children.sort(key=lambda child: child.start.index)
+        return span
+
+    def _update(self, event: ev.Event, span: Any) -> None:
+        match event:
+            case ev.CallEnded():
+                span.ended, span.end, span.failure, span.error = (
+                    event.time,
+                    event,
+                    event.failure,
+                    event.error,
+                )
+                span.reply, span.reasoning = event.reply, event.reasoning
+                self._count(span, span.usage_at_end)
+                self.delay = None
+            case ev.CallRetried():
+                span.retries.append(event.reason)
+                span.reply, span.reasoning = None, ""
+            case ev.BatchEnded():
+                span.close(event)
+                self._attempts.ended(span)
+            case ev.RecordsEvent():
+                span.note(event)
+            case ev.ImagesAdded():
+                self.images.ids |= dict.fromkeys(event.ids)
+                self.images.embedded |= event.data
+            case ev.CostEstimated() if span is not None:
+                span.estimates.append(event)
+            case ev.CellEnded():
+                span.ended, span.status, span.error = event.time, event.status, event.error
+                span.outputs, span.variables, span.needs = event.outputs, event.variables, event.needs
+                span.fingerprints = event.fingerprints or {}
+                span.changed, span.maybe_changed = event.changed or [], event.maybe_changed or []
+            case ev.MessageAdded():
+                span.history.append(Message(event.role, event.content, event.aside))
+            case ev.MessageShortened():
+                span.history[event.index] = replace(span.history[event.index], content=event.content)
+            case ev.NoteQueued():
+                self.notes.append(event.text)
+                self._tell_of_notes(span, [event.text])
+            case ev.NoteAdded():
+                span.notes.append(event.text)
+                del self.notes[: event.queued]
+            case ev.Notice() if span is not None:
+                span.notices.append(event.text)
+            case ev.Departed():
+                span.departure = event.text
+            case ev.RunEnded():
+                span.ended, span.status, span.error = event.time, event.status, event.error
+                span.rebound, span.stored_value = event.rebound, event.value
+                _end_iteration(span, event.time)
+                self._tell_of_notes(span, self.notes)
+
+    def _show(self, event: ev.Transient, span: Any) -> None:
+        match event:
+            case ev.Waiting():
+                self.waiting = event if event.reason else None
+            case ev.Delayed():
+                self.delay = event
+            case _ if span.ended is not None:
+                pass
+            case ev.ReplyStreamed():
+                span.reply = (span.reply or "") + event.text
+                span.reasoning += event.reasoning
+            case ev.OutputChanged():
+                span.outputs = event.outputs
+
+
+def _home(trace: Callable[[], Trace | None]) -> Path | None:
+    return alive.path if (alive := trace()) else None
+
+
+def _undelivered(run: Run, note: str) -> str:
+    way = "ask() sends it" if run.status == "returned" else "resume() sends it, and so does ask()"
+    way = "export() again, and send it then" if run.start.exports else way
+    return f"The note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
+
+
+def _end_iteration(run: Run, time: float) -> None:
+    if run.iterations:
+        run.iterations[-1].ended = time
