@@ -7,7 +7,7 @@ from typing import Any
 
 from .answers.failure import Failure
 from .answers.quotes.quote import Quote
-from .errors import BudgetError, CallError, ConfigError, RLMError, RunError, TraceError
+from .errors import BudgetError, CallError, ConfigError, RLMError, TraceError
 from .inputs.passage import partition
 from .models.scripted import Scripted
 from .records.batch import Batch
@@ -15,7 +15,7 @@ from .records.llm import llm, llm_batch, llm_map
 from .run.builtins import RETURN
 from .run.children import rlm_batch
 from .run.rlm import rlm
-from .trace.run_span import Run
+from .run.run import Run, RunError
 from .version import __version__ as __version__
 
 __all__ = [

@@ -9,22 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .trace.events import Status
-    from .trace.run_span import Run
 
 
 class RLMError(Exception):
     """The base of every error of this package."""
-
-
-class RunError(RLMError):
-    """A run ended without an answer. `.run` is the `Run`."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(f"The run ended with no answer ({run.status}). {run.error}")
-        self.run = run
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RunError, (self.run,)
 
 
 class CallError(RLMError):

@@ -20,9 +20,9 @@ from .inputs.context import Inputs
 from .repl import scope
 from .repl.state import history
 from .repl.state.made import hand_over
-from .run.rlm import perform, rlm
+from .run.rlm import rlm
+from .run.run import Run, perform
 from .settings import FLAGS, HELP
-from .trace.run_span import Run
 from .views.brief_errors import without_traceback
 
 _COMMANDS = ("config", "runs", "save", "undo")

@@ -12,7 +12,7 @@ from ..trace.spans import BatchSpan
 from .labelling import countable_fields
 
 if TYPE_CHECKING:
-    from ..trace.run_span import Run
+    from ..trace.run_span import RunSpan
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Basis:
     used: list[BatchSpan]
 
     @classmethod
-    def of(cls, run: Run) -> Basis:
+    def of(cls, run: RunSpan) -> Basis:
         used = _batches(run)
         labelled = [batch for batch in used if batch.answered and _has_labels(batch)]
         return cls(labelled, [batch for batch in used if _left_out(batch)], used)
@@ -68,7 +68,7 @@ class Basis:
         )
 
 
-def _batches(run: Run) -> list[BatchSpan]:
+def _batches(run: RunSpan) -> list[BatchSpan]:
     """Those of a run, of the runs that it follows up and of their children, without pilots."""
     own = [batch for each in run.chain() for batch in each.batch_spans()]
     origins: dict[BatchSpan, BatchSpan] = {}  # For each, the run's own batch that it is or lies in.
@@ -131,7 +131,7 @@ def _gives_figures(batch: BatchSpan) -> bool:
     return bool(countable_fields(schema)) or "number" in types or "integer" in types
 
 
-def _printed_since(run: Run, batches: list[BatchSpan]) -> set[str]:
+def _printed_since(run: RunSpan, batches: list[BatchSpan]) -> set[str]:
     """The figures in the run's output, from the cell that made the largest of these batches on."""
     since = max(batches, key=_asked).started if batches else 0
     cells = [cell for each in run.chain() for cell in each.cells() if (cell.ended or since) >= since]

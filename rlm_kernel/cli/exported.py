@@ -13,6 +13,7 @@ from .. import values
 from ..answers.failure import refuse_failures
 from ..errors import ConfigError
 from ..inputs.documents import remarks
+from ..run.rlm import rlm
 from ..settings import configure
 from .options import Command, conclude, given, put, read_inputs, setting_options, stdout_reserved
 from .traces import find_run
@@ -32,7 +33,7 @@ def export(words: tuple[str, ...], **keywords: Any) -> None:
     if len(words) > 2:
         raise click.UsageError("Give the module's file, and before it at most one run.")
     found = find_run(words[0] if len(words) == 2 else None, keywords["trace_dir"])
-    conclude(plan.export(found, Path(words[-1]), given(keywords)), as_json=False)
+    conclude(plan.export(found, Path(words[-1]), given(keywords), rlm), as_json=False)
 
 
 def run(

@@ -77,11 +77,12 @@ def compare(
 ) -> None:
     """Answer QUERY about PATHS or stdin three ways: direct, code only and RLM."""
     from ..evals.compare import run_lanes
+    from ..run.rlm import rlm
 
     with suppress(ValueError):
         expected = expected and json.loads(expected)
     context, schema = read_inputs(paths), returns_schema(returns)
-    lanes, interrupted = run_lanes(query, context, expected, scorer, schema, None, given(keywords))
+    lanes, interrupted = run_lanes(rlm, query, context, expected, scorer, schema, None, given(keywords))
     if as_json:
         put_json(lanes.summary())
     else:

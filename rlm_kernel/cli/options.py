@@ -19,10 +19,10 @@ from .. import values
 from ..errors import ConfigError, RLMError
 from ..inputs.context import Inputs, Piped, Redirected, spool
 from ..inputs.files import locate, why_too_large
+from ..run.run import Run, perform
 from ..settings import FLAGS, HELP, Settings
 from ..support.masking import mask
 from ..support.text import encodable
-from ..trace.run_span import Run
 from ..views.format import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -119,8 +119,6 @@ def put_json(data: object) -> None:
 
 def conclude(launch: Any, *, as_json: bool) -> Run:
     """Run with progress on stderr, then print the answer. Without one, fail."""
-    from ..run.rlm import perform
-
     os.environ.setdefault("MPLBACKEND", "agg")
     launch.keep_no_copies()
     try:

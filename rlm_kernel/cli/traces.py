@@ -8,16 +8,18 @@ import time
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import click
 
 from ..errors import TraceError
 from ..records import index
+from ..run import listed
+from ..run.run import Run
 from ..settings import resolve
 from ..support.text import plural
 from ..trace import journal, store, visible
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..views.format import printable
 from ..views.runs.run_list import Runs
 from ..views.terminal import log
@@ -41,7 +43,7 @@ class _Stored(NamedTuple):
     began: float
     written: float
     folder: Path
-    run: Run | None
+    run: RunSpan | None
 
     @property
     def is_export(self) -> bool:
@@ -69,10 +71,10 @@ def _latest(stored: list[_Stored], count: int) -> list[_Stored]:
 def find_run(run: str | None, trace_dir: str | None) -> Run:
     folder = _folder(trace_dir)
     if run:
-        return store.load(run, folder)
+        return cast(Run, store.load(run, folder))
     if not (latest := _latest(_newest_first(folder), 1)):
         raise TraceError(f"There are no runs in {folder}.")
-    return store.load(latest[0].folder, folder)
+    return cast(Run, store.load(latest[0].folder, folder))
 
 
 @click.command(cls=Command)
@@ -80,7 +82,7 @@ def find_run(run: str | None, trace_dir: str | None) -> Run:
 @click.option("--json", "as_json", is_flag=True, help="Print a summary of each run, one a line.")
 def runs(trace_dir: str | None, as_json: bool) -> None:
     """List the stored runs."""
-    found = Runs(store.runs(_folder(trace_dir)))
+    found = Runs(listed.runs(_folder(trace_dir)))
     if not as_json:
         put(repr(found))
         return
@@ -104,7 +106,7 @@ def show(run: str | None, trace_dir: str | None, as_json: bool) -> None:
         put(printable(_transcript(found)))
 
 
-def _transcript(run: Run) -> str:
+def _transcript(run: RunSpan) -> str:
     lines = [f"Question: {run.query}"]
     for iteration in run.iterations:
         notes = (f"Note: {note}" for note in iteration.notes)

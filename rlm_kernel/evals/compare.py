@@ -13,21 +13,20 @@ from .. import values
 from ..errors import ConfigError, require
 from ..repl.scope import state
 from ..run.launch import Launch
-from ..run.rlm import rlm
 from ..support import background
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..views.compare import lanes as view
 from ..views.compare.lanes import Lane
 from ..views.show import watch_lanes
 from ..views.text_table import TextTable
-from .runner import attempt, strategies
+from .runner import outcomes, strategies
 from .scoring import scorers
 from .scoring.scorers import Scorer
 
 _GRACE = 15  # Seconds that each lane gets to end after an interrupt.
 
 
-class Comparison(Mapping[str, Run]):
+class Comparison(Mapping[str, RunSpan]):
     """The `Run` of "direct", "code" and "rlm". It shows as a table."""
 
     def __init__(self, lanes: list[Lane], table: TextTable, shown_in: int | None) -> None:
@@ -35,7 +34,7 @@ class Comparison(Mapping[str, Run]):
         self._scores = {lane.name: lane.score for lane in lanes}
         self.table, self._shown_in = table, shown_in
 
-    def __getitem__(self, name: str) -> Run:
+    def __getitem__(self, name: str) -> RunSpan:
         return self._runs[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -52,8 +51,8 @@ class Comparison(Mapping[str, Run]):
     def summary(self) -> dict[str, dict[str, Any]]:
         """Each lane in brief, as JSON data."""
         return {
-            name: {"answer": attempt.answer(run), "score": self._scores[name]}
-            | attempt.facts(run)
+            name: {"answer": outcomes.answer(run), "score": self._scores[name]}
+            | outcomes.facts(run)
             | {"trace": run.path and str(run.path)}
             for name, run in self.items()
         }
@@ -80,6 +79,7 @@ def _execution_count() -> int:
 
 
 def compare(
+    rlm: object,
     query: str,
     context: Any,
     *,
@@ -89,8 +89,8 @@ def compare(
     tools: Any = None,
     **settings: Any,
 ) -> Comparison:
-    """Run the three lanes side by side. Each has the limits in `settings` to itself."""
-    comparison, interrupted = run_lanes(query, context, expected, scorer, returns, tools, settings)
+    """Run the three lanes side by side. Each has the limits in `settings` to itself. `rlm` is as for `Launch.run`."""
+    comparison, interrupted = run_lanes(rlm, query, context, expected, scorer, returns, tools, settings)
     if interrupted:
         state.last = comparison.get("rlm", state.last)  # The other lanes are in rlm.runs().
         raise KeyboardInterrupt
@@ -98,6 +98,7 @@ def compare(
 
 
 def run_lanes(
+    rlm: object,
     query: str,
     context: Any,
     expected: Any,
@@ -125,7 +126,7 @@ def run_lanes(
             run = lane.tree.trace.run
             if expected is not None and run:
                 answered = run.status == "returned"
-                judged = scorers.judge(score, attempt.answer(run), expected) if answered else (0.0, None)
+                judged = scorers.judge(score, outcomes.answer(run), expected) if answered else (0.0, None)
                 lane.score, lane.problem = judged
         except Exception as error:
             errors.append(error)

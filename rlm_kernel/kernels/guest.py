@@ -32,7 +32,7 @@ from ..run.loop.question import Bindings
 from ..run.rlm import rlm
 from ..support import background
 from ..trace import events as ev
-from ..trace.run_span import UNSET, LiveObjects, Run
+from ..trace.run_span import UNSET, LiveObjects, RunSpan
 from ..trace.trace import Trace
 from . import serialize
 from .rpc import MESSAGE, PROTOCOL, Connection, Incoming, Packet
@@ -195,7 +195,7 @@ class Guest:
         ]
         return refusal
 
-    def child(self, child: Child, bindings: Bindings) -> Run:
+    def child(self, child: Child, bindings: Bindings) -> RunSpan:
         self._send_images(child.images)
         inner = Guest(self._connection, bindings)
         run = Trace(map(ev.decode, self._ask("child", Packet(_body(child)), inner.serve).body["events"])).run

@@ -31,7 +31,7 @@ from ..settings import for_child
 from ..support import background
 from ..support.text import digest
 from ..trace import events as ev
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from .lease import InProcess, KernelLease, Kernels, Workspace
 
 
@@ -42,7 +42,7 @@ class Host:
     """
 
     def __init__(
-        self, caller: Caller, kernels: Kernels, builtins: dict[str, Any], run: Run | None = None
+        self, caller: Caller, kernels: Kernels, builtins: dict[str, Any], run: RunSpan | None = None
     ) -> None:
         self.caller, self.kernels, self.builtins, self.run = caller, kernels, builtins, run
         self.depth, self.max_depth = run.depth if run else 0, caller.settings.max_depth
@@ -87,7 +87,7 @@ class Host:
             rules.tools += functions_of(bindings.tools).difference(rules.tools)
         return rules
 
-    def child(self, child: Child, bindings: Bindings) -> Run:
+    def child(self, child: Child, bindings: Bindings) -> RunSpan:
         """`rlm(...)` in this process. In a sandboxed tree only a tool can ask that, and its child is sandboxed too."""
         workspace: Workspace = KernelLease(self.kernels) if self.caller.settings.elsewhere else InProcess({})
         with closing(workspace):
@@ -98,7 +98,7 @@ class Host:
             self.rules(bindings)
         return self.kernels.pickle_bindings(bindings, whose, relay=self.kernels.sandbox is not None)
 
-    def nested(self, child: Child, repl: Callable[[Host], Repl]) -> Run:
+    def nested(self, child: Child, repl: Callable[[Host], Repl]) -> RunSpan:
         """Run one child on this thread, in the REPL that `repl` makes for it."""
         caller = self._caller_for(child)
         with self._batch("rlm", [child], Placement(), lambda *_: None) as progress:
@@ -167,7 +167,7 @@ class Host:
 
     def _drive(
         self, caller: Caller, child: Child, batch: str, index: int, repl: Callable[[Host], Repl]
-    ) -> Run:
+    ) -> RunSpan:
         tree, plain = caller.tree, child.text is not None
         route = tree.choose(caller.settings.model, tree.route)
         id = tree.new_id() if self.run else new_run_id()  # With no parent, it gets a folder.
@@ -191,7 +191,7 @@ class Host:
         _settle(progress, at, run, lease.sealed if is_sealed or run.status != "returned" else run.value)
 
 
-def _settle(progress: BatchProgress, at: int, run: Run, value: Any) -> None:
+def _settle(progress: BatchProgress, at: int, run: RunSpan, value: Any) -> None:
     if run.status == "returned":
         progress.answer({at: Answer(None, value)}, run.id)
     else:

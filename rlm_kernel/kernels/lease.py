@@ -25,7 +25,7 @@ from ..repl.state.outside import Kept
 from ..run.loop.question import Bindings, Tools
 from ..run.tree import Tree
 from ..settings import Settings
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from .rpc import Peer
 from .sandbox import Sandbox
 
@@ -42,10 +42,10 @@ class RunHost(Scope, Protocol):
     caller: Caller
     kernels: Kernels
     builtins: dict[str, Any]
-    run: Run | None
+    run: RunSpan | None
 
     def rules(self, bindings: Bindings | None = None) -> Rules: ...
-    def nested(self, child: Child, repl: Callable[[Any], Repl]) -> Run: ...
+    def nested(self, child: Child, repl: Callable[[Any], Repl]) -> RunSpan: ...
     def children(
         self, children: list[Child], place: Placement, fill: Fill, *, sealed: bool = False
     ) -> None: ...

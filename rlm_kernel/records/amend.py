@@ -12,7 +12,7 @@ from ..errors import TraceError
 from ..run.tree import masked
 from ..trace import events as ev
 from ..trace import journal, store
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from ..trace.trace import Trace, copies_of
 from . import corrected, index
@@ -92,7 +92,7 @@ def add(batch: BatchSpan, events: Iterable[ev.Event], *, notebook: bool = True) 
             write_notebook(trace)
 
 
-def add_note(run: Run, text: str) -> None:
+def add_note(run: RunSpan, text: str) -> None:
     """Keep a note that came just after the run's end, so that it is shown as not delivered."""
     event, line = masked(ev.NoteQueued(parent=run.id, text=text))
     with run.trace.lock:

@@ -20,7 +20,7 @@ from ..repl import scope
 from ..settings import validate
 from ..support.sampling import shuffled
 from ..trace import events as ev
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from ..views import unwatched
 from . import amend, indexes, readable, rows, standalone
@@ -234,7 +234,7 @@ def _send_home(home: BatchSpan, retry: BatchSpan, slots: list[int]) -> None:
     amend.add(home, [*events, ev.BatchEnded(parent=id, answered=retry.answered)])
 
 
-def of_run(run: Run) -> list[Batch]:
+def of_run(run: RunSpan) -> list[Batch]:
     amend.refresh(run.trace)
     return list(map(of_span, readable.listed_batches(run)))
 

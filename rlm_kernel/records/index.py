@@ -18,7 +18,7 @@ from ..errors import TraceError
 from ..inputs.files import locate
 from ..trace import events as ev
 from ..trace import journal, store
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan, Call, Span
 from ..trace.trace import Trace
 from . import corrected
@@ -238,11 +238,11 @@ class Index:
         return has_format1
 
 
-def _top(span: Span) -> Run | None:
+def _top(span: Span) -> RunSpan | None:
     """A follow-up's journal has several runs at its top, and each counts identical records for itself."""
     while span.enclosing is not None:
         span = span.enclosing
-    return span if isinstance(span, Run) else None
+    return span if isinstance(span, RunSpan) else None
 
 
 def _slots(batch: BatchSpan, calls: dict[str | None, int | None]) -> Iterator[tuple[Any, ...]]:

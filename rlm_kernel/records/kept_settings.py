@@ -17,7 +17,7 @@ from ..repl.scope import Scope
 from ..run import routes
 from ..run.tree import Tree
 from ..settings import CHILD_MAY_LOWER, LIMITS, OF_A_MODEL, OF_THE_SUB_MODEL, Settings, resolve, validate
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from .ledger import Ledger
 
 # These decide who answers. The others follow `rlm.configure`, so that a user can raise a limit and retry.
@@ -35,7 +35,7 @@ class KeptSettings:
         *,
         calls_only: bool,
         recorded: str | None = None,
-        run: Run | None = None,
+        run: RunSpan | None = None,
         is_judge: bool = False,
     ) -> None:
         """`recorded` is the model of a batch that is known only from a trace, and `run` is that trace's.
@@ -165,7 +165,7 @@ class KeptSettings:
         )
 
 
-def _keywords_of(run: Run | None) -> Mapping[str, Any]:
+def _keywords_of(run: RunSpan | None) -> Mapping[str, Any]:
     """The settings that the user's call gave, and never a trace's. A replay is to ask no model, so it has none."""
     is_replay = run and run.start.origin and run.start.origin["kind"] == "replay"
     return {} if run is None or is_replay else run.objects.keywords

@@ -12,7 +12,7 @@ from ..answers import schemas
 from ..answers.quotes.records import file_names
 from ..support.text import plural
 from ..trace import events as ev
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from .table import UNSTORED, RecordTable
 
@@ -64,7 +64,7 @@ def reads_as_records(batch: BatchSpan) -> bool:
     return bool(batch.table and not batch.mends and not batch.refused and (typed or batch.kind == "llm_map"))
 
 
-def listed_batches(run: Run) -> list[BatchSpan]:
+def listed_batches(run: RunSpan) -> list[BatchSpan]:
     """Those that `Run.batches` gives."""
     spans = (span for span in run.batch_spans() if span.kind not in ("llm", "rlm"))
     return [span for span in spans if not span.mends and not span.refused]
@@ -180,7 +180,7 @@ def label_counts(batch: BatchSpan) -> list[tuple[Field, dict[str, int]]]:
     ]
 
 
-def news(run: Run) -> str:
+def news(run: RunSpan) -> str:
     """A sentence on the corrections and retries that the run's code may not have seen, or nothing."""
     if run.ended is None:
         return ""
@@ -197,12 +197,12 @@ def news(run: Run) -> str:
     return " ".join(said)
 
 
-def news_and_advice(run: Run) -> str:
+def news_and_advice(run: RunSpan) -> str:
     advice = "replay() computes it again" if run.status == "returned" else "resume() applies them"
     return (said := news(run)) and f"{said} {advice}, and pays for no answer twice."
 
 
-def _correction_times(run: Run) -> Iterator[float]:
+def _correction_times(run: RunSpan) -> Iterator[float]:
     for batch in (batch for cell in run.cells() if cell.finished for batch in cell.batches):
         if batch.table and batch.news:
             yield from batch.changes().values()

@@ -13,7 +13,7 @@ from ..errors import BudgetError
 from ..run.source import Source
 from ..run.tree import Tree
 from ..trace import events as ev
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan, Call
 from . import format1
 from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, Shelf
@@ -30,7 +30,7 @@ def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
 class Corrections(Source):
     """For a follow-up: its calls are made anew, and the corrections to the runs before it still hold."""
 
-    def __init__(self, earlier: Sequence[Run]) -> None:
+    def __init__(self, earlier: Sequence[RunSpan]) -> None:
         batches = (run.batch_spans() for run in earlier)
         self._runs = [Entries(each) for each in batches if any(b.table and b.table.corrections for b in each)]
         self._shelf = Shelf()
@@ -50,7 +50,7 @@ class RecordedCalls(Source):
     model, or from one that today's `stands_for`.
     """
 
-    def __init__(self, attempts: Sequence[Run], *, exact: bool = False) -> None:
+    def __init__(self, attempts: Sequence[RunSpan], *, exact: bool = False) -> None:
         self.exact = exact
         self.stands_for: dict[str, list[str]] = {}
         self._seen: Counter[str] = Counter()

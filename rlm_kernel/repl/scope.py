@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ..records.estimate import CostEstimate
     from ..records.request import BatchRequest, Fill, Placement
     from ..run.loop.question import Bindings, Question
-    from ..trace.run_span import Run
+    from ..trace.run_span import RunSpan
     from .consent.gate import Gate
     from .consent.permissions import Attempt
     from .in_process import InProcessRepl
@@ -53,7 +53,7 @@ class Scope(Protocol):
     def estimate(self, request: BatchRequest, return_type: ReturnType | None) -> CostEstimate:
         """Tell what sub-calls would cost."""
 
-    def child(self, child: Child, bindings: Bindings) -> Run:
+    def child(self, child: Child, bindings: Bindings) -> RunSpan:
         """Run one child in this process."""
 
     def pickle_bindings(self, bindings: Bindings, whose: str) -> bytes:
@@ -68,7 +68,7 @@ class Scope(Protocol):
 
 @dataclass
 class State:
-    last: Run | None = None
+    last: RunSpan | None = None
     last_batch: Batch | None = None
     ambient: Scope | None = None  # For code that is no block: that of a trace notebook.
     old_reading: bool = False  # Whether that code reads a Path as format 1 did.

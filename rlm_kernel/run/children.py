@@ -14,7 +14,7 @@ from ..records.batch import Batch
 from ..records.request import Fill, Placement
 from ..repl import scope
 from ..repl.scope import Child, Scope
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from .loop.question import Bindings, Question, name_tools
 
 
@@ -67,7 +67,7 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
 
 def run_child(
     inside: Scope, query: str, context: Any, returns: Any, tools: Any, keywords: dict[str, Any]
-) -> Run:
+) -> RunSpan:
     return scope.waiting(
         lambda: inside.child(*_describe(inside, query, context, ReturnType.of(returns), tools, keywords))
     )

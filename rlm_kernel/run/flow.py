@@ -13,7 +13,7 @@ from ..trace.spans import BatchSpan, Cell
 from .loop.replies import syntax
 
 if TYPE_CHECKING:
-    from ..trace.run_span import Run
+    from ..trace.run_span import RunSpan
 
 KINDS = {kind: kind for kind in ("llm", "llm_batch", "llm_map", "rlm", "rlm_batch")}
 KINDS |= {"llm_query": "llm", "llm_query_batched": "llm_batch"}
@@ -146,7 +146,7 @@ class Program:
                 yield batch, [places[at]] if len(places) == len(batches) else places
 
 
-def _read(run: Run) -> tuple[Program, dict[Cell, list[ast.stmt]]]:
+def _read(run: RunSpan) -> tuple[Program, dict[Cell, list[ast.stmt]]]:
     """The code of a run and of those that it follows up, as a whole and by cell."""
     cells = [cell for each in run.chain() for cell in each.cells() if cell.status != "skipped"]
     code = {cell: module.body if (module := syntax(cell.code)) else [] for cell in cells}
@@ -170,7 +170,7 @@ class Ingredients:
     figures: set[str]
 
     @classmethod
-    def of(cls, run: Run) -> Ingredients:
+    def of(cls, run: RunSpan) -> Ingredients:
         program, code = _read(run)
         ends = _ends(program, next(reversed(code.values()), []))
         found = program.without_categories().slice(ends, prompts=False)
@@ -188,7 +188,7 @@ class Ingredients:
         return cls(batches, figures)
 
 
-def used_batches(run: Run) -> list[BatchSpan]:
+def used_batches(run: RunSpan) -> list[BatchSpan]:
     """The batches that a run's answer rests on, in the runs that it follows up too.
 
     A pilot is not among them, nor a batch that only found the wording for another, as its categories.

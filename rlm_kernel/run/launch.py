@@ -27,7 +27,7 @@ from ..settings import Settings, resolve
 from ..support.credentials import is_credentials_file
 from ..trace import events as ev
 from ..trace import store
-from ..trace.run_span import LiveObjects, Run
+from ..trace.run_span import LiveObjects, RunSpan
 from ..views.brief_errors import without_traceback
 from . import builtins, routes
 from .loop import lifecycle, prompt
@@ -110,7 +110,7 @@ class Launch:
         if self._here and self._here.changes:
             self._here.changes.effects.room = -1
 
-    def run(self, rlm: object) -> Run:
+    def run(self, rlm: object) -> RunSpan:
         """`rlm` is what model code calls to start a child. It is handed in, since it is built on this module."""
         tree, names = self.tree, builtins.for_blocks(rlm, calls=self.tree.settings.max_calls != 0)
         workspace = self._workspace()
@@ -180,7 +180,7 @@ class Launch:
         repl = plan.repl or workspace.repl(bindings, Host(caller, self._kernels, names, run))
         Loop(self._conversation, repl).drive(plan.question, plan.brief)
 
-    def _carry_over(self, run: Run, earlier: Run, plan: PlannedRun) -> None:
+    def _carry_over(self, run: RunSpan, earlier: RunSpan, plan: PlannedRun) -> None:
         """A follow-up inherits the variables of the run before it, and whatever went wrong in rebuilding it."""
         if run.objects.variables is None:
             run.objects.variables = earlier.objects.variables

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from ..errors import ConfigError
 from ..records.batch import Batch
-from ..repl import compat, scope
+from ..repl import scope
 from ..repl.scope import state
-from ..trace.run_span import Run
 from .children import run_child
-
-if TYPE_CHECKING:
-    from .launch import Launch
+from .run import Run, perform
 
 
 class RLM:
@@ -68,13 +64,13 @@ class RLM:
         if inside := scope.find():
             if namespace is not None:
                 raise ConfigError("A child has a namespace of its own. Pass what it needs as its context.")
-            return run_child(inside, query, context, returns, tools, settings)
+            return cast(Run, run_child(inside, query, context, returns, tools, settings))
         return perform(prepare(query, context, settings, returns=returns, tools=tools, namespace=namespace))
 
     @property
     def last(self) -> Run | None:
         """The latest run, an interrupted one too."""
-        return state.last
+        return cast(Run | None, state.last)
 
     @property
     def last_batch(self) -> Batch | None:
@@ -84,10 +80,10 @@ class RLM:
     def runs(self) -> list[Run]:
         """The runs in `trace_dir`, oldest first. In a notebook the list shows as a browser, newest first."""
         from ..settings import resolve
-        from ..trace import store
         from ..views.runs import run_list
+        from . import listed
 
-        return run_list.Runs(store.runs(resolve({}).trace_dir))
+        return run_list.Runs(listed.runs(resolve({}).trace_dir))
 
     def load(self, id_or_path: str | Path) -> Run:
         """A run from its id, its folder or its `.ipynb`. Loading runs no code."""
@@ -96,8 +92,8 @@ class RLM:
         from ..trace import store
 
         if (run := history.find(str(id_or_path))) and run.path is None:  # It was never stored.
-            return run
-        return store.load(id_or_path, resolve({}).trace_dir)
+            return cast(Run, run)
+        return cast(Run, store.load(id_or_path, resolve({}).trace_dir))
 
     def configure(self, **settings: Any) -> dict[str, Any]:
         """Set defaults for later calls, and give the settings in force, with keys masked.
@@ -116,27 +112,13 @@ class RLM:
 
         Gives each lane's `Run` by name, and shows as a table with scores against `expected`.
         """
+        from ..evals.compare import compare
+
         scope.refuse_in_model_code("rlm.compare")
-        # Found by name, because it is a front door to `evals`, which is itself built on this package.
-        compare: Callable[..., Mapping[str, Run]] = pkgutil.resolve_name("rlm_kernel.evals.compare:compare")
-        return compare(query, context, expected=expected, **settings)
+        return cast(Mapping[str, Run], compare(self, query, context, expected=expected, **settings))
 
     def __repr__(self) -> str:
         return "<rlm(query, context=None, *, returns=None, tools=None, namespace=None, **settings)>"
 
 
 rlm = RLM()
-
-
-def perform(launch: Launch, *, progress: bool = False) -> Run:
-    """Run in view of the user, and keep the result as `rlm.last` whatever happens."""
-    from ..views import unwatched
-    from ..views.show import watch
-    from . import output
-
-    try:
-        with output.delivered(launch), watch(launch.tree, takes_input=compat.takes_input, progress=progress):
-            return launch.run(rlm)
-    finally:
-        if launch.tree not in unwatched.trees:
-            state.last = launch.tree.trace.run or state.last

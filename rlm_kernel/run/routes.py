@@ -12,7 +12,7 @@ from ..records.cache import Cache
 from ..repl.guard import HAS_ALARM
 from ..settings import Settings, exported_call
 from ..trace.events import StoredModel
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from .tree import Tree
 
 
@@ -54,7 +54,7 @@ def online(
     return tree, [notice for notice in dict.fromkeys(notices) if notice]
 
 
-def offline(settings: Settings, run: Run) -> tuple[Tree, list[str]]:
+def offline(settings: Settings, run: RunSpan) -> tuple[Tree, list[str]]:
     """A tree with no models, which can serve only recorded calls and has nothing to announce."""
 
     def route(model: StoredModel, settings: Settings) -> Route:

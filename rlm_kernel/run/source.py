@@ -11,7 +11,7 @@ from typing import Any
 
 from ..records.recall import Job, Need, Recalled
 from ..trace import events as ev
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import Iteration
 from .steering import RunLine
 from .tree import Tree
@@ -22,19 +22,19 @@ class Source:
         """The numbers of the iterations that the run may have."""
         return range(1, limit + 1)
 
-    def begin(self, tree: Tree, run: Run) -> None:
+    def begin(self, tree: Tree, run: RunSpan) -> None:
         """Queue the notes that the run inherits."""
 
-    def before_turn(self, tree: Tree, run: Run, run_line: RunLine) -> None:
+    def before_turn(self, tree: Tree, run: RunSpan, run_line: RunLine) -> None:
         """Wait out a pause before the next message is worded, so that it has all that the user did meanwhile."""
         tree.steering.rest(run, run_line)
 
-    def notes(self, tree: Tree, run: Run) -> None:
+    def notes(self, tree: Tree, run: RunSpan) -> None:
         """Put the user's notes into the run's latest iteration."""
         for text in () if run.depth else tuple(tree.trace.notes):
             tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text, queued=True))
 
-    def reply(self, tree: Tree, run: Run, key: str, ask_model: Callable[[], None]) -> None:
+    def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
         """Put a reply into the run's latest iteration. `key` identifies the history that it answers."""
         ask_model()
 
@@ -46,7 +46,7 @@ class Source:
         """The console lines to repeat, now that the iteration has come so far."""
         return []
 
-    def review(self, tree: Tree, run: Run, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
+    def review(self, tree: Tree, run: RunSpan, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
         """For each block in turn, the code to run, which the user may have edited, or None to skip it."""
         for block in blocks:
             tree.check()
@@ -54,11 +54,11 @@ class Source:
             tree.check()  # To quit at a block is not to skip it.
             yield code
 
-    def execute(self, tree: Tree, run: Run, run_block: Callable[[], None]) -> None:
+    def execute(self, tree: Tree, run: RunSpan, run_block: Callable[[], None]) -> None:
         """Bring the run's latest cell to its end."""
         run_block()
 
-    def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
+    def ending(self, run: RunSpan, limit: int) -> tuple[ev.Status, str]:
         """The status and error of a run that used up its iterations with no answer."""
         advice = f"Go on with resume(max_iterations={2 * limit})."
         return "max_iterations", f"There was no RETURN in {limit} iterations. {advice}"

@@ -13,7 +13,7 @@ from ..trace import events as ev
 from .console import Console, Line, is_inside_a_line
 
 if TYPE_CHECKING:
-    from ..trace.run_span import Run
+    from ..trace.run_span import RunSpan
     from .tree import Tree
 
 RunLine = Callable[[str], None]  # Runs a console line, on the thread of the run that waits.
@@ -100,7 +100,7 @@ class Steering:
         with self._changed:
             self._changed.notify_all()
 
-    def rest(self, run: Run, run_line: RunLine) -> None:
+    def rest(self, run: RunSpan, run_line: RunLine) -> None:
         """Between two blocks: run the user's lines, and wait for as long as the tree is paused."""
         if is_inside_a_line(run):
             return
@@ -108,7 +108,7 @@ class Steering:
             self.pause()
         self._wait(lambda: not self.pause_is_on, run, run_line)
 
-    def review(self, run: Run, code: str, run_line: RunLine) -> str | None:
+    def review(self, run: RunSpan, code: str, run_line: RunLine) -> str | None:
         """Wait until a block of the run's latest iteration may run, and give its code, or None to skip it."""
         self.rest(run, run_line)
         if not self.stepping or is_inside_a_line(run):
@@ -161,7 +161,7 @@ class Steering:
             self.tree.emit(before if before and still else ev.Waiting(parent=span, reason=None))
 
     def _wait(
-        self, ready: Callable[[], bool], run: Run | None = None, run_line: RunLine | None = None
+        self, ready: Callable[[], bool], run: RunSpan | None = None, run_line: RunLine | None = None
     ) -> None:
         """A line that was typed before the wait ended still runs before the run goes on."""
         resting = {run.id} if run and run.iterations else set()

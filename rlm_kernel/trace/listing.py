@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..audit.basis import Basis
 from . import events as ev
 from . import journal
-from .run_span import Run
+from .run_span import RunSpan
 
 NAME = "listing.json"
 
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     answer: str | None
 
     @classmethod
-    def of(cls, run: Run) -> Entry:
+    def of(cls, run: RunSpan) -> Entry:
         answer = run.stored_value.get("preview", "") if run.stored_value else None
         return cls(run.id, run.started, run.query, run.model, run.status, run.error, answer)
 
@@ -45,7 +45,7 @@ class Details(NamedTuple):
     is_estimate: bool
 
     @classmethod
-    def of(cls, run: Run) -> Details:
+    def of(cls, run: RunSpan) -> Details:
         used, is_estimate = run.usage.total, bool(run.stored_value and Basis.of(run).samples)
         return cls(run.start.origin, len(run.iterations), used.calls, used.cost, is_estimate)
 
@@ -72,7 +72,7 @@ def read(folder: str, current: Version) -> tuple[Entry, Details] | None:
     return None
 
 
-def write(run: Run, folder: Path, current: Version) -> None:
+def write(run: RunSpan, folder: Path, current: Version) -> None:
     """A run that is still going gets none: it can die with no change to its journal."""
     if run.status == "running":
         return
@@ -86,7 +86,7 @@ def write(run: Run, folder: Path, current: Version) -> None:
             draft.unlink(missing_ok=True)
 
 
-def update(run: Run, folder: Path) -> None:
+def update(run: RunSpan, folder: Path) -> None:
     """Write the listing of a run in memory, unless its journal has more or less than it does."""
     with suppress(OSError), run.trace.lock, (folder / journal.NAME).open("rb") as file:
         current = version(folder)

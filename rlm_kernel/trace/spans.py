@@ -15,7 +15,7 @@ from ..support.text import head
 from . import events as ev
 
 if TYPE_CHECKING:
-    from .run_span import Run
+    from .run_span import RunSpan
     from .trace import Trace
 
 
@@ -119,7 +119,7 @@ class BatchSpan(Span):
         super().__init__(event, parent)
         self.kind, self.total, self.system, self.model = event.kind, event.total, event.system, event.model
         self.calls: list[Call] = []
-        self.children: list[Run] = []
+        self.children: list[RunSpan] = []
         self.answered = 0
         self.failures: dict[str, int] = {}
         self.causes: dict[str, str] = {}

@@ -21,7 +21,7 @@ from . import listing, skim, visible
 from .journal import NAME, Journal, events_after, is_running, parse, unwritable
 from .notebook import ipynb
 from .private import make_folder as make_folder
-from .run_span import Run
+from .run_span import RunSpan
 from .trace import Trace
 
 CALLS = "calls"  # Holds the journals of batches made outside a run.
@@ -48,7 +48,7 @@ def keep_input(piped: Path, folder: Path) -> Path:
     return piped
 
 
-def write_notebook(run: Run, folder: Path) -> str | None:
+def write_notebook(run: RunSpan, folder: Path) -> str | None:
     """Write what is derived from a run's journal. Gives a notice if the notebook is not where it belongs."""
     listing.update(run, folder)
     try:
@@ -121,7 +121,7 @@ def folders(trace_dir: Path | None) -> list[Path]:
     return sorted(path.parent for path in locate(trace_dir).glob(f"*/{NAME}")) if trace_dir else []
 
 
-class ListedRun(Run):
+class ListedSpan(RunSpan):
     """A run that is known only by its entry. When more is asked of it, it reads its journal and becomes a `Run`."""
 
     def __init__(self, entry: listing.Entry, details: listing.Details | None, folder: str) -> None:
@@ -137,31 +137,31 @@ class ListedRun(Run):
         if name.startswith("_"):  # Displays and copies probe for such names.
             raise AttributeError(name)
         with _loading:
-            if type(self) is ListedRun:
+            if isinstance(self, ListedSpan):  # Another thread may have read it meanwhile.
                 self._become(_read(self.path / NAME))
         return getattr(self, name)
 
-    def _become(self, run: Run) -> None:
+    def _become(self, run: RunSpan) -> None:
         trace = run.trace
         for span in trace.spans.values():
             if span is not None and span.enclosing is run:
                 span.enclosing = self
         trace.run = trace.spans[run.id] = self
         vars(self).update(vars(run))
-        self.__class__ = Run  # type: ignore[assignment]
+        self.__class__ = type(run)  # type: ignore[assignment]
 
 
-def runs(trace_dir: Path | None) -> list[Run]:
+def runs(trace_dir: Path | None, kind: type[ListedSpan]) -> list[RunSpan]:
     """In the order in which they began. A journal is read whole only if it is growing, changed or odd at its ends."""
     names: list[str] = []
     if trace_dir:
         # Not pathlib, which would take most of the time.
         with suppress(OSError), os.scandir(locate(trace_dir)) as inside:
             names = sorted(each.path for each in inside)
-    found: list[Run] = []
+    found: list[RunSpan] = []
     for folder in names:
         try:
-            found.append(listed(folder))
+            found.append(listed(folder, kind))
         except OSError:
             continue
         except TraceError as error:
@@ -169,32 +169,32 @@ def runs(trace_dir: Path | None) -> list[Run]:
     return sorted(found, key=lambda run: run.started)
 
 
-def listed(folder: str) -> Run:
+def listed(folder: str, kind: type[ListedSpan] = ListedSpan) -> RunSpan:
     """The run in a folder, of which as little as possible is read yet. Raises `OSError` if it has no journal."""
     version = listing.version(folder)
     if kept := listing.read(folder, version):
-        return ListedRun(*kept, folder)
+        return kind(*kept, folder)
     # One that has changed since its listing was written may have been damaged, anywhere.
     is_changed = os.access(f"{folder}/{listing.NAME}", os.F_OK)
     if not is_changed and (skimmed := skim.entry(folder, version.size)):
-        return ListedRun(skimmed, None, folder)
+        return kind(skimmed, None, folder)
     return _read_and_list(Path(folder))
 
 
-def _read_and_list(folder: Path) -> Run:
+def _read_and_list(folder: Path) -> RunSpan:
     version = listing.version(folder)
     run = _read(folder / NAME)
     listing.write(run, folder, version)
     return run
 
 
-def entry(run: Run) -> listing.Entry:
-    return run.entry if isinstance(run, ListedRun) else listing.Entry.of(run)
+def entry(run: RunSpan) -> listing.Entry:
+    return run.entry if isinstance(run, ListedSpan) else listing.Entry.of(run)
 
 
-def details(run: Run) -> listing.Details | None:
+def details(run: RunSpan) -> listing.Details | None:
     """For a run with no listing this reads the journal, once. None if that is damaged or gone."""
-    if not isinstance(run, ListedRun):
+    if not isinstance(run, ListedSpan):
         return listing.Details.of(run)
     if run.details is None:
         with suppress(OSError, TraceError):
@@ -202,7 +202,7 @@ def details(run: Run) -> listing.Details | None:
     return run.details
 
 
-def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:
+def load(id_or_path: str | Path, trace_dir: Path | None) -> RunSpan:
     """Open a notebook, journal or folder, or find a run by its id or a unique prefix or suffix of that."""
     path, name = locate(id_or_path), str(id_or_path)
     for file in (path, path / NAME, Path(f"{path}.ipynb")):
@@ -216,7 +216,7 @@ def load(id_or_path: str | Path, trace_dir: Path | None) -> Run:
     return _read(found[0] / NAME)
 
 
-def _read(path: Path) -> Run:
+def _read(path: Path) -> RunSpan:
     try:
         running = path.suffix != ".ipynb" and is_running(path)
         data = path.read_bytes()

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from ..inputs.images.store import ImageStore
 from ..models.model import Message
 from ..support.text import head
 from . import events as ev
 from .attempts import SecondAttempts
-from .run_span import Run
+from .run_span import RunSpan
 from .spans import BatchSpan, Call, Cell, Iteration, Totals
 
 _alive: weakref.WeakSet[Trace] = weakref.WeakSet()
@@ -35,11 +35,15 @@ class Trace:
     A follow-up's trace starts with the runs that it follows, so `run` is the latest one at the top.
     """
 
+    run_class: ClassVar[type[RunSpan]] = (
+        RunSpan  # `run/run.py` puts `Run` here, which adds the user's methods.
+    )
+
     def __init__(self, events: Iterable[ev.Event] = (), path: Path | None = None) -> None:
         self.path = path
         self.events: list[ev.Event] = []
         self.spans: dict[str | None, Any] = {None: None}
-        self.run: Run | None = None
+        self.run: RunSpan | None = None
         self.batches: list[BatchSpan] = []  # Those made outside any run.
         self.usage = Totals()  # Of the batches outside any run.
         self.images = ImageStore(partial(_home, weakref.ref(self)))
@@ -90,7 +94,7 @@ class Trace:
             if span is None or span.ended is not None:
                 continue
             span.ended = self.events[-1].time
-            if isinstance(span, Run):
+            if isinstance(span, RunSpan):
                 way = "" if span.start.exports else " resume() goes on from the journal."
                 span.status, span.error = "crashed", f"Its process died.{way}"
                 self._tell_of_notes(span, self.notes)
@@ -101,7 +105,7 @@ class Trace:
             elif isinstance(span, BatchSpan) and span.kind != "llm_map" and not span.table:
                 span.answered = sum(call.end is not None and not call.failure for call in span.calls)
 
-    def _tell_of_notes(self, run: Run, notes: list[str]) -> None:
+    def _tell_of_notes(self, run: RunSpan, notes: list[str]) -> None:
         if run is self.run and run.ended is not None:
             run.notices += [_undelivered(run, note) for note in notes]
 
@@ -111,9 +115,9 @@ class Trace:
             self.usage += used
         span, is_turn = call.enclosing, isinstance(call.enclosing, Iteration)
         while span is not None:
-            if isinstance(span, Run) and is_turn:
+            if isinstance(span, RunSpan) and is_turn:
                 span.root_usage, is_turn = span.root_usage + used, False
-            elif isinstance(span, Run):
+            elif isinstance(span, RunSpan):
                 span.sub_usage += used
             span = span.enclosing
 
@@ -124,7 +128,7 @@ class Trace:
                 span = Call(event, parent)
                 if isinstance(parent, Iteration):
                     parent.attempts.append(span)
-                    parent.sent = tuple(cast(Run, parent.enclosing).history)
+                    parent.sent = tuple(cast(RunSpan, parent.enclosing).history)
                 elif parent:
                     parent.calls.append(span)
                 self._count(span, span.usage_at_start)
@@ -132,7 +136,7 @@ class Trace:
                 span = BatchSpan(event, parent, self)
                 self._attempts.started(span)
                 holder = parent.enclosing if span.is_late else parent
-                (holder.own_batches if isinstance(holder, Run) else (holder or self).batches).append(span)
+                (holder.own_batches if isinstance(holder, RunSpan) else (holder or self).batches).append(span)
             case ev.CellStarted():
                 span = Cell(event, parent)
                 parent.all_cells.append(span)
@@ -146,9 +150,9 @@ class Trace:
                 if earlier := self.run:  # It was only being repeated, so the notes go to this one.
                     told = [_undelivered(earlier, note) for note in self.notes]
                     earlier.notices = [text for text in earlier.notices if text not in told]
-                span = self.run = Run(event, None, self, earlier=self.run)
+                span = self.run = self.run_class(event, None, self, earlier=self.run)
             case ev.RunStarted():
-                span = Run(event, parent, self)
+                span = self.run_class(event, parent, self)
                 parent.children.append(span)
                 parent.children.sort(key=lambda child: child.start.index)
         return span
@@ -222,12 +226,12 @@ def _home(trace: Callable[[], Trace | None]) -> Path | None:
     return alive.path if (alive := trace()) else None
 
 
-def _undelivered(run: Run, note: str) -> str:
+def _undelivered(run: RunSpan, note: str) -> str:
     way = "ask() sends it" if run.status == "returned" else "resume() sends it, and so does ask()"
     way = "export() again, and send it then" if run.start.exports else way
     return f"The note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 
 
-def _end_iteration(run: Run, time: float) -> None:
+def _end_iteration(run: RunSpan, time: float) -> None:
     if run.iterations:
         run.iterations[-1].ended = time

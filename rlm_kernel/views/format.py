@@ -16,7 +16,7 @@ from ..records import readable
 from ..run.loop import reading
 from ..support.text import encodable, head, plural
 from ..trace import events as ev
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan, Iteration, Totals
 from ..trace.trace import Trace
 
@@ -82,7 +82,7 @@ def tokens(used: Totals) -> str:
     return f"{count(used.input_tokens)} {noun} in{cached}, {count(used.output_tokens)} out"
 
 
-def state(run: Run) -> str:
+def state(run: RunSpan) -> str:
     """A key of `STATUS`."""
     waiting = run.trace.waiting if run.status == "running" and run is run.trace.run else None
     return (waiting and waiting.reason) or run.status
@@ -93,18 +93,18 @@ def lasting(state: str) -> str:
     return "unfinished" if state in UNDER_WAY else state
 
 
-def result(run: Run) -> str:
+def result(run: RunSpan) -> str:
     if not run.stored_value:
         return run.error or ""
     # The mark comes first, since a long answer is cut.
     return "(estimate) " * is_estimate(run) + run.stored_value.get("preview", "")
 
 
-def is_estimate(run: Run) -> bool:
+def is_estimate(run: RunSpan) -> bool:
     return bool(Basis.of(run).samples)
 
 
-def basis(run: Run) -> str:
+def basis(run: RunSpan) -> str:
     """How many model labels the answer rests on, if there is an answer and it has any."""
     return Basis.of(run).sentence() if run.stored_value else ""
 
@@ -124,9 +124,9 @@ def failed(batch: BatchSpan) -> int:
     return sum(count for kind, count in batch.failures_left.items() if kind != "interrupted")
 
 
-def child_names(children: Sequence[Run]) -> dict[str, str]:
+def child_names(children: Sequence[RunSpan]) -> dict[str, str]:
     """By id, each child's slot and question. Where questions begin alike, what tells them apart comes first."""
-    groups: dict[str, list[Run]] = {}
+    groups: dict[str, list[RunSpan]] = {}
     for child in children:
         groups.setdefault(child.query[:_ALIKE], []).append(child)
     names = {}
@@ -136,7 +136,7 @@ def child_names(children: Sequence[Run]) -> dict[str, str]:
     return names
 
 
-def _slot(child: Run) -> str:
+def _slot(child: RunSpan) -> str:
     if not (isinstance(batch := child.enclosing, BatchSpan) and batch.kind == "rlm_batch"):
         return ""
     if not batch.mends:
@@ -145,7 +145,7 @@ def _slot(child: Run) -> str:
     return next((f"{each.slots[0]}" for each in batch.results if each.call == child.id), "")
 
 
-def _differences(children: list[Run]) -> list[str]:
+def _differences(children: list[RunSpan]) -> list[str]:
     """Their questions, or else samples of their contexts, from the word at which these first differ."""
     descriptions = (child.start.context.get("description", "") for child in children)
     samples = (found[1] if (found := _SAMPLE.search(text)) else text for text in descriptions)
@@ -249,7 +249,7 @@ def delay(trace: Trace) -> list[str]:
     return [f"Waiting {max(math.ceil(left), 1):,} s. {line(trace.delay.reason, 300)}"]
 
 
-def remarks(run: Run) -> Iterator[str]:
+def remarks(run: RunSpan) -> Iterator[str]:
     """The notices and warnings to show beside a run's result."""
     yield from dict.fromkeys(run.notices)
     if run.stored_value and (failures := Basis.of(run).failures()):
@@ -260,11 +260,11 @@ def remarks(run: Run) -> Iterator[str]:
         yield (f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. undo() puts them back.")
 
 
-def status(run: Run, state: str) -> str:
+def status(run: RunSpan, state: str) -> str:
     return "Exported" if state == "returned" and run.start.exports else STATUS[state]
 
 
-def way_on(run: Run) -> list[str]:
+def way_on(run: RunSpan) -> list[str]:
     """How to go on after a stop, a spent budget or an export that saved nothing. Other errors say it themselves."""
     if run.start.exports:
         return [] if run.status in ("running", "returned") else export_again(run)
@@ -280,13 +280,13 @@ def way_on(run: Run) -> list[str]:
     return [*latest, *later, ". The answers so far are kept."]
 
 
-def export_again(run: Run) -> list[str]:
+def export_again(run: RunSpan) -> list[str]:
     load = load_line(run, run.start.exports)
     whose = [Code(load)] if load else ["the run that has the answer"]
     return ["To try again, call ", Code("export()"), " on ", *whose, "."]
 
 
-def under_way(run: Run) -> list[str]:
+def under_way(run: RunSpan) -> list[str]:
     """What a saved picture says of a run that had not ended."""
     said = f"This picture was taken while the {'export' if run.start.exports else 'run'} was under way."
     if (load := load_line(run)) is None:
@@ -333,7 +333,7 @@ def batch_remarks(trace: Trace, only: BatchSpan | None = None) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def load_line(run: Run, beside: str | None = None) -> str | None:
+def load_line(run: RunSpan, beside: str | None = None) -> str | None:
     """The code that loads a run, or the one with the id `beside` that is stored next to it.
 
     It goes by the id only in the default folder, as a new kernel has forgotten any other.
@@ -347,7 +347,7 @@ def load_line(run: Run, beside: str | None = None) -> str | None:
     return f"rlm.load({id if Path(where) == Path('.rlm', id) else where!r})"
 
 
-def origin(run: Run) -> str:
+def origin(run: RunSpan) -> str:
     if not (source := run.start.origin):
         return ""
     verbs = {"ask": "Follows", "resume": "Resumes", "replay": "Replays", "fork": "Forked from"}

@@ -17,7 +17,7 @@ from ..audit.audit import AuditView, Findings, Review
 from ..errors import ConfigError
 from ..run.steering import Steering
 from ..run.tree import Tree
-from ..trace.run_span import Run
+from ..trace.run_span import RunSpan
 from . import unwatched
 from .front_end import current_kernel, draws_widgets
 from .terminal import log, step_prompt
@@ -122,7 +122,7 @@ def watch_lanes(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[bo
         yield False
 
 
-def display(run: Run) -> None:
+def display(run: RunSpan) -> None:
     """Show the explorer in a notebook, and text in a terminal."""
     if current_kernel():
         from .widget import cell_output

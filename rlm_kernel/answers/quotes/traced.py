@@ -15,7 +15,7 @@ from .quote import Quote, restored, stored
 from .records import RecordTexts, strings
 
 if TYPE_CHECKING:
-    from ...trace.run_span import Run
+    from ...trace.run_span import RunSpan
 
 
 def of_record(table: RecordTable, slot: int) -> list[StoredQuote]:
@@ -28,7 +28,7 @@ def of_record(table: RecordTable, slot: int) -> list[StoredQuote]:
     return [stored(quote) | {"path": path} for path, quote in found]
 
 
-def completed(run: Run) -> Value | None:
+def completed(run: RunSpan) -> Value | None:
     """The stored answer, with the quotes of sub-calls whose text it holds. A frame's columns keep only that."""
     kept, objects = run.objects.stored, run.objects
     if kept is None or objects.bindings is None or not any(_quoting(run)):
@@ -48,7 +48,7 @@ def completed(run: Run) -> Value | None:
     return kept
 
 
-def _quoting(run: Run) -> Iterator[RecordTable | Value]:
+def _quoting(run: RunSpan) -> Iterator[RecordTable | Value]:
     for batch in run.batch_spans():
         if batch.table and not batch.mends and schemas.has_quotes(batch.start.schema):
             yield batch.table
@@ -59,7 +59,7 @@ def _quoting(run: Run) -> Iterator[RecordTable | Value]:
                 yield from _quoting(child)
 
 
-def _made(run: Run, wanted: dict[str, list[StoredQuote]]) -> Iterator[StoredQuote]:
+def _made(run: RunSpan, wanted: dict[str, list[StoredQuote]]) -> Iterator[StoredQuote]:
     for each in _quoting(run):
         if isinstance(each, RecordTable):
             slots = (at for at in each.in_order() if any(text in wanted for text in strings(each.value(at))))

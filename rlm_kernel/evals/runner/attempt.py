@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ... import values
 from ...errors import ConfigError, SetupError
 from ...models.model import FATAL
 from ...run.rlm import rlm
 from ...run.tree import Tree
 from ...support import background
-from ...trace.run_span import Run
-from ...views.compare.lanes import usage
+from ...trace.run_span import RunSpan
 from . import strategies
+from .outcomes import answer, cause, facts
 from .total_budget import AskBudget, RunBudget
 
 
@@ -62,7 +61,7 @@ def perform(job: Job, ask: AskBudget) -> Outcome:
     return Outcome(facts(run), answer(run), run.path, cut_short=budget.cut_short and run.status != "returned")
 
 
-def _check_reached(tree: Tree, run: Run) -> None:
+def _check_reached(tree: Tree, run: RunSpan) -> None:
     """Raise if the model was never usable. Otherwise a bad key would store a zero for every task."""
     for call in (*run.root_calls(), *run.calls_below()):
         if call.failure in FATAL:
@@ -71,42 +70,3 @@ def _check_reached(tree: Tree, run: Run) -> None:
         raise ConfigError(run.error or "")
     if cause(run) == "unreachable":
         raise SetupError(run.error or f"{tree.route.info.name} cannot be reached.", "unreachable")
-
-
-def answer(run: Run) -> Any:
-    """The returned value as JSON data."""
-    try:
-        return values.jsonable(run.value)
-    except Exception:  # Model code may return anything, such as a list that holds itself.
-        return run.stored_value and run.stored_value.get("preview")
-
-
-def cause(run: Run) -> str | None:
-    """Why there is no answer: the kind of the call's failure where one ended the run, else its status."""
-    if run.status != "failed":
-        return None if run.status == "returned" else run.status
-    turns = run.root_calls() or run.calls
-    if turns and turns[-1].failure:
-        return turns[-1].failure
-    return "no_code" if run.iterations and not run.iterations[-1].cells else "failed"
-
-
-def facts(run: Run) -> dict[str, Any]:
-    used = usage(run)
-    root, sub, total = used.root, used.sub, used.total
-    return {
-        "status": run.status,
-        "cause": cause(run),
-        "error": run.error,
-        "iterations": len(run.iterations),
-        "errors": sum(cell.status == "error" for cell in run.cells()),
-        "sub_calls": sub.calls + sub.reused,
-        "children": len(run.children),
-        "seconds": round(run.seconds, 3),
-        "root_tokens": root.tokens,
-        "sub_tokens": sub.tokens,
-        "tokens": total.tokens,
-        "cost": total.cost,
-        "model": run.model,
-        "caveats": [model["caveat"] for model in (run.start.model, run.start.sub_model) if model["caveat"]],
-    }

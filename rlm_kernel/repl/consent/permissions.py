@@ -16,7 +16,7 @@ from .own_files import OwnFiles
 
 if TYPE_CHECKING:
     from ...run.steering import Steering
-    from ...trace.run_span import Run
+    from ...trace.run_span import RunSpan
 
 Verb = Literal[
     "create", "overwrite", "change", "delete", "write to the database", "connect to", "run", "read"
@@ -76,7 +76,7 @@ class Permissions:
     def allowed(self, *, repeated: bool = False) -> set[Action]:
         return self._for_run | {action for action, rebuild in list(_until_restart) if rebuild == repeated}
 
-    def refusal(self, attempt: Attempt, run: Run | None, *, repeated: bool, ask: bool) -> str | None:
+    def refusal(self, attempt: Attempt, run: RunSpan | None, *, repeated: bool, ask: bool) -> str | None:
         """None if the attempt may go ahead, and otherwise what to tell the model.
 
         It is `repeated` if its cell has run before. Unless `ask` is set, the user is neither asked nor told.
@@ -145,7 +145,7 @@ class Permissions:
         once = any(self._answers.get(key, "unasked") is None for key in keys)
         return once or attempt.action in self.allowed(repeated=repeated)
 
-    def _decide(self, attempt: Attempt, run: Run | None, cell: str | None, repeated: bool) -> str | None:
+    def _decide(self, attempt: Attempt, run: RunSpan | None, cell: str | None, repeated: bool) -> str | None:
         """None if the user agrees. Otherwise they get a notice, and this is what to tell the model."""
         what = mask(f"{attempt.verb} {clip(self.files.name(attempt.target), 2000)}")
         who = "The model's code"

@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ...trace.run_span import UNSET, Run
+from ...trace.run_span import UNSET, RunSpan
 from ..compile import MODULE
 from . import made, snapshot
 from .edits import Checkpoint, Edit, Watch, has_changed, users_names
@@ -101,7 +101,7 @@ class Changes:
             start.states[edit.name] = start.states.get(edit.name, {}) | changed
         return start
 
-    def finish(self, run: Run) -> None:
+    def finish(self, run: RunSpan) -> None:
         """Keep only what has changed, now that `run` has ended."""
         recorder, self._recorder = self._recorder, None
         if recorder is None:
@@ -158,7 +158,7 @@ class Changes:
                 found.append(name)
         return list(dict.fromkeys(found))
 
-    def _sort_out(self, recorder: Recorder, run: Run, watches: dict[str, Watch]) -> list[str]:
+    def _sort_out(self, recorder: Recorder, run: RunSpan, watches: dict[str, Watch]) -> list[str]:
         """Find which edits are to the user's variables, and give those variables' names."""
         before = recorder.start.bindings
         # A resume cannot tell this anew, as the attempt before it has given those variables other values.

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ...errors import TraceError
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .changes import Changes
 from .edits import rolled_back, users_names
 from .recorder import RANDOM
@@ -22,17 +22,17 @@ class _Entry(NamedTuple):
     """A run with nothing to undo is held weakly, so that its data goes when its `Run` does."""
 
     changes: weakref.ref[Changes]
-    held: Run | None
+    held: RunSpan | None
 
 
 _recent: deque[_Entry] = deque()
-_alive: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()  # By id.
-_unanswered: deque[Run] = deque(maxlen=KEPT_RUNS)  # Held, so that they can be resumed by their ids.
+_alive: weakref.WeakValueDictionary[str, RunSpan] = weakref.WeakValueDictionary()  # By id.
+_unanswered: deque[RunSpan] = deque(maxlen=KEPT_RUNS)  # Held, so that they can be resumed by their ids.
 # For a run that is loaded by its id: what it, and those before it, did to the user's objects.
 _by_run: dict[str, list[Changes]] = {}
 
 
-def add(run: Run, changes: Changes | None) -> None:
+def add(run: RunSpan, changes: Changes | None) -> None:
     """Note a run that has ended, and free the copies of the one that is now too old."""
     _alive[run.id] = run
     if loaded := run.objects.resumed:  # It knows what has resumed it, which the next copy would not.
@@ -51,7 +51,7 @@ def add(run: Run, changes: Changes | None) -> None:
         oldest.free()
 
 
-def find(id: str) -> Run | None:
+def find(id: str) -> RunSpan | None:
     """The run with this id, if this process made or built on it, and still has it."""
     return _alive.get(id)
 
@@ -88,7 +88,7 @@ def undo(changes: Changes) -> list[str]:
     return list(dict.fromkeys(earlier + users_names(undone) + files))
 
 
-def of_runs(runs: Iterable[Run]) -> list[Changes]:
+def of_runs(runs: Iterable[RunSpan]) -> list[Changes]:
     """What these runs changed, oldest first, if they ran in this process."""
     found: list[Changes] = []
     for run in runs:

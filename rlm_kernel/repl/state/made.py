@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...trace.run_span import UNSET, Run
+from ...trace.run_span import UNSET, RunSpan
 from .edits import Watch
 from .snapshot import mutable
 
@@ -19,7 +19,7 @@ def by_runs(namespace: Mapping[str, Any], bindings: Mapping[str, Any]) -> list[s
     return [name for name, watch in made.items() if bindings.get(name, UNSET) is watch.value]
 
 
-def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Watch], run: Run) -> None:
+def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Watch], run: RunSpan) -> None:
     """At the end of a run, `names` are those that runs have made, of which it has `used` some."""
     earlier, made = namespace.get(_MADE, {}), {}
     for name in names:
@@ -28,7 +28,7 @@ def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Wat
     namespace[_MADE] = made
 
 
-def _is_answer(name: str, value: Any, run: Run) -> bool:
+def _is_answer(name: str, value: Any, run: RunSpan) -> bool:
     """`clean = rlm(...)` leaves no mark where the run has bound `clean` to its answer, so it is assumed."""
     answer = run.objects.value
     if not mutable([value]):  # Equal numbers may be one object by chance.

@@ -14,7 +14,7 @@ from ...models.select import DEFAULTS
 from ...settings import LIMITS, Settings
 from ...support.masking import mask_json
 from ...support.text import digest, encodable, plural
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .function import OF_THE_MODELS
 from .inputs import FORMS
 from .module import Module, with_import
@@ -46,7 +46,7 @@ def save(path: Path, text: str) -> None:
         ) from None
 
 
-def checked(tried: Run, settings: Settings) -> str:
+def checked(tried: RunSpan, settings: Settings) -> str:
     results = sum(batch.answered for batch in tried.batch_spans() if not batch.mends)
     served = (
         f"with its {plural(results, 'sub-call result')} served from the trace" if results else "with no call"
@@ -58,8 +58,8 @@ def checked(tried: Run, settings: Settings) -> str:
 def text(
     path: Path,
     module: Module,
-    run: Run,
-    tried: Run,
+    run: RunSpan,
+    tried: RunSpan,
     settings: Settings,
     form: dict[str, Any] | None,
     takes: str,
@@ -109,7 +109,7 @@ def escaped(text: str) -> str:
     return shown.replace('"""', '\\"\\"\\"').replace("\n#", "\n\\x23")
 
 
-def _carried(path: Path, run: Run, settings: Settings) -> dict[str, Any]:
+def _carried(path: Path, run: RunSpan, settings: Settings) -> dict[str, Any]:
     recorded = mask_json(run.start.settings)
     if (
         run.model in DEFAULTS.values()

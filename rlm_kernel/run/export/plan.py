@@ -17,7 +17,7 @@ from ...settings import Settings
 from ...support.text import head
 from ...trace import events as ev
 from ...trace import store
-from ...trace.run_span import UNSET, LiveObjects, Run
+from ...trace.run_span import UNSET, LiveObjects, RunSpan
 from .. import routes
 from ..launch import Launch, plan_run
 from ..loop import prompt
@@ -32,8 +32,8 @@ from .proof import Proof
 _TURNS = 4  # The first, and one after each of three refusals.
 
 
-def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
-    """Everything that can be refused without the model is refused here."""
+def export(run: RunSpan, path: Path, keywords: dict[str, Any], rlm: object) -> Launch:
+    """Everything that can be refused without the model is refused here. `rlm` is as for `Launch.run`."""
     scope.refuse_in_model_code("export()")
     while origin := run.start.exports:
         run = run.objects.resumed or store.load(origin, run.path and run.path.parent)
@@ -43,7 +43,7 @@ def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
     context, tools = keywords.pop("context", UNSET), keywords.pop("tools", None)
     supplied = keywords.pop("namespace", None) or {}
     settings = inputs.settings(run, keywords)
-    proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied)
+    proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied, rlm)
     # With the cache, a second try would get the refused replies again.
     tree, notices = routes.online(
         replace(settings, max_iterations=_TURNS, cache=False, step=bool(keywords.get("step")))
@@ -58,7 +58,7 @@ def export(run: Run, path: Path, keywords: dict[str, Any]) -> Launch:
     return Launch(tree, [plan], None, notices, None)
 
 
-def _require_exportable(run: Run) -> None:
+def _require_exportable(run: RunSpan) -> None:
     if run.status != "returned":
         raise TraceError(
             f"Run {run.id} has no answer ({run.status}), so there is nothing to export. resume() it."
@@ -91,11 +91,11 @@ def _brief(proof: Proof) -> str:
 
 
 class _Turns(Source):
-    def __init__(self, path: Path, exported: Run) -> None:
+    def __init__(self, path: Path, exported: RunSpan) -> None:
         cells = (cell for each in exported.chain() for cell in each.cells())
         self._path, self._typed = path, [cell.code for cell in cells if cell.console and cell.changed]
 
-    def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
+    def ending(self, run: RunSpan, limit: int) -> tuple[ev.Status, str]:
         why = next((cell.error for cell in reversed(run.cells()) if cell.error), "There was no code.")
         said = f"{self._path.name} was not saved, after {limit} tries. {head(why, 1000)}"
         if self._typed:
@@ -108,7 +108,7 @@ class _Turns(Source):
 class _Prover:
     """Stands where a REPL does. A block that passes is saved, and that ends the run."""
 
-    def __init__(self, tree: Tree, path: Path, run: Run, proof: Proof, settings: Settings) -> None:
+    def __init__(self, tree: Tree, path: Path, run: RunSpan, proof: Proof, settings: Settings) -> None:
         self._tree, self._path, self._run, self._proof, self._settings = tree, path, run, proof, settings
 
     def open(self) -> dict[str, str]:

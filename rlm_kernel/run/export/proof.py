@@ -17,7 +17,7 @@ from ...records.recorded_calls import RecordedCalls
 from ...settings import Settings
 from ...support.text import fenced, head, plural
 from ...trace import events as ev
-from ...trace.run_span import UNSET, Run
+from ...trace.run_span import UNSET, RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from .. import routes
@@ -26,7 +26,6 @@ from ..launch import Launch, plan_run
 from ..loop.recorded_turns import RecordedTurns
 from ..rerun import inputs
 from ..rerun.namespace import NewNamespace
-from ..rlm import rlm
 from ..tree import Tree
 from . import module as modules
 from .module import Module, Refused
@@ -38,8 +37,15 @@ class Proof:
     """`supplied` has the user's variables, and like `context` and `tools` is for what the trace does not hold."""
 
     def __init__(
-        self, run: Run, settings: Settings, context: Any, tools: Any, supplied: Mapping[str, Any]
+        self,
+        run: RunSpan,
+        settings: Settings,
+        context: Any,
+        tools: Any,
+        supplied: Mapping[str, Any],
+        rlm: object,
     ) -> None:
+        self._rlm = rlm
         self._run, self._ended, self._supplied = run, _as_it_ended(run), supplied
         self._settings = replace(settings, trace_dir=None, step=False, max_iterations=1, **_NO_LIMITS)
         self._expected = _comparable(self._ended.value if "kind" in (run.stored_value or {}) else run.value)
@@ -69,7 +75,7 @@ class Proof:
         named = {name: namespace[name] for name in self.data}
         self.context = self._context if not named else named if len(named) > 1 else named[self.data[0]]
 
-    def check(self, module: Module) -> Run:
+    def check(self, module: Module) -> RunSpan:
         """Give the run in which the module was called, or raise `Refused`."""
         named = ", ".join(f"{name!r}: {name}" for name in self.data)
         argument = f"{{{named}}}" if len(self.data) > 1 else self.data[0] if self.data else "context"
@@ -94,13 +100,13 @@ class Proof:
         if tree := self._tree:
             tree.halt(reason.status, reason.message)
 
-    def _answer(self, tried: Run) -> Any:
+    def _answer(self, tried: RunSpan) -> Any:
         try:
             return _comparable(tried.value)
         except TraceError:
             raise Refused(f"It returns a {values.type_name(tried.value)}, and the run did not.") from None
 
-    def _call(self, module: Module, argument: str) -> tuple[Run, str | None]:
+    def _call(self, module: Module, argument: str) -> tuple[RunSpan, str | None]:
         """Also gives the first sub-call that the record does not hold, in words."""
         extras = ", ".join(f"{name!r}: {name}" for name in module.extras)
         call = f"__import__({modules.__name__!r}, fromlist='_').call"
@@ -109,7 +115,7 @@ class Proof:
         )
         launch, _ = self._launch(source)
         self._tree = launch.tree
-        return launch.run(rlm), source.missed or launch.tree.missed
+        return launch.run(self._rlm), source.missed or launch.tree.missed
 
     def _launch(self, source: _FromTheRecord | None) -> tuple[Launch, dict[str, Any]]:
         """Each gets new copies of the context and of the user's variables, as they were before the run."""
@@ -129,28 +135,28 @@ def _is_a_constant(value: Any) -> bool:
     return isinstance(value, int | float) or (isinstance(value, str) and len(value) < 200)
 
 
-def _as_it_ended(run: Run) -> Run:
+def _as_it_ended(run: RunSpan) -> RunSpan:
     """The run without the corrections, retries and audits that came after its answer, which that does not show."""
     events = run.trace.events
     end = next(
         at for at, event in enumerate(events) if isinstance(event, ev.RunEnded) and event.parent == run.id
     )
     trace = Trace(events[: end + 1], run.path)
-    found: Run = trace.spans[run.id]
+    found: RunSpan = trace.spans[run.id]
     return found
 
 
 class _FromTheRecord(RecordedCalls):
     """One turn that runs `code`. A record gets what it last came to in the run, in a `used` batch if one had it."""
 
-    def __init__(self, run: Run, used: list[BatchSpan], code: str) -> None:
+    def __init__(self, run: RunSpan, used: list[BatchSpan], code: str) -> None:
         super().__init__(run.chain()[::-1])
         made = [batch for each in run.chain() for batch in each.batch_spans()]
         self._made = Entries([*used, *(batch for batch in reversed(made) if batch not in used)])
         self._entries, self._code = [self._made], code
         self.missed: str | None = None
 
-    def reply(self, tree: Tree, run: Run, key: str, ask_model: Callable[[], None]) -> None:
+    def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
         call, parent = tree.new_id(), run.iterations[-1].id
         tree.emit(ev.CallStarted(parent=parent, id=call, model="user", key=key, source="user"))
         tree.emit(ev.CallEnded(parent=call, reply=fenced(self._code, "repl")))
@@ -228,7 +234,7 @@ def _answered(batch: BatchSpan) -> set[str]:
     return {record_key(batch.table.records[slot]) for slot in slots}
 
 
-def _left_out(used: Iterable[BatchSpan], tried: Run) -> Iterator[str]:
+def _left_out(used: Iterable[BatchSpan], tried: RunSpan) -> Iterator[str]:
     asked: dict[str, set[str]] = defaultdict(set)
     for batch in tried.batch_spans():
         asked[batch.start.task] |= _answered(batch)

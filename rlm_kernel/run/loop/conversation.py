@@ -10,7 +10,7 @@ from ...models.route import Route
 from ...support.masking import mask
 from ...support.text import byte_length, clip, digest, without_addresses
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from . import prompt
 from .plots import Plots
 from .question import Question
@@ -22,7 +22,9 @@ _SHORTENED = "[Shortened to fit the window. The variables are still there.]\n"
 class Conversation:
     """A follow-up passes the `earlier` run's conversation, whose history it goes on with."""
 
-    def __init__(self, caller: Caller, route: Route, run: Run, earlier: Conversation | None = None) -> None:
+    def __init__(
+        self, caller: Caller, route: Route, run: RunSpan, earlier: Conversation | None = None
+    ) -> None:
         self.caller, self.route, self.run, self.history = caller, route, run, run.history
         self.key: str = earlier.key if earlier else ""  # A hash of the history, for the cache.
         self.older_key: str = earlier.older_key if earlier else ""  # The same, as format 1 worded it.

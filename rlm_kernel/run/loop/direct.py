@@ -15,14 +15,14 @@ from ...models.caller import Caller
 from ...models.route import Route
 from ...records.batch_runner import BatchRunner
 from ...records.request import BatchRequest
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from . import lifecycle
 
 
 def answer_directly(
     caller: Caller,
     route: Route,
-    run: Run,
+    run: RunSpan,
     context: Any,
     return_type: ReturnType | None,
     images: Sequence[str] = (),

@@ -13,12 +13,12 @@ from ...models.caller import Caller
 from ...models.route import Route
 from ...repl.protocol import Crashed
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ..tree import Tree
 from .question import Question
 
 
-def start(caller: Caller, route: Route, question: Question, **place: Any) -> Run:
+def start(caller: Caller, route: Route, question: Question, **place: Any) -> RunSpan:
     """`place` has the fields of `RunStarted` that say where the run stands: its id, parent, depth and so on."""
     tree, settings = caller.tree, caller.settings
     started = ev.RunStarted(
@@ -36,11 +36,11 @@ def start(caller: Caller, route: Route, question: Question, **place: Any) -> Run
     if ids := image_contexts.ids(question.context.get("value")):
         tree.emit(ev.ImagesAdded(parent=started.id, ids=ids))
     tree.notify_of_files(question.notices)
-    return cast(Run, tree.trace.spans[started.id])
+    return cast(RunSpan, tree.trace.spans[started.id])
 
 
 @contextmanager
-def ending(tree: Tree, run: Run, cleanup: Callable[[], None] = lambda: None) -> Iterator[None]:
+def ending(tree: Tree, run: RunSpan, cleanup: Callable[[], None] = lambda: None) -> Iterator[None]:
     """The run ends as `returned` unless the body raises. Only an interrupt or a bug of ours is raised again."""
     status: ev.Status = "failed"
     error, rebound = None, []

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...repl.protocol import Crashed, Read, Repl
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 
 
@@ -18,7 +18,7 @@ from ...trace.spans import Cell
 class Place:
     """It keeps alive nothing that the user could have let go of."""
 
-    run: weakref.ref[Run]
+    run: weakref.ref[RunSpan]
     repl: Repl | None
     users: dict[str, Any] | None = None  # The notebook's own namespace, which outlives the run.
     # By cell, of the variables as it left them.
@@ -54,16 +54,16 @@ _KEEP = "To keep them, write run = rlm.run(...)."
 _places: dict[int, Place] = {}
 
 
-def find(run: Run) -> Place | None:
+def find(run: RunSpan) -> Place | None:
     return _places.get(id(run.start))
 
 
-def remember(run: Run, cell: Cell, digests: dict[str, str]) -> None:
+def remember(run: RunSpan, cell: Cell, digests: dict[str, str]) -> None:
     _places[id(run.start)].digests[cell.id] = digests
 
 
 @contextmanager
-def opened(run: Run, repl: Repl) -> Iterator[None]:
+def opened(run: RunSpan, repl: Repl) -> Iterator[None]:
     place = _places[id(run.start)] = Place(weakref.ref(run), repl)
     weakref.finalize(run.start, _places.pop, id(run.start), None)
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Call, Iteration
 from . import replies
 
@@ -29,6 +29,6 @@ def of(iteration: Iteration) -> replies.Parsed:
 def _after_repl_block(iteration: Iteration) -> bool:
     """Whether the model has written a `repl` block in this run. From then on, `python` ones are illustrations."""
     run = iteration.enclosing
-    assert isinstance(run, Run)
+    assert isinstance(run, RunSpan)
     earlier = run.iterations[: iteration.number - 1]
     return any(of(each).opened_repl for each in earlier if each.call and each.call.source != "user")

@@ -12,7 +12,7 @@ from ...errors import Halt, NotAllowedError
 from ...records.recorded_calls import RecordedCalls
 from ...support.text import fenced, head, plural, without_addresses
 from ...trace import events as ev
-from ...trace.run_span import UNSET, Run
+from ...trace.run_span import UNSET, RunSpan
 from ...trace.spans import BatchSpan, Cell, Iteration
 from ..source import Source
 from ..steering import RunLine
@@ -30,7 +30,7 @@ class Turn:
     cells: Sequence[Cell] = ()  # With the user's console lines.
 
 
-def _turns(run: Run) -> Iterator[Turn]:
+def _turns(run: RunSpan) -> Iterator[Turn]:
     for iteration in run.iterations:
         if not ((call := iteration.call) and call.end and call.end.reply is not None):
             return
@@ -38,7 +38,7 @@ def _turns(run: Run) -> Iterator[Turn]:
         yield Turn(call.model, source, call.end, iteration.notes, iteration.all_cells)
 
 
-def _progress(run: Run) -> tuple[int, int]:
+def _progress(run: RunSpan) -> tuple[int, int]:
     return len(list(_turns(run))), sum(cell.finished for cell in run.cells())
 
 
@@ -49,7 +49,9 @@ class RecordedTurns(RecordedCalls):
     first `cells_done` cells is still in the namespace, so they are copied into the trace and do not run again.
     """
 
-    def __init__(self, attempts: Sequence[Run], *, stop_at_end: bool = False, cells_done: int = 0) -> None:
+    def __init__(
+        self, attempts: Sequence[RunSpan], *, stop_at_end: bool = False, cells_done: int = 0
+    ) -> None:
         super().__init__(attempts)
         self.stop_at_end, self._to_copy = stop_at_end, cells_done
         self.is_built_on = False  # Whether new work will follow, in the variables that these turns leave.
@@ -83,16 +85,16 @@ class RecordedTurns(RecordedCalls):
     def iterations(self, limit: int) -> Iterable[int]:
         return super().iterations(max(len(self.turns), 0 if self.stop_at_end else limit))
 
-    def begin(self, tree: Tree, run: Run) -> None:
+    def begin(self, tree: Tree, run: RunSpan) -> None:
         if not run.depth:  # If this run has no new turn, a follow-up takes them.
             for text in self._next_notes:
                 tree.steering.note(text)
 
-    def before_turn(self, tree: Tree, run: Run, run_line: RunLine) -> None:
+    def before_turn(self, tree: Tree, run: RunSpan, run_line: RunLine) -> None:
         if len(run.iterations) >= len(self.turns):
             super().before_turn(tree, run, run_line)
 
-    def notes(self, tree: Tree, run: Run) -> None:
+    def notes(self, tree: Tree, run: RunSpan) -> None:
         if (turn := self._turn(run.iterations[-1])) is None:
             super().notes(tree, run)
         for text in turn.notes if turn else ():
@@ -102,7 +104,7 @@ class RecordedTurns(RecordedCalls):
         rest = self._all_cells(iteration)[len(iteration.all_cells) :]
         return [cell.code for cell in takewhile(lambda cell: cell.console, rest)]
 
-    def reply(self, tree: Tree, run: Run, key: str, ask_model: Callable[[], None]) -> None:
+    def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
         if (turn := self._turn(run.iterations[-1])) is None:
             ask_model()
             return
@@ -116,7 +118,7 @@ class RecordedTurns(RecordedCalls):
         recorded = [cell.code if cell.proposed is None else cell.proposed for cell in self._cells(iteration)]
         return recorded + parsed[len(recorded) :]
 
-    def review(self, tree: Tree, run: Run, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
+    def review(self, tree: Tree, run: RunSpan, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
         for cell in (cells := self._cells(run.iterations[-1])):
             tree.check()
             if self.stop_at_end and not cell.finished:
@@ -125,7 +127,7 @@ class RecordedTurns(RecordedCalls):
         if not self.stop_at_end:
             yield from super().review(tree, run, blocks[len(cells) :], run_line)
 
-    def execute(self, tree: Tree, run: Run, run_block: Callable[[], None]) -> None:
+    def execute(self, tree: Tree, run: RunSpan, run_block: Callable[[], None]) -> None:
         iteration = run.iterations[-1]
         cell, position = iteration.all_cells[-1], len(iteration.all_cells)
         recorded = self._all_cells(iteration)[position - 1 : position]
@@ -166,7 +168,7 @@ class RecordedTurns(RecordedCalls):
             return f"Remove the cause and try again, or start a new run: {now.error}"
         return None
 
-    def _copy(self, tree: Tree, run: Run, then: Cell, cell: Cell) -> None:
+    def _copy(self, tree: Tree, run: RunSpan, then: Cell, cell: Cell) -> None:
         for event in self.original.trace.within(then.id):
             parent = cell.id if event.parent == then.id else event.parent
             # A correction's time says which of two is the later.
@@ -179,7 +181,7 @@ class RecordedTurns(RecordedCalls):
         if then.status == "returned":
             run.objects.value, run.objects.stored = self.original.objects.value, self._answer
 
-    def _other_answer(self, run: Run) -> str | None:
+    def _other_answer(self, run: RunSpan) -> str | None:
         now, then = run.objects.stored, self._answer
         if now is None or then is None:
             return None
@@ -188,7 +190,7 @@ class RecordedTurns(RecordedCalls):
             return None
         return f"it returned {head(now['preview'], 120)} where the earlier run returned {head(then['preview'], 120)}"
 
-    def ending(self, run: Run, limit: int) -> tuple[ev.Status, str]:
+    def ending(self, run: RunSpan, limit: int) -> tuple[ev.Status, str]:
         if not self.stop_at_end:
             return super().ending(run, limit)
         if self.original.status == "returned":
@@ -217,7 +219,7 @@ def _is_correction(event: ev.Event) -> bool:
     return isinstance(event, ev.RecordsCorrected)
 
 
-def _with_cause(difference: str | None, then: Cell, original: Run) -> str | None:
+def _with_cause(difference: str | None, then: Cell, original: RunSpan) -> str | None:
     if not (news := sum(batch.news for batch in then.batches)):
         audited = any(batch.table and batch.table.audits.all() for batch in original.batch_spans())
         return difference and difference + ", perhaps because counts() has your audit to go by" * audited
@@ -235,14 +237,14 @@ def _corrections_by(line: Cell, batches: Iterable[BatchSpan]) -> int:
     return sum(line.started <= at <= (line.ended or 0) for at in made)
 
 
-def _depart(tree: Tree, run: Run | None, text: str) -> None:
+def _depart(tree: Tree, run: RunSpan | None, text: str) -> None:
     """Note the first departure in this run and in those above it."""
     while run is not None and run.departure is None:
         tree.emit(ev.Departed(parent=run.id, text=text))
         text, run = f"In the child {head(run.query, 60)!r}: {text}", run.parent
 
 
-def _difference(now: Cell, then: Cell, original: Run) -> str | None:
+def _difference(now: Cell, then: Cell, original: RunSpan) -> str | None:
     """How a cell's result differs from the recorded one, in words."""
     if now.console and not now.changed and _corrections_by(then, original.batch_spans()):
         return None  # The batch had them from the start, this time.

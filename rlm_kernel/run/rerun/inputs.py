@@ -21,7 +21,7 @@ from ...repl.state import history
 from ...settings import OF_A_MODEL, OF_THE_SUB_MODEL, Settings, prefix, resolve, validate
 from ...trace.events import Context, module_of
 from ...trace.notebook import ipynb
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ..loop.question import Tools, name_tools
 
@@ -29,7 +29,7 @@ FIRST_CELL = "the first code cell, and run all cells again"
 
 
 def settings(
-    run: Run,
+    run: RunSpan,
     keywords: dict[str, Any],
     *,
     offline: bool = False,
@@ -90,7 +90,9 @@ def _configure(setting: str) -> str:
     return f"add `from rlm_kernel import rlm; rlm.configure({setting})` to {FIRST_CELL}."
 
 
-def context(run: Run, last: Run, *, alive: bool, earlier: Sequence[Any] = (), replaced: bool = False) -> Any:
+def context(
+    run: RunSpan, last: RunSpan, *, alive: bool, earlier: Sequence[Any] = (), replaced: bool = False
+) -> Any:
     """The context of `run`, which is `last` or one that it follows up.
 
     It is the object itself if its namespace is `alive`, or if it can be had as it was before these runs.
@@ -126,7 +128,7 @@ def context(run: Run, last: Run, *, alive: bool, earlier: Sequence[Any] = (), re
     return stored_context(run, [lone.parent] if lone else [], hint)
 
 
-def stored_context(run: Run, beside: Iterable[Path], hint: str = "") -> Any:
+def stored_context(run: RunSpan, beside: Iterable[Path], hint: str = "") -> Any:
     """A run's context from its trace or its path, or else from files of the same names in one of these folders."""
     stored = recorded(holder(run))
     try:
@@ -140,7 +142,7 @@ def stored_context(run: Run, beside: Iterable[Path], hint: str = "") -> Any:
         raise
 
 
-def recorded(run: Run) -> Context:
+def recorded(run: RunSpan) -> Context:
     """What the trace says of a run's context. A child reads files as the root of its tree did."""
     root, found = run.trace.run, run.start.context.copy()
     if run.depth and root and "reading" in root.start.context:
@@ -150,7 +152,7 @@ def recorded(run: Run) -> Context:
     return found
 
 
-def _made(run: Run) -> set[str]:
+def _made(run: RunSpan) -> set[str]:
     """The files that its trace's runs made after its context was read. They began here, or beside `trace_dir`."""
     events, start = run.trace.events, holder(run).start
     earlier = written(takewhile(lambda event: event is not start, events))
@@ -159,13 +161,13 @@ def _made(run: Run) -> set[str]:
     return {os.path.realpath(folder / name) for folder in starts for name in names}
 
 
-def holder(run: Run) -> Run:
+def holder(run: RunSpan) -> RunSpan:
     """The first run of a chain with this context: a follow-up does not store it again."""
     wanted = run.start.context["fingerprint"]
     return next(each for each in run.chain() if each.start.context["fingerprint"] == wanted)
 
 
-def piped(run: Run, context: Any) -> Path | None:
+def piped(run: RunSpan, context: Any) -> Path | None:
     """The file for $RLM_INPUT: the one in the run's folder, or a new one if the trace was moved without it."""
     if not any("input" in each.start.context for each in run.chain()):
         return None
@@ -177,7 +179,7 @@ def piped(run: Run, context: Any) -> Path | None:
     return contexts.spool(io.BytesIO(text.encode())) if isinstance(text, str) else None
 
 
-def return_type(run: Run) -> ReturnType | None:
+def return_type(run: RunSpan) -> ReturnType | None:
     """A class is not in a trace, so a loaded run checks its answer against the class's schema."""
     start, bindings = run.start, run.objects.bindings
     if bindings:
@@ -187,7 +189,7 @@ def return_type(run: Run) -> ReturnType | None:
     return None if start.schema is None else ReturnType(start.schema, label=start.returns)
 
 
-def lost_its_class(run: Run) -> bool:
+def lost_its_class(run: RunSpan) -> bool:
     """Whether `returns` was a class with fields, of which only the schema is left."""
     start = run.start
     if run.objects.bindings or start.schema is None or "properties" not in json.dumps(start.schema):
@@ -195,7 +197,7 @@ def lost_its_class(run: Run) -> bool:
     return start.returns != ReturnType(start.schema).label  # Which is what a schema of the user's own gives.
 
 
-def tools(run: Run, given: Any, *, in_notebook: bool = False) -> Tools:
+def tools(run: RunSpan, given: Any, *, in_notebook: bool = False) -> Tools:
     shell, bindings = users_shell(), run.objects.bindings
     known = (bindings.tools if bindings else {}) | name_tools(given)
     for name in run.start.tools.keys() - known.keys():

@@ -17,7 +17,7 @@ from ...repl.state.edits import Edit
 from ...repl.state.snapshot import fingerprint_of_variable, mutable
 from ...settings import Settings
 from ...support.text import plural
-from ...trace.run_span import UNSET, LiveObjects, Run
+from ...trace.run_span import UNSET, LiveObjects, RunSpan
 from ...trace.spans import Cell
 from ..loop.question import Bindings
 from . import inputs
@@ -38,7 +38,7 @@ class NewNamespace:
     cells_done: int | None = None  # How many cells need not run again; None where the namespace is new.
 
     def open(
-        self, run: Run, cells: list[Cell], bindings: list[Bindings], supplied: Mapping[str, Any]
+        self, run: RunSpan, cells: list[Cell], bindings: list[Bindings], supplied: Mapping[str, Any]
     ) -> tuple[InProcess, LiveObjects]:
         """The namespace in which `cells` can run, and what the new run inherits."""
         made, shell = history.of_runs(run.chain()), users_shell()
@@ -74,7 +74,7 @@ class NewNamespace:
         here = InProcess(namespace, changes, enter, puts_back=steps)
         return here, LiveObjects()
 
-    def _check_follow_ups(self, run: Run) -> None:
+    def _check_follow_ups(self, run: RunSpan) -> None:
         """What the user did to the variables between two questions is in no trace, so it cannot be repeated."""
         used = (name for each in run.chain() for name in each.start.changed or () if name in _words(each))
         if names := ", ".join(dict.fromkeys(used)):
@@ -83,7 +83,7 @@ class NewNamespace:
                 raise TraceError(f"Run {run.id} cannot be repeated exactly: {said} Ask the question anew.")
             self.notices.append(f"The answer may differ: {said}")
 
-    def _check_variables(self, run: Run, namespace: dict[str, Any], recorded: dict[str, str]) -> None:
+    def _check_variables(self, run: RunSpan, namespace: dict[str, Any], recorded: dict[str, str]) -> None:
         given = [name for name in recorded if name in namespace]
         other = [name for name in given if fingerprint_of_variable(namespace[name]) != recorded[name]]
         if self.exact:
@@ -93,7 +93,7 @@ class NewNamespace:
                 f"These variables are not the recorded ones, so the recorded calls may not match: {', '.join(other)}."
             )
 
-    def _way_back(self, run: Run, made: list[Changes], recorded: dict[str, str]) -> list[outside.Kept]:
+    def _way_back(self, run: RunSpan, made: list[Changes], recorded: dict[str, str]) -> list[outside.Kept]:
         """What to put back outside the variables. A run of another process has left only fingerprints."""
         kept = [each for changes in made for each in changes.outside(whole_run=True)]
         steps, stuck = outside.way_back([each for each in kept if self.exact or each.is_input])
@@ -114,7 +114,7 @@ class OwnNamespace(NewNamespace):
     whole_run: bool = False
 
     def open(
-        self, run: Run, cells: list[Cell], bindings: list[Bindings], supplied: Mapping[str, Any]
+        self, run: RunSpan, cells: list[Cell], bindings: list[Bindings], supplied: Mapping[str, Any]
     ) -> tuple[InProcess, LiveObjects]:
         old, changes = run.objects, self.changes
         if supplied and not self.whole_run:
@@ -139,7 +139,7 @@ class OwnNamespace(NewNamespace):
         return InProcess(changes.namespace, changes, enter, puts_back=puts_back), inherited
 
 
-def for_follow_up(run: Run, settings: Settings) -> NewNamespace:
+def for_follow_up(run: RunSpan, settings: Settings) -> NewNamespace:
     earlier: Changes | None = run.objects.changes
     if earlier is None or (namespace := run.objects.namespace) is None or settings.elsewhere:
         return NewNamespace(notices=_tools_run_again(run))
@@ -160,7 +160,7 @@ def for_follow_up(run: Run, settings: Settings) -> NewNamespace:
     return OwnNamespace(changes=changes, cells_done=changes.cells_done, changed=changed, notices=notices)
 
 
-def for_resume(run: Run, settings: Settings, supplied: Collection[str]) -> NewNamespace:
+def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> NewNamespace:
     """`supplied` names the variables, and the `context`, that the user has given anew."""
     changes: Changes | None = run.objects.changes
     if changes is None or run.objects.namespace is None or settings.elsewhere:
@@ -206,7 +206,7 @@ def _names_of_contexts(namespace: dict[str, Any], bindings: list[Bindings]) -> d
     return {name: value for name, value in own if id(value) in contexts}
 
 
-def _corrected(run: Run | None) -> str:
+def _corrected(run: RunSpan | None) -> str:
     """Variables that were computed from a batch do not follow its corrections, so its cells must run again."""
     news = sum(each.news() for each in run.chain()) if run else 0
     return f"You have corrected or retried {plural(news, 'answer')} that the run had used." if news else ""
@@ -216,17 +216,17 @@ def _aliases(edits: Iterable[Edit]) -> set[str]:
     return {name for edit in edits if edit.before or edit.lost for name in edit.aliases}
 
 
-def _words(run: Run) -> set[str]:
+def _words(run: RunSpan) -> set[str]:
     return {word for cell in run.cells() for word in re.findall(r"\w+", cell.code)}
 
 
-def _used(run: Run, lost: dict[str, str]) -> dict[str, str]:
+def _used(run: RunSpan, lost: dict[str, str]) -> dict[str, str]:
     """An object may have several names. It must be supplied under those that the run has used."""
     words = _words(run)
     return {name: why for name, why in lost.items() if name in words or name in run.objects.changes.edits}
 
 
-def _refuse(run: Run, lost: dict[str, str]) -> None:
+def _refuse(run: RunSpan, lost: dict[str, str]) -> None:
     if lost:
         used = "; ".join(f"{name}, {why}" for name, why in lost.items())
         variables = ", ".join(f"{name!r}: ..." for name in lost if name != "context")
@@ -237,7 +237,7 @@ def _refuse(run: Run, lost: dict[str, str]) -> None:
         )
 
 
-def _refuse_files(run: Run, stuck: dict[str, str]) -> None:
+def _refuse_files(run: RunSpan, stuck: dict[str, str]) -> None:
     if stuck:
         files = "; ".join(f"{path}, {why}" for path, why in list(stuck.items())[:10])
         raise TraceError(
@@ -246,7 +246,7 @@ def _refuse_files(run: Run, stuck: dict[str, str]) -> None:
         )
 
 
-def _existing(run: Run, folder: str) -> str:
+def _existing(run: RunSpan, folder: str) -> str:
     if folder and not os.path.isdir(folder):
         raise TraceError(
             f"Run {run.id} worked in {folder}, which is gone, so nothing ran. Put that folder back."
@@ -258,7 +258,7 @@ def _repeated(effects: Collection[str], what: str) -> list[str]:
     return [f"{what}, and this was not taken back: it {', '.join(effects)}."] if effects else []
 
 
-def _edited_inputs(run: Run, changes: Changes) -> list[str]:
+def _edited_inputs(run: RunSpan, changes: Changes) -> list[str]:
     read, now = run.objects.read, changes.namespace
     rebound = [name for name in read if name not in changes.edits and now.get(name, UNSET) is not read[name]]
     own = run.objects.variables or {}
@@ -267,13 +267,13 @@ def _edited_inputs(run: Run, changes: Changes) -> list[str]:
     return [notice] if names else []
 
 
-def _tools_run_again(run: Run) -> list[str]:
+def _tools_run_again(run: RunSpan) -> list[str]:
     tools = ", ".join(dict.fromkeys(name for each in run.chain() for name in each.start.tools))
     again = f"The earlier cells ran again to rebuild the variables, and so did their calls to {tools}."
     return [again] if tools else []
 
 
-def _rebound_since(run: Run) -> list[str]:
+def _rebound_since(run: RunSpan) -> list[str]:
     """The run's variables that no longer hold what it left in them."""
     now, then = run.objects.namespace or {}, run.objects.variables or {}
     return [name for name, value in then.items() if now.get(name, UNSET) is not value]

@@ -18,7 +18,7 @@ from ...repl import scope
 from ...settings import Settings
 from ...trace import events as ev
 from ...trace import store
-from ...trace.run_span import UNSET, LiveObjects, Run
+from ...trace.run_span import UNSET, LiveObjects, RunSpan
 from .. import routes
 from ..launch import Launch, PlannedRun, plan_run
 from ..loop.question import check_query
@@ -27,7 +27,7 @@ from ..tree import Tree, new_run_id
 from . import inputs, namespace
 
 
-def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
+def ask(run: RunSpan, query: str, keywords: dict[str, Any]) -> Launch:
     """Repeat the run to its end, and then start a new one with its history and variables."""
     rerun = _Rerun(run, "ask", keywords)
     settings, given = inputs.settings(run, rerun.keywords), rerun.context
@@ -52,7 +52,7 @@ def ask(run: Run, query: str, keywords: dict[str, Any]) -> Launch:
     return rerun.launch(place, *routes.online(settings))
 
 
-def resume(run: Run, keywords: dict[str, Any]) -> Launch:
+def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     """Repeat the run, and go on live from where it stopped. One that has its answer needs no model."""
     rerun, answered = _Rerun(run, "resume", keywords), run.status == "returned"
     settings = inputs.settings(run, rerun.keywords, offline=answered, same_model=True)
@@ -69,7 +69,7 @@ def resume(run: Run, keywords: dict[str, Any]) -> Launch:
     return rerun.launch(place, *(routes.offline(settings, run) if answered else routes.online(settings)))
 
 
-def replay(run: Run, keywords: dict[str, Any]) -> Launch:
+def replay(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     """Repeat the run in a new namespace, with no model."""
     rerun, place = _Rerun(run, "replay", keywords), namespace.NewNamespace()
     settings = inputs.settings(run, rerun.keywords, offline=True)
@@ -77,7 +77,7 @@ def replay(run: Run, keywords: dict[str, Any]) -> Launch:
     return rerun.launch(place, *routes.offline(settings, run))
 
 
-def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Launch:
+def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Launch:
     """Repeat the iterations before `at` in a new namespace, and go on live from there."""
     rerun, place = _Rerun(run, "fork", keywords), namespace.NewNamespace()
     settings = rerun.with_step_mode(inputs.settings(run, rerun.keywords))
@@ -92,7 +92,7 @@ def fork(run: Run, at: int, code: str | None, note: str | None, keywords: dict[s
 class _Rerun:
     """The user's arguments, and the steps that the four share. `name` only labels the new run and errors."""
 
-    def __init__(self, run: Run, name: Any, keywords: dict[str, Any]) -> None:
+    def __init__(self, run: RunSpan, name: Any, keywords: dict[str, Any]) -> None:
         scope.refuse_in_model_code(f"{name}()")
         if run.status == "running":
             raise TraceError(f"Run {run.id} is still going. Stop it, or wait for its end and load it again.")
@@ -183,7 +183,7 @@ class _Rerun:
         return Launch(tree, self.plans, here, announced + place.notices + self._notices, piped)
 
 
-def _attempts(run: Run) -> list[Run]:
+def _attempts(run: RunSpan) -> list[RunSpan]:
     """The run, then those that it resumed: one that was cut short may not have repeated all their work."""
     attempts = [run]
     while (origin := attempts[-1].start.origin) and origin["kind"] == "resume" and run.status != "returned":

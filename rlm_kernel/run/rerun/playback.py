@@ -24,7 +24,7 @@ from ...settings import Settings
 from ...trace import events as ev
 from ...trace import journal, visible
 from ...trace.notebook import ipynb
-from ...trace.run_span import LiveObjects, Run
+from ...trace.run_span import LiveObjects, RunSpan
 from ...trace.spans import Cell
 from ...trace.trace import Trace
 from ...views.brief_errors import without_traceback
@@ -80,7 +80,7 @@ def block(position: int) -> Any:
 class Playback:
     """`beside` are the folders in which a context's file is looked for, if it is not at its path."""
 
-    def __init__(self, run: Run, shell: Any, live: bool, beside: list[Path]) -> None:
+    def __init__(self, run: RunSpan, shell: Any, live: bool, beside: list[Path]) -> None:
         self._shell, self._cells, self._last = shell, ipynb.runnable(run), run
         self._wrote = {e.parent for e in run.trace.events if isinstance(e, ev.CellEnded) and e.wrote}
         run.start.settings.pop("sandbox", None)  # The notebook warns of this.
@@ -132,14 +132,14 @@ class Playback:
             except RLMError as error:
                 self._why_offline = error
 
-    def _gather(self, run: Run, beside: list[Path]) -> Bindings:
+    def _gather(self, run: RunSpan, beside: list[Path]) -> Bindings:
         context = self._context(run, beside)
         piped, tools = inputs.piped(run, context), inputs.tools(run, None, in_notebook=True)
         found = Bindings(context, tools, None, str(piped) if piped else None)
         found.old_reading = contexts.has_old_reading(inputs.recorded(run))
         return found
 
-    def _context(self, run: Run, beside: list[Path]) -> Any:
+    def _context(self, run: RunSpan, beside: list[Path]) -> Any:
         recorded = inputs.recorded(inputs.holder(run))
         name = ipynb.wanted_contexts(self._last).get(recorded["fingerprint"])
         given = self._shell.user_ns.get(name)

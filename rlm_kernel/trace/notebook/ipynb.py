@@ -22,7 +22,7 @@ from ...support.text import head
 from .. import events as ev
 from .. import journal
 from ..redact import without_data
-from ..run_span import Run
+from ..run_span import RunSpan
 from ..spans import Cell, Iteration
 from ..trace import Trace
 from . import disk, format1, markdown, prose
@@ -32,7 +32,7 @@ _LIVE_MEANS = "# True sends calls that were not recorded to a model."
 KERNEL = {"name": "rlm", "display_name": "RLM", "language": "python"}
 
 
-def save(run: Run, path: Path, *, data: bool) -> Path:
+def save(run: RunSpan, path: Path, *, data: bool) -> Path:
     path = path if path.suffix == ".ipynb" else Path(f"{path}.ipynb")
     try:
         TRACE.write(notebook(run, data=data, images=True), files.locate(path))
@@ -45,7 +45,7 @@ def save(run: Run, path: Path, *, data: bool) -> Path:
     return path
 
 
-def notebook(run: Run, *, data: bool, images: bool = False) -> disk.Notebook:
+def notebook(run: RunSpan, *, data: bool, images: bool = False) -> disk.Notebook:
     """It needs no `images` of its own beside its journal."""
     recorded = [event for each in run.chain()[:-1] for event in each.events if run is not run.trace.run]
     recorded += run.events
@@ -129,12 +129,12 @@ def is_first_cell(code: str, cell_id: str | None) -> bool:
     return cell_id == "supply" or _LIVE_MEANS in code
 
 
-def runnable(run: Run) -> list[tuple[str, Run, Cell]]:
+def runnable(run: RunSpan) -> list[tuple[str, RunSpan, Cell]]:
     """The cells that became code cells, with their ids in the notebook."""
     return [(_id(cell), each, cell) for each in run.chain() for cell in each.cells() if _is_code(each, cell)]
 
 
-def _is_code(run: Run, cell: Cell) -> bool:
+def _is_code(run: RunSpan, cell: Cell) -> bool:
     """An interrupted cell stops Run All, so it is a code cell only in the last run, where no follow-up is lost."""
     if cell.status == "skipped" or run.start.exports:
         return False
@@ -145,7 +145,7 @@ def _id(cell: Cell) -> str:
     return "cell-" + re.sub(r"\W", "-", cell.id)[:50]
 
 
-def wanted_contexts(run: Run) -> dict[str, str]:
+def wanted_contexts(run: RunSpan) -> dict[str, str]:
     """For each context that the trace does not hold, by fingerprint, the variable in which to supply it."""
     contexts = [each.start.context for each in run.chain()]
     contexts = [] if run.start.exports else contexts
@@ -162,7 +162,7 @@ def file_names(context: ev.Context) -> dict[str, str]:
     return {name: PureWindowsPath(path).name for name, path in paths.items()}
 
 
-def _lacking(run: Run) -> list[str]:
+def _lacking(run: RunSpan) -> list[str]:
     """What to say of each context, variable and tool that the trace does not hold."""
     contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
     why = f"only text, JSON data and tables of up to {STORED_LIMIT // 10**6} MB are stored"
@@ -183,7 +183,7 @@ def _lacking(run: Run) -> list[str]:
     return said
 
 
-def _users_own(run: Run) -> tuple[dict[str, str], dict[str, str]]:
+def _users_own(run: RunSpan) -> tuple[dict[str, str], dict[str, str]]:
     """The type of each of the user's variables that the code read, and the description of each tool."""
     needs = {name: kind for _, _, cell in runnable(run) for name, kind in cell.needs.items()}
     variables = {name: kind for name, kind in needs.items() if ev.module_of(kind) is None}
@@ -195,7 +195,7 @@ def bundle(data: dict[str, Any]) -> dict[str, Any]:
     return shown | ({"text/html": markdown.table(data[ev.TABLE])} if ev.TABLE in data else {})
 
 
-def _cells(run: Run, packed: str, data: bool, images: set[str]) -> Iterator[dict[str, Any]]:
+def _cells(run: RunSpan, packed: str, data: bool, images: set[str]) -> Iterator[dict[str, Any]]:
     """`images` are those that the packed journal holds."""
     lacks = _lacking(run) if data else []
     if any(set(image_contexts.ids(each.start.context.get("value"))) - images for each in run.chain()):
@@ -222,7 +222,7 @@ def _cells(run: Run, packed: str, data: bool, images: set[str]) -> Iterator[dict
                 yield cell | {"id": cell["id"] or f"text-{position}-{iteration.number}-{at}"}
 
 
-def _iteration(run: Run, iteration: Iteration) -> Iterator[dict[str, Any]]:
+def _iteration(run: RunSpan, iteration: Iteration) -> Iterator[dict[str, Any]]:
     parsed = reading.of(iteration)
     between = [*parsed.prose, *[""] * len(iteration.cells)]
     text = [prose.opening(iteration, parsed.reasoning)]
@@ -246,7 +246,7 @@ def _text(pieces: list[str]) -> Iterator[dict[str, Any]]:
         yield _markdown("", "\n\n".join(filter(None, pieces)))
 
 
-def _outputs(run: Run, cell: Cell) -> list[ev.Output]:
+def _outputs(run: RunSpan, cell: Cell) -> list[ev.Output]:
     outputs = [each | ({"data": bundle(each["data"])} if "data" in each else {}) for each in cell.outputs]
     if cell.status == "returned" and (stored := run.stored_value):
         data = {"text/plain": stored["preview"], **({ev.TABLE: stored["table"]} if "table" in stored else {})}
@@ -254,7 +254,7 @@ def _outputs(run: Run, cell: Cell) -> list[ev.Output]:
     return outputs
 
 
-def _supply(run: Run, data: bool) -> str:
+def _supply(run: RunSpan, data: bool) -> str:
     """The first code cell, in which the reader supplies what the trace does not hold."""
     lines = ["# Run All executes the code below again, and serves the recorded sub-calls."]
     if origin := run.start.exports:

@@ -15,7 +15,7 @@ from ...inputs.context import first_line
 from ...records import readable
 from ...support.text import clip, head, plural
 from .. import events as ev
-from ..run_span import Run
+from ..run_span import RunSpan
 from ..spans import BatchSpan, Call, Cell, Iteration, Totals
 from . import markdown
 from .markdown import block, folded, literal
@@ -28,7 +28,7 @@ _MOST_TABLES = 10
 PROMPT, REPLY = "<div><b>Prompt</b></div>", "<br><div><b>Reply</b></div>"
 
 
-def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
+def summary(run: RunSpan, *, data: bool, lacks: list[str]) -> str:
     """`lacks` has a sentence on each input that the file does not hold."""
     usage, start = run.usage, run.start
     rows = [
@@ -71,7 +71,7 @@ def summary(run: Run, *, data: bool, lacks: list[str]) -> str:
     return "\n\n".join(parts)
 
 
-def question(run: Run, position: int) -> str:
+def question(run: RunSpan, position: int) -> str:
     return f"{_title('##', ('Follow-up: ' if position else '') + run.query)}\n\n{_answer(run)}"
 
 
@@ -80,7 +80,7 @@ def _title(level: str, query: str) -> str:
     return f"{level} {literal(first)}" + ("" if first == query.strip() else f"\n\n{block(query)}")
 
 
-def _answer(run: Run) -> str:
+def _answer(run: RunSpan) -> str:
     stored = run.stored_value
     if stored is None:
         return f"**No answer.** {literal(run.error or '')}"
@@ -245,7 +245,7 @@ def _calls(calls: list[Call]) -> str:
     return "".join(parts) + _more(len(calls) - _MOST_CALLS)
 
 
-def _child(run: Run) -> str:
+def _child(run: RunSpan) -> str:
     result = run.stored_value.get("preview", "") if run.stored_value else run.error or ""
     parts = [batches(run.own_batches)]
     for cell in run.cells():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...run.tree import Tree
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Usage
 from .. import format
 from ..text_table import FileLink, TextTable
@@ -24,13 +24,13 @@ class Lane:
     problem: str | None = None
 
 
-def usage(run: Run) -> Usage:
+def usage(run: RunSpan) -> Usage:
     """As `run.usage`, except that the one call of a direct run is the root's own work."""
     used = run.usage
     return Usage(used.sub, used.root, used.total) if run.start.plain else used
 
 
-def status(run: Run) -> str:
+def status(run: RunSpan) -> str:
     if run.start.plain and any(call.failure == "overflow" for call in run.calls):
         return "Context too large"
     return format.STATUS[format.state(run)]
@@ -54,7 +54,7 @@ def table(query: str, lanes: list[Lane], expected: str | None) -> TextTable:
     return TextTable(format.line(query, 300), columns, rows, note, [*dict.fromkeys(remarks)], (0, 1, 2))
 
 
-def _row(lane: Lane, run: Run) -> list[str | FileLink]:
+def _row(lane: Lane, run: RunSpan) -> list[str | FileLink]:
     used = usage(run)
     return [
         lane.name,

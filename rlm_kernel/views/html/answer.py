@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...records import readable
 from ...support.text import clip, plural
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .. import format, quotes
 from ..tables import answers
 from ..tables.sheet import Sheet
@@ -35,7 +35,7 @@ class Recomputed:
         return self.value is None and not self.problem
 
 
-def outcome(run: Run, *, live: bool) -> Html:
+def outcome(run: RunSpan, *, live: bool) -> Html:
     """The answer, or why there is none."""
     if (stored := run.stored_value) is None:
         way = join(format.way_on(run))  # Once the kernel is gone, the line at the top takes its place.
@@ -48,7 +48,7 @@ def outcome(run: Run, *, live: bool) -> Html:
     return _answer("Answer", stored, sheet, run.id, format.is_estimate(run), live=live)
 
 
-def news(run: Run, again: Recomputed | None, *, live: bool) -> Html:
+def news(run: RunSpan, again: Recomputed | None, *, live: bool) -> Html:
     if not (said := readable.news(run)):
         return Html()
     current = again is not None and again.events == len(run.trace.events)

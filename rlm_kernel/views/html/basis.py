@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...audit.basis import Basis
 from ...audit.checks import Checks
 from ...audit.labelling import countable_fields
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from .. import format
 from .markup import Html, button, spaced, tag
@@ -14,7 +14,7 @@ REVIEWED = 100
 _MOST_CHOICES = 200
 
 
-def choices(run: Run) -> dict[str, tuple[BatchSpan, str | None]]:
+def choices(run: RunSpan) -> dict[str, tuple[BatchSpan, str | None]]:
     """The batches and fields that can be reviewed, under the keys that the page sends back."""
     largest = sorted(Basis.of(run).labelled, key=lambda batch: -batch.answered)[:_MOST_CHOICES]
     return {
@@ -24,7 +24,7 @@ def choices(run: Run) -> dict[str, tuple[BatchSpan, str | None]]:
     }
 
 
-def audits(run: Run) -> list[tuple[BatchSpan, Checks]]:
+def audits(run: RunSpan) -> list[tuple[BatchSpan, Checks]]:
     """The audit that counts, for each batch and field that has one."""
     found = (
         (batch, batch.table and batch.table.audits.latest(field)) for batch, field in choices(run).values()
@@ -32,13 +32,13 @@ def audits(run: Run) -> list[tuple[BatchSpan, Checks]]:
     return [(batch, checks) for batch, checks in found if checks]
 
 
-def draw(run: Run, *, offer: bool) -> Html | None:
+def draw(run: RunSpan, *, offer: bool) -> Html | None:
     if not (sentence := format.basis(run)):
         return None
     return tag("div.basis.line", spaced(tag("span.faint", sentence), _offer(run) if offer else None))
 
 
-def _offer(run: Run) -> Html:
+def _offer(run: RunSpan) -> Html:
     found = choices(run)
     numbers = {batch: at for at, batch in enumerate(Basis.of(run).labelled, 1)}
 

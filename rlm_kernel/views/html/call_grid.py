@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 
 from ...support.text import clip, plural
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Call
 from .. import format, thumbnails
 from .markup import Html, Stretch, badge, block, fold, join, marked, passing, spaced, tag
@@ -56,7 +56,7 @@ class Grid:
         return [attempt for batch in self.batches for attempt in batch.attempts]
 
     @property
-    def children(self) -> list[Run]:
+    def children(self) -> list[RunSpan]:
         return [child for attempt in self.attempts for child in attempt.children]
 
     @property

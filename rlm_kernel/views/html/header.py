@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...support.text import clip
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Totals
 from ...trace.trace import Trace
 from .. import format
@@ -16,7 +16,7 @@ _REUSED = "Calls that an earlier run or the cache had answered"
 _UNITS: dict[str, Callable[[Any], str]] = {"Cost": format.money, "Time": format.duration}
 
 
-def _status(state: str, live: bool, run: Run | None = None) -> Html:
+def _status(state: str, live: bool, run: RunSpan | None = None) -> Html:
     state = state if live else format.lasting(state)
     said = format.status(run, state) if run else format.STATUS[state]
     return tag("span.status", said, data_state=state, role="status")
@@ -34,7 +34,7 @@ def _figure(name: str, used: float | None, limit: float | None = None, hint: str
     return tag("div", tag("dt", name), tag("dd", amount), title=hint)
 
 
-def of_run(run: Run, buttons: Content = None, *, live: bool) -> Html:
+def of_run(run: RunSpan, buttons: Content = None, *, live: bool) -> Html:
     usage, limits = run.usage, {} if run.depth else run.start.limits
     models = run.model if run.sub_model == run.model else f"{run.model}, sub-calls to {run.sub_model}"
     most = run.start.limits.get("max_iterations")
@@ -80,7 +80,7 @@ def remarks(texts: Iterable[str], delays: Iterable[str] = ()) -> Html:
     return join([waits, (tag("p.remark", clip(text, 2000)) for text in list(texts)[:20])])
 
 
-def slider(run: Run) -> Html:
+def slider(run: RunSpan) -> Html:
     """Chooses the iteration to show. It is radio buttons and CSS, so it works with no kernel and no script."""
     numbers = range(1, len(run.iterations) + 1)
     stops = []

@@ -10,7 +10,7 @@ from ...records import readable
 from ...run.loop import reading
 from ...support.text import clip, plural
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Cell, Iteration
 from ...trace.trace import Trace
 from .. import format, thumbnails
@@ -59,7 +59,7 @@ class RunRenderer:
     offers_review: bool = False
     _finished: dict[tuple[str, object], Html] = field(default_factory=dict)
 
-    def sections(self, run: Run | None, buttons: Content = None) -> dict[str, Html]:
+    def sections(self, run: RunSpan | None, buttons: Content = None) -> dict[str, Html]:
         """The HTML from top to bottom, in named parts, so that the widget can send only those that change."""
         if run is None:
             remarks = format.batch_remarks(self.trace, self.only)
@@ -91,7 +91,7 @@ class RunRenderer:
         """Draw finished parts again, since a correction or a retry has changed one."""
         self._finished.clear()
 
-    def child(self, run: Run) -> Html:
+    def child(self, run: RunSpan) -> Html:
         """What a nested run shows once it is opened."""
         result = tag(
             "div.result", answer.outcome(run, live=self.live), header.remarks(self._own_remarks(run))
@@ -101,7 +101,7 @@ class RunRenderer:
     def messages(self, iteration: Iteration) -> Html:
         """Exactly what the model was sent. A snapshot leaves out what the previous iteration shows already."""
         run, messages, same = iteration.enclosing, iteration.messages, 0
-        if not self.live and isinstance(run, Run) and iteration.number > 1:
+        if not self.live and isinstance(run, RunSpan) and iteration.number > 1:
             before = run.iterations[iteration.number - 2].messages
             same = len(before) if messages[: len(before)] == before else 0
         shown = []
@@ -126,7 +126,7 @@ class RunRenderer:
     def _is_export(self) -> bool:
         return bool(self.trace.run and self.trace.run.start.exports)
 
-    def _findings(self, run: Run) -> Html | None:
+    def _findings(self, run: RunSpan) -> Html | None:
         if not (self.live and self.offers_review and basis.audits(run)):
             return None
         title = "What the checks show: corrected counts and their intervals"
@@ -135,18 +135,18 @@ class RunRenderer:
     def _cut(self, text: str) -> str:
         return clip(text, self.limits.chars)
 
-    def _own_remarks(self, run: Run) -> list[str]:
+    def _own_remarks(self, run: RunSpan) -> list[str]:
         above = self.trace.run.notices if self.trace.run else format.batch_remarks(self.trace)
         return [text for text in format.remarks(run) if text not in above]
 
-    def _cached(self, span: Run | Iteration, variant: object, draw: Callable[[], Html]) -> Html:
+    def _cached(self, span: RunSpan | Iteration, variant: object, draw: Callable[[], Html]) -> Html:
         if span.ended is None:
             return draw()
         if (span.id, variant) not in self._finished:
             self._finished[span.id, variant] = draw()
         return self._finished[span.id, variant]
 
-    def _steps(self, run: Run) -> dict[str, Html]:
+    def _steps(self, run: RunSpan) -> dict[str, Html]:
         steps = {"batches": tag("div.body", self._batches(run.own_batches))} if run.own_batches else {}
         if (left_out := len(run.iterations) - self.limits.iterations) > 0:
             text = f"{plural(left_out, 'iteration')} before these are in the trace."
@@ -293,11 +293,11 @@ class RunRenderer:
             return _on_demand("row", summary, "records", batch.id, self._version(batch))
         return fold("row", summary, tag("div", self._records(batch)))
 
-    def _version(self, span: Run | BatchSpan) -> int | None:
+    def _version(self, span: RunSpan | BatchSpan) -> int | None:
         """None while a span runs. Afterwards a correction or a retry can still change it."""
         return None if span.ended is None else len(self.trace.events)
 
-    def _child_row(self, run: Run, name: str = "", position: int = 0) -> Html:
+    def _child_row(self, run: RunSpan, name: str = "", position: int = 0) -> Html:
         def draw() -> Html:
             so_far = format.result(run) if run.ended else f"iteration {len(run.iterations)}"
             has_failed = run.ended and run.status not in ("returned", "interrupted")
@@ -322,14 +322,14 @@ class RunRenderer:
 
         return self._cached(run, name, draw)
 
-    def _waits(self, run: Run) -> bool:
+    def _waits(self, run: RunSpan) -> bool:
         """Whether a block of this run, or of one below it, waits for the user."""
         span = self.trace.waiting and self.trace.spans.get(self.trace.waiting.parent)
         while span and span is not run:
             span = span.enclosing
         return span is run
 
-    def _foot(self, run: Run) -> Html:
+    def _foot(self, run: RunSpan) -> Html:
         context = run.start.context.get("description")
         shown = image_contexts.ids(run.start.context.get("value"))
         pictures = thumbnails.draw(self.trace.images, shown, thumbnails.SMALL)
@@ -348,7 +348,7 @@ class RunRenderer:
         )
 
 
-def _latest(run: Run) -> list[Iteration]:
+def _latest(run: RunSpan) -> list[Iteration]:
     """The last iteration, and those with the last result and output, by which the next block is judged."""
     ran = [each for each in run.iterations if any(cell.finished for cell in each.cells)]
     printed = [each for each in ran if any(cell.finished and cell.outputs for cell in each.cells)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from ...support.resources import resource_folder
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from .answer import Recomputed
@@ -25,13 +25,13 @@ _LIMITS = (
 )
 
 
-def render(run: Run) -> str:
+def render(run: RunSpan) -> str:
     with run.trace.lock:
         return draw(run.trace, run)
 
 
 def draw(
-    trace: Trace, run: Run | None, only: BatchSpan | None = None, again: Recomputed | None = None
+    trace: Trace, run: RunSpan | None, only: BatchSpan | None = None, again: Recomputed | None = None
 ) -> str:
     """Draw `run` in as much detail as fits. If it is None, draw `only`, or the batches outside a run."""
     for limits in _LIMITS:

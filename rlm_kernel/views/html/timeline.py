@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Span
 from .. import format
 from .markup import Html, spaced, tag
@@ -14,7 +14,7 @@ _Bar = tuple[str, float, float]  # Its kind, start and end.
 _KINDS = {"model": "the model's reply", "python": "code", "sub": "sub-calls and children"}
 
 
-def draw(run: Run, most: int) -> Html:
+def draw(run: RunSpan, most: int) -> Html:
     whole = max(run.seconds, 1e-6)
 
     def bar(kind: str, start: float, end: float) -> Html:
@@ -38,14 +38,14 @@ def draw(run: Run, most: int) -> Html:
     return tag("div.timeline", rows, more, tag("div.legend", spaced(*keys)))
 
 
-def _rows(run: Run) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
+def _rows(run: RunSpan) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
     for iteration in run.iterations:
         yield f"Iteration {iteration.number}", run.depth, iteration, _bars(run, iteration.number)
         for cell in iteration.all_cells:
             yield from _child_rows([child for batch in cell.batches for child in batch.children])
 
 
-def _child_rows(children: list[Run]) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
+def _child_rows(children: list[RunSpan]) -> Iterator[tuple[str, int, Span, list[_Bar]]]:
     names = format.child_names(children)
     for child in children:
         alive = ("alive", child.started, child.started + child.seconds)
@@ -53,7 +53,7 @@ def _child_rows(children: list[Run]) -> Iterator[tuple[str, int, Span, list[_Bar
         yield from _child_rows(child.children)
 
 
-def _bars(run: Run, number: int | None = None) -> list[_Bar]:
+def _bars(run: RunSpan, number: int | None = None) -> list[_Bar]:
     iterations = [each for each in run.iterations if number in (None, each.number)]
     cells = [cell for iteration in iterations for cell in iteration.all_cells]
     spans: dict[str, list[Span]] = {

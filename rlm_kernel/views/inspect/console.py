@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...run.tree import Tree
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from .. import format
 from ..html.markup import Content, Html, badge, button, fold, spaced, tag
@@ -27,7 +27,7 @@ def _effect(cell: Cell) -> Html:
     )
 
 
-def waiting_run(tree: Tree) -> Run | None:
+def waiting_run(tree: Tree) -> RunSpan | None:
     """The run that a line is for: the one whose block waits for review, or else the root."""
     waiting, run = tree.trace.waiting, tree.trace.run
     if waiting and waiting.reason == "step":
@@ -68,7 +68,7 @@ def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
     return {"console": tag("div.panel.console", latest, tag("div.line", form, data_key="entry"))}
 
 
-def _why_it_waits(tree: Tree, run: Run) -> Html:
+def _why_it_waits(tree: Tree, run: RunSpan) -> Html:
     in_block = any(cell.ended is None for cell in run.cells()[-1:])
     why = "Lines run between blocks, and the run is in the middle of a block."
     why = why if in_block else "The run has not reached its next block yet."

@@ -14,7 +14,7 @@ from ...repl.protocol import Crashed
 from ...run.loop import namespaces
 from ...support.masking import mask_json
 from ...support.text import head, plural
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ...trace.trace import Trace
 from ..html import table
@@ -35,7 +35,7 @@ def answer(trace: Trace, message: dict[str, Any]) -> Html | None:
     target = parts.Target.model_validate_json(message["id"].removeprefix(rows.PREFIX))
     target.opening = target.opening or secrets.token_hex(8)
     span, query = trace.spans[target.span], Query(**message.get("query", {}))
-    run: Run = span if isinstance(span, Run) else span.enclosing.enclosing
+    run: RunSpan = span if isinstance(span, RunSpan) else span.enclosing.enclosing
     reading = _fetch(run, parts.Request(**dict(target), query=query, busy=_is_busy(trace)))
     part = reading.part
     if message["ask"] == "rows":
@@ -56,7 +56,7 @@ def _is_busy(trace: Trace) -> bool:
         return bool(run and run.ended is None and _is_in_a_block(run))
 
 
-def _is_in_a_block(run: Run) -> bool:
+def _is_in_a_block(run: RunSpan) -> bool:
     """A block that waits for its children is not at work itself."""
     if not any(cell.ended is None for cell in run.cells()[-1:]):
         return False
@@ -64,7 +64,7 @@ def _is_in_a_block(run: Run) -> bool:
     return not children or any(map(_is_in_a_block, children))
 
 
-def _fetch(run: Run, request: parts.Request) -> parts.Reading:
+def _fetch(run: RunSpan, request: parts.Request) -> parts.Reading:
     try:
         if (place := namespaces.find(run)) is None:
             raise Crashed(_NOT_HERE)
@@ -76,7 +76,7 @@ def _fetch(run: Run, request: parts.Request) -> parts.Reading:
     return parts.Reading(part=parts.Problem(text=why[:1000]))
 
 
-def _age(run: Run, span: Run | Cell, name: str, reading: parts.Reading) -> str:
+def _age(run: RunSpan, span: RunSpan | Cell, name: str, reading: parts.Reading) -> str:
     """How the value stands to the cell under which it was opened. Nothing, if it is what that cell left."""
     cells, place = run.cells(), namespaces.find(run)
     if place and place.has_only_copies and name != "context":
@@ -88,7 +88,7 @@ def _age(run: Run, span: Run | Cell, name: str, reading: parts.Reading) -> str:
         return ""
     if cells and cells[-1].ended is None:
         return f"{_NOW}, in the middle of a block."
-    if isinstance(span, Run):
+    if isinstance(span, RunSpan):
         return f"{_NOW}, after the run's end." if run.ended else ""
     later = [cell for cell in cells[cells.index(span) + 1 :] if cell.status != "skipped"]
     left = next((each for each in span.variables if each["name"] == name), None)

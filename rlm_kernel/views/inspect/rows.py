@@ -6,7 +6,7 @@ import json
 import re
 
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ..html.markup import Content, Html, fold, spaced, tag
 
@@ -33,7 +33,7 @@ def of_cell(cell: Cell, *, live: bool, most: int) -> Html | None:
     )
 
 
-def of_run(run: Run) -> Html:
+def of_run(run: RunSpan) -> Html:
     """Every variable that the run has used. The `moment` changes whenever its code may have changed one."""
     cells = run.cells()
     kinds = {"context": ""}

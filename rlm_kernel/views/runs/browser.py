@@ -15,7 +15,7 @@ import traitlets
 from ...errors import TraceError
 from ...support.resources import resource_folder
 from ...trace import store, visible
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ..html.markup import Html, join, spaced, tag
 from . import links, rows
 
@@ -35,7 +35,7 @@ class RunBrowser(anywidget.AnyWidget):
     picture = traitlets.Unicode().tag(sync=True)
     opening = traitlets.Unicode().tag(sync=True)  # So that it shows even if the kernel is busy by then.
 
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[RunSpan]) -> None:
         self._runs = list(runs)
         self._rows = rows.newest_first(self._runs)
         super().__init__(picture=secrets.token_hex(8), opening=rows.browser(self._rows))

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ...errors import TraceError
 from ...trace import store, visible
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .. import format
 from ..front_end import current_kernel
 from ..html.markup import Html, spaced, tag
@@ -23,7 +23,7 @@ def home() -> Path | None:
     return visible.notebook_folder() if current_kernel() else None
 
 
-def to_trace(run: Run) -> Html | None:
+def to_trace(run: RunSpan) -> Html | None:
     """Where a run is stored, and once it has a notebook, a link that works with no script or kernel."""
     if run.path is None:
         return None

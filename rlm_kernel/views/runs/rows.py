@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...support.text import plural
 from ...trace import store
 from ...trace.listing import Details, Entry
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .. import format
 from ..html import snapshot
 from ..html.markup import Html, badge, button, spaced, tag
@@ -23,10 +23,10 @@ class Row(NamedTuple):
 
     key: int
     entry: Entry
-    run: Run
+    run: RunSpan
 
 
-def newest_first(runs: Iterable[Run]) -> list[Row]:
+def newest_first(runs: Iterable[RunSpan]) -> list[Row]:
     rows = (Row(key, store.entry(run), run) for key, run in enumerate(runs))
     return sorted(rows, key=lambda row: (row.entry.started, row.key), reverse=True)
 

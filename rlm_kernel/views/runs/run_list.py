@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from ...support.text import head
 from ...trace import store
 from ...trace.listing import Details, Entry
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ..front_end import current_kernel, draws_widgets
 from . import rows
 
 _COLUMNS = ["id", "origin", "status", "model", "iterations", "calls made", "cost", "query", "answer"]
 
 
-class Runs(list[Run]):
+R = TypeVar("R", bound=RunSpan)
+
+
+class Runs(list[R]):
     def __repr__(self) -> str:
         if not self:
             return "No runs."

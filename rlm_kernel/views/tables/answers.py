@@ -12,7 +12,7 @@ from typing import Any
 from ... import values
 from ...support.masking import mask, mask_json
 from ...trace.events import StoredQuote, Value
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .frames import FrameSheet
 from .sheet import Sheet
 
@@ -45,10 +45,10 @@ class RowsSheet(Sheet):
         return self._quotes.get(row, {})
 
 
-_sheets: weakref.WeakKeyDictionary[Run, Sheet | None] = weakref.WeakKeyDictionary()
+_sheets: weakref.WeakKeyDictionary[RunSpan, Sheet | None] = weakref.WeakKeyDictionary()
 
 
-def of_answer(run: Run) -> Sheet | None:
+def of_answer(run: RunSpan) -> Sheet | None:
     """There is none unless the trace or this process still has the answer."""
     if (stored := run.stored_value) is None:
         return None

@@ -12,7 +12,7 @@ from ...answers.quotes import wording
 from ...records import readable
 from ...support.text import head, plural
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Span
 from ...trace.trace import Trace
 from .. import format
@@ -20,7 +20,7 @@ from .. import format
 _PROGRESS_EVERY = 5  # Seconds between two lines about one batch.
 
 
-def figures(run: Run) -> str:
+def figures(run: RunSpan) -> str:
     usage = run.usage
     parts = [
         plural(len(run.iterations), "iteration"),
@@ -40,7 +40,7 @@ def batch_line(batch: BatchSpan, *, timed: bool = False) -> str:
     return f"{batch.kind}: {refusal or format.progress(batch, timed=timed)}{causes}{counts}"
 
 
-def summary(trace: Trace, run: Run | None, only: BatchSpan | None = None) -> str:
+def summary(trace: Trace, run: RunSpan | None, only: BatchSpan | None = None) -> str:
     if run is None:
         batches = map(batch_line, format.lone_batches(trace, only))
         return format.printable("\n".join([*batches, *format.batch_remarks(trace, only)]))
@@ -129,7 +129,7 @@ class Lines:
 
 
 def _depth(span: Span | None) -> int:
-    while span is not None and not isinstance(span, Run):
+    while span is not None and not isinstance(span, RunSpan):
         span = span.enclosing
     return 2 * span.depth if span else 0
 

@@ -16,7 +16,7 @@ from rich.tree import Tree as Branch
 from ...answers.quotes import wording
 from ...run.tree import Tree
 from ...support.text import plural
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Iteration
 from .. import format
 from ..html.call_grid import Grid
@@ -47,7 +47,7 @@ def row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*pieces, no_wrap=True, overflow="ellipsis")
 
 
-def _title(run: Run, name: str) -> Text:
+def _title(run: RunSpan, name: str) -> Text:
     answer = f" → {format.line(format.result(run), 200)}" if run.depth and run.ended else ""
     mark = _MARKS.get(run.status, ("■", "yellow"))
     return row(mark, " ", (format.line(name, 60 if run.depth else 200), "bold"), answer)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...run.tree import Tree
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .. import format
 from ..html.markup import Html, button, spaced, tag
 from ..html.renderer import RunRenderer
@@ -53,7 +53,7 @@ def panels(tree: Tree) -> dict[str, Html]:
     return found
 
 
-def _review(waiting: ev.Waiting, run: Run) -> Html:
+def _review(waiting: ev.Waiting, run: RunSpan) -> Html:
     whose = f"The child “{format.line(run.query, 60)}”" if run.depth else "The model"
     rows, label = min(waiting.code.count("\n") + 2, 24), "The block to run"
     editor = tag("textarea.editor", waiting.code, rows=rows, wrap="off", spellcheck="false", aria_label=label)

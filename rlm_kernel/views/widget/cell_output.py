@@ -19,7 +19,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from ...run.tree import Tree
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ..front_end import current_kernel
 from ..redraw import harmless
 from .run_widget import RunWidget
@@ -85,7 +85,7 @@ def reference(widget: Any) -> dict[str, Any]:
     return {_WIDGET: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
 
 
-def explore(run: Run) -> None:
+def explore(run: RunSpan) -> None:
     """Display a run's snapshot. Its widget is not displayed, but adopts the snapshot once that is on the page."""
     # The hook has a message only while it shows a cell's value, and before the first not even the attribute.
     is_cells_value = getattr(current_kernel().shell.displayhook, "msg", None) is not None

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Protocol, cast
 
 from ...errors import RLMError
 from ...run.tree import Tree
 from ...support import background
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from .. import format
 from ..html.answer import Recomputed
 from ..tables import answers
 from ..unwatched import taker
+
+
+class _Recomputable(Protocol):
+    """What this needs of the `Run` that a widget shows."""
+
+    def recompute(self) -> RunSpan: ...
 
 
 class Recomputer:
@@ -22,7 +29,7 @@ class Recomputer:
         self._changed = changed
         self._tree: Tree | None = None
 
-    def start(self, run: Run) -> None:
+    def start(self, run: RunSpan) -> None:
         if not (self.result and self.result.is_running):
             self.result = begun = Recomputed(len(run.trace.events))
             self._changed()
@@ -32,17 +39,17 @@ class Recomputer:
         if tree := self._tree:
             tree.steering.stop()
 
-    def _work(self, run: Run, events: int) -> None:
+    def _work(self, run: RunSpan, events: int) -> None:
         taker.set(lambda tree: setattr(self, "_tree", tree))
         try:
-            self.result = self._outcome(run, run.recompute(), events)
+            self.result = self._outcome(run, cast(_Recomputable, run).recompute(), events)
         except (Exception, KeyboardInterrupt) as error:
             reason = str(error) if isinstance(error, RLMError) else repr(error)
             self.result = Recomputed(events, problem=f"The run cannot be replayed from here. {reason}")
         self._tree = None
         self._changed()
 
-    def _outcome(self, run: Run, again: Run, events: int) -> Recomputed:
+    def _outcome(self, run: RunSpan, again: RunSpan, events: int) -> Recomputed:
         if self._tree and (missed := self._tree.missed):
             problem = (
                 f"With these changes the code needs a call that was never made, so nothing was sent. {missed} "

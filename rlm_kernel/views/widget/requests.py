@@ -12,7 +12,7 @@ from ...errors import ConfigError, ReturnTypeError
 from ...records import amend
 from ...support import background
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from .. import thumbnails
@@ -81,7 +81,7 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
         return call_grid.describe(calls[at], _CALL_CHARS) if at < len(calls) else None
 
 
-def _findings(run: Run) -> Html:
+def _findings(run: RunSpan) -> Html:
     found = (Findings(batch, each, labelling_of(batch, each.field_name)) for batch, each in basis.audits(run))
     try:
         return join(map(report.draw, found))
@@ -91,13 +91,13 @@ def _findings(run: Run) -> Html:
 
 def _beside(batch: BatchSpan) -> list[BatchSpan]:
     holder: Any = batch.enclosing or batch.trace
-    return list(holder.own_batches if isinstance(holder, Run) else holder.batches)
+    return list(holder.own_batches if isinstance(holder, RunSpan) else holder.batches)
 
 
 def _sheet(trace: Trace, again: Recomputed | None, id: str) -> Sheet | None:
     if again and again.id == id:
         return again.sheet
-    return answers.of_answer(span) if isinstance(span := trace.spans[id], Run) else of_batch(span)
+    return answers.of_answer(span) if isinstance(span := trace.spans[id], RunSpan) else of_batch(span)
 
 
 def _rows(trace: Trace, again: Recomputed | None, id: str, query: Query) -> Html | None:

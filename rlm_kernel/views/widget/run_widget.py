@@ -19,7 +19,7 @@ from IPython.core.getipython import get_ipython
 from ...records import amend
 from ...run.tree import Tree
 from ...trace import events as ev
-from ...trace.run_span import Run
+from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from ..audit.reviewer import Reviewer
@@ -47,7 +47,7 @@ class RunWidget(anywidget.AnyWidget):
     finished: ClassVar[deque[RunWidget]] = deque()
     picture = traitlets.Unicode().tag(sync=True)  # The id by which widgets/main.js finds its snapshots.
 
-    def __init__(self, subject: Tree | Run | None = None) -> None:
+    def __init__(self, subject: Tree | RunSpan | None = None) -> None:
         super().__init__(picture=secrets.token_hex(8))
         self.answered = threading.Event()  # Set once a front end has drawn the widget and said so.
         self.drawable = draws_widgets()  # If not, it sends no frames, and only its snapshots are shown.
@@ -75,7 +75,7 @@ class RunWidget(anywidget.AnyWidget):
         self.on_msg(lambda _, message, __: self._receive(message))
         if self._urgent is not None:
             self._urgent[self.model_id] = self._receive
-        if isinstance(subject, Run):
+        if isinstance(subject, RunSpan):
             self._keep(subject.trace, subject)
         elif subject:
             self._tree, self._renderer = subject, RunRenderer(subject.trace, live=True, only=subject.retrying)
@@ -96,7 +96,7 @@ class RunWidget(anywidget.AnyWidget):
             self._frame()
             self._renderer = None
 
-    def shows(self, run: Run) -> bool:
+    def shows(self, run: RunSpan) -> bool:
         return self._tree is None and not self._only and self._run == run.id
 
     def html(self) -> str:
@@ -126,7 +126,7 @@ class RunWidget(anywidget.AnyWidget):
             self._urgent.pop(self.model_id, None)
         super().close()
 
-    def _keep(self, trace: Trace, run: Run | None) -> None:
+    def _keep(self, trace: Trace, run: RunSpan | None) -> None:
         # A run holds its context and variables, which a widget must not keep alive. Its events can rebuild it.
         self._trace: Callable[[], Trace | None] = weakref.ref(trace)
         self._refold = partial(_refold, trace.events, trace.path, bool(run and run.status == "crashed"))
@@ -172,7 +172,7 @@ class RunWidget(anywidget.AnyWidget):
             self._clicked = False
             self.save()
 
-    def _subject(self) -> tuple[Trace, Run | None, BatchSpan | None]:
+    def _subject(self) -> tuple[Trace, RunSpan | None, BatchSpan | None]:
         if tree := self._tree:
             return tree.trace, None if tree.retrying else tree.trace.run, tree.retrying
         if (trace := self._trace()) is None:
