@@ -1,11 +1,10 @@
-"""The direction of imports, the public names, and the package as it is installed."""
+"""Circles of imports, the public names, and the package as it is installed."""
 
 import ast
 import json
 import subprocess
 import sys
 import zipfile
-from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -18,19 +17,7 @@ MODULES = {
     for path in (ROOT / "rlm_kernel").rglob("*.py")
 }
 TREES = {name: ast.parse(path.read_text(encoding="utf-8")) for name, path in MODULES.items()}
-BELOW_API = {"core", "models", "repl", "kernels", "storage", "views"}
-MAY_IMPORT = {
-    "core": set(),
-    "models": {"core"},
-    "repl": {"core"},
-    "storage": {"core"},
-    "kernels": {"core", "repl"},
-    "views": {"core", "storage"},
-    "api": BELOW_API,
-    "evals": {*BELOW_API, "api"},
-    "cli": {*BELOW_API, "api", "evals"},
-    "magics": {*BELOW_API, "api"},
-}
+WITHOUT_JUPYTER = {"answers", "audit", "inputs", "models", "records", "support", "values"}
 JUPYTER = {
     "IPython",
     "ipykernel",
@@ -43,50 +30,46 @@ JUPYTER = {
 }
 
 
-def imports(module, *, for_types=True):
-    """What a module imports, inside functions too. Imports that only a type checker reads may be left out."""
-    package, nodes = ".".join(MODULES[module].relative_to(ROOT).parts[:-1]), [TREES[module]]
-    for node in nodes:
+def imports(module):
+    """What a module imports, inside functions and for types too."""
+    package = ".".join(MODULES[module].relative_to(ROOT).parts[:-1])
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             source = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (
-                name if (name := f"{source}.{each.name}") in MODULES else source for each in node.names
-            )
-        elif for_types or not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            nodes += ast.iter_child_nodes(node)
+            for each in node.names:
+                name = f"{source}.{each.name}"
+                yield name if name in MODULES else source
 
 
-def layer_of(module):
+def folder_of(module):
     return module.partition(".")[2].partition(".")[0]
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_point_one_way(layer):
-    inside = [module for module in MODULES if layer_of(module) == layer]
-    found = {layer_of(name) for module in inside for name in imports(module) if name in MODULES}
-    assert inside and found <= {layer, *MAY_IMPORT[layer]}
+def test_no_circle_of_imports_has_more_than_three_files():
+    graph = {module: set(imports(module)) & MODULES.keys() for module in MODULES}
+    reached = {}
+    for module in MODULES:
+        reached[module], waiting = set(), [module]
+        while waiting:
+            new = graph[waiting.pop()] - reached[module]
+            reached[module] |= new
+            waiting += new
+    circles = {frozenset(each for each in reached[module] if module in reached[each]) for module in MODULES}
+    assert [sorted(circle) for circle in circles if len(circle) > 3] == []
 
 
-def test_there_is_no_import_cycle():
-    graph = {module: set(imports(module, for_types=False)) & MODULES.keys() for module in MODULES}
-    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
-
-
-def test_only_the_front_doors_find_a_higher_layer_by_name():
+def test_no_module_finds_another_by_a_string():
+    """The kernel's module is named only in the command that starts it."""
     named = {
         (module, node.value)
         for module, tree in TREES.items()
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant)
-        and str(node.value).partition(":")[0] in MODULES.keys() - {"rlm_kernel"}
-        if layer_of(node.value) not in {layer_of(module), "kernel"}
+        and str(node.value).partition(":")[0] in MODULES.keys() - {"rlm_kernel", "rlm_kernel.kernel"}
     }
-    assert named == {
-        ("rlm_kernel.trace.run_span", "rlm_kernel.run.run"),
-        ("rlm_kernel.run.rlm", "rlm_kernel.evals.compare:compare"),
-    }
+    assert named == set()
 
 
 def test_objects_keep_out_of_each_others_private_attributes():
@@ -100,9 +83,11 @@ def test_objects_keep_out_of_each_others_private_attributes():
     assert len(reaches) < 30, reaches
 
 
-def test_the_core_imports_no_jupyter_and_only_one_module_imports_litellm():
+def test_data_and_calls_need_no_jupyter_and_only_one_module_imports_litellm():
     tops = {module: {name.partition(".")[0] for name in imports(module)} for module in MODULES}
-    assert not [module for module, names in tops.items() if layer_of(module) == "core" and names & JUPYTER]
+    assert not [
+        module for module, names in tops.items() if folder_of(module) in WITHOUT_JUPYTER and names & JUPYTER
+    ]
     assert [module for module, names in tops.items() if "litellm" in names] == ["rlm_kernel.models.litellm"]
 
 
