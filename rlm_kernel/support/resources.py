@@ -5,5 +5,5 @@ from typing import Literal
 
 
 def resource_folder(name: Literal["widgets", "notebooks", "logos"]) -> Path:
-    package = Path(__file__).parents[2]
+    package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
