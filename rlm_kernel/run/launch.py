@@ -273,7 +273,7 @@ def plan_run(
             stored["input"], bindings.input = contexts.PIPED, str(piped)
     if return_type and settings.sandbox:
         return_type.require_json("What leaves the sandbox")
-    return PlannedRun(Question.of(query, stored, bindings, for_cache=settings.cache), bindings)
+    return PlannedRun(Question.of(query, stored, bindings), bindings)
 
 
 def _namespace(given: dict[str, Any] | None, settings: Settings) -> InProcess:

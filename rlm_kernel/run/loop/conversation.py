@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from ...errors import CallError, Halt
 from ...models.caller import Caller, CallSpec
 from ...models.route import Route
-from ...support.masking import mask
 from ...support.text import byte_length, clip, digest, without_addresses
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
@@ -27,40 +24,31 @@ class Conversation:
     ) -> None:
         self.caller, self.route, self.run, self.history = caller, route, run, run.history
         self.key: str = earlier.key if earlier else ""  # A hash of the history, for the cache.
-        self.older_key: str = earlier.older_key if earlier else ""  # The same, as format 1 worded it.
         # The positions of the system prompt and the questions, which are never shortened.
         self.kept: set[int] = earlier.kept if earlier else set()
         self.plots: Plots = earlier.plots if earlier else Plots(caller.tree, route)
 
-    def open(self, question: Question) -> tuple[str, str]:
-        """Add the system prompt if the history is new. Gives the question's message, and its older wording."""
+    def open(self, question: Question) -> str:
+        """Add the system prompt if the history is new, and return the message that asks the question."""
         run, settings, info = self.run, self.caller.settings, self.route.info
-        sub_info = self.caller.tree.sub_route.info
-        for message in () if self.history else prompt.preamble(settings, run.depth, info, sub_info):
-            self.add(message.role, message.content, keep=True)
-            self.key = self.key if info.compact else prompt.preamble_key(settings, run.depth)
-            self.older_key = prompt.older_preamble_key(settings, run.depth, info)
+        if not self.history:
+            for message in prompt.preamble(settings, run.depth, info, self.caller.tree.sub_route.info):
+                self.add(message.role, message.content, keep=True)
+            if not info.compact:
+                self.key = prompt.preamble_key(settings, run.depth)
         root = self.caller.tree.trace.run
         root_query = root.query if run.depth and root else None
         earlier = run.earlier.start.context if run.earlier else None
         stale = run.start.changed or ()
-        worded = partial(
-            prompt.question, question, settings, info, root_query=root_query, earlier=earlier, stale=stale
-        )
-        return worded(), worded(older=True)
+        return prompt.question(question, settings, info, root_query=root_query, earlier=earlier, stale=stale)
 
-    def add(
-        self, role: str, content: str, aside: str = "", *, keep: bool = False, older: str | None = None
-    ) -> None:
-        """`older` is the content as format 1 worded it, if that differs."""
+    def add(self, role: str, content: str, aside: str = "", *, keep: bool = False) -> None:
+        """Append a message. Its `aside` is sent too, but is no part of the cache's key."""
         if keep:
             self.kept.add(len(self.history))
         self.caller.tree.emit(ev.MessageAdded(parent=self.run.id, role=role, content=content, aside=aside))
         added = self.history[-1].content
         self.key = digest(self.key, role, without_addresses(added))
-        if self.caller.tree.cache:
-            before = added if older is None or older == content else mask(older)
-            self.older_key = digest(self.older_key, role, without_addresses(before))
 
     def ask_model(self, iteration: str) -> None:
         """Get the model's next reply into the iteration, or raise."""
@@ -71,9 +59,9 @@ class Conversation:
                 # Well below, so that the provider's cache holds for a while.
                 self._shorten(room * 2 // 3, room)
         while True:
-            history, keys = list(self.history), (self.key, self.older_key)
+            history, images = list(self.history), self.plots.latest()
             spec = CallSpec(
-                route, history, max_tokens, *keys, root=True, unreserved=is_child, images=self.plots.latest()
+                route, history, max_tokens, self.key, root=True, unreserved=is_child, images=images
             )
             end = self.caller.tree.wait(self.caller.call(iteration, spec)).end
             if end.reply is not None:

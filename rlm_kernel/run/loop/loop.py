@@ -36,7 +36,7 @@ class Loop:
             tree.on_halt(lambda: repl.stop(tree.halted) if tree.halted else None),
         ):
             self._source.begin(tree, self._run)
-            message, older = self._conversation.open(question)
+            message = self._conversation.open(question)
             aside = schemas.legend(question.schema or {}) + prompt.variables(repl.open()) + warning
             if not self._conversation.route.info.compact:
                 aside += prompt.sizes(self._settings, tree.longest_prompt(), tree.sub_route.info.price)
@@ -44,27 +44,27 @@ class Loop:
                     allowed = tree.steering.permissions.allowed()
                     aside += prompt.consent(allowed, attended=tree.steering.is_attended)
             try:
-                self._iterate(message, older, aside)
+                self._iterate(message, aside)
             finally:
                 for code in tree.steering.console.drop(self._run.id):
                     tree.notify(f"Your console line {head(code, 200)!r} did not run, as the run ended first.")
 
-    def _iterate(self, message: str, older: str, aside: str) -> None:
-        """Return once there is an answer. Any other ending raises `Halt`. `older` is `message` in format 1."""
+    def _iterate(self, message: str, aside: str) -> None:
+        """Return once there is an answer. Any other ending raises `Halt`."""
         run, limit, idle = self._run, self._settings.max_iterations, 0
-        report: Callable[[], tuple[str, str]] | None = None
+        report: Callable[[], str] | None = None
         for number in self._source.iterations(limit):
             self._source.before_turn(self._tree, run, self._run_typed_line)
-            message, older = report() if report else (message, older)
-            iteration = self._ask(number, message, older, aside if number == 1 else "")
+            message = report() if report else message
+            iteration = self._ask(number, message, aside if number == 1 else "")
             blocks, notes = self._read(iteration)
             self._run_blocks(iteration, blocks)
             report = partial(self._report, iteration, len(blocks), notes)
             idle = idle + 1 if not blocks and iteration.reply_is_new else 0
             if run.objects.stored is not None or idle == _MOST_IDLE:
                 break
-        message, older = report() if report else (message, older)
-        self._conversation.add("user", message, keep=not run.iterations, older=older)  # For a follow-up.
+        message = report() if report else message
+        self._conversation.add("user", message, keep=not run.iterations)  # For a follow-up.
         if idle == _MOST_IDLE:
             last = head(run.iterations[-1].reply, 200)
             raise Halt("failed", f"{_MOST_IDLE} replies in a row had no code. The last was: {last!r}")
@@ -73,12 +73,12 @@ class Loop:
         if estimate := Basis.of(run).estimate():
             self._tree.emit(ev.Notice(parent=run.id, text=estimate))
 
-    def _report(self, iteration: Iteration, blocks: int, notes: list[str]) -> tuple[str, str]:
-        """What to tell the model of an iteration, and the same in format 1."""
-        older = prompt.observation(iteration.all_cells, blocks, notes)
-        return older + self._conversation.plots.drawn_in(iteration), older
+    def _report(self, iteration: Iteration, blocks: int, notes: list[str]) -> str:
+        """What to tell the model of an iteration."""
+        observation = prompt.observation(iteration.all_cells, blocks, notes)
+        return observation + self._conversation.plots.drawn_in(iteration)
 
-    def _ask(self, number: int, message: str, older: str, aside: str) -> Iteration:
+    def _ask(self, number: int, message: str, aside: str) -> Iteration:
         """Start an iteration: send the message, the user's notes and what is left of the budget."""
         tree, run, conversation = self._tree, self._run, self._conversation
         tree.check()
@@ -86,11 +86,11 @@ class Loop:
         iteration = run.iterations[-1]
         self._source.notes(tree, run)
         for note in iteration.notes:
-            message, older = (f"{text}\n\nA note from the user: {note}" for text in (message, older))
+            message += f"\n\nA note from the user: {note}"
         left = tree.budget.left(priced=tree.route.is_paid or tree.sub_route.is_paid)
         aside += prompt.repeated(run.iterations[:-1], conversation.route.info)
         aside += prompt.status(number, self._settings, run.depth, left, conversation.route.info)
-        conversation.add("user", message, aside, keep=number == 1, older=older)
+        conversation.add("user", message, aside, keep=number == 1)
         self._source.reply(tree, run, conversation.key, partial(conversation.ask_model, iteration.id))
         return iteration
 

@@ -8,12 +8,10 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
 
-from ...inputs.description import format1 as format1_description
 from ...inputs.description import in_sandbox
 from ...models.model import Message, ModelInfo
-from ...records import format1
 from ...settings import Action, Settings
-from ...support.text import head, plural
+from ...support.text import digest, head, plural
 from ...trace.events import Context
 from ...trace.spans import Cell, Iteration
 from .question import Question
@@ -57,16 +55,9 @@ def preamble(settings: Settings, depth: int, model: ModelInfo, sub_model: ModelI
 
 def preamble_key(settings: Settings, depth: int) -> str:
     """What stands for the full system prompt in a turn's key, so that rewording it empties nobody's cache."""
-    offers = (
-        "nothing" if settings.max_calls == 0 else "children" if depth + 1 < settings.max_depth else "calls"
-    )
-    return format1.SYSTEM_KEYS[offers, settings.sandbox]
-
-
-def older_preamble_key(settings: Settings, depth: int, model: ModelInfo) -> str:
-    if model.compact:
-        return format1_description.COMPACT_KEYS[settings.max_calls != 0, settings.sandbox]
-    return preamble_key(settings, depth)
+    calls = settings.max_calls != 0
+    children = calls and depth + 1 < settings.max_depth
+    return digest("system prompt", calls, children, settings.sandbox)
 
 
 def question(
@@ -77,9 +68,8 @@ def question(
     root_query: str | None,
     earlier: Context | None,
     stale: Sequence[str] = (),
-    older: bool = False,
 ) -> str:
-    """`stale` names what has changed since the `earlier` run. If `older` is set, it is worded as in format 1."""
+    """The message that asks a question. `stale` names the variables that changed since the `earlier` run."""
     parts = []
     if root_query is not None:
         parts.append(
@@ -93,7 +83,7 @@ def question(
     unchanged = (
         earlier and earlier["fingerprint"] == question.context["fingerprint"] and "context" not in stale
     )
-    described = _described_before(question, model) if older else _described(question, settings, model)
+    described = _described(question, settings, model)
     parts.append(f"`context` is {'unchanged.' if unchanged else described}")
     if question.tools:
         parts.append(
@@ -106,11 +96,6 @@ def question(
     if question.returns:
         parts.append(f"RETURN must be given: {question.returns}")
     return "\n\n".join(parts)
-
-
-def _described_before(question: Question, model: ModelInfo) -> str:
-    description = question.older_description
-    return format1_description.for_small_model(description) if model.compact else description
 
 
 def _described(question: Question, settings: Settings, model: ModelInfo) -> str:

@@ -13,7 +13,6 @@ from ...answers.failure import refuse_failures, refuse_failures_as_text
 from ...answers.returns import ReturnType
 from ...errors import ConfigError
 from ...inputs import description
-from ...inputs.description import format1
 from ...support.text import digest, head, without_addresses
 from ...trace import events as ev
 
@@ -44,11 +43,12 @@ class Question:
     schema: dict[str, Any] | None = None
     tools: dict[str, str] = field(default_factory=dict)  # The signature and docstring of each.
     is_text_or_list: bool = False  # Then a sample alone describes its context, with no keys or columns.
-    older_description: str = ""  # Of its context, in format 1. Only the cache uses it.
     notices: list[str] = field(default_factory=list)  # For the user, on what its context leaves out.
 
     @classmethod
-    def of(cls, query: object, stored: ev.Context, bindings: Bindings, *, for_cache: bool) -> Question:
+    def of(
+        cls, query: object, stored: ev.Context, bindings: Bindings, *, for_cache: bool = False
+    ) -> Question:
         wanted, context = bindings.return_type, bindings.context
         if wanted and wanted.has_quotes and context is None:
             raise ConfigError(
@@ -60,9 +60,8 @@ class Question:
         tools = {name: describe_tool(name, tool) for name, tool in bindings.tools.items()}
         is_text_or_list = isinstance(bindings.context, str) or type(bindings.context) is list
         returns, schema = (wanted.description, wanted.marked) if wanted else (None, None)
-        older = format1.describe(context) if for_cache else ""
         notices = [*description.notices(context), *stored.get("remarks", ())]
-        return cls(check_query(query), stored, returns, schema, tools, is_text_or_list, older, notices)
+        return cls(check_query(query), stored, returns, schema, tools, is_text_or_list, notices)
 
     @property
     def key(self) -> str:
