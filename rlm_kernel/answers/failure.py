@@ -24,7 +24,6 @@ class _AttributeOfFailure(CallError, AttributeError):
 class Failure:
     """A slot of a batch that has no answer. Any use of it as one raises `CallError` with the cause."""
 
-    __module__ = __name__.replace("failure", "batch")  # Where users' pickles look for it.
     __slots__ = ("asker", "index", "kind", "message")
 
     def __init__(self, index: int, kind: str, message: str, asker: object = None) -> None:
