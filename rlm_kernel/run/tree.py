@@ -25,6 +25,7 @@ from ..repl.consent.set_aside import SetAside
 from ..settings import Settings
 from ..support import background, masking
 from ..trace import events as ev
+from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from ..trace.trace import Trace
 from .steering import Steering
@@ -73,14 +74,14 @@ class Tree:
         # A view is called under `lock`, on any thread, once the event is in `trace`. It must be quick.
         self.views: list[Callable[[ev.Event], None]] = []
         self.admitting = threading.Lock()  # Held while a batch finds what it can reuse and takes its calls.
+        self.announcements: list[str] = []  # Notices from setting up, to be given before the first request.
         self.steering = Steering(self)
         self.set_aside = SetAside()
         self.halted: Halt | None = None
         self.interrupted = False
         self._of_files: set[str] = set()
-        self.missed: str | None = (
-            None  # The first call that was needed with no model at hand, and not recorded.
-        )
+        # The first call that was needed with no model at hand, and not recorded.
+        self.missed: str | None = None
         self._held: list[str] | None = None
         self._on_halt: list[Callable[[], object]] = []
         self._prefix, self._numbers, self._pid = secrets.token_hex(3), count(1), os.getpid()
@@ -132,9 +133,11 @@ class Tree:
                 if self.journal and held and (problem := self.journal.append("\n".join(held))):
                     self.notify(problem)
 
-    def notify(self, text: str) -> None:
-        if not ((run := self.trace.run) and text in run.notices):
-            self.emit(ev.Notice(parent=run.id if run else None, text=text))
+    def notify(self, text: str, run: RunSpan | None = None, *, of_files: bool = False) -> None:
+        """Tell the user something once, beside the result of `run`, which is by default the root run."""
+        run = run or self.trace.run
+        if run is None or text not in run.notices:
+            self.emit(ev.Notice(parent=run.id if run else None, text=text, of_files=of_files))
 
     def notify_of_files(self, notices: list[str]) -> None:
         """Each is told once, and only so many, since every child may read files of its own."""
@@ -142,9 +145,7 @@ class Tree:
             if text not in self._of_files and len(self._of_files) <= _MOST_OF_FILES:
                 self._of_files.add(text)
                 told = text if len(self._of_files) <= _MOST_OF_FILES else _MORE_OF_FILES
-                self.emit(
-                    ev.Notice(parent=self.trace.run.id if self.trace.run else None, text=told, of_files=True)
-                )
+                self.notify(told, of_files=True)
 
     def choose(self, name: str | None, default: Route) -> Route:
         """The route that model code means by `model=name`."""
