@@ -84,7 +84,6 @@ class Guest:
 
     def __init__(self, connection: Connection, bindings: Bindings | None = None) -> None:
         self.depth = self.max_depth = 0
-        self.has_cache = False
         self.objects = LiveObjects()
         self._connection, self._bindings = connection, bindings
         self._namespace: dict[str, Any] = {}
@@ -96,7 +95,7 @@ class Guest:
 
     def _on_open(self, request: Incoming) -> Packet:
         body = self._opening = request.body
-        self.depth, self.max_depth, self.has_cache = body["depth"], body["max_depth"], body["cache"]
+        self.depth, self.max_depth = body["depth"], body["max_depth"]
         if "folder" in body:
             os.chdir(body["folder"])
             sys.path[:] = body["path"]

@@ -46,7 +46,6 @@ class Host:
     ) -> None:
         self.caller, self.kernels, self.builtins, self.run = caller, kernels, builtins, run
         self.depth, self.max_depth = run.depth if run else 0, caller.settings.max_depth
-        self.has_cache = caller.tree.cache is not None
 
     @property
     def _cell(self) -> str | None:

@@ -66,7 +66,7 @@ class RemoteRepl:
         settings = host.caller.settings
         body = self.place | {"token": self._token, "answer": self.answer, "sandboxed": settings.sandbox}
         body |= {"depth": host.depth, "max_depth": host.max_depth, "calls": settings.max_calls != 0}
-        body |= {"cache": host.has_cache, "rules": None if settings.sandbox else vars(host.rules())}
+        body |= {"rules": None if settings.sandbox else vars(host.rules())}
         peer.ask("open", Packet(body, [pickled]), seconds=max(settings.cell_timeout or 0, 300))
         self._peer = peer
         return {}

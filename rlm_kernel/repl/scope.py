@@ -45,7 +45,6 @@ class Child:
 class Scope(Protocol):
     depth: int
     max_depth: int
-    has_cache: bool
 
     def sub_calls(self, request: BatchRequest, return_type: ReturnType | None, fill: Fill) -> None:
         """Make sub-calls."""
@@ -71,7 +70,6 @@ class State:
     last: RunSpan | None = None
     last_batch: Batch | None = None
     ambient: Scope | None = None  # For code that is no block: that of a trace notebook.
-    old_reading: bool = False  # Whether that code reads a Path as format 1 did.
 
 
 state = State()
@@ -168,19 +166,9 @@ def is_console_line() -> bool:
     return (repl := _caller().repl) is not None and repl.in_console
 
 
-def _reader() -> InProcessRepl | None:
-    """The REPL for whose block a file is being read, by its own code or as the context of its child."""
-    return _caller().repl or _waited_for_by.get()
-
-
-def has_old_reading() -> bool:
-    """Whether the calling code is that of a run which reads files as format 1 did."""
-    repl = _reader()
-    return repl.bindings.old_reading if repl else state.ambient is not None and state.old_reading
-
-
 def _remarks_of_block() -> remarks.Remarks | None:
-    repl = _reader()
+    """Those of the block for which a file is being read, by its own code or as the context of its child."""
+    repl = _caller().repl or _waited_for_by.get()
     return repl.remarks if repl and repl.is_open else None
 
 

@@ -88,11 +88,10 @@ def _describe(
     from ..settings import validate
 
     refuse_failures([query, given, keywords.get("instructions")])
-    old = scope.has_old_reading()
-    loaded, source = context.load(given, old_reading=old)
-    bindings = Bindings(loaded, name_tools(tools), return_type, old_reading=old)
+    loaded, source = context.load(given)
+    bindings = Bindings(loaded, name_tools(tools), return_type)
     stored = context.store(loaded, keep=keep, source=source)
-    question = Question.of(query, stored, bindings, for_cache=inside.has_cache)
+    question = Question.of(query, stored, bindings)
     child = Child(question, keywords, return_type, context=bindings.context)
     if inside.depth + 1 >= validate({"max_depth": keywords.get("max_depth", inside.max_depth)})["max_depth"]:
         if return_type:
