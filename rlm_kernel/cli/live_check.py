@@ -45,7 +45,7 @@ class Check:
 
 def report(keywords: dict[str, Any], say: Callable[[str], None]) -> bool:
     """Say what the calls may cost, make them, and say what came of it. Gives whether nothing failed."""
-    tree, _ = routes.online(resolve({"max_wait": 20} | keywords | {"cache": False, "confirm_cost": None}))
+    tree = routes.online(resolve({"max_wait": 20} | keywords | {"cache": False, "confirm_cost": None}))
     say(f"\n{_limit_spending(tree)}\n\nThis report holds no key, and can be attached to a bug:\n```")
     for line in _environment(tree.settings):
         say(line)

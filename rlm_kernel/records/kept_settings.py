@@ -49,8 +49,8 @@ class KeptSettings:
         self._choices: list[Choice] = []  # A replay has none, as it knows its models only by name.
         self._spending = Spending(of_one_batch=True)
 
-    def open(self, keywords: dict[str, Any], causes: set[str], ledger: Ledger) -> tuple[Tree, list[str]]:
-        """A tree for the batch alone, and its notices. `keywords` are the settings that its call gave."""
+    def open(self, keywords: dict[str, Any], causes: set[str], ledger: Ledger) -> Tree:
+        """A tree for the batch alone. `keywords` are the settings that its call gave."""
         if not self._choices and self._of_its_run.keys() & {"model", "sub_model"}:
             self._choose_again()
         made = self._settings
@@ -59,7 +59,7 @@ class KeptSettings:
             choices = self._with_new_key(made) if "auth" in causes else self._choices
             return routes.online(settings, calls_only=self._calls_only, choices=choices)
         settings = self._on_its_budget(resolve(keywords | _recorded_limits(ledger) | ledger.limits), ledger)
-        tree, notices = routes.online(settings, calls_only=self._calls_only)
+        tree = routes.online(settings, calls_only=self._calls_only)
         if made is None:
             self._note(tree, None)
         elif [route.info.name for route in self._routes(tree, None)] != self._names:
@@ -67,7 +67,7 @@ class KeptSettings:
                 f"This batch comes from a trace and was made with {self._label}, which is not the model that is set. "
                 "Set it with rlm.configure and retry again, or fork the run."
             )
-        return tree, notices
+        return tree
 
     def enter(self, inside: Scope, model: Any, causes: set[str]) -> Any:
         """The `model=` by which a run reaches the batch's model. Raises if that run does not have it."""

@@ -42,17 +42,15 @@ def sub_calls(
     causes: set[str],
 ) -> None:
     """`causes` are the kinds of the failures that are being retried, if any."""
-    tree, notices = kept.open(
-        {"step": False} | ({} if model is None else {"sub_model": model}), causes, ledger
-    )
+    tree = kept.open({"step": False} | ({} if model is None else {"sub_model": model}), causes, ledger)
     if not kept.is_judge:
         tree.views.append(EarlierWork(tree))
-    with _running(tree, notices, request.kind, ledger.home):
+    with _running(tree, request.kind, ledger.home):
         mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
 
 
 def estimate(request: BatchRequest, ledger: Ledger, model: Any) -> CostEstimate:
-    tree, _ = KeptSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set(), ledger)
+    tree = KeptSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set(), ledger)
     return mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).estimate(None)
 
 
@@ -64,20 +62,20 @@ def children(
     kept: KeptSettings,
     causes: set[str],
 ) -> None:
-    tree, notices = kept.open(keywords, causes, ledger)
+    tree = kept.open(keywords, causes, ledger)
     settings, own = tree.settings, kept.for_children(keywords)
     files = (item for given in contexts for item in context.files_in(given))
-    with Kernels(settings, files, None) as kernels, _running(tree, notices, "rlm_batch", ledger.home):
+    with Kernels(settings, files, None) as kernels, _running(tree, "rlm_batch", ledger.home):
         if settings.trace_dir and not tree.trace.run:
             tree.views.append(store.ChildTraces(tree, settings.trace_dir))
         run(Host(Caller(tree, settings), kernels, {}), own, keep=True)  # No block runs in this process.
 
 
 @contextmanager
-def _running(tree: Tree, notices: list[str], kind: str, home: BatchSpan | None) -> Iterator[None]:
+def _running(tree: Tree, kind: str, home: BatchSpan | None) -> Iterator[None]:
     """A retry goes into the trace of the batch that it mends, which is its `home`."""
     settings, spent = tree.settings, tree.budget.spent
-    for notice in (*notices, tree.sub_route.info.caveat if kind == "llm" else ""):
+    for notice in (*tree.announcements, tree.sub_route.info.caveat if kind == "llm" else ""):
         _announce(notice)
     with ExitStack() as stack:
         if home:

@@ -64,15 +64,8 @@ class PlannedRun:
 class Launch:
     """Runs that are ready to start. Their code runs `here`, unless that is None or the settings say otherwise."""
 
-    def __init__(
-        self,
-        tree: Tree,
-        plans: list[PlannedRun],
-        here: InProcess | None,
-        notices: list[str],
-        piped: Path | None,
-    ):
-        self.tree, self._plans, self.notices = tree, plans, notices
+    def __init__(self, tree: Tree, plans: list[PlannedRun], here: InProcess | None, piped: Path | None):
+        self.tree, self._plans = tree, plans
         settings = tree.settings
         self._here = None if settings.elsewhere else here
         self._folder = settings.trace_dir and locate(settings.trace_dir) / plans[-1].id
@@ -167,8 +160,9 @@ class Launch:
         run.objects = replace(
             plan.objects, bindings=bindings, keywords=settings.keywords, traced=settings.traced
         )
-        for notice in self.notices if plan is self._plans[-1] else ():
-            tree.notify(notice)
+        if plan is self._plans[-1]:
+            for notice in tree.announcements:
+                tree.notify(notice)
         if run.earlier:
             self._carry_over(run, run.earlier, plan)
         if plan.plain:
@@ -229,12 +223,12 @@ def prepare(
     if plain and plan.bindings.return_type:
         plan.bindings.return_type.require_json("A direct reply")
     here = None if isolated else _namespace(namespace, settings)
-    tree, notices = routes.online(settings)
+    tree = routes.online(settings)
     if short and context.strip("./") and os.path.exists(context):
-        notices.append(
+        tree.announcements.append(
             f"The context is the text {context!r}, not that file. To read it, pass Path({context!r})."
         )
-    return Launch(tree, [plan], here, notices, contexts.piped_in(context))
+    return Launch(tree, [plan], here, contexts.piped_in(context))
 
 
 def plan_run(

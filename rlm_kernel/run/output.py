@@ -38,7 +38,8 @@ def delivered(launch: Launch) -> Iterator[None]:
         if claim and origin["run"] in claim.runs and any(before is value for value in claim.values):
             runs |= claim.runs
         elif before is not UNSET:
-            launch.notices.append(f"{name} holds something else by now, so the answer is only in .value.")
+            notice = f"{name} holds something else by now, so the answer is only in .value."
+            launch.tree.announcements.append(notice)
             yield
             return
     try:

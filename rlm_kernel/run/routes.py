@@ -25,10 +25,8 @@ class OpenRoute(Route):
         self.choice = choice
 
 
-def online(
-    settings: Settings, *, calls_only: bool = False, choices: Sequence[Choice] = ()
-) -> tuple[Tree, list[str]]:
-    """The tree, and what the user must be told before its first request. `choices` stand in for the settings'."""
+def online(settings: Settings, *, calls_only: bool = False, choices: Sequence[Choice] = ()) -> Tree:
+    """A tree with its models open. If `choices` are given, they replace the models that the settings name."""
     if not calls_only:
         refuse_failures(settings.instructions)
     choices = choices or ((choose_sub(settings),) if calls_only else choose(settings))
@@ -51,14 +49,15 @@ def online(
         notices.append(
             "On Windows, cell_timeout cannot stop a block that sleeps or waits, and there is no sandbox."
         )
-    return tree, [notice for notice in dict.fromkeys(notices) if notice]
+    tree.announcements += dict.fromkeys(filter(None, notices))
+    return tree
 
 
-def offline(settings: Settings, run: RunSpan) -> tuple[Tree, list[str]]:
-    """A tree with no models, which can serve only recorded calls and has nothing to announce."""
+def offline(settings: Settings, run: RunSpan) -> Tree:
+    """A tree with no models, which can serve only recorded calls."""
 
     def route(model: StoredModel, settings: Settings) -> Route:
         return Route(None, ModelInfo(price=(0, 0), **model), settings)
 
-    routes = route(run.start.model, settings), route(run.start.sub_model, settings.for_sub_model())
-    return Tree(settings, *routes), []
+    sub_route = route(run.start.sub_model, settings.for_sub_model())
+    return Tree(settings, route(run.start.model, settings), sub_route)

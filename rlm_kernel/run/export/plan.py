@@ -45,7 +45,7 @@ def export(run: RunSpan, path: Path, keywords: dict[str, Any], rlm: object) -> L
     settings = inputs.settings(run, keywords)
     proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied, rlm)
     # With the cache, a second try would get the refused replies again.
-    tree, notices = routes.online(
+    tree = routes.online(
         replace(settings, max_iterations=_TURNS, cache=False, step=bool(keywords.get("step")))
     )
     stored = inputs.recorded(run)
@@ -55,7 +55,7 @@ def export(run: RunSpan, path: Path, keywords: dict[str, Any], rlm: object) -> L
     plan.origin, plan.objects = ev.Origin(kind="export", run=run.id), LiveObjects(resumed=run)
     plan.history, plan.brief, plan.source = run.history, _brief(proof), _Turns(path, run)
     plan.repl = _Prover(tree, path, run, proof, settings)
-    return Launch(tree, [plan], None, notices, None)
+    return Launch(tree, [plan], None, None)
 
 
 def _require_exportable(run: RunSpan) -> None:

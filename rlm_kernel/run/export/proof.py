@@ -125,10 +125,10 @@ class Proof:
         if not settings.elsewhere:
             cells = [cell for each in run.chain() for cell in each.cells()]
             here = InProcess(NewNamespace().open(run, cells, [plan.bindings], self._supplied)[0].namespace)
-        tree, _ = routes.offline(settings, run)
+        tree = routes.offline(settings, run)
         tree.set_aside.everything = True
         tree.set_aside.inherit(run.trace.events)
-        return Launch(tree, [plan], here, [], None), here.namespace if here else {}
+        return Launch(tree, [plan], here, None), here.namespace if here else {}
 
 
 def _is_a_constant(value: Any) -> bool:

@@ -68,7 +68,7 @@ def ending(tree: Tree, run: RunSpan, cleanup: Callable[[], None] = lambda: None)
                 changes.finish(run)
                 rebound = changes.rebound()
                 for text in changes.notices():
-                    tree.emit(ev.Notice(parent=run.id, text=text))
+                    tree.notify(text, run)
         finally:
             value = run.objects.stored
             tree.emit(ev.RunEnded(parent=run.id, status=status, error=error, value=value, rebound=rebound))

@@ -71,7 +71,7 @@ class Loop:
         if run.objects.stored is None:
             raise Halt(*self._source.ending(run, limit))
         if estimate := Basis.of(run).estimate():
-            self._tree.emit(ev.Notice(parent=run.id, text=estimate))
+            self._tree.notify(estimate, run)
 
     def _report(self, iteration: Iteration, blocks: int, notes: list[str]) -> str:
         """What to tell the model of an iteration."""

@@ -49,7 +49,7 @@ def ask(run: RunSpan, query: str, keywords: dict[str, Any]) -> Launch:
     follow_up = plan_run(check_query(query), given, wanted, tools, settings, stored, old_reading=old)
     follow_up.changed, follow_up.source = place.changed or None, Corrections(run.chain())
     rerun.plans.append(follow_up)
-    return rerun.launch(place, *routes.online(settings))
+    return rerun.launch(place, routes.online(settings))
 
 
 def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
@@ -66,7 +66,7 @@ def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     )
     rerun.repeat_as_new_run(settings, place).stop_at_end = answered
     rerun.plans[-1].output = run.start.output
-    return rerun.launch(place, *(routes.offline(settings, run) if answered else routes.online(settings)))
+    return rerun.launch(place, routes.offline(settings, run) if answered else routes.online(settings))
 
 
 def replay(run: RunSpan, keywords: dict[str, Any]) -> Launch:
@@ -74,7 +74,7 @@ def replay(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     rerun, place = _Rerun(run, "replay", keywords), namespace.NewNamespace()
     settings = inputs.settings(run, rerun.keywords, offline=True)
     rerun.repeat_as_new_run(settings, place)
-    return rerun.launch(place, *routes.offline(settings, run))
+    return rerun.launch(place, routes.offline(settings, run))
 
 
 def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: dict[str, Any]) -> Launch:
@@ -86,7 +86,7 @@ def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: di
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
     recorded.branch(at, code, note)
-    return rerun.launch(place, *routes.online(settings))
+    return rerun.launch(place, routes.online(settings))
 
 
 class _Rerun:
@@ -172,7 +172,7 @@ class _Rerun:
             )
         return recorded
 
-    def launch(self, place: namespace.NewNamespace, tree: Tree, announced: list[str]) -> Launch:
+    def launch(self, place: namespace.NewNamespace, tree: Tree) -> Launch:
         run, last = self._run, self.plans[-1]
         cells = [cell for recorded in self._recorded for turn in recorded.turns for cell in turn.cells]
         here, inherited = None, LiveObjects()
@@ -180,7 +180,8 @@ class _Rerun:
             here, inherited = place.open(run, cells, [plan.bindings for plan in self.plans], self.variables)
         last.origin, last.objects = self._origin, replace(inherited, resumed=run)
         piped = contexts.piped_in(self.context) or inputs.piped(run, last.bindings.context)
-        return Launch(tree, self.plans, here, announced + place.notices + self._notices, piped)
+        tree.announcements += place.notices + self._notices
+        return Launch(tree, self.plans, here, piped)
 
 
 def _attempts(run: RunSpan) -> list[RunSpan]:

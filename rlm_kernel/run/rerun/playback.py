@@ -112,8 +112,8 @@ class Playback:
         run, live = self._last, self._wants_live
         given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None}
         settings = inputs.settings(run, given, offline=not live, in_notebook=True)
-        self._tree, notices = routes.online(settings) if live else routes.offline(settings, run)
-        for notice in notices:
+        self._tree = routes.online(settings) if live else routes.offline(settings, run)
+        for notice in self._tree.announcements:
             print(notice, file=sys.stderr)
         self._kernels, self._live = Kernels(settings, [], None), live
         self._tree.steering.permissions.files.inherit(run.trace.events)
