@@ -38,14 +38,13 @@ class CallSpec:
 
     `read` takes the reply and whether it is known to have ended, and gives a value or raises `ReturnTypeError`.
     `take` gets the call's id and that value as the call ends, so that no crash leaves a paid reply unused.
-    Only a turn of a run has a `key`, by which the cache knows it. `older_key` is its key in format 1.
+    Only a turn of a run has a `key`, by which the cache knows it.
     """
 
     route: Route
     messages: list[Message]
     max_tokens: int
     key: str = ""
-    older_key: str = ""
     schema: dict[str, Any] | None = None
     lines: Lines | None = None
     is_free_text: bool = False
@@ -111,7 +110,7 @@ class Caller:
             records=spec.records,
         )
         cache = tree.cache if spec.root else None
-        cached = cache.call(start.key, start.model, start.options, spec.older_key) if cache else None
+        cached = cache.call(start.key, start.model, start.options) if cache else None
         if route.model is None and not cached:
             tree.miss(f"The call {head(start.prompt, 80)!r}")
         tree.emit(replace(start, source="cached") if cached else start)

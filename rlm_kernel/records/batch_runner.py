@@ -18,13 +18,13 @@ from ..models.caller import Caller, CallResult, CallSpec
 from ..models.model import FATAL, Message
 from ..models.route import Route
 from ..support import background
-from ..support.masking import mask, mask_json
+from ..support.masking import mask
 from ..support.text import digest
 from ..trace import events as ev
 from . import wording
 from .estimate import CostEstimate, estimate, next_call
 from .progress import BatchProgress
-from .recall import Job, Need, Recalled
+from .recall import Job, Need, Recalled, batch_key
 from .request import STORED, BatchRequest, Fill
 from .reuse import Reuse, share
 from .table import UNSTORED
@@ -83,7 +83,7 @@ class BatchRunner:
         packs = self._plan(self._distinct(wanted))
         calls = len(packs) if self._caller.counts_calls else min(len(packs), 1)
         with tree.admitting:
-            self._caller.source.admit(tree, start, calls, self._job)
+            self._caller.source.admit(tree, start, calls)
             tree.budget.count_calls(calls)
             try:
                 left = reuse.find(wanted, self._twins.values())
@@ -168,13 +168,11 @@ class BatchRunner:
 
     def _start(self, parent: str | None) -> ev.BatchStarted:
         request, job = self._request, self._job
-        # Records from a set come in another order in each process, so they are no part of the key.
-        first = None if request.kind == "llm_map" else mask_json(request.items[:20])
         return ev.BatchStarted(
             parent=parent,
             id=self._caller.tree.new_id(),
             total=len(request.items),
-            key=digest(job.task, request.kind, len(request.items), first),
+            key=batch_key(job.task, request.kind, request.items),
             task=job.task,
             model=job.model,
             options=job.options,

@@ -58,12 +58,12 @@ def sender(request: BatchRequest, model: Any, kept: KeptSettings) -> Send:
 
 
 def _with_records(request: BatchRequest, records: Records, place: Placement) -> BatchRequest:
-    items, then = records.at(place.slots), records.format1_items
+    items = records.at(place.slots)
     slots = range(len(records)) if place.slots is None else place.slots
     if any(item is UNSTORED for item in items):
         raise ConfigError(
-            "The trace holds only the records that were sampled. To ask for the rest, call llm_map again with "
-            "cache=True, which pays only for those. retry(rest=False) mends the sample."
+            "The trace holds only the records that were sampled or sent. To ask for the rest, pass all the records "
+            "to the same call again with cache=True, which pays only for those. retry(rest=False) mends a sample."
         )
     refuse_failures(items)  # Also as the text that the items have become.
     remarks.tell(request.kind, records.attachments.remarks())
@@ -79,9 +79,7 @@ def _with_records(request: BatchRequest, records: Records, place: Placement) -> 
         ],
         notice=" ".join(filter(None, notices)),
         images=records.attachments.among(items),
-        index_fields=records.index_fields,
         layouts=[records.layouts.get(slot) for slot in slots] if records.layouts else None,
-        format1_items=then and [then[slot] for slot in slots],
     )
 
 
@@ -243,8 +241,8 @@ def of_span(span: BatchSpan) -> Batch:
     """A new `Batch` with what the trace holds. Where the run's process is gone, a class's values are plain data."""
     if (table := span.table) is None:
         raise TraceError(
-            "This trace holds calls and no records: it has format 1, or was saved with data=False. "
-            "For format 1, replay().batches gives them at no cost."
+            "This trace holds calls and no records, as one that was saved with data=False does. "
+            "Load the run from its folder, or save() it with its data."
         )
     with span.trace.lock:
         ledger = replace(table.ledger or _ledger(span), origins=[], batch=span.id, home=span)

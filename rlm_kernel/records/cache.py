@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any
 
 from ..audit import checks
 from ..trace import events as ev
-from . import format1
 from .index import Index, address
 from .recall import EarlierCall, Entry, Job, Need, Recalled, Shelf
 from .table import Correction
@@ -30,29 +28,15 @@ class Cache:
         self._calls: dict[int, EarlierCall] = {}
         self.verdicts: dict[str, set[int]] = {}  # By a new batch's id: the slots that the user judged before.
 
-    def call(self, key: str, model: str, options: str, older_key: str) -> ev.CallEnded | None:
-        """A turn. Its `older_key` holds no path, so it may find only turns of format 1, which were shown none."""
-        end = _reply(self._call(Recalled(), model, options, key))
-        if older_key == key or not older_key:
-            return end
-        if end:  # It may be a copy of the older reply, which must not serve again.
-            self._seen[older_key, model, options] += 1
-        return end or _reply(self._call(Recalled(), model, options, older_key, only_format1=True))
-
-    def _call(
-        self, into: Recalled, model: str, options: str, key: str, *, only_format1: bool = False
-    ) -> EarlierCall | None:
-        """The next reply in the journal that has the most, the earliest of them so that reruns agree.
-
-        With no reply left it gives a call that failed, after which format 1 may have asked in smaller packs.
-        """
-        rows = self._index.calls(key, model, options, only_format1=only_format1)
-        replies = [[*same] for _, same in groupby((row for row in rows if not row[1]), itemgetter(0))]
-        nth, most = self._seen[key, model, options], max(replies, key=len, default=[])
-        row = most[nth] if nth < len(most) else next((row for row in rows if row[1]), None)
-        if nth < len(most):
-            into.count(self._seen, (key, model, options))
-        return row and EarlierCall("cached", model, options, row[2], end=_end(row[3]))
+    def call(self, key: str, model: str, options: str) -> ev.CallEnded | None:
+        """The next reply to a turn, from the journal that has the most: the earliest of them, so that reruns agree."""
+        by_journal = groupby(self._index.turns(key, model, options), itemgetter(0))
+        replies = max(([end for _, end in rows] for _, rows in by_journal), key=len, default=[])
+        nth = self._seen[key, model, options]
+        if nth >= len(replies):
+            return None
+        self._seen[key, model, options] += 1
+        return _end(replies[nth])
 
     def recall(self, need: Need, recalled: Recalled) -> None:
         job = need.job
@@ -67,9 +51,6 @@ class Cache:
         recalled.inherit(self._index.audits(job.task), need)
         if need.batch and (judged := checks.judged_by_user(recalled.audited)):
             self.verdicts[need.batch.id] = judged
-        if self._index.has_format1 and len(recalled.answers) < len(job.keys) == len(need.fresh):
-            find = partial(self._call, recalled, job.model["name"], job.options)
-            format1.Batch(job).recall(recalled, find, None, exact=False)
         for position in recalled.failures.keys() & recalled.answers.keys():
             del recalled.answers[position]
 
@@ -93,9 +74,5 @@ class Cache:
         return self._calls.get(call or 0)
 
 
-def _reply(call: EarlierCall | None) -> ev.CallEnded | None:
-    return call.end if call and call.end and not call.end.failure else None
-
-
 def _end(line: str | None) -> Any:
-    return line and ev.decode(line)
+    return ev.decode(line) if line else None

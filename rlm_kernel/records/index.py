@@ -26,18 +26,16 @@ from .recall import record_key
 
 _FOLDER = "index"
 # A change to the tables takes a new name, so that two releases can share the folder.
-_FILE = "cache-3.sqlite3"
+_FILE = "cache-4.sqlite3"
 _TABLES = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS folders (path TEXT PRIMARY KEY, changed INTEGER);
     CREATE TABLE IF NOT EXISTS journals (
-        id INTEGER PRIMARY KEY, folder TEXT, name TEXT, size INTEGER, growing INTEGER, format1 INTEGER,
-        format INTEGER, UNIQUE (folder, name));
+        id INTEGER PRIMARY KEY, folder TEXT, name TEXT, size INTEGER, growing INTEGER, UNIQUE (folder, name));
     CREATE INDEX IF NOT EXISTS growing ON journals (growing);
-    CREATE INDEX IF NOT EXISTS format1 ON journals (format1);
     CREATE TABLE IF NOT EXISTS calls (
         id INTEGER PRIMARY KEY AUTOINCREMENT, journal INTEGER, key TEXT, model TEXT, options TEXT,
-        failed INTEGER, records INTEGER, ended TEXT);
+        records INTEGER, ended TEXT);
     CREATE INDEX IF NOT EXISTS call_keys ON calls (key);
     CREATE INDEX IF NOT EXISTS call_journals ON calls (journal);
     CREATE TABLE IF NOT EXISTS records (
@@ -49,7 +47,7 @@ _TABLES = """
     CREATE INDEX IF NOT EXISTS audit_tasks ON audits (task);
     CREATE INDEX IF NOT EXISTS audit_journals ON audits (journal);
 """
-_NEW = "INSERT INTO journals VALUES (NULL, ?, ?, -1, 1, 0, 0)"
+_NEW = "INSERT INTO journals VALUES (NULL, ?, ?, -1, 1)"
 # A loop of `llm` adds a journal with each call, and notes it. Listing them all each time would be quadratic, so what
 # other processes do to a folder of many calls is seen this many seconds later for each.
 _MANY, _REST = 200, 1e-4
@@ -101,7 +99,6 @@ class Index:
                 f"The cache cannot keep its index in {self._root} ({error}), so it reads every journal."
             )
             self._open(":memory:")
-        self.has_format1 = bool(self._rows("SELECT 1 FROM journals WHERE format1 = 1 LIMIT 1"))
 
     def _open(self, file: Path | str) -> None:
         self._database = _connect(file)
@@ -121,12 +118,12 @@ class Index:
         with self._lock:
             return self._database.execute(query, tuple(given)).fetchall()
 
-    def calls(self, key: str, model: str, options: str, *, only_format1: bool) -> list[Any]:
-        """The journal, failure, size and end of each call with this key, from the earliest journal on."""
+    def turns(self, key: str, model: str, options: str) -> list[Any]:
+        """The journal and the end of each turn with this key, from the earliest journal on."""
         return self._rows(
-            "SELECT name, failed, records, ended FROM calls JOIN journals ON journals.id = journal "
-            "WHERE key = ? AND model = ? AND options = ? AND (format = 1 OR NOT ?) ORDER BY name, calls.id",
-            (key, model, options, only_format1),
+            "SELECT name, ended FROM calls JOIN journals ON journals.id = journal "
+            "WHERE key = ? AND model = ? AND options = ? ORDER BY name, calls.id",
+            (key, model, options),
         )
 
     def call(self, id: int) -> Any:
@@ -199,34 +196,25 @@ class Index:
             database.execute("BEGIN IMMEDIATE")
             if self._rows("SELECT 1 FROM journals WHERE id = ? AND size != ?", (id, now)):
                 with suppress(OSError, TraceError, AttributeError, LookupError, TypeError, ValueError):
-                    trace = Trace(journal.parse(data := path.read_bytes(), path))
-                    version = json.loads(data[: data.index(b"\n")])["format"]
-                    database.execute("UPDATE journals SET format = ? WHERE id = ?", (version, id))
+                    trace = Trace(journal.parse(path.read_bytes(), path))
                 self._forget(id)
-                database.execute("UPDATE journals SET format1 = ? WHERE id = ?", (self._add(id, trace), id))
+                self._add(id, trace)
             database.execute("UPDATE journals SET size = ?, growing = ? WHERE id = ?", (now, growing, id))
 
-    def _add(self, id: int, trace: Trace) -> bool:
-        """Gives whether the trace has sub-calls of format 1."""
+    def _add(self, id: int, trace: Trace) -> None:
         rows: dict[str | None, int | None] = {}
-        first_keys: dict[tuple[Span, int | None], str] = {}
-        has_format1 = False
         for call in (span for span in trace.spans.values() if isinstance(span, Call)):
-            start, end, place = call.start, call.end, call.enclosing
-            assert place
-            key, in_batch = start.key, isinstance(place, BatchSpan)
-            if key and in_batch:
-                # The retry of an invalid reply is filed under the key of the first request.
-                key, has_format1 = first_keys.pop((place, call.index), key), True
-                if call.failure == "invalid" and call.index is not None:
-                    first_keys[place, call.index] = key
-            # A replayed turn is left out, as it was written for another history than the one in its key.
-            if (end if key else in_batch) and (in_batch or call.source in ("live", "cached")):
-                ended = ev.encode(end) if end and (key or call.records == 1) else None
-                row = (id, key or None, call.model, start.options, bool(call.failure), call.records, ended)
-                rows[call.id] = self._database.execute(
-                    "INSERT INTO calls VALUES (NULL,?,?,?,?,?,?,?)", row
-                ).lastrowid
+            if isinstance(call.enclosing, BatchSpan):
+                key = None  # It is found through its records.
+            elif call.end and not call.failure and call.source in ("live", "cached"):
+                key = call.start.key
+            else:  # A replayed turn is left out too, as it was written for another history than the one in its key.
+                continue
+            ended = ev.encode(call.end) if call.end and call.records == 1 else None
+            row = (id, key, call.model, call.start.options, call.records, ended)
+            rows[call.id] = self._database.execute(
+                "INSERT INTO calls VALUES (NULL,?,?,?,?,?,?)", row
+            ).lastrowid
         runs: dict[Span | None, int] = {}
         for batch in (span for span in trace.spans.values() if isinstance(span, BatchSpan)):
             if batch.table and not batch.mends and batch.kind not in ("rlm", "rlm_batch"):
@@ -235,7 +223,6 @@ class Index:
                 self._database.executemany("INSERT INTO records VALUES (?,?,?,?,?,?,?,?)", slots)
                 if lines := "\n".join(map(ev.encode, batch.table.audits.events)):
                     self._database.execute("INSERT INTO audits VALUES (?,?,?)", (batch.start.task, id, lines))
-        return has_format1
 
 
 def _top(span: Span) -> RunSpan | None:

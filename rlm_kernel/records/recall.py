@@ -36,6 +36,18 @@ def _number(text: str) -> float:
     return int(text[:-2]) if text.endswith(".0") else float(text)
 
 
+def task_key(system: str | None, instruction: str, schema: dict[str, Any] | None) -> str:
+    """A hash of what is asked about each record of a batch."""
+    return digest("records", [system and mask(system), mask(instruction)], schema)
+
+
+def batch_key(task: str, kind: str, items: list[Any]) -> str:
+    """A hash by which a replay knows a batch again."""
+    # Records from a set come in another order in each process, so they are no part of the key.
+    first = None if kind == "llm_map" else mask_json(items[:20])
+    return digest(task, kind, len(items), first)
+
+
 def population(table: RecordTable) -> str:
     """A hash of a batch's records in their order, or for a sample of those that were drawn."""
     slots = list(islice(table.in_order(), table.start.sample))
@@ -58,9 +70,8 @@ class Job:
 
     @cached_property
     def task(self) -> str:
-        request, wanted = self.request, self.return_type
-        words = [request.system and mask(request.system), mask(request.instruction)]
-        return digest("records", words, wanted and wanted.shown)
+        shown = self.return_type.shown if self.return_type else None
+        return task_key(self.request.system, self.request.instruction, shown)
 
     @cached_property
     def keys(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -14,8 +14,7 @@ from ..run.source import Source
 from ..run.tree import Tree
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
-from ..trace.spans import BatchSpan, Call
-from . import format1
+from ..trace.spans import BatchSpan
 from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, Shelf
 
 
@@ -23,7 +22,6 @@ def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
     for batch in batches:
         if not batch.is_late:
             yield batch.start.key, batch
-            yield from ((call.start.key, call) for call in batch.calls if batch.table is None)
             yield from ((child.start.key, child) for child in batch.children)
 
 
@@ -61,8 +59,6 @@ class RecordedCalls(Source):
             self._by_key.append(spans := defaultdict(list))
             for key, span in _keyed(run.batch_spans()):
                 spans[key].append(span)
-        self._has_format1 = any(batch.table is None for run in attempts for batch in run.batch_spans())
-        self._in_format1: dict[str, tuple[format1.Batch, BatchSpan | None]] = {}  # By the id of a new batch.
 
     def place(self) -> Any:
         """How far the run has come, for `go_back`."""
@@ -84,12 +80,8 @@ class RecordedCalls(Source):
             if batch.table and not batch.mends:
                 self._shelf.skip(batch.table)
 
-    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int, job: Job | None = None) -> None:
+    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int) -> None:
         before = self._next(start.key)
-        if job and self._has_format1:
-            then = self._next((batch := format1.Batch(job)).key)
-            self._in_format1[start.id] = (batch, next(iter(then), None))
-            before += then
         if not (self.exact and before):
             super().admit(tree, start, calls)
         elif before[0].refused:
@@ -102,8 +94,7 @@ class RecordedCalls(Source):
         return next((same[min(nth, len(same) - 1)].figures for same in found if same), None)
 
     def recall(self, need: Need, into: Recalled) -> None:
-        job, batch = need.job, need.batch
-        assert batch
+        job = need.job
         fits, runs = partial(self._fits, job), [each.of_task(job.task) for each in self._entries]
         for position, entries in chain(self._history(need), self._shelf.line_up(need, runs, into)):
             into.correct(position, entries)
@@ -116,11 +107,6 @@ class RecordedCalls(Source):
         else:
             self._shelf.lend(need, runs, into, fits)
         into.inherit((events for each in self._entries for events in each.audits(job.task)), need)
-        if batch.id in self._in_format1:
-            old, before = self._in_format1.pop(batch.id)
-            old.recall(
-                into, partial(self._call, fits, into), before.start if before else None, exact=self.exact
-            )
 
     def _fits(self, job: Job, model: str, options: str) -> bool:
         return job.is_answered_by(model, options) or model in self.stands_for.get(job.model["name"], ())
@@ -151,15 +137,6 @@ class RecordedCalls(Source):
                 entries = self._entries[[run.trace for run in self._attempts].index(attempt.trace)]
                 return [entries.call(call) for call in attempt.calls if call.end]
         return []
-
-    def _call(self, fits: Callable[[str, str], bool], into: Recalled, key: str) -> EarlierCall | None:
-        """A call of format 1. One that got its reply comes before one that failed."""
-        found, self._seen[key] = self._next(key), self._seen[key] - 1
-        if found:
-            into.count(self._seen, key)
-        calls: list[Call] = [c for c in found if c.end and (self.exact or fits(c.model, c.start.options))]
-        call = min(calls, key=lambda call: not self.exact and bool(call.failure), default=None)
-        return EarlierCall.of(call) if call else None
 
 
 def _as_recorded(position: int, entries: list[Entry], attempt: int, into: Recalled) -> None:

@@ -43,8 +43,7 @@ class Placement:
 class BatchRequest:
     """A request for sub-calls as JSON, which can cross from another kernel. Items are prompts or records.
 
-    `unreadable` has the position of each item that must not be sent, with the reason. `index_fields` and
-    `format1_items` say how the items differ from what format 1 sent for the same records.
+    `unreadable` has the position of each item that must not be sent, with the reason.
     """
 
     kind: Literal["llm", "llm_batch", "llm_map"]
@@ -58,8 +57,6 @@ class BatchRequest:
     place: Placement = Placement()
     unreadable: list[tuple[int, str]] = field(default_factory=list)
     notice: str = ""
-    index_fields: list[str] = field(default_factory=list)
-    format1_items: list[Any] | None = None
     layouts: list[Layout | None] | None = None
     images: list[str] = field(default_factory=list)  # The ids of those that the items have marks for.
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from ..inputs.images.attachments import Attachments
 from ..inputs.images.prepare import is_image
 from ..support.text import head, plural
 from ..trace.events import Layout
-from . import format1
 from .recall import record_key
 from .table import UNSTORED
 
@@ -33,15 +31,13 @@ Take = Callable[[Sequence[int] | None], list[Any]]  # Gives the items at these p
 class Rows:
     """Items as the user gave them, which are read only as they are taken.
 
-    `index_fields` are the fields that a frame's index adds to its rows. `in_format1` gives what format 1 sent
-    for them, where that differs in another way.
+    `index_fields` are the fields that a frame's index adds to its rows.
     """
 
     count: int
     take: Take
     index: Any = None
     index_fields: list[str] = field(default_factory=list)
-    in_format1: Callable[[], list[Any] | None] = lambda: None
 
     @classmethod
     def of(cls, items: list[Any]) -> Rows:
@@ -69,8 +65,7 @@ def read(given: Any, name: str, *, by_row: bool = False) -> Rows:
         )  # The user may edit theirs before the rest is asked for.
     if not isinstance(found, Rows | Iterable):
         raise ConfigError(f"{name} must be a list or another iterable, not a {type(given).__name__}.")
-    rows = found if isinstance(found, Rows) else Rows.of(_listed(found, name))
-    return replace(rows, in_format1=partial(format1.array_items, given))
+    return found if isinstance(found, Rows) else Rows.of(_listed(found, name))
 
 
 def _listed(given: Iterable[Any], name: str) -> list[Any]:
@@ -151,7 +146,7 @@ def _from_pandas(table: Any, name: str, by_row: bool) -> Rows:
         return [dict(zip(levels, key, strict=True)) | row for row, key in zip(rows, keys, strict=True)]
 
     if table.ndim == 1:
-        return Rows(len(frame), take, index, in_format1=lambda: values.jsonable(list(table)))
+        return Rows(len(frame), take, index)
     return Rows(len(frame), take, index, list(values.jsonable(dict.fromkeys(levels))))
 
 
@@ -171,14 +166,12 @@ class Records:
         self.layouts: dict[int, Layout] = {}  # By slot, for files and for records that are to be `quoted`.
         self._quoted = quoted
         self.attachments, self._render_one = Attachments(), render or _record
-        self.index_fields, self.format1_items = rows.index_fields, rows.in_format1() if at_once else None
+        self.index_fields = rows.index_fields
         self.rendered: list[Any] = [UNSTORED] * rows.count
         self.unreadable: dict[int, str] = {}  # The reason, by slot.
         self._rows: Rows | None = None if at_once else rows
         if at_once:
-            self.rendered = self._render(items := rows.items(), range(rows.count))
-            if self.attachments.count and self.format1_items is None:
-                self.format1_items = list(map(_with_names, items)) if render else values.jsonable(items)
+            self.rendered = self._render(rows.items(), range(rows.count))
 
     @classmethod
     def of(
@@ -227,13 +220,6 @@ class Records:
 
 def _record(item: Any, attachments: Attachments) -> Any:
     return item if type(item) is str else attachments.convert(item)
-
-
-def _with_names(prompt: Any) -> str:
-    """Format 1 sent an `input` that is a file as its name."""
-    if isinstance(prompt, Mapping) and prompt.get("input") is not None:
-        return f"{prompt['prompt']}\n\n{values.as_text(prompt['input'])}"
-    return str(prompt["prompt"] if isinstance(prompt, Mapping) else prompt)
 
 
 def missing(records: Sequence[Any]) -> str:

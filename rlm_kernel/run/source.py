@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..records.recall import Job, Need, Recalled
+from ..records.recall import Need, Recalled
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import Iteration
@@ -63,8 +63,8 @@ class Source:
         advice = f"Go on with resume(max_iterations={2 * limit})."
         return "max_iterations", f"There was no RETURN in {limit} iterations. {advice}"
 
-    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int, job: Job | None = None) -> None:
-        """Raise `BudgetError` if a batch of so many calls may not start. One of children has no `job`."""
+    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int) -> None:
+        """Raise `BudgetError` if a batch of so many calls may not start."""
         tree.budget.check_calls(calls)
 
     def recall(self, need: Need, into: Recalled) -> None:

@@ -3,7 +3,7 @@
 An event's `parent` is the span that it happened in. The `...Started` events open a span, named by
 their `id`: run > iteration > cell > batch > call. A child run lies in a batch; the root call lies in
 its iteration. A retry is a batch that `mends` another. Stored events are the trace format
-(docs/traces.md): add fields only with defaults.
+(docs/traces.md): add fields only with defaults, and handle any other change in `upgrade.py`.
 """
 
 from __future__ import annotations
@@ -253,7 +253,6 @@ class BatchStarted(Started):
     key: str = ""
     system: str | None = None
     model: StoredModel | None = None
-    order: list[int] = field(default_factory=list)  # Format 1: where its records stood, sorted by hash.
     task: str = ""  # A hash of what is asked about each record. Without one, the batch has no records.
     mends: str | None = (
         None  # The batch that it retries. That is its parent too, if the user retried it later.
@@ -432,7 +431,10 @@ def encode(event: Event) -> str:
 
 
 def decode(line: str | bytes) -> Event:
-    fields = json.loads(line)
+    return from_fields(json.loads(line))
+
+
+def from_fields(fields: dict[str, Any]) -> Event:
     return _TYPES[fields.pop("event")](**fields)
 
 

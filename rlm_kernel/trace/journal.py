@@ -19,6 +19,7 @@ import psutil
 from ..errors import TraceError
 from ..version import __version__
 from . import events as ev
+from . import upgrade
 
 NAME = "events.jsonl"
 _WRITER = (
@@ -116,7 +117,7 @@ def append_to(path: Path, line: str) -> int:
             file.seek(0)
             whole, _, last = file.read().rpartition(b"\n")
             try:
-                ev.decode(last)
+                upgrade.decode(last)
                 file.write(b"\n")
             except (ValueError, KeyError, TypeError):
                 file.truncate(len(whole) + 1)
@@ -131,6 +132,8 @@ def events_after(path: Path, known: list[ev.Event]) -> list[ev.Event]:
         header, first = file.readline(), file.readline()
         if parse(header + first, path) != known[:1]:
             return []
+        if json.loads(header)["format"] < ev.FORMAT:  # Once upgraded, it may have more events than lines.
+            return parse(header + first + file.read(), path)[len(known) :]
         return parse(b"".join([header, *islice(file, len(known) - 1, None)]), path)
 
 
@@ -176,11 +179,12 @@ def parse(data: bytes, name: object) -> list[ev.Event]:
     events = []
     for number, line in enumerate(lines, 2):
         try:
-            events += [ev.decode(line)] if line.strip() else []
+            if line.strip():
+                events.append(upgrade.decode(line))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             if number <= len(lines):
                 raise TraceError(f"Line {number} of {name} is damaged: {error!r}.") from None
-    return events
+    return upgrade.upgraded(events)
 
 
 def pack(events: Iterable[ev.Event]) -> str:

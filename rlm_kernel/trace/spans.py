@@ -100,8 +100,8 @@ class Call(Span):
     def usage_at_end(self) -> Totals:
         if (end := self.end) is None or self.source != "live":
             return _NOTHING
-        unsent = not end.sent or (end.failure == "budget" and not self.retries)  # Format 1 has no `sent`.
-        return Totals(-unsent, end.input_tokens, end.output_tokens, end.cached_tokens, end.cost)
+        calls = 0 if end.sent else -1  # Its start counted it as made.
+        return Totals(calls, end.input_tokens, end.output_tokens, end.cached_tokens, end.cost)
 
     def __repr__(self) -> str:
         result = self.error if self.failure else self.reply
@@ -112,7 +112,7 @@ class BatchSpan(Span):
     """One use of `llm`, `llm_batch`, `llm_map`, `rlm` or `rlm_batch`, or a retry that `mends` one.
 
     Counts are of slots, not calls. Those of a batch include what its `retries` did; `end` has its own alone.
-    `table` is shared with its retries. There is none in format 1, or in a trace that was saved without data.
+    `table` is shared with its retries. There is none in a trace that was saved without data.
     """
 
     def __init__(self, event: ev.BatchStarted, parent: Span | None, trace: Trace) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,6 @@ from ..inputs.images.store import ImageStore
 from ..models.model import Message
 from ..support.text import head
 from . import events as ev
-from .attempts import SecondAttempts
 from .run_span import RunSpan
 from .spans import BatchSpan, Call, Cell, Iteration, Totals
 
@@ -55,7 +55,7 @@ class Trace:
         self.size = 0  # Of its journal, when it was last known to have all of that.
         # Called with each stored event. A view that outlives its run learns of corrections in this way.
         self.watchers: weakref.WeakSet[Callable[[ev.Event], None]] = weakref.WeakSet()
-        self._attempts = SecondAttempts()
+        self._attempts = _SecondAttempts()
         with _listing:
             _alive.add(self)
         for event in events:
@@ -220,6 +220,53 @@ class Trace:
                 span.reasoning += event.reasoning
             case ev.OutputChanged():
                 span.outputs = event.outputs
+
+
+class _SecondAttempts:
+    """Notes the failures and refusals that a later batch has made good, so that no view still shows them.
+
+    This is for code that asks again with a new batch. `.retry()` updates the old batch itself.
+    """
+
+    def __init__(self) -> None:
+        self._refused: list[BatchSpan] = []
+        self._failed: dict[str, dict[str, list[tuple[BatchSpan, int]]]] = {}  # By task, and then by record.
+
+    def started(self, batch: BatchSpan) -> None:
+        for earlier in self._refused:
+            if _question(earlier) == _question(batch):
+                earlier.was_tried_again = batch.is_second_attempt = True
+        self._refused = [each for each in self._refused if not each.was_tried_again]
+
+    def ended(self, attempt: BatchSpan) -> None:
+        if attempt.refused:
+            self._refused.append(attempt)
+        batch, task = attempt.mends or attempt, attempt.start.task
+        if batch.table is None or not (batch.failed or self._failed.get(task)):
+            return
+        failed = self._failed.setdefault(task, defaultdict(list))
+        slots = [slot for event in attempt.results for slot in event.slots]
+        for slot in slots:
+            if batch.table.status(slot) != "failed":
+                for earlier, its_slot in failed.pop(_asked(batch, slot), []):
+                    earlier.answered_later.add(its_slot)
+                    attempt.is_second_attempt = True
+        for slot in slots:
+            if batch.table.status(slot) == "failed":
+                failed[_asked(batch, slot)].append((batch, slot))
+
+
+def _question(attempt: BatchSpan) -> tuple[str, int]:
+    batch = attempt.mends or attempt
+    return batch.start.task, batch.total
+
+
+def _asked(batch: BatchSpan, slot: int) -> str:
+    """The record of a slot. That of a child is only its question, so its context is added."""
+    assert batch.table
+    result = batch.table.results[slot]
+    child = batch.trace.spans.get(result.call) if result and batch.kind in ("rlm", "rlm_batch") else None
+    return repr((batch.table.records[slot], child and child.start.context))
 
 
 def _home(trace: Callable[[], Trace | None]) -> Path | None:

@@ -208,14 +208,6 @@ def test_the_cache_serves_calls_outside_a_run(server):
 
 
 @pytest.mark.usefixtures("_cache")
-def test_the_cache_serves_a_whole_run(server):
-    """A turn is found by its messages, so this fails if the prompt of a plain run changes by one character."""
-    run = rlm.run("Shout the words.", "one two", returns=list[str])
-    assert not server.requests
-    assert (run.value, run.usage.total.reused, run.usage.total.cost) == (["ONE", "TWO"], 4, 0)
-
-
-@pytest.mark.usefixtures("_cache")
 def test_the_cache_serves_the_sub_calls_of_a_new_run(server):
     server.script(repl("RETURN(list(llm_batch(['two', 'green', 'new'])))"))
     assert rlm("Another question.") == ["TWO", "GREEN", "echo new"]

@@ -67,8 +67,8 @@ def _require_exportable(run: RunSpan) -> None:
         raise TraceError(f"Run {run.id} was one plain call with no code, so there is nothing to export.")
     if any(batch.table is None for each in run.chain() for batch in each.batch_spans()):
         raise TraceError(
-            f"The trace of run {run.id} holds no records to check a function against: it has format 1, or was "
-            "saved with data=False. For format 1, replay() it at no cost, and export that run."
+            f"The trace of run {run.id} holds no records to check a function against, as one that was "
+            "saved with data=False does not. Load the run from its folder, and export that."
         )
 
 
