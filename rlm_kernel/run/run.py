@@ -18,6 +18,7 @@ from ..repl.state import history
 from ..trace.events import Event
 from ..trace.run_span import UNSET, RunSpan
 from ..trace.trace import Trace
+from ..trace.upgrade import upgraded
 
 if TYPE_CHECKING:
     from ..records.batch import Batch
@@ -218,7 +219,7 @@ def _original(run: RunSpan) -> RunSpan:
 
 def _rebuild(events: list[Event], path: Path | None, crashed: bool = False) -> RunSpan | None:
     """Pickles name this function, older ones without `crashed`. No event tells of a crash."""
-    trace = Trace(events, path)
+    trace = Trace(upgraded(events), path)
     if crashed:
         trace.mark_crashed()
     return trace.run

@@ -42,7 +42,7 @@ class Journal(Protocol):
 
 
 class Cache(Protocol):
-    def call(self, key: str, model: str, options: str, older_key: str) -> ev.CallEnded | None:
+    def call(self, key: str, model: str, options: str) -> ev.CallEnded | None:
         """A paid reply of an earlier run to this turn. Each is given at most once."""
 
     def recall(self, need: Need, recalled: Recalled) -> None:

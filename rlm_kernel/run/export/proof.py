@@ -161,7 +161,7 @@ class _FromTheRecord(RecordedCalls):
         tree.emit(ev.CallStarted(parent=parent, id=call, model="user", key=key, source="user"))
         tree.emit(ev.CallEnded(parent=call, reply=fenced(self._code, "repl")))
 
-    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int, job: Job | None = None) -> None:
+    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int) -> None:
         """The limits are on what is paid for."""
 
     def _fits(self, job: Job, model: str, options: str) -> bool:
