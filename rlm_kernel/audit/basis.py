@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..answers import schemas
-from ..run import flow
 from ..support.text import plural
 from ..trace.spans import BatchSpan
 from .labelling import countable_fields
@@ -70,24 +69,17 @@ class Basis:
 
 def _batches(run: RunSpan) -> list[BatchSpan]:
     """Those of a run, of the runs that it follows up and of their children, without pilots."""
-    own = [batch for each in run.chain() for batch in each.batch_spans()]
-    origins: dict[BatchSpan, BatchSpan] = {}  # For each, the run's own batch that it is or lies in.
-    for batch in own:
-        if not batch.mends and not batch.refused:
-            origins[batch] = batch
-        origins |= {each: batch.mends or batch for child in batch.children for each in _batches(child)}
-    made = list(origins)
-    if not any(map(_left_out, made[:-1])):
-        return made
-    answer, kept = flow.Ingredients.of(run), []
-    for at, batch in enumerate(made):
-        if _left_out(batch):
-            later = made[at + 1 :]
-            figures = answer.figures and answer.figures - _printed_since(run, later)
-            if _is_pilot(batch, later, is_used=origins[batch] in answer.batches, figures=figures):
-                continue
-        kept.append(batch)
-    return kept
+    made: list[BatchSpan] = []
+    for each in run.chain():
+        for batch in each.batch_spans():
+            if not batch.mends and not batch.refused:
+                made.append(batch)
+            for child in batch.children:
+                made += _batches(child)
+    made = list(dict.fromkeys(made))
+    return [
+        batch for at, batch in enumerate(made) if not (_left_out(batch) and _is_pilot(batch, made[at + 1 :]))
+    ]
 
 
 def _has_labels(batch: BatchSpan) -> bool:
@@ -106,20 +98,15 @@ def _asked(batch: BatchSpan) -> int:
     return batch.total - _left_out(batch)
 
 
-def _is_pilot(sample: BatchSpan, later: list[BatchSpan], *, is_used: bool, figures: set[str]) -> bool:
-    """Whether larger work took this sample's place, so that it only tried a question or found the categories.
+def _is_pilot(sample: BatchSpan, later: list[BatchSpan]) -> bool:
+    """Whether later batches took this sample's place, so that the answer is no estimate on its account.
 
-    `is_used` says that code put it into the answer. `figures` are those that the model typed into the answer,
-    and had not read in the output of that work.
+    They did if one asked the same question of more records. A sample of free text, which serves to find
+    categories, is also replaced once they have taken as many records as it was drawn from.
     """
-    larger = [each for each in later if _asked(each) > _asked(sample)]
-    if any(each.start.task == sample.start.task for each in larger):
+    if any(each.start.task == sample.start.task and _asked(each) > _asked(sample) for each in later):
         return True
-    if is_used:
-        return False
-    if any((each.total, each.start.schema) == (sample.total, sample.start.schema) for each in larger):
-        return True
-    return sum(map(_asked, later)) > _asked(sample) and not (figures and _gives_figures(sample))
+    return not _gives_figures(sample) and sum(each.total for each in later) >= sample.total
 
 
 def _gives_figures(batch: BatchSpan) -> bool:
@@ -129,10 +116,3 @@ def _gives_figures(batch: BatchSpan) -> bool:
     parts = [schema, *schemas.fields(schema).values()]
     types = [leaf.get("type") for part in parts for leaf in schemas.leaves(part)]
     return bool(countable_fields(schema)) or "number" in types or "integer" in types
-
-
-def _printed_since(run: RunSpan, batches: list[BatchSpan]) -> set[str]:
-    """The figures in the run's output, from the cell that made the largest of these batches on."""
-    since = max(batches, key=_asked).started if batches else 0
-    cells = [cell for each in run.chain() for cell in each.cells() if (cell.ended or since) >= since]
-    return {figure for cell in cells for figure in flow.figures_in(cell.output)}

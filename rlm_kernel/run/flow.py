@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -123,22 +122,9 @@ class Program:
                 found.calls |= {node for node in nodes if called(node) in KINDS}
         return found
 
-    def without_categories(self) -> Program:
-        """Leaves out the statements that only work out the `returns` of a call, such as its list of labels."""
-        left_out: set[ast.stmt] = set()
-        for at, statement in enumerate(self._statements):
-            keywords = [node for node in self.reach(statement) if isinstance(node, ast.keyword)]
-            if types := [ast.Expr(each.value) for each in keywords if each.arg == "returns"]:
-                left_out |= Program([*self._statements[:at], *types]).slice(types).statements
-        kept = [each for each in self._statements if each not in left_out or self._call_sites(each)]
-        return Program(kept, self._unsure)
-
-    def _call_sites(self, statement: ast.stmt) -> list[ast.AST]:
-        return [node for node in self.reach(statement) if called(node) in KINDS]
-
     def batches(self, cell: Cell, code: list[ast.stmt]) -> Iterator[tuple[BatchSpan, list[ast.AST]]]:
         """Each batch of a cell, with the places in its `code` that may have made it."""
-        sites = [site for statement in code for site in self._call_sites(statement)]
+        sites = [site for statement in code for site in self.reach(statement) if called(site) in KINDS]
         for kind in dict.fromkeys(KINDS.values()):
             batches = [batch for batch in cell.batches if batch.kind == kind and not batch.mends]
             places = [site for site in sites if KINDS[called(site)] == kind]
@@ -156,36 +142,6 @@ def _read(run: RunSpan) -> tuple[Program, dict[Cell, list[ast.stmt]]]:
 
 def _ends(program: Program, statements: list[ast.stmt]) -> list[ast.stmt]:
     return [each for each in statements if any(called(node) in ENDS_A_RUN for node in program.reach(each))]
-
-
-def figures_in(text: str) -> set[str]:
-    return set(re.findall(r"\b\d+(?:\.\d+)?", text))
-
-
-@dataclass(frozen=True)
-class Ingredients:
-    """The `batches` whose answers code put into a run's answer, and the `figures` that were typed into it."""
-
-    batches: list[BatchSpan]
-    figures: set[str]
-
-    @classmethod
-    def of(cls, run: RunSpan) -> Ingredients:
-        program, code = _read(run)
-        ends = _ends(program, next(reversed(code.values()), []))
-        found = program.without_categories().slice(ends, prompts=False)
-        batches = [
-            batch
-            for cell, statements in code.items()
-            for batch, sites in program.batches(cell, statements)
-            if found.calls.intersection(sites) or (not sites and found.statements.intersection(statements))
-        ]
-        nodes = (node for each in found.statements for node in _nodes(each, prompts=False))
-        typed = " ".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-        figures = figures_in(typed)
-        if batches:  # Code that computes has small constants of its own, as in `round(100 * share, 1)`.
-            figures = {each for each in figures if len(each) > 1 and each not in ("10", "100")}
-        return cls(batches, figures)
 
 
 def used_batches(run: RunSpan) -> list[BatchSpan]:

@@ -22,9 +22,8 @@ PREPARED = {
     ],
     "categories in the instruction": [THEMES, FOUND, ALL.replace("'Topic?'", "f'One of {found}?'"), COUNT],
     "an answer that was typed out": [f"{THEMES}\n{ALL}\nprint(themes, labels.count('bug'))", "RETURN('95%')"],
-    "a first list of labels": [ANGRY, ALL, "RETURN(round(100 * labels.count('bug') / len(labels), 1))"],
-    "a count that was copied": [ANGRY, f"{ALL}\nprint(labels.count('bug'))", "RETURN({'bug': 60})"],
-    "fewer records": [THEMES, ALL.replace("context", "context[5:]"), COUNT],
+    "the same question": [ALL.replace("context", "context, sample=20"), ALL, COUNT],
+    "a list for each record": [THEMES.replace("sample", "returns=list[str], sample"), ALL, COUNT],
     "in parts": [
         THEMES,
         "labels = [each for at in range(0, 60, 10) for each in llm_map('Topic?', context[at : at + 10])]",
@@ -42,6 +41,8 @@ ESTIMATED = {
         ALL.replace("context", "chosen"),
         COUNT,
     ],
+    "labels that nothing replaced": [ANGRY, ALL, COUNT],
+    "then only some of the records": [THEMES, ALL.replace("context", "context[5:]"), COUNT],
     "a second sample": [THEMES, ANGRY.replace("20", "40"), f"RETURN({SCALED})"],
     "then one call": [THEMES, FOUND, "said = llm(f'Sum up {found}')", "RETURN(said)"],
 }
