@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from os.path import commonprefix
 from typing import Any
 
 from ... import values
@@ -191,7 +192,7 @@ class _FromTheRecord(RecordedCalls):
         first = job.keys[missing[0]]
         if first in known:
             return f"Its {request.kind} asks more often than the run did about {_excerpt(first, first)}."
-        nearest = max(known, key=lambda key: _shared_start(key, first))
+        nearest = max(known, key=lambda key: len(commonprefix([key, first])))
         return (
             f"Its {request.kind} sends what the run never sent, in {len(missing):,} of {len(job.keys):,} places. "
             f"The first is {_excerpt(first, nearest)}, and the run's nearest was {_excerpt(nearest, first)}. "
@@ -209,16 +210,11 @@ class _FromTheRecord(RecordedCalls):
         return child
 
 
-def _shared_start(one: str, other: str) -> int:
-    return next(
-        (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), len(other)
-    )
-
-
 def _excerpt(key: str, other: str) -> str:
     """A record, from shortly before where it differs from another."""
-    start = max(_shared_start(key, other) - 80, 0) if key != other else 0
-    return "…" * bool(start) + repr(head(key[start:].lstrip("\0"), 200))
+    start = max(len(commonprefix([key, other])) - 80, 0) if key != other else 0
+    shown = repr(head(key[start:].lstrip("\0"), 200))
+    return f"…{shown}" if start else shown
 
 
 def _quoted(instruction: str) -> str:
