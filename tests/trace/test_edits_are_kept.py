@@ -15,7 +15,7 @@ from rlm_kernel import ConfigError, Scripted, TraceError, rlm
 from rlm_kernel.evals import Task, analyze, evaluate
 from rlm_kernel.trace import store
 
-RELEASED = sorted((ROOT / "tests" / "fixtures" / "015ea49").rglob("*.ipynb"))
+UNSTAMPED = ROOT / "tests/fixtures/015ea49/labels.ipynb"
 EDITS = {
     "a new cell": lambda notebook: notebook.cells.append(new_markdown_cell("My note.")),
     "a changed cell": lambda notebook: notebook.cells[0].update(source="Mine."),
@@ -49,20 +49,25 @@ def results():
     return evaluate(tasks, model=Scripted([repl("RETURN(1)")]), strategies=["direct"], output="r.jsonl")
 
 
-@pytest.mark.parametrize("released", [False, True])
 @pytest.mark.parametrize("edit", EDITS)
-def test_save_refuses_an_edited_trace(edit, released):
+def test_save_refuses_an_edited_trace(edit):
     run = answered()
-    shutil.copyfile(RELEASED[0], "x.ipynb") if released else run.save("x.ipynb")
+    run.save("x.ipynb")
     edited = change("x.ipynb", EDITS[edit])
     with pytest.raises(TraceError, match=r"x\.ipynb .* left alone\. Choose another name"):
         run.save("x")
     assert Path("x.ipynb").read_bytes() == edited and not list(Path().glob(".*.draft"))
 
 
-@pytest.mark.parametrize("released", [None, *RELEASED], ids=lambda path: path and path.parent.name)
-def test_save_replaces_a_trace_that_was_only_opened_and_saved(released):
-    shutil.copyfile(released, "x.ipynb") if released else answered().save("x.ipynb", data=False)
+def test_save_refuses_a_trace_that_has_no_stamp():
+    shutil.copyfile(UNSTAMPED, "x.ipynb")
+    with pytest.raises(TraceError, match="left alone"):
+        answered().save("x")
+    assert Path("x.ipynb").read_bytes() == UNSTAMPED.read_bytes()
+
+
+def test_save_replaces_a_trace_that_was_only_opened_and_saved():
+    answered().save("x.ipynb", data=False)
     change("x.ipynb", open_and_save)
     run = answered()
     assert rlm.load(run.save("x.ipynb")).id == run.id
@@ -101,7 +106,7 @@ def test_a_report_replaces_only_an_untouched_report(results, stamped):
         path = report.save("report.ipynb")
         change(path, lambda notebook: stamped or notebook.metadata.pop("rlm_written"))
         edited = change(path, edit)
-        if edit is not open_and_save:
+        if edit is not open_and_save or not stamped:
             with pytest.raises(ConfigError, match="left alone"):
                 report.save(path)
             assert path.read_bytes() == edited

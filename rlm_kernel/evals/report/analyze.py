@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import os
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ class Report:
         if path.suffix != ".ipynb":
             raise ConfigError(f"A report is a notebook, so its name must end in .ipynb, unlike {path.name}.")
         notebook = self._notebook(path)
-        kind = disk.Kind("report", partial(_is_as_released, notebook))
+        kind = disk.Kind("report")
         try:
             if beside:
                 return kind.write_or_beside(notebook, path)
@@ -122,12 +122,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return "".join(table._repr_html_() for table in self.tables.values())
-
-
-def _is_as_released(new: disk.Notebook, found: disk.Notebook) -> bool:
-    """Whether a report has the cells of the new one and was never run. Its figures may be of fewer results."""
-    shown = all(cell["outputs"] for cell in found["cells"][2:])
-    return shown and disk.digest(found, outputs=False) == disk.digest(new, outputs=False)
 
 
 def _describe(results: Results) -> dict[str, str]:

@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -31,10 +31,9 @@ class Kept(Exception):
 
 @dataclass(frozen=True)
 class Kind:
-    """Notebooks of earlier releases have no stamp, and `is_as_released` judges those."""
+    """A kind of notebook that we write: a trace or a report."""
 
     name: str
-    is_as_released: Callable[[Notebook], bool]
     is_renewed_unasked: bool = False  # As a trace is by each correction.
 
     def write(self, notebook: Notebook, path: Path) -> None:
@@ -94,8 +93,6 @@ class Kind:
         try:
             notebook = json.loads(data)
             stamp = notebook["metadata"].get(_STAMP)
-            if stamp is None and self.is_as_released(notebook):
-                return None
             if stamp and stamp["kind"] == self.name:
                 return (
                     None if stamp["digest"] == digest(notebook) else "was edited or run since it was written"
@@ -116,7 +113,7 @@ def _names(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
-def digest(notebook: Notebook, *, outputs: bool = True) -> str:
+def digest(notebook: Notebook) -> str:
     cells = [
         [
             cell["cell_type"],
@@ -124,7 +121,7 @@ def digest(notebook: Notebook, *, outputs: bool = True) -> str:
             _users(cell["metadata"]),
             cell.get("attachments") or None,
             cell.get("execution_count"),
-            _outputs(cell.get("outputs", [])) if outputs else None,
+            _outputs(cell.get("outputs", [])),
         ]
         for cell in notebook["cells"]
     ]

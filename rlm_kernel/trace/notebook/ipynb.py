@@ -25,7 +25,7 @@ from ..redact import without_data
 from ..run_span import RunSpan
 from ..spans import Cell, Iteration
 from ..trace import Trace
-from . import disk, format1, markdown, prose
+from . import disk, markdown, prose
 
 _PACKED = re.compile(r"""playback\(\s*["']([A-Za-z0-9+/=]*)["']""")
 _LIVE_MEANS = "# True sends calls that were not recorded to a model."
@@ -86,23 +86,7 @@ def _embedded(events: list[ev.Event]) -> set[str]:
     return {id for event in events if isinstance(event, ev.ImagesAdded) for id in event.data}
 
 
-def _is_as_released(found: disk.Notebook) -> bool:
-    """Whether a trace is just what its own journal gives in the wording of format 1."""
-    try:
-        trace = Trace(journal.unpack(packed := _packed(found) or "", "the notebook"))
-    except TraceError:
-        return False
-    if trace.run is None:
-        return False
-    trace.mark_crashed()
-    for data in (True, False):
-        cells = [format1.reworded(cell, packed, data) for cell in _cells(trace.run, packed, data, set())]
-        if disk.digest({"cells": cells, "metadata": {}}) == disk.digest(found):
-            return True
-    return False
-
-
-TRACE = disk.Kind("trace", _is_as_released, is_renewed_unasked=True)
+TRACE = disk.Kind("trace", is_renewed_unasked=True)
 
 
 def events(data: bytes, path: Path) -> list[ev.Event]:

@@ -167,10 +167,7 @@ def after(cell: Cell) -> str:
 
 
 def batches(found: list[BatchSpan]) -> str:
-    """A collapsed section for each batch. All the single `llm` calls share one, and a retry that of its batch.
-
-    A trace of format 1 has no records and no retries, and must come out exactly as its release wrote it.
-    """
+    """A collapsed section for each batch. All the single `llm` calls share one, and a retry that of its batch."""
     singles = [call for batch in found if batch.kind == "llm" for call in batch.calls]
     parts = [folded(f"llm: {plural(len(singles), 'call')}", _calls(singles))] if singles else []
     here = set(found)
