@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import json
 import os
 import shutil
@@ -56,7 +55,8 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
 def lab(folder: Path, options: tuple[str, ...]) -> None:
     """Copy the lessons out and open JupyterLab on the quickstart. OPTIONS go to JupyterLab.
 
-    The fresh copies are marked as trusted. Lessons that are already in the folder are left as they are.
+    The fresh copies are marked as trusted. Lessons that are already in the folder are left as they are,
+    so name a new --folder to get a fresh set.
     """
     require("jupyterlab", "lab")
     if click.get_current_context().get_parameter_source("folder") is ParameterSource.DEFAULT:
@@ -83,24 +83,15 @@ def _lessons_around() -> Path | None:
 
 
 def _copy_lessons(source: Path, folder: Path) -> None:
-    """Add the files that `folder` lacks, and say so if it already had lessons."""
+    """Copy the files that `folder` lacks."""
     import nbformat
     from nbformat.sign import NotebookNotary
 
-    files = sorted(path for path in source.iterdir() if path.is_file() and not path.name.startswith("."))
-    kept = [path for path in files if (folder / path.name).exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (path for path in files if path not in kept):
-        copy = shutil.copyfile(path, folder / path.name)
+    for path in source.iterdir():
+        copy = folder / path.name
+        if not path.is_file() or path.name.startswith(".") or copy.exists():
+            continue
+        shutil.copyfile(path, copy)
         if path.suffix == ".ipynb":  # Jupyter strips the styles from an untrusted notebook's HTML.
             NotebookNotary().sign(nbformat.read(copy, nbformat.NO_CONVERT))
-            if kept:
-                click.echo(f"Added {copy}", err=True)
-    # A notebook differs as soon as it has been run, so only the other files tell an older copy.
-    others = (path for path in kept if path.suffix != ".ipynb")
-    if names := [path.name for path in others if not filecmp.cmp(path, folder / path.name, shallow=False)]:
-        click.echo(
-            f"Your lessons in {folder} are kept as they are, and differ from this release's in {', '.join(names)}. "
-            "For this release's beside them, run: rlm-kernel lab --folder new-lessons",
-            err=True,
-        )

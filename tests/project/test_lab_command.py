@@ -1,18 +1,14 @@
 """What `rlm-kernel lab` copies and opens. JupyterLab is replaced by a module that prints its arguments."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
-from helpers import BIN, ROOT, sized
+from helpers import BIN
 
-RELEASED = ROOT / "tests/fixtures/lessons-015ea49"
-FIRST, NEW = "01-quickstart.ipynb", "08-can-you-trust-the-count.ipynb"
+FIRST = "01-quickstart.ipynb"
 
 
 @pytest.fixture
@@ -46,18 +42,11 @@ def test_from_inside_the_lessons_it_opens_those_lessons(lab, tmp_path):
     assert (renamed / FIRST).read_text() == "mine"
 
 
-def test_released_lessons_are_kept_and_run_beside_the_new_one(lab, tmp_path):
-    lessons = shutil.copytree(RELEASED, tmp_path / "rlm-lessons")
-    _, said = lab()
-    assert contents(RELEASED).items() < contents(lessons).items()
-    assert f"Added rlm-lessons/{NEW}" in said
-    assert "course.py, replies.toml" in said
-    paths = sorted(lessons.glob("*.ipynb"))
-    assert len(paths) == 8
-    for path in sized(quick=[paths[0], paths[-1]], full=paths):
-        notebook = NotebookClient(nbformat.read(path, 4)).execute(cwd=lessons)
-        assert "The scripted reply raised" not in nbformat.writes(notebook)
-    assert "It counts 25 refunds. There are 51." in nbformat.writes(notebook)
-
-    opened, said = lab(*said.partition("run: rlm-kernel lab")[2].split())
-    assert (contents(opened.parent)["course.py"], said) == ((ROOT / "notebooks/course.py").read_bytes(), "")
+def test_only_missing_files_are_copied_and_a_new_folder_gets_a_fresh_set(lab, tmp_path):
+    lessons = lab()[0].parent
+    fresh = contents(lessons)
+    (lessons / FIRST).unlink()
+    (lessons / "course.py").write_text("mine")
+    lab()
+    assert contents(lessons) == fresh | {"course.py": b"mine"}
+    assert contents(lab("--folder", "new")[0].parent) == fresh
