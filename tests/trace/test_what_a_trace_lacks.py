@@ -137,7 +137,7 @@ def test_a_dict_of_tables_as_the_context_replays_from_the_trace():
 
 
 def test_a_follow_up_with_new_data_asks_for_the_large_old_context_by_another_name():
-    loaded = rlm.load(measured(LARGE, "old = len(context); RETURN(old)").id)
+    loaded = rlm.load(saved(measured(LARGE, "old = len(context); RETURN(old)")))
     given = {"context": "new", "model": Scripted([repl("RETURN([old, context])")])}
     with pytest.raises(TraceError, match=r"Supply it as earlier_contexts=\[...\]"):
         loaded.ask("And now?", **given)
