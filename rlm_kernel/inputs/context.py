@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +14,7 @@ from ..support import scratch
 from ..trace.events import Context
 from . import files
 from .description import describe
-from .documents import format1, remarks
+from .documents import remarks
 from .faithful import Unreadable
 from .fingerprint import fingerprint
 from .folder import Folder
@@ -25,7 +24,7 @@ from .images.store import ImageStore
 
 STORED_LIMIT = 1_000_000
 PIPED = "input"  # The name of piped input in a run's folder.
-READING = 2  # Stored with a context. Raise it, and freeze the old readers, when a file's text changes.
+_SUPPLY = "Supply it as context=."
 
 
 class Piped(type(Path())):  # type: ignore[misc]
@@ -44,24 +43,16 @@ class Inputs(dict[str, Any]):
         return self if len(self) > 1 else next(iter(self.values()), None)
 
 
-def has_old_reading(recorded: Context) -> bool:
-    """Whether a run's files were read as in format 1. Its reruns and follow-ups read them that way too."""
-    return "reading" not in recorded
-
-
-def load(
-    given: Any, *, old_reading: bool = False, made: Iterable[str] = ()
-) -> tuple[Any, str | dict[str, str] | None]:
+def load(given: Any, *, made: Iterable[str] = ()) -> tuple[Any, str | dict[str, str] | None]:
     """The context for what the user gave, and the paths that it came from. A folder leaves out what was `made`."""
     if isinstance(given, Path):
         path = files.locate(given)
         source = PIPED if type(given) is Piped else str(path)
         if path.is_dir():
-            read = format1.read if old_reading else partial(files.read, within=path)
-            return Folder(path, read, made), source
-        return format1.read(path) if old_reading else files.read(path), source
+            return Folder(path, made), source
+        return files.read(path), source
     if isinstance(given, Inputs):
-        loaded = {name: load(item, old_reading=old_reading, made=made) for name, item in given.items()}
+        loaded = {name: load(item, made=made) for name, item in given.items()}
         paths = {name: path for name, (_, path) in loaded.items() if isinstance(path, str)}
         return {name: item for name, (item, _) in loaded.items()}, paths if len(paths) == len(given) else None
     return given, None
@@ -77,7 +68,7 @@ def load_again(given: Any, recorded: Context) -> Any:
     if stays_a_path(given, recorded):
         return files.locate(given)
     with remarks.collected():  # The run has made them already.
-        return load(given, old_reading=has_old_reading(recorded), made=recorded.get("made", ()))[0]
+        return load(given, made=recorded.get("made", ()))[0]
 
 
 def is_its_folder(given: Any, recorded: Context) -> bool:
@@ -179,8 +170,6 @@ def store(context: Any, *, keep: bool, source: str | dict[str, str] | None = Non
     """What a trace holds of a context. A child's is not kept, since its parent's code rebuilds it."""
     hashed = fingerprint(context, image_contexts.pixels) if keep else fingerprint(context)
     found = Context(description=describe(context, source=source), fingerprint=hashed)
-    if keep:
-        found["reading"] = READING
     if keep and "kind" in (stored := values.whole(context, STORED_LIMIT)) and _keeps_its_type(context):
         found["value"] = {"type": stored["type"], "kind": stored["kind"], "data": stored["data"]}
     elif keep and (with_images := image_contexts.stored(context, STORED_LIMIT)):
@@ -196,9 +185,7 @@ def _keeps_its_type(value: Any) -> bool:
     return (type(value) is dict or isinstance(value, list)) and all(map(_keeps_its_type, items))
 
 
-def recover(
-    recorded: Context, folder: Path | None, images: ImageStore, hint: str = "Supply it as context=."
-) -> Any:
+def recover(recorded: Context, folder: Path | None, images: ImageStore, hint: str = _SUPPLY) -> Any:
     """The context of a stored run, from the trace or from its path, which may be relative to `folder`."""
     if (value := recorded.get("value")) and value["kind"] != "images":
         return values.restore(value)
@@ -208,7 +195,7 @@ def recover(
     if not paths or not all(path.exists() for path in paths.values()):
         where = f", and not at {', '.join(map(str, paths.values()))}" if paths else ""
         raise TraceError(f"The context is not in the trace{where}. {hint} {headline(recorded)}")
-    return _read_again(paths, recorded)
+    return _read_again(paths, recorded, hint)
 
 
 def _sources(recorded: Context, folder: Path | None) -> Inputs:
@@ -218,39 +205,36 @@ def _sources(recorded: Context, folder: Path | None) -> Inputs:
     return Inputs({name: Path(folder or "", path) for name, path in named.items()})
 
 
-def _read_again(paths: Inputs, recorded: Context) -> Any:
+def _read_again(paths: Inputs, recorded: Context, hint: str = _SUPPLY) -> Any:
     given = paths[""] if isinstance(recorded.get("source"), str) else paths
-    return verify(load_again(given, recorded), recorded)
+    return verify(load_again(given, recorded), recorded, hint)
 
 
-def fingerprint_as(recorded: Context, context: Any) -> str:
-    """The fingerprint that the stored run would have given a context. Format 1 knew an image only by its size."""
-
-    def contents(value: Any) -> Any:
-        return None if has_old_reading(recorded) else image_contexts.pixels(value)
-
-    def with_withheld(value: Any) -> Any:
-        return value.visible_sizes if isinstance(value, Folder) else contents(value)
-
-    found = fingerprint(context, contents)
-    if found != recorded["fingerprint"] and fingerprint(context, with_withheld) == recorded["fingerprint"]:
-        return recorded["fingerprint"]
-    return found
+def matches(context: Any, recorded: Context) -> bool:
+    """Whether this is the context of the stored run."""
+    return fingerprint(context, image_contexts.pixels) == recorded["fingerprint"]
 
 
-def verify(context: Any, recorded: Context) -> Any:
-    if (found := fingerprint_as(recorded, context)) != recorded["fingerprint"]:
-        if isinstance(context, Folder) and is_its_folder(context.root, recorded):
-            raise TraceError(
-                f"This context is not the recorded one: files in {context.root} were added, removed or changed "
-                f"since the run. To go on with the folder as it is now, pass context=Path({str(context.root)!r}) "
-                "(--context)."
-            )
+def verify(context: Any, recorded: Context, hint: str = _SUPPLY) -> Any:
+    """Return the context, or raise if it is not that of the stored run."""
+    if matches(context, recorded):
+        return context
+    if isinstance(context, Folder) and is_its_folder(context.root, recorded):
         raise TraceError(
-            f"This context is not the recorded one: its fingerprint is {found}, not "
-            f"{recorded['fingerprint']}. {headline(recorded)}"
+            f"This context is not the recorded one: files in {context.root} were added, removed or changed "
+            f"since the run. To go on with the folder as it is now, pass context=Path({str(context.root)!r}) "
+            "(--context)."
         )
-    return context
+    if "value" in recorded:
+        advice = "The trace holds the recorded one, so pass none."
+    elif "source" in recorded:
+        advice = f"Its file has changed or now reads differently, so the text as it was is needed. {hint}"
+    else:
+        advice = hint
+    raise TraceError(
+        f"This context is not the recorded one: its fingerprint differs. {advice} "
+        f"Only replay() and fork() take another context. {headline(recorded)}"
+    )
 
 
 def headline(recorded: Context) -> str:

@@ -28,7 +28,7 @@ def _pieces(value: Any, depth: int, contents: Callable[[Any], Any]) -> Iterator[
         yield f"{len(value)}:"
         yield from (value[start : start + 2**18] for start in range(0, len(value), 2**18))
     elif isinstance(value, Folder):
-        yield repr(contents(value) or value.ordinary_sizes)
+        yield repr(value.ordinary_sizes)
     elif isinstance(value, Path):
         yield f"{value.name} {value.is_file() and value.stat().st_size}"
     elif values.is_pandas(value):

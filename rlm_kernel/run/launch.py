@@ -239,23 +239,19 @@ def plan_run(
     settings: Settings,
     stored: ev.Context | None = None,
     *,
-    old_reading: bool = False,
     without: Sequence[str] = (),
 ) -> PlannedRun:
     """Pass what a trace already says of this context as `stored`, and it is not hashed and stored again."""
     if stored is not None:
         context, source = contexts.load_again(given, stored), None
-        old_reading = contexts.has_old_reading(stored)
     else:
         with remarks.collected() as made:
-            context, source = contexts.load(given, old_reading=old_reading, made=without)
+            context, source = contexts.load(given, made=without)
     contexts.allow_secrets(context, "secrets" in settings.allow)
-    bindings = Bindings(context, name_tools(tools), return_type, old_reading=old_reading)
+    bindings = Bindings(context, name_tools(tools), return_type)
     if stored is None:
         contexts.rewrite_piped(given, context)
         stored = contexts.store(context, keep=True, source=source)
-        if old_reading:
-            del stored["reading"]
         if notices := made.take():
             stored["remarks"] = notices
             stored["description"] += "".join(f"\nNote: {text}" for text in notices)

@@ -64,7 +64,7 @@ def test_a_missing_path_is_an_error_before_any_call(read, server):
 
 
 def test_documents_become_text(read):
-    pytest.importorskip("markitdown")
+    pytest.importorskip("mammoth")
     import zipfile
 
     import openpyxl

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
 from loopback import repl
 from rlm_kernel import rlm
 from rlm_kernel.kernels.sandbox import unavailable
@@ -164,27 +163,15 @@ def test_a_cached_turn_is_not_served_for_another_path(ask, project, server, name
     assert len(server.requests) == 2
 
 
-def test_a_released_run_over_a_folder_serves_as_a_cache_and_reruns_after_a_move(
-    ask, server, project, tmp_path
-):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", "015ea49", "rlm_kernel"], capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the project's history")
-    Path("old").mkdir()
-    subprocess.run(["tar", "-xC", "old"], input=archive.stdout, check=True)
+def test_a_run_over_a_folder_reruns_after_a_move(server, project, tmp_path):
     (project / "link").symlink_to("src")
     server.script(repl("print(len(context))"), repl("RETURN(len(context))"))
-    code = f"import rlm_kernel as k, pathlib; k.rlm('Look.', pathlib.Path({str(project)!r}), trace_dir='../.rlm')"
-    subprocess.run([sys.executable, "-c", code], cwd="old", check=True)
-    (old,) = rlm.runs()
-    assert "tracked" not in told(old) and old.replay().value == 4
-    new = rlm.run("Look.", project, cache=True)
+    run = rlm.load(rlm.run("Look.", project).id)
     moved = project.rename(tmp_path / "moved")
-    for run in (old, rlm.load(new.id)):
-        again = [run.replay(context=moved), run.resume(context=moved)]
-        again.append(run.fork(2, code="RETURN(len(context))", context=moved))
-        assert [(each.value, each.departure) for each in again] == [(4, None)] * 3
-    assert rlm("Look.", moved, cache=True) == 4 and len(server.requests) == 2
+    again = [run.replay(context=moved), run.resume(context=moved)]
+    again.append(run.fork(2, code="RETURN(len(context))", context=moved))
+    assert [(each.value, each.departure) for each in again] == [(4, None)] * 3
+    assert len(server.requests) == 2
 
 
 def test_a_missing_extra_is_told_even_if_the_code_catches_it(server, monkeypatch):

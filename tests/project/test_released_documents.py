@@ -1,20 +1,17 @@
-"""Runs that a release stored over documents go on reading them as it did."""
+"""Runs that a release stored over documents which now read differently. Every reply is scripted."""
 
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from helpers import ROOT
 from loopback import repl
-from rlm_kernel import Scripted, rlm
+from rlm_kernel import Scripted, TraceError, rlm
 
-pytest.importorskip("markitdown")
-PATHS = {"File.": "files/b.docx", "Folder.": "files", "Child.": "files/c.xlsx"}
-THEN = r"order\_id 7"
+pytest.importorskip("mammoth")
+THEN = r"order\_id 7"  # Today the text also has the page's header, INV-0042.
+SHOUTING = {"model": Scripted(str.upper), "sub_model": Scripted(str.upper)}
 
 
 @pytest.fixture(autouse=True)
@@ -28,35 +25,40 @@ def stored(query):
     return next(run for run in rlm.runs() if run.query == query)
 
 
-@pytest.mark.parametrize("by_path", [False, True])
-@pytest.mark.parametrize("query", PATHS)
-def test_a_stored_run_replays_and_resumes_and_so_does_its_replay(query, by_path):
-    run, given = stored(query), {"context": Path(PATHS[query])} if by_path else {}
-    assert THEN.upper() in "".join(run.value)
-    replayed = run.replay(**given)
-    for again in (replayed, run.resume(**given), rlm.load(replayed.path).replay(**given)):
-        assert (again.value, again.departure) == (run.value, None)
+def test_a_run_whose_trace_holds_the_text_replays_resumes_and_takes_a_follow_up():
+    run = stored("File.")
+    for again in (replayed := run.replay(), run.resume(), rlm.load(replayed.path).replay()):
+        assert (again.value, again.departure) == (THEN.upper(), None)
+    model = Scripted([repl("RETURN(context)")])
+    assert run.ask("And?", model=model, sub_model=model).value == THEN
 
 
-@pytest.mark.parametrize("given", [{}, {"context": Path("files")}])
-def test_a_follow_up_keeps_the_old_text(given):
-    model = Scripted([repl("RETURN(str(context['b.docx']))")])
-    follow_up = stored("Folder.").ask("And?", model=model, sub_model=model, **given)
-    assert follow_up.value == rlm.load(follow_up.path).replay().value == THEN
+def test_a_resume_refuses_the_file_and_says_that_the_trace_holds_the_text():
+    with pytest.raises(TraceError, match="pass none"):
+        stored("File.").resume(context=Path("files/b.docx"))
 
 
-def test_a_new_run_has_the_new_text_even_when_saved_without_data():
-    run = rlm.run("Go.", Path("files/b.docx"), model=Scripted([repl("RETURN('INV-0042' in context)")]))
-    assert (
-        run.value is rlm.load(run.save("bare", data=False)).replay(context=Path("files/b.docx")).value is True
-    )
+def test_a_run_whose_trace_lacks_the_text_asks_for_it():
+    run = stored("File.")
+    del run.start.context["value"]  # As for a document that is too large to store.
+    for rerun in (run.replay, run.resume):
+        with pytest.raises(TraceError, match=r"reads differently.* context="):
+            rerun()
+        again = rerun(context=THEN)
+        assert (again.value, again.departure) == (THEN.upper(), None)
 
 
 @pytest.mark.parametrize("query", ["Folder.", "Child."])
-def test_the_notebook_of_a_stored_run_runs(query):
-    with pytest.warns(UserWarning, match="not stand alone") if query == "Folder." else nullcontext():
-        notebook = nbformat.read(stored(query).save("trace.ipynb"), 4)
-    supply = next(cell for cell in notebook.cells if cell.id == "supply")
-    supply.source += f"\nfrom pathlib import Path\ncontext = Path({PATHS[query]!r})"
-    NotebookClient(notebook, timeout=120).execute()
-    assert "ORDER" in str([cell.outputs for cell in notebook.cells if cell.cell_type == "code"])
+def test_a_run_whose_code_read_the_documents_stops_and_can_be_forked(query):
+    run = stored(query)
+    assert THEN.upper() in "".join(run.value)
+    for again in (run.replay(), run.resume()):
+        assert again.status == "failed" and "fork" in again.error
+    assert "INV-0042" in "".join(run.fork(1, code=run.iterations[0].cells[0].code, **SHOUTING).value)
+
+
+def test_a_run_over_a_folder_replays_with_the_texts_as_they_were():
+    run = stored("Folder.")
+    texts = {str(number): call.prompt for number, call in enumerate(run.calls)}
+    again = run.replay(context=texts)
+    assert (again.value, again.departure) == (run.value, None)

@@ -94,7 +94,7 @@ def test_a_file_is_sent_as_its_text_unless_it_has_none_or_is_secret(server, list
 
 
 def test_a_word_file_is_sent_as_its_text(send, server):
-    pytest.importorskip("markitdown")
+    pytest.importorskip("mammoth")
     docx("a.docx", paragraph("Refund it"))
     assert [text.strip() for text in send([Path("a.docx")])] == ["Refund it"]
     llm(["Read this.", Path("a.docx")])

@@ -207,7 +207,7 @@ def test_a_record_with_no_faithful_text_is_never_sent(server):
 
 
 def test_a_folders_damaged_file_is_unreadable(server):
-    pytest.importorskip("markitdown")
+    pytest.importorskip("mammoth")
     Path("docs").mkdir()
     Path("docs/a.txt").write_text("fine")
     Path("docs/refund.pdf").write_bytes(b"%PDF-1.4\x00\x01 broken")

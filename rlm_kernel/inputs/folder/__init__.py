@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,10 +44,8 @@ class Folder(Mapping[str, Any]):
 
     allows_secrets = False
 
-    def __init__(
-        self, root: Path, read: Callable[[Path], str | Path] = files.read, without: Iterable[str] = ()
-    ) -> None:
-        self.root, self._read = root, read
+    def __init__(self, root: Path, without: Iterable[str] = ()) -> None:
+        self.root = root
         self._without = {Path(os.path.relpath(path, root.resolve())).as_posix() for path in without}
 
     @cached_property
@@ -58,12 +56,6 @@ class Folder(Mapping[str, Any]):
     def ordinary_sizes(self) -> dict[str, int]:
         """Those of the files that need no permission, by which a stored run knows the folder."""
         return {name: size for name, size in self._entries.sizes.items() if name not in self.withheld}
-
-    @property
-    def visible_sizes(self) -> dict[str, int]:
-        """What traces of formats 1 and 2 know the folder by."""
-        sizes = self._entries.sizes
-        return {name: size for name, size in sizes.items() if not walk.is_hidden(name.rpartition("/")[2])}
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -107,7 +99,7 @@ class Folder(Mapping[str, Any]):
             )
         entries = walk.measured(self.root, set(listed.names) - self._without, listed.left_out)
         remark = f"`.tracked` may be wrong, as git said: {listed.warnings[0]}" if listed.warnings else ""
-        return Tracking(Tracked(self.root, self._read, entries), remark)
+        return Tracking(Tracked(self.root, entries), remark)
 
     def __getstate__(self) -> dict[str, Any]:
         """Git is asked before the folder goes to another kernel, since the sandbox has no .git."""
@@ -118,7 +110,7 @@ class Folder(Mapping[str, Any]):
             why = self.withheld.get(name)
             raise KeyError(f"{name} is left out, as it is {why}. Do without it." if why else name)
         try:
-            found = self._read(self.root / name)
+            found = files.read(self.root / name, within=self.root)
         except ConfigError as error:
             if isinstance(error.__cause__, ImportError):
                 raise
@@ -143,6 +135,6 @@ class Folder(Mapping[str, Any]):
 class Tracked(Folder):
     """A folder's `.tracked`."""
 
-    def __init__(self, root: Path, read: Callable[[Path], str | Path], entries: walk.Entries) -> None:
-        super().__init__(root, read)
+    def __init__(self, root: Path, entries: walk.Entries) -> None:
+        super().__init__(root)
         self._entries, self.tracking = entries, Tracking()

@@ -32,7 +32,6 @@ class Bindings:
     tools: Tools = field(default_factory=dict)
     return_type: ReturnType | None = None
     input: str | None = None  # The file for $RLM_INPUT.
-    old_reading: bool = False  # Whether its children read a Path as format 1 did.
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,7 @@ class Question:
     notices: list[str] = field(default_factory=list)  # For the user, on what its context leaves out.
 
     @classmethod
-    def of(
-        cls, query: object, stored: ev.Context, bindings: Bindings, *, for_cache: bool = False
-    ) -> Question:
+    def of(cls, query: object, stored: ev.Context, bindings: Bindings) -> Question:
         wanted, context = bindings.return_type, bindings.context
         if wanted and wanted.has_quotes and context is None:
             raise ConfigError(

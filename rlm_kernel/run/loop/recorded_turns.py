@@ -18,6 +18,10 @@ from ..source import Source
 from ..steering import RunLine
 from ..tree import Tree
 
+_AFTER_A_MISS = (
+    "If the data now reads differently, pass it as it was as context=, or fork() to pay for the call."
+)
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -156,7 +160,7 @@ class RecordedTurns(RecordedCalls):
             _depart(tree, run, f"Iteration {iteration.number}, {where}: {how}")
         if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
             run.objects.value, run.objects.stored = UNSET, None
-            raise Halt("failed", tree.missed)
+            raise Halt("failed", f"{tree.missed} {_AFTER_A_MISS}")
         if then and (why := self._cut_short(cell, then)):
             tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}")
             tree.check()

@@ -113,14 +113,14 @@ def context(
         made = history.of_runs(last.chain())
         lost = [why for each in made if (why := each.lost(each.edits.values(), exact=False).get("context"))]
         with history.as_before(made):
-            if not lost and contexts.fingerprint_as(stored, bindings.context) == stored["fingerprint"]:
+            if not lost and contexts.matches(bindings.context, stored):
                 return bindings.context
         if lost:
             hint = f"The run used context, {lost[0]}. Pass it as it was before the run: {argument}"
             hint += "" if is_earlier else "..."
     for given in earlier:
         found = contexts.load_again(given, stored)
-        if contexts.fingerprint_as(stored, found) == stored["fingerprint"]:
+        if contexts.matches(found, stored):
             return found
     if earlier:
         hint += " None of those given has its fingerprint."
@@ -143,10 +143,8 @@ def stored_context(run: RunSpan, beside: Iterable[Path], hint: str = "") -> Any:
 
 
 def recorded(run: RunSpan) -> Context:
-    """What the trace says of a run's context. A child reads files as the root of its tree did."""
-    root, found = run.trace.run, run.start.context.copy()
-    if run.depth and root and "reading" in root.start.context:
-        found["reading"] = root.start.context["reading"]
+    """What the trace says of a run's context."""
+    found = run.start.context.copy()
     if "source" in found and (made := _made(run)):
         found["made"] = sorted({*found.get("made", ()), *made})
     return found

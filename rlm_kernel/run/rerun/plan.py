@@ -33,8 +33,7 @@ def ask(run: RunSpan, query: str, keywords: dict[str, Any]) -> Launch:
     settings, given = inputs.settings(run, rerun.keywords), rerun.context
     place = namespace.for_follow_up(run, settings)
     recorded = inputs.recorded(run)
-    found = given is not UNSET and contexts.fingerprint_as(recorded, contexts.load_again(given, recorded))
-    same = found == recorded["fingerprint"]
+    same = given is not UNSET and contexts.matches(contexts.load_again(given, recorded), recorded)
     rebuilds = same or (place.cells_done is None and contexts.is_its_folder(given, recorded))
     before, _ = rerun.repeat(settings, place, given if rebuilds else UNSET)
     stored: Any = None
@@ -45,8 +44,7 @@ def ask(run: RunSpan, query: str, keywords: dict[str, Any]) -> Launch:
     elif same and place.cells_done is not None and "context" in run.objects.edited:
         place.changed = list(dict.fromkeys([*place.changed, "context"]))  # It is as it was before the run.
     tools = before.bindings.tools if rerun.tools is None else rerun.tools
-    wanted, old = ReturnType.of(rerun.returns), same and contexts.has_old_reading(recorded)
-    follow_up = plan_run(check_query(query), given, wanted, tools, settings, stored, old_reading=old)
+    follow_up = plan_run(check_query(query), given, ReturnType.of(rerun.returns), tools, settings, stored)
     follow_up.changed, follow_up.source = place.changed or None, Corrections(run.chain())
     rerun.plans.append(follow_up)
     return rerun.launch(place, routes.online(settings))
@@ -140,9 +138,8 @@ class _Rerun:
             elif contexts.stays_a_path(context, start.context):
                 plan = plan_run(run.query, context, wanted, tools, settings, inputs.recorded(run))
             else:
-                stored = inputs.recorded(run)
-                old, made = contexts.has_old_reading(stored), stored.get("made", ())
-                plan = plan_run(run.query, context, wanted, tools, settings, old_reading=old, without=made)
+                made = inputs.recorded(run).get("made", ())
+                plan = plan_run(run.query, context, wanted, tools, settings, without=made)
             if plan.question.context["fingerprint"] != start.context["fingerprint"]:
                 self._notices.append(
                     "This context is not the recorded one, so the recorded calls may not match."

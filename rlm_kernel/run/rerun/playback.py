@@ -135,9 +135,7 @@ class Playback:
     def _gather(self, run: RunSpan, beside: list[Path]) -> Bindings:
         context = self._context(run, beside)
         piped, tools = inputs.piped(run, context), inputs.tools(run, None, in_notebook=True)
-        found = Bindings(context, tools, None, str(piped) if piped else None)
-        found.old_reading = contexts.has_old_reading(inputs.recorded(run))
-        return found
+        return Bindings(context, tools, None, str(piped) if piped else None)
 
     def _context(self, run: RunSpan, beside: list[Path]) -> Any:
         recorded = inputs.recorded(inputs.holder(run))
@@ -211,7 +209,7 @@ class Playback:
 
     def _bind(self) -> None:
         bindings = self._bindings[self._run.id]
-        state.old_reading, self._is_unbound = bindings.old_reading, False
+        self._is_unbound = False
         self._shell.user_ns.update(
             builtins.for_blocks(rlm, calls=True), **bindings.tools, context=bindings.context
         )
