@@ -113,6 +113,10 @@ class ReturnType:
         bound.texts = texts
         return bound
 
+    @property
+    def _locate(self) -> Callable[..., Quote] | None:
+        return self.texts.locate if self.texts else None
+
     def __copy__(self) -> ReturnType:
         vars(twin := object.__new__(ReturnType)).update(vars(self))
         return twin
@@ -207,9 +211,7 @@ class ReturnType:
     def answer(self, data: Any) -> Answer:
         """JSON data that needs no more reading, such as a trace holds."""
         value = self.convert(data)
-        fitted = (
-            Fitter(self.marked, locate=self.texts.locate if self.texts else None).fit(data, self.marked).value
-        )
+        fitted = Fitter(self.marked, locate=self._locate).fit(data, self.marked).value
         return Answer(values.jsonable(fitted) if self.texts else fitted, value)
 
     def convert(self, data: Any) -> Any:
@@ -262,18 +264,18 @@ class ReturnType:
 
     def _read(self, data: Any, *, convert: bool) -> Any:
         value = self._validated(data, convert=convert)
-        # A validator of the user's, or a key of a dict, may have made one anew from plain text.
-        for _, quote in texts_in(value, Quote) if self.texts else ():
-            if self.texts and quote.line is None:
+        if self.texts is None:
+            return value
+        # A validator of the user's, or a key of a dict, may have made a quote anew from plain text.
+        for _, quote in texts_in(value, Quote):
+            if quote.line is None:
                 if (found := self.texts.locate(quote)) != quote:
                     raise ReturnTypeError(f"the quote must have its source's spacing: {head(found, 200)!r}")
                 vars(quote).update(vars(found))
         return value
 
     def _validated(self, data: Any, *, convert: bool) -> Any:
-        fitter = Fitter(
-            self.marked, self._enums, convert=convert, locate=self.texts.locate if self.texts else None
-        )
+        fitter = Fitter(self.marked, self._enums, convert=convert, locate=self._locate)
         try:
             distance, fitted, _ = found = fitter.fit(data, self.marked)
             if distance >= Distance.UNREAD:

@@ -1,7 +1,7 @@
 """Any object as a preview, as JSON data, or as a trace stores it."""
 
 from .floats import as_written
-from .json_data import as_text, jsonable, summarised
+from .json_data import as_text, distinct_names, jsonable, summarised
 from .kinds import is_pandas, loaded, native
 from .previews import described, evenly_spaced, preview, size, table, type_name
 from .stored import VALUE_LIMIT, put, restore, store, whole
@@ -11,6 +11,7 @@ __all__ = [
     "as_text",
     "as_written",
     "described",
+    "distinct_names",
     "evenly_spaced",
     "is_pandas",
     "jsonable",

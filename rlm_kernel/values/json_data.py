@@ -51,7 +51,7 @@ def jsonable(
     if lossy and _loses_meaning(value):
         return convert(lossy(value))
     if isinstance(value, Mapping):
-        return dict(zip(_distinct(value, fallback), map(convert, value.values()), strict=True))
+        return dict(zip(distinct_names(value, fallback), map(convert, value.values()), strict=True))
     if isinstance(value, set | frozenset):  # Equal sets must give equal data, in any process.
         return sorted(
             map(convert, value),
@@ -113,7 +113,7 @@ def _pandas_contents(value: Any) -> Any:
         return value.reset_index(allow_duplicates=True)
     if isinstance(value, pandas.DataFrame):
         frame = value.reset_index(allow_duplicates=True) if _has_labels(value.index) else value
-        frame = frame.set_axis(_distinct(frame.columns), axis="columns")
+        frame = frame.set_axis(distinct_names(frame.columns), axis="columns")
         return as_written(frame.to_dict("records"), frame)
     return value
 
@@ -122,7 +122,7 @@ def _has_labels(index: Any) -> bool:
     return any(index.names) or index.dtype.kind != "i"
 
 
-def _distinct(keys: Iterable[Any], fallback: Callable[[Any], Any] = repr) -> list[str]:
+def distinct_names(keys: Iterable[Any], fallback: Callable[[Any], Any] = repr) -> list[str]:
     """The keys as JSON's strings. One that is taken gets a number, as in pandas: `n`, `n.1`."""
     names = [
         key if isinstance(key, str) and not isinstance(key, Passage | Quote) else _key(key, fallback)

@@ -65,9 +65,10 @@ def whole(value: Any, limit: int = VALUE_LIMIT) -> Value:
         if data := arrow.write(value.to_frame() if is_series else value, limit):
             stored["kind"] = "series" if is_series else "frame"
             stored["data"] = data | {"named": is_series and value.name is not None}
-    elif _room_after(value, limit, tables) < 0:
-        pass
-    elif tables:
+        return stored
+    if _room_after(value, limit, tables) < 0:
+        return stored
+    if tables:
         placed: list[Any] = []
         rest = _without_tables(value, [], tables, placed)
         stored["kind"], stored["data"] = "tables", {"rest": rest, "tables": placed}
@@ -97,13 +98,16 @@ def put(data: Any, path: list[Any], item: Any) -> None:
 
 
 def restore(stored: Value) -> Any:
-    value, quotes = _restore(stored), stored.get("quotes", [])
+    """The value that `whole` stored, with its quotes as `Quote` objects again."""
+    data, quotes = stored["data"], stored.get("quotes", [])
     if stored["kind"] not in ("json", "tables"):
-        return _with_quoted_cells(value, quotes)
+        return _with_quoted_cells(_restore_table(stored), quotes)
+    rest, tables = (data, []) if stored["kind"] == "json" else (data["rest"], data["tables"])
+    value = copy.deepcopy(rest)
     for quote in quotes:
         if "path" in quote:
             value = _with_quote(value, quote["path"], quote)
-    for path, inner in stored["data"]["tables"] if stored["kind"] == "tables" else ():
+    for path, inner in tables:
         inside = [each for each in quotes if each.get("path", [])[: len(path)] == path]
         cells: list[StoredQuote] = [each | {"path": each["path"][len(path) :]} for each in inside]
         try:
@@ -134,12 +138,6 @@ def _with_quoted_cells(table: Any, quotes: list[StoredQuote]) -> Any:
             return column.rename(table.name)
         table.isetitem(at, column)
     return table
-
-
-def _restore(stored: Value) -> Any:
-    if stored["kind"] == "json":
-        return copy.deepcopy(stored["data"])
-    return copy.deepcopy(stored["data"]["rest"]) if stored["kind"] == "tables" else _restore_table(stored)
 
 
 def _restore_table(stored: Value) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import tee
-from typing import Any
+from typing import Any, cast
 
 from ...errors import ConfigError
 from ...inputs.passage import page_at, place
@@ -18,6 +18,7 @@ from .words import splits_a_word
 WINDOW = 2**20  # Characters that are searched at once, so that a large text is never copied whole.
 _AROUND = 120  # Characters that are kept on each side.
 _WORD = re.compile(r"\S+")
+_STORED = ("start", "line", "source", "page", "part", "before", "after")
 _any_made = False
 
 
@@ -78,23 +79,12 @@ def any_made() -> bool:
 
 
 def stored(quote: Quote) -> StoredQuote:
-    return StoredQuote(
-        text=str(quote),
-        start=quote.start,
-        line=quote.line,
-        source=quote.source,
-        page=quote.page,
-        part=quote.part,
-        before=quote.before,
-        after=quote.after,
-    )
+    return cast(StoredQuote, {"text": str(quote)} | {name: getattr(quote, name) for name in _STORED})
 
 
 def restored(text: str, kept: StoredQuote) -> Quote:
     quote = Quote(text)
-    quote.start, quote.line, quote.source = kept["start"], kept["line"], kept["source"]
-    quote.part, quote.before, quote.after = kept["part"], kept["before"], kept["after"]
-    quote.page = kept.get("page")
+    vars(quote).update({name: kept.get(name) for name in _STORED})
     return quote
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import ConfigError, require
 from . import pdf_text
-from .limits import check_characters, check_size
+from .limits import check, check_characters, check_size
 from .remarks import Reading, ranges
 
 if TYPE_CHECKING:
@@ -86,10 +86,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
         check_size(path)
         with _pdfium_lock, closing(pdfium.PdfDocument(path)) as pdf:
-            if len(pdf) > MOST_PAGES:
-                raise ConfigError(
-                    f"{path} has {len(pdf):,} pages, and the limit is {MOST_PAGES:,}. Split it."
-                )
+            check(path, len(pdf), MOST_PAGES, "pages")
             pdf.init_forms()
             yield pdfium, pdf
     except OSError as error:

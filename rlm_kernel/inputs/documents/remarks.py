@@ -68,11 +68,14 @@ def collected(remarks: Remarks | None = None) -> Iterator[Remarks]:
 def tell(name: str, remarks: dict[str, str]) -> None:
     """Hand a file's remarks to whoever had it read. With no run to take them, they go to stderr."""
     for kind, text in remarks.items():
-        (_collecting.get() or next(filter(None, (find() for find in finders)), _outside_runs)).add(
-            name, kind, text
-        )
+        _listener().add(name, kind, text)
     for notice in _outside_runs.take():
         print(notice, file=sys.stderr)
+
+
+def _listener() -> Remarks:
+    candidates = [_collecting.get(), *(find() for find in finders)]
+    return next(filter(None, candidates), _outside_runs)
 
 
 def ranges(noun: str, numbers: Sequence[int]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...errors import ConfigError
 from ...support.text import head
+from ...values import distinct_names
 from ..documents import remarks
 from .rows import Row, folded
 
@@ -27,13 +28,7 @@ def filled(cells: Iterable[Any]) -> list[Any]:
 
 def names(header: list[Any]) -> list[str]:
     """Empty and repeated names become what pandas makes of them, since a run's columns may be called so."""
-    seen: Counter[str] = Counter()
-    found = []
-    for at, cell in enumerate(header):
-        name = str(cell) if filled([cell]) else f"Unnamed: {at}"
-        found.append(f"{name}.{seen[name]}" if seen[name] else name)
-        seen[name] += 1
-    return found
+    return distinct_names(str(cell) if filled([cell]) else f"Unnamed: {at}" for at, cell in enumerate(header))
 
 
 def lacking(header: list[Any], columns: Sequence[str]) -> list[str]:
