@@ -5,10 +5,8 @@ from __future__ import annotations
 import json
 import shutil
 import time
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import click
 
@@ -19,6 +17,7 @@ from ..run.run import Run
 from ..settings import resolve
 from ..support.text import plural
 from ..trace import journal, store, visible
+from ..trace.listing import Summary
 from ..trace.run_span import RunSpan
 from ..views.format import printable
 from ..views.runs.run_list import Runs
@@ -37,44 +36,31 @@ def _folder(trace_dir: str | None) -> Path | None:
     return resolve(given({"trace_dir": trace_dir})).trace_dir
 
 
-class _Stored(NamedTuple):
-    """A journal of ours. It has no `run` if it is damaged, or holds a batch that was made outside one."""
+def _from_latest(trace_dir: Path | None, count: int) -> list[Path]:
+    """The folders of the latest `count` runs, newest first, with those of the exports that began after them.
 
-    began: float
-    written: float
-    folder: Path
-    run: RunSpan | None
-
-    @property
-    def is_export(self) -> bool:
-        details = self.run and store.details(self.run)
-        return bool(details and details.origin and details.origin["kind"] == "export")
-
-
-def _newest_first(trace_dir: Path | None, *, of_runs: bool = True) -> list[_Stored]:
-    """By when they began: a folder's name has only the local second, and corrections change a journal's mtime."""
-    found = []
-    for folder in store.folders(trace_dir):
-        if journal.is_ours(folder / journal.NAME):
-            run, written = None, (folder / journal.NAME).stat().st_mtime
-            with suppress(TraceError):
-                run = store.listed(str(folder)) if of_runs else None
-            found.append(_Stored(run.started if run else written, written, folder, run))
-    return sorted(found, reverse=True)
-
-
-def _latest(stored: list[_Stored], count: int) -> list[_Stored]:
-    """Exports do not count: each is stored as a run, but answers no question of the user's."""
-    return list(islice((each for each in stored if not each.is_export), count))
+    An export is stored as a run, but answers no question of the user's, so it does not count. A damaged run does,
+    or a command would act on an older one in its place.
+    """
+    folders, exports = [], []
+    for _, folder, summary in reversed(store.stored_runs(trace_dir)):
+        if count == 0:
+            break
+        if isinstance(summary, Summary) and summary.origin and summary.origin["kind"] == "export":
+            exports.append(Path(folder))
+        elif journal.is_ours(Path(folder, journal.NAME)):
+            folders += [*exports, Path(folder)]
+            exports, count = [], count - 1
+    return folders
 
 
 def find_run(run: str | None, trace_dir: str | None) -> Run:
     folder = _folder(trace_dir)
     if run:
         return cast(Run, store.load(run, folder))
-    if not (latest := _latest(_newest_first(folder), 1)):
+    if not (latest := _from_latest(folder, 1)):
         raise TraceError(f"There are no runs in {folder}.")
-    return cast(Run, store.load(latest[0].folder, folder))
+    return cast(Run, store.load(latest[-1], folder))
 
 
 @click.command(cls=Command)
@@ -112,8 +98,10 @@ def _transcript(run: RunSpan) -> str:
         notes = (f"Note: {note}" for note in iteration.notes)
         lines += [f"\n--- Iteration {iteration.number}", *notes, iteration.reply]
         for cell in iteration.all_cells:
-            lines += [f"Typed by the user:\n{cell.code}"] if cell.console else []
-            lines += [] if cell.proposed is None else [f"Edited by the user to:\n{cell.code}"]
+            if cell.console:
+                lines.append(f"Typed by the user:\n{cell.code}")
+            if cell.proposed is not None:
+                lines.append(f"Edited by the user to:\n{cell.code}")
             lines += [f"[{cell.status}]", *map(repr, cell.batches[:20]), cell.output.rstrip()]
     return "\n".join([*filter(None, lines), "", log.summary(run.trace, run)])
 
@@ -154,17 +142,17 @@ def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
 def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> None:
     """Delete stored runs and cached calls. Runs that are still going stay, and those whose notebook you edited."""
     folder, before = _folder(trace_dir), time.time() - older_than * 86_400
-    stored = _newest_first(folder)
-    spared = stored.index(latest[-1]) + 1 if (latest := _latest(stored, keep)) else 0
-    found = [*_newest_first(folder and folder / store.CALLS, of_runs=False), *stored[spared:]]
-    old = (each.folder for each in found if each.written <= before)
+    spared = _from_latest(folder, keep)
     doomed = []
-    for each in old:
+    for each in [*store.folders(folder and folder / store.CALLS), *store.folders(folder)]:
+        events = each / journal.NAME
+        if each in spared or not journal.is_ours(events) or events.stat().st_mtime > before:
+            continue
         if edited := next(filter(store.holds_edits, [each, *visible.copies(each)]), None):
             where = "it" if edited == each else edited
             said = f"Kept {each}: a notebook in {where} was edited or run. Delete it yourself."
             click.echo(printable(said), err=True)
-        elif not journal.is_running(each / journal.NAME):
+        elif not journal.is_running(events):
             doomed.append(each)
     if doomed and not yes:
         click.confirm(f"Delete {plural(len(doomed), 'trace')} from {folder}?", abort=True, err=True)

@@ -1,4 +1,4 @@
-"""What a list of runs shows of each. It is kept beside the journal, so that listing reads no journal."""
+"""The summary that a list of runs shows of each. It is stored beside the journal, so that listing is quick."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from .run_span import RunSpan
 NAME = "listing.json"
 
 
-class Entry(NamedTuple):
-    """What the ends of a journal tell. `answer` is the preview of the value, or None if there is none."""
+class Summary(NamedTuple):
+    """A run's row in the list. `answer` is the preview of its value, if any. Calls and cost are its totals."""
 
     id: str
     started: float
@@ -28,68 +28,74 @@ class Entry(NamedTuple):
     status: ev.Status
     error: str | None
     answer: str | None
-
-    @classmethod
-    def of(cls, run: RunSpan) -> Entry:
-        answer = run.stored_value.get("preview", "") if run.stored_value else None
-        return cls(run.id, run.started, run.query, run.model, run.status, run.error, answer)
-
-
-class Details(NamedTuple):
-    """What only the whole journal tells. Calls and cost are the run's total."""
-
+    is_estimate: bool
     origin: ev.Origin | None
     iterations: int
     calls: int
     cost: float | None
-    is_estimate: bool
 
     @classmethod
-    def of(cls, run: RunSpan) -> Details:
-        used, is_estimate = run.usage.total, bool(run.stored_value and Basis.of(run).samples)
-        return cls(run.start.origin, len(run.iterations), used.calls, used.cost, is_estimate)
+    def of(cls, run: RunSpan) -> Summary:
+        if isinstance(stored := vars(run).get("stored_summary"), Summary):  # See `ListedRun`.
+            return stored
+        value, used = run.stored_value, run.usage.total
+        return cls(
+            run.id,
+            run.started,
+            run.query,
+            run.model,
+            run.status,
+            run.error,
+            answer=value.get("preview", "") if value else None,
+            is_estimate=bool(value and Basis.of(run).samples),
+            origin=run.start.origin,
+            iterations=len(run.iterations),
+            calls=used.calls,
+            cost=used.cost,
+        )
 
 
 class Version(NamedTuple):
+    """The state of a journal. A stored summary is valid only for the version from which it was made."""
+
     format: int
     size: int
     changed: int
 
 
 def version(folder: str | Path) -> Version:
-    """A listing holds only for the journal as it was when the listing was made."""
     found = os.stat(f"{folder}/{journal.NAME}")  # Joining paths would take as long as the call.
     return Version(ev.FORMAT, found.st_size, found.st_mtime_ns)
 
 
-def read(folder: str, current: Version) -> tuple[Entry, Details] | None:
-    """None if there is none, or if it is damaged or out of date."""
+def read(folder: str, current: Version) -> Summary | None:
+    """The stored summary, or None if it is missing, damaged or out of date."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         with open(f"{folder}/{NAME}", "rb", buffering=0) as file:
-            kept = json.loads(file.read().decode())
-        if tuple(kept["journal"]) == current:
-            return Entry(*kept["run"]), Details(*kept["details"])
+            stored = json.loads(file.read().decode())
+        if tuple(stored["journal"]) == current:
+            return Summary(*stored["summary"])
     return None
 
 
-def write(run: RunSpan, folder: Path, current: Version) -> None:
-    """A run that is still going gets none: it can die with no change to its journal."""
-    if run.status == "running":
+def write(summary: Summary, folder: Path, current: Version) -> None:
+    """Store a summary, unless its run is still going: that can die with no change to its journal."""
+    if summary.status == "running":
         return
     draft = folder / f".{secrets.token_hex(4)}.draft"
     with suppress(OSError):  # Then the journal is read each time.
         try:
             with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
-                file.write(json.dumps({"journal": current, "run": Entry.of(run), "details": Details.of(run)}))
+                file.write(json.dumps({"journal": current, "summary": summary}))
             os.replace(draft, folder / NAME)
         finally:
             draft.unlink(missing_ok=True)
 
 
 def update(run: RunSpan, folder: Path) -> None:
-    """Write the listing of a run in memory, unless its journal has more or less than it does."""
+    """Store the summary of a run in memory, unless its journal has more or less than it does."""
     with suppress(OSError), run.trace.lock, (folder / journal.NAME).open("rb") as file:
         current = version(folder)
         lines = sum(block.count(b"\n") for block in iter(partial(file.read, 2**20), b""))
         if lines == 1 + len(run.trace.events):
-            write(run, folder, current)
+            write(Summary.of(run), folder, current)

@@ -5,19 +5,17 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import threading
-import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from ..errors import TraceError
 from ..inputs.context import PIPED
 from ..inputs.files import locate, why_too_large
 from ..run.tree import Tree
 from . import events as ev
-from . import listing, skim, visible
+from . import listing, visible
 from .journal import NAME, Journal, events_after, is_running, parse, unwritable
 from .notebook import ipynb
 from .private import make_folder as make_folder
@@ -26,7 +24,6 @@ from .trace import Trace
 
 CALLS = "calls"  # Holds the journals of batches made outside a run.
 NOTEBOOK = "trace.ipynb"
-_loading = threading.Lock()
 
 
 def journal(trace_dir: Path, name: str) -> Journal:
@@ -65,7 +62,7 @@ def notebook_within_reach(folder: Path, home: Path) -> Path:
     if visible.notebook_in(folder) is None:  # It was killed, or is still going.
         if (folder / NAME).exists() and is_running(folder / NAME):
             raise TraceError(f"Run {folder.name} is still going, and gets its notebook when it ends.")
-        problem = write_notebook(_read(folder / NAME), folder)
+        problem = write_notebook(read(folder / NAME), folder)
     if (notebook := visible.notebook_in(folder)) is None:
         raise TraceError(problem)
     try:
@@ -121,85 +118,37 @@ def folders(trace_dir: Path | None) -> list[Path]:
     return sorted(path.parent for path in locate(trace_dir).glob(f"*/{NAME}")) if trace_dir else []
 
 
-class ListedSpan(RunSpan):
-    """A run that is known only by its entry. When more is asked of it, it reads its journal and becomes a `Run`."""
+class StoredRun(NamedTuple):
+    """A run's folder and its summary, or the error that says why its journal holds no run that can be read."""
 
-    def __init__(self, entry: listing.Entry, details: listing.Details | None, folder: str) -> None:
-        self.entry, self.details, self._folder = entry, details, folder
-        self.id, self.started, self.query = entry.id, entry.started, entry.query
-        self.status, self.error, self.model = entry.status, entry.error, entry.model
-
-    @property
-    def path(self) -> Path:
-        return Path(self._folder)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # Displays and copies probe for such names.
-            raise AttributeError(name)
-        with _loading:
-            if isinstance(self, ListedSpan):  # Another thread may have read it meanwhile.
-                self._become(_read(self.path / NAME))
-        return getattr(self, name)
-
-    def _become(self, run: RunSpan) -> None:
-        trace = run.trace
-        for span in trace.spans.values():
-            if span is not None and span.enclosing is run:
-                span.enclosing = self
-        trace.run = trace.spans[run.id] = self
-        vars(self).update(vars(run))
-        self.__class__ = type(run)  # type: ignore[assignment]
+    started: float
+    folder: str
+    summary: listing.Summary | TraceError
 
 
-def runs(trace_dir: Path | None, kind: type[ListedSpan]) -> list[RunSpan]:
-    """In the order in which they began. A journal is read whole only if it is growing, changed or odd at its ends."""
-    names: list[str] = []
-    if trace_dir:
-        # Not pathlib, which would take most of the time.
-        with suppress(OSError), os.scandir(locate(trace_dir)) as inside:
-            names = sorted(each.path for each in inside)
-    found: list[RunSpan] = []
-    for folder in names:
+def stored_runs(trace_dir: Path | None) -> list[StoredRun]:
+    """The runs in the order in which they began. A journal is read only if it has no summary that is up to date."""
+    if trace_dir is None:
+        return []
+    found = []
+    # Not pathlib, which would take most of the time.
+    with suppress(OSError), os.scandir(locate(trace_dir)) as entries:
+        for entry in entries:
+            with suppress(OSError):  # It has no journal.
+                found.append(_stored_run(entry.path))
+    return sorted(found)
+
+
+def _stored_run(folder: str) -> StoredRun:
+    version = listing.version(folder)
+    summary = listing.read(folder, version)
+    if summary is None:
         try:
-            found.append(listed(folder, kind))
-        except OSError:
-            continue
+            summary = listing.Summary.of(read(Path(folder, NAME)))
         except TraceError as error:
-            warnings.warn(f"A run is left out. {error}", stacklevel=3)
-    return sorted(found, key=lambda run: run.started)
-
-
-def listed(folder: str, kind: type[ListedSpan] = ListedSpan) -> RunSpan:
-    """The run in a folder, of which as little as possible is read yet. Raises `OSError` if it has no journal."""
-    version = listing.version(folder)
-    if kept := listing.read(folder, version):
-        return kind(*kept, folder)
-    # One that has changed since its listing was written may have been damaged, anywhere.
-    is_changed = os.access(f"{folder}/{listing.NAME}", os.F_OK)
-    if not is_changed and (skimmed := skim.entry(folder, version.size)):
-        return kind(skimmed, None, folder)
-    return _read_and_list(Path(folder))
-
-
-def _read_and_list(folder: Path) -> RunSpan:
-    version = listing.version(folder)
-    run = _read(folder / NAME)
-    listing.write(run, folder, version)
-    return run
-
-
-def entry(run: RunSpan) -> listing.Entry:
-    return run.entry if isinstance(run, ListedSpan) else listing.Entry.of(run)
-
-
-def details(run: RunSpan) -> listing.Details | None:
-    """For a run with no listing this reads the journal, once. None if that is damaged or gone."""
-    if not isinstance(run, ListedSpan):
-        return listing.Details.of(run)
-    if run.details is None:
-        with suppress(OSError, TraceError):
-            run.details = listing.Details.of(_read_and_list(run.path))
-    return run.details
+            return StoredRun(version.changed / 1e9, folder, error)
+        listing.write(summary, Path(folder), version)
+    return StoredRun(summary.started, folder, summary)
 
 
 def load(id_or_path: str | Path, trace_dir: Path | None) -> RunSpan:
@@ -207,16 +156,17 @@ def load(id_or_path: str | Path, trace_dir: Path | None) -> RunSpan:
     path, name = locate(id_or_path), str(id_or_path)
     for file in (path, path / NAME, Path(f"{path}.ipynb")):
         if file.is_file():
-            return _read(file)
+            return read(file)
     found = [each for each in folders(trace_dir) if each.name.startswith(name) or each.name.endswith(name)]
     if len(found) > 1:
         raise TraceError(f"{name!r} fits {len(found)} runs, such as {found[0].name} and {found[1].name}.")
     if not found:
         raise TraceError(f"There is no file {path}, and no run {name!r} in trace_dir={trace_dir}.")
-    return _read(found[0] / NAME)
+    return read(found[0] / NAME)
 
 
-def _read(path: Path) -> RunSpan:
+def read(path: Path) -> RunSpan:
+    """The run in a journal or a notebook."""
     try:
         running = path.suffix != ".ipynb" and is_running(path)
         data = path.read_bytes()

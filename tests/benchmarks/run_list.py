@@ -38,9 +38,9 @@ def write(folder, count):
         )
 
 
-def measure(folder, count, then, *, first, times=5):
+def measure(folder, count, then, *, first):
     rounds = []
-    for _ in range(times):
+    for _ in range(5):
         for listing in folder.glob(".rlm/*/listing.json") if first else ():
             listing.unlink()
         words = [sys.executable, "-c", TIMED.format(then=then), str(count)]
@@ -55,10 +55,6 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         write(folder := Path(name), count)
         print("Journals alone, the first time:", measure(folder, count, DRAW, first=True))
-        print(
-            "The same as text, every row, one round:",
-            measure(folder, count, "repr(runs)", first=True, times=1),
-        )
         print("With the listing that a run writes at its end:", measure(folder, count, DRAW, first=False))
 
 

@@ -14,17 +14,11 @@ from hypothesis import strategies as st
 from helpers import ROOT, command
 from loopback import repl
 from rlm_kernel import Run, Scripted, TraceError, rlm
-from rlm_kernel.trace import listing, skim, store
+from rlm_kernel.trace import listing, store
 from rlm_kernel.views.runs import rows
 
 RELEASED = ROOT / "tests/fixtures/015ea49/runs"
-MARKS = [
-    '\n{"event": "RunStarted", "parent": null, "time": 1',
-    '", "sub_model": {',
-    ', "sub_model": {',
-    "é\\",
-]
-TEXTS = st.lists(st.sampled_from([*MARKS, "long " * 1000]), max_size=3).map("".join)
+TEXTS = st.lists(st.sampled_from(['\n"', "é\\", "long " * 1000]), max_size=3).map("".join)
 ENDS = ["RETURN(context)", "RETURN({1, 2})", "RETURN(None)", "raise KeyboardInterrupt", "print('not yet')"]
 
 
@@ -33,20 +27,16 @@ def answered(question="Go.", value="1", **keywords):
 
 
 def agrees(folder):
-    """Whether it is skimmed, or has a listing, or is read whole."""
+    """Both when the journal has to be read, and when its summary is stored."""
     whole = store.load(folder, None)
     for _ in range(2):
-        listed = store.listed(str(folder))
-        assert store.entry(listed) == listing.Entry.of(whole)
-        assert store.details(listed) == listing.Details.of(whole)
+        (listed,) = [run for run in rlm.runs() if run.path == folder]
+        assert listing.Summary.of(listed) == listing.Summary.of(whole)
     assert listed.summary() == whole.summary()
 
 
-def skimmed(folder):
-    return skim.entry(str(folder), (folder / "events.jsonl").stat().st_size)
-
-
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@pytest.mark.filterwarnings("ignore:A run is left out")
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     TEXTS,
     st.sampled_from(ENDS),
@@ -77,31 +67,26 @@ def test_a_listed_run_agrees_with_its_whole_journal(tmp_path, text, end, steps, 
 
     for folder in store.folders(home):
         agrees(folder)
-        (folder / listing.NAME).unlink()
-        assert skimmed(folder) == listing.Entry.of(store.load(folder, None))
         data = (folder / "events.jsonl").read_bytes()
         for cut in sorted((int(len(data) * share) for share in cuts), reverse=True):
             for size in (data.find(b"\n", cut) + 1 or cut, data.find(b"\n", cut) % len(data), cut):
                 (folder / "events.jsonl").write_bytes(data[:size])
-                (folder / listing.NAME).unlink(missing_ok=True)
                 try:
                     store.load(folder, None)
                 except TraceError:
-                    assert skimmed(folder) is None
+                    assert folder not in [run.path for run in rlm.runs()]
                 else:
                     agrees(folder)
 
 
-def test_format_1_is_listed_with_no_journal_read_whole_but_those_on_the_page(monkeypatch):
+def test_a_run_with_no_summary_is_read_once_and_gets_one(monkeypatch):
     shutil.copytree(RELEASED, ".rlm")
-    read, whole = [], store._read
-    monkeypatch.setattr(store, "_read", lambda path: read.append(path) or whole(path))
-    monkeypatch.setattr(rows, "PAGE", 2)
-    runs = rlm.runs()
-    assert len(runs) == 8 and "crashed" in [run.status for run in runs] and not read
-    assert len(rows.matching(rows.newest_first(runs), "crashed")) == 1 and not read
-    assert runs._repr_html_() == rlm.runs()._repr_html_()
-    assert [path.parent for path in read] == [runs[-1].path, runs[-2].path]
+    read, whole = [], store.read
+    monkeypatch.setattr(store, "read", lambda path: read.append(path) or whole(path))
+    first, runs = rlm.runs(), rlm.runs()
+    assert len(rows.matching(rows.newest_first(runs), "crashed")) == 1
+    assert (repr(runs), runs._repr_html_()) == (repr(first), first._repr_html_())
+    assert len(read) == len(runs) == 8
     for run in runs:
         agrees(run.path)
 
@@ -116,16 +101,12 @@ def test_it_is_a_list_of_runs_oldest_first():
     assert runs[3].events == made[3].events
 
 
-def test_a_journal_that_is_damaged_in_its_middle_spoils_only_its_own_row():
-    damaged, _ = answered("Damaged.").path / "events.jsonl", answered("Sound.")
+def test_a_damaged_journal_is_left_out_with_a_warning_and_no_older_run_stands_in_for_it():
+    _, damaged = answered("Sound."), answered("Damaged.").path / "events.jsonl"
     damaged.write_text(damaged.read_text().replace('"CellStarted"', "?"))
-    damaged.with_name(listing.NAME).unlink()
-    runs = rlm.runs()
-    assert (
-        "Sound." in repr(runs) and "unknown" in repr(runs).splitlines()[1] and "Sound." in runs._repr_html_()
-    )
-    with pytest.raises(TraceError, match="is damaged"):
-        runs[0].value  # noqa: B018
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert [run.query for run in rlm.runs()] == ["Sound."]
+    assert "is damaged" in command("rlm-kernel", "replay").stderr
     done = command("rlm-kernel", "runs", "--json")
     assert json.loads(done.stdout)["query"] == "Sound." and "is damaged" in done.stderr
 

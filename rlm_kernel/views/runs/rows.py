@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...support.text import plural
-from ...trace import store
-from ...trace.listing import Details, Entry
+from ...trace.listing import Summary
 from ...trace.run_span import RunSpan
 from .. import format
 from ..html import snapshot
@@ -19,35 +18,34 @@ _ORIGINS = {"ask": "follow-up", "resume": "resumed", "replay": "replay", "fork":
 
 
 class Row(NamedTuple):
-    """`key` is the run's position in the list."""
+    """A run's summary, with its position in the list as `key`."""
 
     key: int
-    entry: Entry
-    run: RunSpan
+    summary: Summary
 
 
 def newest_first(runs: Iterable[RunSpan]) -> list[Row]:
-    rows = (Row(key, store.entry(run), run) for key, run in enumerate(runs))
-    return sorted(rows, key=lambda row: (row.entry.started, row.key), reverse=True)
+    rows = (Row(key, Summary.of(run)) for key, run in enumerate(runs))
+    return sorted(rows, key=lambda row: (row.summary.started, row.key), reverse=True)
 
 
-def answer(run: Entry, details: Details | None) -> str:
+def answer(run: Summary) -> str:
     # The mark comes first, since a long answer is cut.
-    return "(estimate) " * bool(details and details.is_estimate) + (run.answer or "")
+    return f"(estimate) {run.answer}" if run.is_estimate else run.answer or ""
 
 
 def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
-    """Those that have every word of `search`, in any case."""
+    """The rows that have every word of `search`, in any case."""
     words = search.casefold().split()
 
-    def has_all(run: Entry) -> bool:
+    def has_all(run: Summary) -> bool:
         said = [run.query, run.answer or "", run.error or "", run.status, format.STATUS[run.status]]
         text = "\n".join(said).casefold()
         wider = "\n".join([text, run.model.casefold(), run.id, _date(run)])
         # A short number is in nearly every date and id.
         return all(word in (text if word.isdigit() and len(word) < 4 else wider) for word in words)
 
-    return [row for row in rows if has_all(row.entry)] if words else rows
+    return [row for row in rows if has_all(row.summary)] if words else rows
 
 
 def picture(rows: Sequence[Row]) -> str:
@@ -76,7 +74,9 @@ def page(rows: Sequence[Row], search: str, start: int) -> Html:
         button("Newer", "newer", data_start=start - PAGE, disabled=start == 0),
         button("Older", "older", data_start=start + PAGE, disabled=start + PAGE >= len(found)),
     ]
-    bottom = tag("div.line.bottom", tag("span.faint.grow", place, role="status"), turns * (len(found) > PAGE))
+    bottom = tag(
+        "div.line.bottom", tag("span.faint.grow", place, role="status"), turns if len(found) > PAGE else None
+    )
     return tag("div", _table(shown, live=True), bottom)
 
 
@@ -88,11 +88,12 @@ def _table(rows: Sequence[Row], *, live: bool) -> Html | None:
 
 
 def _row(row: Row, live: bool) -> Html:
-    run, details = row.entry, store.details(row.run)
-    marks = [_ORIGINS[details.origin["kind"]]] if details and details.origin else []
-    marks += ["scripted"] * (run.model == "scripted")
+    run = row.summary
+    marks = [_ORIGINS[run.origin["kind"]]] if run.origin else []
+    if run.model == "scripted":
+        marks.append("scripted")
     query = tag("span.clamp", format.line(run.query, 200), dir="auto")
-    said = format.line(answer(run, details) if run.answer is not None else run.error or "", 200)
+    said = format.line(answer(run) if run.answer is not None else run.error or "", 200)
     last = tag("td.id", tag("code", run.id[-6:], title=run.id))
     if live:
         query = tag("button.opener", query, type="button", data_action="run", aria_expanded="false")
@@ -104,11 +105,11 @@ def _row(row: Row, live: bool) -> Html:
         tag("td.asked", spaced(query, *map(badge, marks))),
         tag("td.gave" if run.answer is not None else "td.gave.faint", tag("span.clamp", said, dir="auto")),
         tag("td.ended", tag("span.status", format.STATUS[run.status], data_state=run.status)),
-        tag("td.cost", format.money(details.cost if details else None)),
+        tag("td.cost", format.money(run.cost)),
         last,
         data_key=row.key,
     )
 
 
-def _date(run: Entry) -> str:
+def _date(run: Summary) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started))

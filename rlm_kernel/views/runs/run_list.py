@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 from ...support.text import head
-from ...trace import store
-from ...trace.listing import Details, Entry
+from ...trace.listing import Summary
 from ...trace.run_span import RunSpan
 from ..front_end import current_kernel, draws_widgets
 from . import rows
@@ -21,7 +20,7 @@ class Runs(list[R]):
     def __repr__(self) -> str:
         if not self:
             return "No runs."
-        lines = [_COLUMNS, *(_line(store.entry(run), store.details(run)) for run in self)]
+        lines = [_COLUMNS, *(_line(Summary.of(run)) for run in self)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -33,7 +32,8 @@ class Runs(list[R]):
         if not (self and current_kernel()):
             return {}
         text = repr(Runs(self[-rows.PAGE :]))
-        text += f"\nThese are the last {rows.PAGE} of {len(self):,}." * (len(self) > rows.PAGE)
+        if len(self) > rows.PAGE:
+            text += f"\nThese are the last {rows.PAGE} of {len(self):,}."
         if not draws_widgets():
             return {"text/plain": text}
         from .browser import RunBrowser
@@ -41,13 +41,9 @@ class Runs(list[R]):
         return {"text/plain": text, "text/html": RunBrowser(self).html()}
 
 
-def _line(run: Entry, details: Details | None) -> list[str]:
-    origin, iterations, calls, cost, _ = details or (None, "?", "?", None, False)
-    made_by = f"{origin['kind']} of {origin['run'][-6:]}" if origin else ""
-    cells = [run.id, made_by, run.status, run.model, iterations, calls]
-    cells += [
-        "unknown" if cost is None else f"${cost:.4f}",
-        head(run.query, 50),
-        head(rows.answer(run, details), 30),
-    ]
+def _line(run: Summary) -> list[str]:
+    origin = f"{run.origin['kind']} of {run.origin['run'][-6:]}" if run.origin else ""
+    cost = "unknown" if run.cost is None else f"${run.cost:.4f}"
+    query, answer = head(run.query, 50), head(rows.answer(run), 30)
+    cells = [run.id, origin, run.status, run.model, run.iterations, run.calls, cost, query, answer]
     return ["".join(char if char.isprintable() else " " for char in str(cell)) for cell in cells]
