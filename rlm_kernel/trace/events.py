@@ -84,7 +84,6 @@ class Context(TypedDict, total=False):
     source: str | dict[str, str]  # The path that it was read from, or several by name.
     input: str  # The file that shell blocks find at $RLM_INPUT.
     remarks: list[str]  # What reading its files left out or assumed.
-    reading: int  # The version of the readers of files. Format 1 has none.
     made: list[str]  # Files that earlier attempts made, which are no part of a folder.
 
 

@@ -117,8 +117,6 @@ def _without_surroundings(value: ev.Value) -> ev.Value:
 
 def _start(event: ev.RunStarted, is_own: bool) -> dict[str, Any]:
     brief = ev.Context(description=first_line(event.context), fingerprint=event.context["fingerprint"])
-    if "reading" in event.context:
-        brief["reading"] = event.context["reading"]
     kept = (
         name
         for name in event.settings

@@ -78,7 +78,8 @@ def write_the_files_that_examples_name():
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if (blocks(page, "python") or commands(page)) and page.name != "recipes.md"],
+    [page for page in PAGES if (blocks(page, "python") or commands(page)) and page.name != "recipes.md"]
+    + sorted(ROOT.glob("tests/fixtures/12349a3-manual/*.md")),
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, kernel, server):
