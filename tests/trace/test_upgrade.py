@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT
+from loopback import repl
 from rlm_kernel import ConfigError, Failure, rlm
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -41,6 +42,13 @@ def test_a_batch_has_the_records_and_results_that_its_code_had_and_replays(name)
     again = run.replay()
     assert (again.value, again.departure, again.usage.total.calls) == (run.value, None, 0)
     assert "<" in run._repr_html_()
+
+
+def test_a_run_exports_with_no_sub_call(server):
+    function = "def answer(context):\n    return list(llm_batch(context.split()))"
+    server.script(repl(f"from rlm_kernel import llm_batch\n{function}"))
+    stored("Shout the words.").export("shout.py")
+    assert function in Path("shout.py").read_text() and not server.subs
 
 
 def test_a_pickled_run_has_its_batches():
