@@ -22,7 +22,7 @@ from ..errors import ConfigError, Halt, ReturnTypeError
 from ..inputs.images import store
 from ..records.estimate import CostEstimate
 from ..records.request import BatchRequest, Fill, Origin, Placement
-from ..repl.consent.permissions import Attempt, Rules
+from ..repl.consent.attempts import Attempt, Rules
 from ..repl.in_process import InProcessRepl, rejection
 from ..repl.protocol import Block
 from ..repl.scope import Child, mark_process
@@ -91,7 +91,13 @@ class Guest:
         self._place = (os.getcwd(), dict(os.environ), list(sys.path))
 
     def serve(self, request: Incoming) -> None:
-        self._connection.answer(request, getattr(self, f"_on_{request.op}"))
+        handlers = {
+            "open": self._on_open,
+            "execute": self._on_execute,
+            "close": self._on_close,
+            "wipe": self._on_wipe,
+        }
+        self._connection.answer(request, handlers[request.op])
 
     def _on_open(self, request: Incoming) -> Packet:
         body = self._opening = request.body

@@ -16,8 +16,8 @@ from ..records.estimate import CostEstimate
 from ..records.progress import BatchProgress
 from ..records.recorded_calls import RecordedCalls
 from ..records.request import BatchRequest, Fill, Placement
+from ..repl.consent.attempts import Attempt, Rules
 from ..repl.consent.callers import functions_of
-from ..repl.consent.permissions import Attempt, Rules
 from ..repl.protocol import Repl
 from ..repl.scope import Child
 from ..run.console import working_for

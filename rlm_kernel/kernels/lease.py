@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ..errors import ConfigError, RLMError
 from ..models.caller import Caller
 from ..records.request import Fill, Placement
-from ..repl.consent.permissions import Rules
+from ..repl.consent.attempts import Rules
 from ..repl.in_process import InProcessRepl
 from ..repl.protocol import Crashed, Repl
 from ..repl.scope import Child, Scope

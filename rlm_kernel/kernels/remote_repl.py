@@ -20,11 +20,11 @@ from ..answers.quotes.contexts import ContextTexts
 from ..answers.returns import ReturnType
 from ..errors import ConfigError, Halt, RLMError
 from ..records.request import BatchRequest, Origin, Placement
-from ..repl import scope
-from ..repl.consent.permissions import Attempt
+from ..repl.consent.attempts import Attempt
 from ..repl.in_process import rejection
 from ..repl.ownership import workers
 from ..repl.protocol import Block, BlockResult, Crashed, OnOutput, Read
+from ..repl.running import Owner
 from ..repl.scope import Child
 from ..run.loop.question import Question
 from ..support import background
@@ -280,7 +280,7 @@ class Relay:
             options = {key: validate.value(each) for key, each in request.body["options"].items()}
         else:
             arguments, options = serialize.loads(request.buffers[0], "A tool's argument")
-        with workers.working_for(scope.Owner(serving=self._host)):  # Its own model calls belong to the run.
+        with workers.working_for(Owner(serving=self._host)):  # Its own model calls belong to the run.
             result = self._host.kernels.tools[name](*arguments, **options)
             result = asyncio.run(result) if inspect.iscoroutine(result) else result
         return Packet({}, [serialize.dumps(result, "A tool's result")])

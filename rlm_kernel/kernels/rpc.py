@@ -21,7 +21,7 @@ from ..repl.protocol import Crashed
 from ..support.masking import mask
 
 MESSAGE = "rlm_relay"
-PROTOCOL = 8  # Raise it when a message changes, or a class that is pickled between kernels changes or moves.
+PROTOCOL = 9  # Raise it when a message changes, or a class that is pickled between kernels changes or moves.
 MOST_BYTES = 64_000_000  # Of one message from a sandbox.
 _ERRORS = {kind.__name__: kind for kind in (errors.BudgetError, errors.ConfigError, errors.TraceError)}
 

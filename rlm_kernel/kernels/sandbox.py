@@ -16,6 +16,7 @@ from ..errors import ConfigError
 from ..inputs.files import locate
 from ..inputs.folder import git
 from ..inputs.folder.walk import is_hidden
+from ..repl.frames import OURS
 from ..support.credentials import is_credentials_file
 
 _SCRATCH_BYTES = 512 * 2**20
@@ -65,7 +66,7 @@ def _python() -> list[str]:
         for prefix in sorted(prefixes)
         for part in ("bin", "lib", "lib64", "pyvenv.cfg")
     ]
-    return [*parts, *_packages(), str(Path(__file__).parents[1])]
+    return [*parts, *_packages(), OURS]
 
 
 def _packages() -> list[str]:
@@ -93,7 +94,7 @@ class Sandbox:
             "HOME": "/tmp",
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
-            "PYTHONPATH": os.pathsep.join([*_packages(), str(Path(__file__).parents[2])]),
+            "PYTHONPATH": os.pathsep.join([*_packages(), str(Path(OURS).parent)]),
             "MALLOC_ARENA_MAX": "2",  # These three reserve address space by the core or by the gigabyte.
             "OPENBLAS_NUM_THREADS": "1",
             "ARROW_DEFAULT_MEMORY_POOL": "system",

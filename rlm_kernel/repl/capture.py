@@ -11,20 +11,18 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 from .. import values
 from ..support.masking import LONGEST, mask
 from ..support.text import clip, encodable, gap, head
 from ..trace.events import TABLE, Output
-from .guard import CELL_PREFIX
+from .frames import CELL_PREFIX, OURS
 from .screen import Piece, Screen
 
 IMAGES = ("image/png", "image/jpeg")
 _IMAGE_BYTES = 20_000_000  # For one block.
 _DISPLAY_WEIGHT = 100  # The least that a display counts for, so that their number is bounded too.
-_PACKAGE = str(Path(__file__).parents[1])
 
 
 class Capture:
@@ -203,9 +201,7 @@ def describe_error(error: BaseException, limit: int) -> Output:
     report = link = traceback.TracebackException.from_exception(error)
     while True:
         cells = [frame for frame in link.stack if frame.filename.startswith(CELL_PREFIX)]
-        raiser = [
-            f for f in link.stack[-1:] if cells and f not in cells and not f.filename.startswith(_PACKAGE)
-        ]
+        raiser = [f for f in link.stack[-1:] if cells and f not in cells and not f.filename.startswith(OURS)]
         link.stack[:] = cells + raiser
         if not (cause := link.__cause__ or link.__context__):
             break

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 import asyncio
-import dis
 import inspect
 import linecache
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from types import CodeType
 from typing import Any
 
@@ -19,49 +17,12 @@ from ..support.text import digest
 from . import idioms
 from .compat import outside_event_loop
 from .consent import native_libraries
-from .guard import CELL_PREFIX, rethrow_stops
+from .consent.callers import runs_model_code
+from .frames import CELL_PREFIX
+from .names import global_names, mentioned_names, own_steps
+from .rewriting import rethrow_stops
 
 _BY_TEXT = {"eval", "exec", "globals", "locals", "vars"}  # With these, code can find a variable by a string.
-
-
-MODULE = "import "  # Before a module's name, where it stands among the names of variables.
-
-
-@lru_cache(maxsize=32)
-def _own_steps(code: CodeType) -> list[dis.Instruction]:
-    """Those that name something. Disassembling costs more than all else that is asked of a short block."""
-    steps = dis.get_instructions(code) if code.co_names else ()
-    return [step for step in steps if step.opcode in dis.hasname]
-
-
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from _own_steps(code)
-    for constant in code.co_consts:
-        yield from _steps(constant) if isinstance(constant, CodeType) else ()
-
-
-@lru_cache(maxsize=256)
-def global_names(code: CodeType) -> frozenset[str]:
-    """The global variables that some code, or a function inside it, looks up."""
-    return frozenset(step.argval for step in _steps(code) if step.opname in ("LOAD_NAME", "LOAD_GLOBAL"))
-
-
-@lru_cache(maxsize=256)
-def rebound_names(code: CodeType) -> frozenset[str]:
-    """The global variables that a function binds or deletes."""
-    return frozenset(s.argval for s in _steps(code) if s.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"))
-
-
-@lru_cache(maxsize=256)
-def mentioned_names(code: CodeType) -> frozenset[str]:
-    """Its global variables, attributes and imports. A call of `.values()` is a dict's, and is left out."""
-    found = set()
-    for step in _steps(code):
-        if step.opname == "IMPORT_NAME":
-            found |= {MODULE + step.argval, MODULE + step.argval.partition(".")[0]}
-        elif step.argval != "values" or not (step.opname == "LOAD_METHOD" or "self" in step.argrepr):
-            found.add(step.argval)
-    return frozenset(found)
 
 
 def _names_in_queries(tree: ast.AST, *, duckdb: bool) -> set[str]:
@@ -106,6 +67,7 @@ class Compiled:
             compile(part, name, mode, flags, dont_inherit=True) for part, mode in parts
         ]
 
+    @runs_model_code
     def run(
         self, namespace: dict[str, Any], runner: asyncio.Runner, restore_builtins: Callable[[], None]
     ) -> Any:
@@ -152,7 +114,7 @@ class Compiled:
         codes = list(self._parts)
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-            for step in _own_steps(code):
+            for step in own_steps(code):
                 if step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in bound:
                     read.add(step.argval)
                 elif step.opname == "STORE_NAME" and code in self._parts:

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import ast
 import ctypes
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..support import background
-
-if TYPE_CHECKING:
-    from .in_process import InProcessRepl
+from .frames import is_in_block, outward
 
 T = TypeVar("T")
-CELL_PREFIX = "<cell "
 HAS_ALARM = hasattr(signal, "SIGALRM")
 _AGAIN = 0.5  # Seconds that cleanup code gets before a swallowed stop is raised again.
-_CATCHES_STOPS = {"BaseException", "KeyboardInterrupt", "SystemExit"}
-
-# The REPL whose model code this thread or task is running.
-current: ContextVar[InProcessRepl | None] = ContextVar("rlm_repl", default=None)
 
 
 class Stop(SystemExit):
@@ -44,51 +36,22 @@ class Cancelled(Stop):
     """The user stopped a console line."""
 
 
-def check() -> None:
-    """Raise the pending stop again. `rethrow_stops` puts calls to this into model code."""
-    if repl := current.get():
-        repl.guard.check()
-
-
-def rethrow_stops(tree: ast.Module) -> None:
-    """Keep `except:` and `suppress(BaseException)` from swallowing a stop."""
-
-    def catches(node: ast.AST | None) -> bool:
-        return node is None or any(getattr(part, "id", None) in _CATCHES_STOPS for part in ast.walk(node))
-
-    def call(near: ast.AST) -> ast.stmt:
-        statement = ast.parse(f"__import__({__name__!r}, fromlist='_').check()").body[0]
-        for part in ast.walk(statement):
-            ast.copy_location(part, near)
-        return statement
-
-    for node in list(ast.walk(tree)):
-        if isinstance(node, ast.ExceptHandler) and catches(node.type):
-            node.body.insert(0, call(node))
-        for name in ("body", "orelse", "finalbody"):
-            body = getattr(node, name, None)
-            for at, statement in reversed(list(enumerate(body if isinstance(body, list) else ()))):
-                if isinstance(statement, ast.With | ast.AsyncWith) and any(map(catches, statement.items)):
-                    getattr(node, name).insert(at + 1, call(statement))
-
-
 def _model_code(work: Callable[[], T]) -> T:
     return work()  # This frame marks the stack: a stop may be raised above it and nowhere else.
 
 
+def _not_waiting(frame: FrameType | None) -> Iterator[FrameType]:
+    """The stack from `frame` outward, as far as the point where a block began to wait for the host."""
+    return takewhile(lambda each: each.f_code is not Guard.wait.__code__, outward(frame))
+
+
 def _in_model_code(frame: FrameType | None) -> bool:
-    while frame is not None and frame.f_code not in (_model_code.__code__, Guard.wait.__code__):
-        frame = frame.f_back
-    return frame is not None and frame.f_code is _model_code.__code__
+    return any(each.f_code is _model_code.__code__ for each in _not_waiting(frame))
 
 
 def namespace_of_block(frame: FrameType | None) -> dict[str, Any] | None:
     """The globals of the nearest code on a stack that a block defined, unless the host is working for it."""
-    while frame is not None and frame.f_code is not Guard.wait.__code__:
-        if frame.f_code.co_filename.startswith(CELL_PREFIX):
-            return frame.f_globals
-        frame = frame.f_back
-    return None
+    return next((each.f_globals for each in _not_waiting(frame) if is_in_block(each)), None)
 
 
 def _raise_in(thread: int) -> None:
@@ -99,10 +62,7 @@ def stop_threads(threads: list[threading.Thread]) -> None:
     """Raise a stop in those of the threads that are inside model code."""
     frames = sys._current_frames()
     for thread in threads:
-        frame = frames.get(thread.ident or 0)
-        while frame is not None and not frame.f_code.co_filename.startswith(CELL_PREFIX):
-            frame = frame.f_back
-        if frame is not None:
+        if any(map(is_in_block, outward(frames.get(thread.ident or 0)))):
             _raise_in(thread.ident or 0)
 
 
@@ -231,3 +191,12 @@ def _interrupt(*_: object) -> None:
     for guard in _on_main:
         guard.abort(KeyboardInterrupt(), after=_AGAIN)
     raise KeyboardInterrupt
+
+
+def rethrow_stops(tree: Any) -> None:
+    from . import rewriting
+
+    rewriting.rethrow_stops(tree)
+
+
+CELL_PREFIX = "<cell "

@@ -10,11 +10,15 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
+from .consent import callers
+
 Hook = Callable[..., Any]  # Takes whom it acts for, the original, and the original's arguments.
 
 _lock = threading.RLock()
 _users: Counter[Hashable] = Counter()
 _undo: dict[Hashable, ExitStack] = {}
+
+callers.look_through(__name__)
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from ..errors import ConfigError
-from .guard import current
+from . import rewriting
+from .running import current_repl
 
 _KEPT = "What ran before this line is kept, so do not repeat its calls."
 _NOT_READY = 'answer["ready"] does not end the run here. Call RETURN(value) with the answer itself.'
@@ -34,9 +35,9 @@ def adapt(tree: ast.Module, source: str) -> None:
     if "await" in source or "asyncio" in source:
         for node in list(ast.walk(tree)):
             if isinstance(node, ast.Await):
-                node.value = _call(awaitable, node.value, node.value)
+                node.value = rewriting.call(awaitable, node.value, node.value)
             elif isinstance(node, ast.Call) and _name(node.func) in ("gather", *_TAKE_ONE, *_TAKE_A_LIST):
-                node.func = _call(taking_values, node.func, node.func)
+                node.func = rewriting.call(taking_values, node.func, node.func)
     if "answer" in source:
         _watch_answer(tree)
 
@@ -78,7 +79,7 @@ def before_filling(read: Callable[[], Any], bound_here: bool) -> None:
         can_be_filled = False
     if not can_be_filled:
         raise ConfigError(f"There is no answer dict here. Call RETURN(value) with the answer itself. {_KEPT}")
-    if not bound_here and (repl := current.get()) and "answer" in repl.users_variables():
+    if not bound_here and (repl := current_repl()) and "answer" in repl.users_variables:
         raise ConfigError(
             f"`answer` is the user's own variable. Call RETURN(value) with the answer itself. {_KEPT}"
         )
@@ -95,15 +96,13 @@ def _watch_answer(tree: ast.Module) -> None:
     bound = any(name.id == "answer" and isinstance(name.ctx, ast.Store) for name in names) or any(
         isinstance(node, ast.arg) and node.arg == "answer" for node in nodes
     )
-    for body in (getattr(node, part, None) for node in nodes for part in ("body", "orelse", "finalbody")):
-        for at, statement in reversed(list(enumerate(body if isinstance(body, list) else ()))):
-            assert isinstance(body, list)
-            keys, in_place = _keys_set(statement)
-            if "ready" in keys and not returns:
-                body.insert(at + 1, _statement(_call(after_ready, statement)))
-            if in_place and keys & {"content", "ready"}:
-                arguments = (_parsed(code, statement) for code in ("lambda: answer", repr(bound)))
-                body.insert(at, _statement(_call(before_filling, statement, *arguments)))
+    for body, at, statement in rewriting.statements(tree):
+        keys, in_place = _keys_set(statement)
+        if "ready" in keys and not returns:
+            body.insert(at + 1, rewriting.call_statement(after_ready, statement))
+        if in_place and keys & {"content", "ready"}:
+            arguments = (rewriting.parsed(code, statement) for code in ("lambda: answer", repr(bound)))
+            body.insert(at, rewriting.call_statement(before_filling, statement, *arguments))
 
 
 def _keys_set(statement: ast.AST) -> tuple[set[Any], bool]:
@@ -127,19 +126,3 @@ def _constants(nodes: list[Any]) -> set[Any]:
 
 def _name(node: ast.expr) -> str:
     return getattr(node, "attr", None) or getattr(node, "id", "")
-
-
-def _parsed(code: str, near: ast.AST) -> ast.expr:
-    expression = ast.parse(code, mode="eval").body
-    for part in ast.walk(expression):
-        ast.copy_location(part, near)
-    return expression
-
-
-def _call(function: Callable[..., Any], near: ast.AST, *arguments: ast.expr) -> ast.expr:
-    found = _parsed(f"__import__({__name__!r}, fromlist='_').{function.__name__}", near)
-    return ast.copy_location(ast.Call(found, list(arguments), []), near)
-
-
-def _statement(expression: ast.expr) -> ast.stmt:
-    return ast.copy_location(ast.Expr(expression), expression)

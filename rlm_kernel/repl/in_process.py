@@ -3,50 +3,48 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
+from .. import values
 from ..answers.failure import refuse_failures
 from ..answers.quotes import answers
 from ..answers.quotes.contexts import ContextTexts
 from ..answers.returns import ReturnType
-from ..errors import CallError, ConfigError, Halt
-from ..inputs.documents import remarks
+from ..errors import CallError, Halt, ReturnTypeError, RLMError
+from ..inputs.context import Inputs
 from ..run.loop.question import Bindings
 from ..support import background
 from ..support.text import head
 from ..trace.run_span import LiveObjects
-from . import idioms, patches
+from . import console_line, idioms, patches, running
 from .capture import Capture, describe_error, error_output
 from .compat import open_figures, running_loop
 from .compile import Compiled
 from .consent import environment, sqlite
+from .consent.attempts import Attempt, Rules
 from .consent.gate import Gate
-from .consent.permissions import Rules
-from .console import report as console
-from .guard import Cancelled, Guard, Returned, Stop, TimedOut, current, sees_interrupts, stop_threads
+from .guard import Cancelled, Stop, TimedOut, sees_interrupts, stop_threads
 from .ownership import folder, workers
-from .ownership.subprocesses import Processes
 from .protocol import Block, BlockResult, Crashed, OnOutput, Read
-from .scope import current_gate, open_repls
-from .screen import as_printed
+from .running import Owner, RunningRepl
+from .scope import Scope, open_repls
 from .shell import block_builtins, get_shell
 from .shell_commands import Commands
 from .state import previews
 from .state.changes import Changes
-from .state.effects import Listener
 from .state.namespace import NamespaceTracker
 
 _SHOW_EVERY = 0.2
 
 
-class InProcessRepl:
-    """Blocks start with `builtins`, which find `scope`, where their calls go, through `guard.current`.
+class InProcessRepl(RunningRepl):
+    """Runs blocks in `namespace`. They start with `builtins`, whose model calls go to `scope`.
 
     With no `rules` for consent, as in the sandbox, blocks need none.
     """
@@ -55,7 +53,7 @@ class InProcessRepl:
         self,
         bindings: Bindings,
         builtins: dict[str, Any],
-        scope: Any,
+        scope: Scope,
         namespace: dict[str, Any],
         *,
         shared: bool,
@@ -63,32 +61,19 @@ class InProcessRepl:
         own: Mapping[str, Any] | None = None,
         changes: Changes | None = None,
     ) -> None:
-        self.bindings, self.builtins, self.scope, self.namespace = bindings, builtins, scope, namespace
-        self.is_open = False
-        self.remarks = remarks.Remarks()
-        self._threads: dict[threading.Thread, Capture] = {}  # Each with the block in which it began its work.
-        self.aborted: weakref.WeakSet[Capture] = weakref.WeakSet()
-        self.capture = Capture(1000, lambda: None)
-        self.commands = Commands(self)
+        super().__init__(bindings, scope, namespace, Commands(self._answer_command, bindings.input))
         self.gate = Gate(scope, self.commands.address, rules) if rules else None
-        self.processes: Processes = Processes(
-            lambda name, text: self.capture.write(name, text), self.commands.environment
-        )
-        self.guard = Guard(self.processes.kill)
-        self._shared, self._own, self._pid = shared, own or {}, os.getpid()
+        self._builtins, self._shared, self._own, self._changes = builtins, shared, own or {}, changes
         self._stack = ExitStack()
-        self._driver: threading.Thread | None = None  # The thread that runs the blocks.
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._answer: list[Any] = []
-        self._changes = changes
-        self.in_console, self._cancelling = False, threading.Lock()
+        self._cancelling = threading.Lock()
         self._tracker: NamespaceTracker | None = None
 
     def open(self) -> dict[str, str]:
         self.shell = get_shell()
         self.namespace.setdefault("__name__", "__main__")
         ours = {"get_ipython": self.shell.get_ipython, "context": self.bindings.context}
-        ours |= self.builtins | self.bindings.tools
+        ours |= self._builtins | self.bindings.tools
         self._tracker = NamespaceTracker(
             self.namespace, ours, {**self.shell.user_ns_hidden, **self._own}, self._shared, self._changes
         )
@@ -103,13 +88,14 @@ class InProcessRepl:
         self._stack.callback(self.guard.close)
         self.guard.open()
         self.is_open = True
-        return self._tracker.users_variables()
+        self.users_variables = self._tracker.users_variables()
+        return self.users_variables
 
     def close(self, objects: LiveObjects) -> None:
         with self._stack:
             if self._tracker:
                 self._tracker.close(objects)
-            self.is_open, self._tracker = False, None
+            self.is_open, self._tracker, self.listener = False, None, None
             self.processes.close()
             self.commands.close()
             stop_threads(self.threads)
@@ -117,32 +103,6 @@ class InProcessRepl:
                 self._runner.close()
             else:
                 background.spawn(self._runner.close, "cleanup")
-
-    def users_variables(self) -> dict[str, str]:
-        return self._tracker.users_variables() if self._tracker else {}
-
-    @property
-    def listener(self) -> Listener | None:
-        return tracker.listener if (tracker := self._tracker) else None
-
-    @property
-    def threads(self) -> list[threading.Thread]:
-        """Those that model code started, and those of pools while they do its tasks."""
-        return list(self._threads)
-
-    def adopt(self, thread: threading.Thread) -> None:
-        self._threads[thread] = self.capture
-
-    @contextmanager
-    def borrowing(self, thread: threading.Thread) -> Iterator[None]:
-        if thread in self._threads or thread is self._driver:
-            yield
-            return
-        self.adopt(thread)
-        try:
-            yield
-        finally:
-            self._threads.pop(thread, None)
 
     def stop(self, reason: Halt) -> None:
         self.guard.abort(reason)
@@ -157,33 +117,17 @@ class InProcessRepl:
             raise Crashed("The run is starting or ending.")
         return read(tracker.visible(), request)
 
-    def write(self, name: str, text: str) -> None:
-        if self.processes.pipes:
-            if os.getpid() != self._pid:
-                os.write(self.processes.pipes[name], text.encode("utf-8", "replace"))
-                return
-            self.processes.drain()
-        self.capture.write(name, as_printed(text))
-
-    def set_answer(self, value: Any) -> None:
-        """Note the answer before stopping the block, so that it survives whatever catches the stop."""
-        if os.getpid() != self._pid:
-            raise ConfigError("RETURN cannot end the run from another process. Call it in the block itself.")
-        if self.in_console:
-            raise ConfigError("The console cannot end the run. Edit a block to call RETURN, or send a note.")
-        if self.guard.pending is None:
-            self._answer.append(value)
-            self.guard.abort(Returned(), after=0.05 if threading.current_thread() is not self._driver else 1)
-
     def execute(self, block: Block, on_output: OnOutput) -> BlockResult:
         assert self._tracker
         self._begin(block, on_output)
         compiled = error = None
         streams, figures = (sys.stdin, sys.stdout, sys.stderr), open_figures()
-        token, gate_token = current.set(self), current_gate.set(self.gate)
+        token = running.owner.set(running.owner.get()._replace(repl=self, gate=self.gate))
+        outer_listener = running.block_listener.get()
         try:
             compiled = Compiled(block.code, self.shell)
-            self._tracker.protect(compiled)
+            self.listener = self._tracker.protect(compiled)
+            running.block_listener.set(self.listener or outer_listener)
             with sqlite.watched([*self.namespace.values()]):
                 self.guard.run(lambda: self._run(block, compiled, figures), block.timeout)
         except BaseException as raised:
@@ -191,8 +135,8 @@ class InProcessRepl:
         finally:
             self._tracker.restore_builtins()
             sys.stdin, sys.stdout, sys.stderr = streams
-            current.reset(token)
-            current_gate.reset(gate_token)
+            running.owner.reset(token)
+            running.block_listener.set(outer_listener)
             with self._cancelling:
                 self.in_console = False
         if isinstance(error, KeyboardInterrupt) and not sees_interrupts():
@@ -209,14 +153,14 @@ class InProcessRepl:
         stays = self._tracker.take_back() if taken_back else []
         variables, needs = self._tracker.end(None if taken_back else compiled)
         if block.console:
-            self.capture.write("stderr", console.remark(self._tracker.rebound_of_ours()))
+            self.capture.write("stderr", console_line.remark(self._tracker.rebound_of_ours()))
         outcome = BlockResult("ok", self.capture.outputs(), variables=variables, needs=needs, notices=notices)
         outcome.fingerprints = self._tracker.fingerprints()
         self.capture = Capture(1000, lambda: None)  # For threads that print between two blocks.
         if isinstance(self.guard.pending, KeyboardInterrupt) or isinstance(stop, Halt):
             outcome.status = "interrupted"
         elif taken_back:
-            outcome.status, outcome.error = "skipped", console.stopped(stop, block.timeout, stays)
+            outcome.status, outcome.error = "skipped", console_line.stopped(stop, block.timeout, stays)
         elif self._answer:
             self._conclude(outcome, self._answer[0])
         elif stop is not None:
@@ -224,7 +168,7 @@ class InProcessRepl:
             outcome.status, outcome.error = "error", f"{shown['ename']}: {shown['evalue']}"
             outcome.outputs.append(shown)
         if block.console:
-            outcome.changed, outcome.maybe_changed = console.changed(self._tracker.edits(), block.code)
+            outcome.changed, outcome.maybe_changed = console_line.changed(self._tracker.edits(), block.code)
         listed = [*(each["name"] for each in variables), *needs, *outcome.changed]
         outcome.digests = self._tracker.digests(listed + ["context"] * ("context" in block.code))
         if isinstance(self.guard.pending, Stop):
@@ -265,6 +209,32 @@ class InProcessRepl:
                     sys.modules["matplotlib.pyplot"].close(figure)
                     if figure is not value:
                         self.capture.display(self.shell.display_formatter.format(figure)[0])
+
+    def _answer_command(self, request: dict[str, Any]) -> str:
+        """Serve a request of a shell command or a worker process. Each comes on a thread of its own."""
+        running.owner.set(Owner(self))
+        command = request["command"]
+        if command == "consent" and self.gate:
+            return self.gate.refusal(Attempt(**request["attempt"]), ask=request["ask"]) or ""
+        if command == "RETURN":
+            value, return_type = request["value"], self.bindings.return_type
+            # The shell has only text, which may spell the type that was asked for.
+            with suppress(ReturnTypeError):
+                value = return_type.parse(value) if return_type else value
+            self.set_answer(value)
+            self.processes.kill()
+            return ""
+        if "llm" not in self._builtins:
+            raise RLMError("This run may make no model calls.")
+        if command == "llm":
+            return values.as_text(self._builtins["llm"](request["prompt"], **request["options"]))
+        inputs = Inputs({name: Path(path) for name, path in request["paths"].items()})
+        context = inputs.as_context()
+        # In a kernel of its own, since a pipeline may start several at once.
+        children = self._builtins["rlm_batch"]([(request["query"], context)], **request["options"])
+        if children.failures:
+            raise RLMError(children[0].message)
+        return values.as_text(children[0])
 
     def _conclude(self, outcome: BlockResult, value: Any) -> None:
         return_type = self.bindings.return_type

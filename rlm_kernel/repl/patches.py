@@ -13,22 +13,22 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import hooks
 from .capture import bundle_of
+from .consent import callers
 from .consent.native_libraries import Rewriter
-from .guard import current
 from .ownership.subprocesses import POSIX
-
-if TYPE_CHECKING:
-    from .in_process import InProcessRepl
+from .running import RunningRepl, current_repl
 
 _BASH = "/bin/bash" if os.path.exists("/bin/bash") else None
 
+callers.look_through(__name__)
 
-def active() -> InProcessRepl | None:
-    repl = current.get()
+
+def active() -> RunningRepl | None:
+    repl = current_repl()
     return repl if repl is not None and repl.is_open else None
 
 
@@ -69,7 +69,7 @@ def _nothing(*_: Any, **__: Any) -> None:
     pass
 
 
-def _rewrite(_: InProcessRepl, original: Any, tree: Any) -> Any:
+def _rewrite(_: RunningRepl, original: Any, tree: Any) -> Any:
     """`%time` and the like compile a part of the block themselves."""
     return Rewriter().visit(original(tree))
 
@@ -88,39 +88,37 @@ def _reraise(*_: Any, **__: Any) -> None:
         raise error
 
 
-def _write(name: str, repl: InProcessRepl, _: Any, text: str) -> int:
+def _write(name: str, repl: RunningRepl, _: Any, text: str) -> int:
     if not isinstance(text, str):
         raise TypeError(f"write() argument must be str, not {type(text).__name__}")
     repl.write(name, text)
     return len(text)
 
 
-def _write_bytes(name: str, repl: InProcessRepl, _: Any, data: bytes) -> int:
+def _write_bytes(name: str, repl: RunningRepl, _: Any, data: bytes) -> int:
     repl.write(name, str(data, "utf-8", "replace"))
     return len(data)
 
 
-def _page(repl: InProcessRepl, _: Any, data: Any, **__: Any) -> None:
+def _page(repl: RunningRepl, _: Any, data: Any, **__: Any) -> None:
     repl.write("stdout", f"{data['text/plain'] if isinstance(data, dict) else data}\n")
 
 
-def _format(
-    repl: InProcessRepl, original: Any, value: Any, **_: Any
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _format(repl: RunningRepl, original: Any, value: Any, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return bundle_of(value, repl.capture.limit, original), {}
 
 
-def _publish(repl: InProcessRepl, _: Any, data: dict[str, Any], *__: Any, **___: Any) -> None:
+def _publish(repl: RunningRepl, _: Any, data: dict[str, Any], *__: Any, **___: Any) -> None:
     repl.processes.drain()
     repl.capture.display(data)
 
 
-def _system(_: InProcessRepl, __: Any, command: str) -> int:
+def _system(_: RunningRepl, __: Any, command: str) -> int:
     code = subprocess.call(command, shell=True)
     return code << 8 if code >= 0 else -code
 
 
-def _bang(repl: InProcessRepl, _: Any, command: str) -> None:
+def _bang(repl: RunningRepl, _: Any, command: str) -> None:
     """`!command` without IPython's pseudo-terminal, which swallows interrupts and keeps all output."""
     code = subprocess.call(repl.shell.var_expand(command, depth=2), shell=True, executable=_BASH)
     repl.namespace["_exit_code"] = code
@@ -128,7 +126,7 @@ def _bang(repl: InProcessRepl, _: Any, command: str) -> None:
         repl.write("stderr", f"[exit status {code}]\n")
 
 
-def _bang_output(repl: InProcessRepl, _: Any, command: str, split: bool = True, depth: int = 0) -> Any:
+def _bang_output(repl: RunningRepl, _: Any, command: str, split: bool = True, depth: int = 0) -> Any:
     """`lines = !command` likewise. Colab's own also prints the output, and asks the front end for an input box."""
     from IPython.utils.text import LSString, SList
 
@@ -140,7 +138,7 @@ def _bang_output(repl: InProcessRepl, _: Any, command: str, split: bool = True, 
     return SList(text.splitlines()) if split else LSString(text)
 
 
-def _script(repl: InProcessRepl, original: Any, name: str, line: str, cell: str) -> Any:
+def _script(repl: RunningRepl, original: Any, name: str, line: str, cell: str) -> Any:
     """IPython feeds `%%bash` its script on stdin, where a command such as `rlm` would read the rest of it."""
     if name not in ("bash", "sh") or line.strip():
         return original(name, line, cell)

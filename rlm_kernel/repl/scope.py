@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..errors import ConfigError
 from ..inputs.documents import remarks
-from .guard import current, namespace_of_block
+from .guard import namespace_of_block
+from .running import USER, Owner, RunningRepl, acting_as, owner
 
 if TYPE_CHECKING:
     from ..answers.returns import ReturnType
@@ -21,9 +21,8 @@ if TYPE_CHECKING:
     from ..records.request import BatchRequest, Fill, Placement
     from ..run.loop.question import Bindings, Question
     from ..trace.run_span import RunSpan
+    from .consent.attempts import Attempt
     from .consent.gate import Gate
-    from .consent.permissions import Attempt
-    from .in_process import InProcessRepl
 
 T = TypeVar("T")
 MARK = "RLM_INSIDE_RUN"  # In the environment of a process that model code started.
@@ -73,38 +72,8 @@ class State:
 
 
 state = State()
-open_repls: list[InProcessRepl] = []
-_serving: ContextVar[Scope | None] = ContextVar("rlm_serving", default=None)
-_elsewhere: ContextVar[bool] = ContextVar("rlm_elsewhere", default=False)
-current_gate: ContextVar[Gate | None] = ContextVar("rlm_gate", default=None)
-_waited_for_by: ContextVar[InProcessRepl | None] = ContextVar("rlm_waited_for_by", default=None)
-
-
-class Owner(NamedTuple):
-    """For whom a thread or task is working."""
-
-    repl: InProcessRepl | None = None  # Model code in this process.
-    serving: Scope | None = None  # The run whose tool this is, for model code in another kernel.
-    elsewhere: bool = False  # Model code whose run is in another process, and out of reach.
-    gate: Gate | None = None  # Where it gets consent. A tool's threads and the sandbox need none.
-
-
-USER = Owner()
-
-
-def owner() -> Owner:
-    return Owner(current.get(), _serving.get(), _elsewhere.get(), current_gate.get())
-
-
-@contextmanager
-def acting_as(new: Owner) -> Iterator[None]:
-    tokens: list[Any] = [current.set(new.repl), _serving.set(new.serving), _elsewhere.set(new.elsewhere)]
-    tokens.append(current_gate.set(new.gate))
-    try:
-        yield
-    finally:
-        for token in tokens:
-            token.var.reset(token)
+open_repls: list[RunningRepl] = []
+_waited_for_by: ContextVar[RunningRepl | None] = ContextVar("rlm_waited_for_by", default=None)
 
 
 def mark_process() -> None:
@@ -114,7 +83,7 @@ def mark_process() -> None:
 
 def _caller() -> Owner:
     """The owner of the calling code. A block's function is the run's even on a thread of the user's."""
-    if (found := owner()) != USER:
+    if (found := owner.get()) != USER:
         return found
     namespace = namespace_of_block(inspect.currentframe()) if open_repls else None
     repl = next((each for each in open_repls[::-1] if each.namespace is namespace), None)
@@ -143,8 +112,7 @@ def find() -> Scope | None:
         return serving or state.ambient
     if not repl.is_open:
         raise ConfigError("The run that started this thread has ended, so it can make no more calls.")
-    scope: Scope = repl.scope
-    return scope
+    return repl.scope
 
 
 def waiting(work: Callable[[], T]) -> T:
@@ -184,8 +152,8 @@ def refuse_in_model_code(what: str) -> None:
 
 def _after_fork() -> None:
     open_repls.clear()
-    if owner() != USER:
-        _elsewhere.set(True)
+    if owner.get() != USER:
+        owner.set(owner.get()._replace(elsewhere=True))
         mark_process()
 
 

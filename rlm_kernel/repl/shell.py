@@ -9,7 +9,7 @@ from typing import Any
 
 from ..answers.quotes.quote import Quote
 from . import compat, hooks
-from .guard import current
+from .running import current_repl
 
 _creating = threading.Lock()
 
@@ -27,7 +27,7 @@ def get_shell() -> Any:
     with _creating:
         if InteractiveShell.initialized():
             return InteractiveShell.instance()
-        compat.answer_for_shell(InteractiveShell, lambda: repl.shell if (repl := current.get()) else None)
+        compat.answer_for_shell(InteractiveShell, lambda: repl.shell if (repl := current_repl()) else None)
         return _script_shell()
 
 

@@ -11,21 +11,16 @@ import shlex
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import values
-from ..errors import Halt, ReturnTypeError, RLMError
-from ..inputs.context import Inputs
+from ..errors import Halt, RLMError
 from ..support import background, scratch
-from .consent.permissions import Attempt
-from .guard import Stop, current
+from .guard import Stop
 from .ownership.subprocesses import POSIX
-
-if TYPE_CHECKING:
-    from .in_process import InProcessRepl
 
 ADDRESS = "RLM_RELAY"
 _COMMANDS = {"rlm": "ask", "rlm-kernel": "main", "RETURN": "give"}
@@ -46,27 +41,32 @@ def send(request: dict[str, Any], address: str | None = None) -> str:
 
 
 class Commands:
-    """The run's side. It starts listening when a block first starts a process."""
+    """The run's side. It starts listening when a block first starts a process.
 
-    def __init__(self, repl: InProcessRepl) -> None:
-        self._repl = repl
+    `answer` takes a request and gives the reply. `piped` is the path of what was piped to the run, if anything was.
+    """
+
+    def __init__(self, answer: Callable[[dict[str, Any]], str], piped: str | None) -> None:
+        self._answer, self._piped = answer, piped
+        self._is_closed = False
         self._folder: Path | None = None
         self._lock = threading.Lock()
 
     def environment(self, base: dict[str, str]) -> dict[str, str]:
-        if self._repl.bindings.input:
-            base["RLM_INPUT"] = self._repl.bindings.input
+        if self._piped:
+            base["RLM_INPUT"] = self._piped
         if not POSIX:
             return base
         return base | {ADDRESS: self.address(), "PATH": f"{self._folder}:{base.get('PATH', os.defpath)}"}
 
     def address(self) -> str:
-        if self._folder is None and self._repl.is_open:
+        if self._folder is None and not self._is_closed:
             with self._lock:
                 self._folder = self._folder or self._listen()
         return str(self._folder / "socket") if self._folder else ""
 
     def close(self) -> None:
+        self._is_closed = True
         if self._folder:
             with suppress(OSError), socket.socket(socket.AF_UNIX) as waker:
                 waker.connect(str(self._folder / "socket"))
@@ -88,39 +88,13 @@ class Commands:
 
     def _accept(self, server: socket.socket) -> None:
         with server:
-            while self._repl.is_open:
+            while not self._is_closed:
                 background.spawn(partial(self._serve, server.accept()[0]), "command")
 
     def _serve(self, connection: socket.socket) -> None:
-        current.set(self._repl)
         with connection, suppress(OSError, Halt, Stop, KeyboardInterrupt):
             try:
                 answer = {"text": self._answer(json.loads(connection.makefile("rb").readline()))}
             except (RLMError, ValueError, KeyError) as error:
                 answer = {"error": str(error)}
             connection.sendall(json.dumps(answer).encode() + b"\n")
-
-    def _answer(self, request: dict[str, Any]) -> str:
-        repl, command = self._repl, request["command"]
-        if command == "consent" and repl.gate:
-            return repl.gate.refusal(Attempt(**request["attempt"]), ask=request["ask"]) or ""
-        if command == "RETURN":
-            value, return_type = request["value"], repl.bindings.return_type
-            with suppress(
-                ReturnTypeError
-            ):  # The shell has only text, which may spell the type that was asked for.
-                value = return_type.parse(value) if return_type else value
-            repl.set_answer(value)
-            repl.processes.kill()
-            return ""
-        if "llm" not in repl.builtins:
-            raise RLMError("This run may make no model calls.")
-        if command == "llm":
-            return values.as_text(repl.builtins["llm"](request["prompt"], **request["options"]))
-        inputs = Inputs({name: Path(path) for name, path in request["paths"].items()})
-        context = inputs.as_context()
-        # In a kernel of its own, since a pipeline may start several at once.
-        children = repl.builtins["rlm_batch"]([(request["query"], context)], **request["options"])
-        if children.failures:
-            raise RLMError(children[0].message)
-        return values.as_text(children[0])

@@ -10,7 +10,8 @@ from ..answers.failure import Failure
 from ..inputs.passage import partition
 from ..records.batch import Batch
 from ..records.llm import llm, llm_batch, llm_map
-from ..repl.guard import Stop, current
+from ..repl.guard import Stop
+from ..repl.running import current_repl
 from ..repl.shell import users_shell
 from .children import rlm_batch
 
@@ -47,7 +48,7 @@ def RETURN(value: Any) -> NoReturn:
 
     Outside a run it stops the cell, with no error, and shows the value. In a script it prints it and exits.
     """
-    if repl := current.get():
+    if repl := current_repl():
         if repl.is_open:
             repl.set_answer(value)
             repl.guard.check()

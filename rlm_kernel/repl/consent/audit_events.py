@@ -1,23 +1,27 @@
-"""Reads Python's audit events as attempts, and gets consent for those that need it."""
+"""Reads Python's audit events as attempts, gets consent for those that need it, and reports them for undo."""
 
 from __future__ import annotations
 
+import inspect
 import os
 import shlex
 import socket
 import stat
+import sys
 from contextlib import suppress
+from functools import cache
 from types import FrameType
 from typing import Any
 
 from ...errors import NotAllowedError
 from ...support.credentials import is_credentials_file
-from .. import scope
-from .callers import INSTALLED, gate_for
-from .gate import Gate
+from .. import running, scope
+from ..frames import INSTALLED
+from ..state import effects
+from .attempts import Attempt
+from .gate import Gate, gate_for
 from .native_libraries import ANNOUNCED
 from .own_files import paths_under
-from .permissions import Attempt
 
 # Each with the position of its command among the event's arguments.
 _COMMANDS = {"os.system": 0, "os.startfile": 0, "subprocess.Popen": 1, "os.posix_spawn": 1, "os.exec": 1}
@@ -26,10 +30,27 @@ _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"
 _SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
 _OF_FILES = {"open", "os.truncate", "os.chmod", "os.mkdir", "os.rename", "os.link"}
 _OF_FILES |= {"os.remove", "os.rmdir", "shutil.rmtree", "tempfile.mkdtemp", ANNOUNCED}
-EVENTS = {*_COMMANDS, *_LOOKUPS, *_SENDS, *_OF_FILES, "os.putenv"}
+_EVENTS = {*_COMMANDS, *_LOOKUPS, *_SENDS, *_OF_FILES, *effects.EVENTS}
 
 
-def hear(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> list[Attempt]:
+@cache
+def listen() -> None:
+    """Add the audit hook, once. Python has no way to remove it."""
+    sys.addaudithook(_hear)
+
+
+def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS:
+        return
+    caller = getattr(inspect.currentframe(), "f_back", None)
+    attempts = _get_consent(event, arguments, caller)
+    if listener := running.current_listener():
+        listener.hear(event, arguments, caller)
+        for attempt in attempts:
+            listener.note(attempt, caller)
+
+
+def _get_consent(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> list[Attempt]:
     """Give what is about to be done to files if the action may go ahead, and raise if not."""
     attempts = []
     if event in _OF_FILES and (scope.open_repls or scope.gate()):

@@ -3,45 +3,23 @@
 from __future__ import annotations
 
 import inspect
-import site
-import sysconfig
-from collections.abc import Container, Mapping
-from pathlib import Path
-from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Container, Mapping
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Literal, TypeVar
 
+from ... import kernels, models, settings, support
 from ...settings import Action
-from .. import scope
-from ..guard import CELL_PREFIX
-from ..state.snapshot import entry_points
-from .permissions import Function
+from .. import state
+from ..frames import INSTALLED, PACKAGE, is_in_block, outward
+from ..state.snapshot import WRAPPERS, wrapped_by
+from .attempts import Function
 
-if TYPE_CHECKING:
-    from .gate import Gate
+F = TypeVar("F", bound=Callable[..., Any])
 
-INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen ")
-_OURS = Path(__file__).parents[2].name + "."
-# Of our own functions, these run model code, and these only stand between it and the function that it called.
-_RUNS_MODEL_CODE = {
-    "repl.compile.run",
-    *(f"repl.ownership.workers.{f}" for f in ("run", "__call__", "_in_worker")),
-}
-_PASSES_ON = (
-    "repl.hooks.",
-    "repl.patches.",
-    "repl.ownership.",
-    "repl.consent.native",
-    "repl.consent.sqlite.",
-)
+_marked: dict[CodeType, bool] = {}  # Functions of ours, each with whether all that it calls is model code.
+_looked_through: set[str] = set()
 # Any other code of ours that reads a secret was given it by the block, as in `llm(os.environ)`.
-_READS_FOR_ITSELF = (
-    "repl.state.",
-    "repl.consent.gate.",
-    "settings.",
-    "support.",
-    "models.",
-    "kernels.",
-)
+_READS_FOR_ITSELF = tuple(f"{each.__name__}." for each in (kernels, models, settings, state, support))
 # What libraries do to keep their own caches and workers going. Each is the start of `module.function`.
 _MACHINERY = (
     "ctypes.util.",
@@ -66,34 +44,49 @@ _MACHINERY = (
 _ALSO_FOR = {"shell": ("matplotlib.animation.",), "secrets": ("urllib.request.getproxies",)}
 
 
+def runs_model_code(function: F) -> F:
+    """Mark a function of ours as one that calls model code, which may have no frame, as `os.remove` has none."""
+    _marked[function.__code__] = True
+    return function
+
+
+def needs_no_consent(function: F) -> F:
+    """Mark a function of ours as one that acts for itself, even when it reads a secret."""
+    _marked[function.__code__] = False
+    return function
+
+
+def look_through(*modules: str) -> None:
+    """Mark modules of ours as hooks: they stand between some code and what it called, and that code is judged."""
+    _looked_through.update(modules)
+
+
 def function_of(code: CodeType) -> Function:
     return code.co_filename, code.co_firstlineno, code.co_name
 
 
 def functions_of(tools: Mapping[str, object]) -> set[Function]:
-    return {function_of(code) for tool in tools.values() for code in entry_points(tool)}
-
-
-def gate_for(action: Action, frame: FrameType | None) -> Gate | None:
-    """The gate that the code in `frame` has to pass for this action, if any."""
-    if gate := scope.gate():
-        return gate if is_model_code(gate.rules.tools, action, frame) is not False else None
-    if action == "secrets" and (gate := scope.gate_waited_for()):  # As for `llm(Path(".env"))`.
-        return gate if is_model_code(gate.rules.tools, action, frame) else None
-    return None
+    """The functions of which one is on the stack for as long as a call of one of the tools lasts."""
+    found: list[Any] = []
+    for tool in tools.values():
+        found += [tool, type(tool).__call__, inspect.getattr_static(tool, "__init__")]
+    for each in found:
+        if isinstance(each, WRAPPERS):
+            found += wrapped_by(each)
+    return {function_of(each.__code__) for each in found if isinstance(each, FunctionType)}
 
 
 def is_model_code(
-    tools: Container[Function], action: Action | Literal["effect", "import"], frame: FrameType | None
+    tools: Container[Function], action: Action | Literal["effect", "import"], caller: FrameType | None
 ) -> bool | None:
-    """The innermost frame that tells decides. None if no frame does."""
+    """Whether model code is behind an action. The innermost frame that tells decides. None if no frame does."""
     machinery = _MACHINERY + _ALSO_FOR.get(action, ())
     # An installed library is free as it is imported. No module's effect is taken back, as it may not recur.
     import_is_free = action != "import"
-    while frame is not None:
-        code = frame.f_code
-        name = f"{frame.f_globals.get('__name__')}.{code.co_name}"
-        if code.co_filename.startswith(CELL_PREFIX):
+    for frame in outward(caller):
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        name = f"{module}.{code.co_name}"
+        if is_in_block(frame):
             return True
         if function_of(code) in tools or name.startswith(machinery):
             return False
@@ -101,22 +94,20 @@ def is_model_code(
             import_is_free = action == "effect"
         if import_is_free and code.co_filename.startswith("<frozen importlib"):
             return False
-        if name.startswith(_OURS):
-            name = name.removeprefix(_OURS)
-            if name in _RUNS_MODEL_CODE:
-                return True
+        if name.startswith(f"{PACKAGE}."):
+            if code in _marked:
+                return _marked[code]
             reads_for_block = action == "secrets" and not name.startswith(_READS_FOR_ITSELF)
-            if not reads_for_block and not name.startswith(_PASSES_ON):
+            if not reads_for_block and module not in _looked_through:
                 return False
-        frame = frame.f_back
     return None
 
 
-def is_in_tool(gate: Gate) -> bool:
+def is_in_tool(tools: Container[Function]) -> bool:
     """Whether a tool is calling, so that a thread or task which it starts needs no consent either."""
-    frame = inspect.currentframe()
-    while frame is not None and not frame.f_code.co_filename.startswith(CELL_PREFIX):
-        if function_of(frame.f_code) in gate.rules.tools:
+    for frame in outward(inspect.currentframe()):
+        if is_in_block(frame):
+            return False
+        if function_of(frame.f_code) in tools:
             return True
-        frame = frame.f_back
     return False

@@ -16,10 +16,9 @@ from typing import Any
 from ...errors import NotAllowedError
 from ...support.masking import is_secret_variable, known
 from .. import hooks
-from ..guard import CELL_PREFIX
-from .callers import gate_for
-from .gate import Gate
-from .permissions import Attempt
+from ..frames import is_in_block
+from .attempts import Attempt
+from .gate import Gate, gate_for
 
 _ALL = Attempt("read", "all the keys and passwords in the environment")
 _OUR_KEYS = re.compile(r"(?s)rlm_kernel.*\b(settings|masking|api_key)\b|\.objects\.keywords")
@@ -73,7 +72,7 @@ def _may_list(gate: Gate) -> bool:
     frame: Any = inspect.currentframe()
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, "os", "collections.abc"):
         frame = frame.f_back
-    if not frame.f_code.co_filename.startswith(CELL_PREFIX):
+    if not is_in_block(frame):
         return gate.allows(_ALL)
     try:
         gate.require(_ALL)

@@ -6,11 +6,14 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from ...errors import NotAllowedError, RLMError
-from .. import scope, shell_commands
-from .permissions import Attempt, Rules
+from ...settings import Action
+from .. import running, scope, shell_commands
+from .attempts import Attempt, Rules
+from .callers import is_model_code, needs_no_consent
 
 
 class Gate:
@@ -34,6 +37,7 @@ class Gate:
         if not self.allows(attempt) and (refusal := self.refusal(attempt, ask=True)):
             raise NotAllowedError(refusal)
 
+    @needs_no_consent
     def refusal(self, attempt: Attempt, *, ask: bool) -> str | None:
         try:
             if self._run is None or os.getpid() != self._pid:
@@ -42,9 +46,8 @@ class Gate:
             decide = partial(self._run.refusal, attempt, ask)
             if ask:
                 return scope.waiting(decide)
-            with scope.acting_as(
-                scope.USER
-            ):  # With the clock running, and also while a stop unwinds the block.
+            # With the clock running, and also while a stop unwinds the block.
+            with running.acting_as(running.USER):
                 return decide()
         except RLMError:
             if attempt.verb == "create":
@@ -54,3 +57,12 @@ class Gate:
 
 def _in_worker(address: str, rules: Rules) -> Gate:
     return Gate(None, lambda: address, rules)
+
+
+def gate_for(action: Action, frame: FrameType | None) -> Gate | None:
+    """The gate that the code in `frame` has to pass for this action, if any."""
+    if gate := scope.gate():
+        return gate if is_model_code(gate.rules.tools, action, frame) is not False else None
+    if action == "secrets" and (gate := scope.gate_waited_for()):  # As for `llm(Path(".env"))`.
+        return gate if is_model_code(gate.rules.tools, action, frame) else None
+    return None

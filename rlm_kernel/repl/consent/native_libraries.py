@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from .. import scope
+from .. import rewriting, scope
+from . import callers
+from .attempts import IN_MEMORY, Attempt, Verb
 from .own_files import paths_under
-from .permissions import IN_MEMORY, Attempt, Verb
 
 ANNOUNCED = "rlm_kernel.attempt"  # Our own event, for what native code does to a file.
 _LIBRARIES = ("polars", "pyarrow", "duckdb")
@@ -53,6 +54,8 @@ _DATABASES = "select lower(database_name), path, database_name = current_databas
 _TABLES = "select lower(table_name), table_catalog = 'temp' from information_schema.tables"
 _renamed: dict[str, str] = {}  # The readers and writers that blocks have imported under another name.
 
+callers.look_through(__name__)
+
 
 class Rewriter(ast.NodeTransformer):
     """Turns a call `f(...)` that may use a file into `checked("f", f, ...)()`, and wraps a writer that is passed on."""
@@ -65,7 +68,7 @@ class Rewriter(ast.NodeTransformer):
         is_of_a_list = name == "append" and len(call.args) == 1 and not call.keywords  # Loops stay fast.
         if is_of_a_list or not _may_use_a_file(name):
             return self.generic_visit(call)
-        inner = _call_of("checked", name, self.generic_visit(call.func))
+        inner = _call_of(checked, name, self.generic_visit(call.func))
         inner.args += map(self.visit, call.args)
         inner.keywords += map(self.visit, call.keywords)
         call.func, call.args, call.keywords = inner, [], []
@@ -74,7 +77,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
         is_writer = isinstance(node.ctx, ast.Load) and _WRITERS.fullmatch(node.attr)
-        return _call_of("wrapped", node.attr, node) if is_writer else node
+        return _call_of(wrapped, node.attr, node) if is_writer else node
 
     def visit_alias(self, node: ast.alias) -> ast.AST:
         if node.asname and _may_use_a_file(node.name):
@@ -90,12 +93,8 @@ def _may_use_a_file(name: str) -> bool:
     return is_listed or bool(_WRITERS.fullmatch(name) or _READERS.fullmatch(name))
 
 
-def _call_of(ours: str, name: str, function: Any) -> Any:
-    call: Any = ast.parse(f"__import__({__name__!r}, fromlist='_').{ours}({name!r})", mode="eval").body
-    for part in ast.walk(call):
-        ast.copy_location(part, function)
-    call.args.append(function)
-    return call
+def _call_of(ours: Callable[..., Any], name: str, function: Any) -> ast.Call:
+    return rewriting.call(ours, function, rewriting.parsed(repr(name), function), function)
 
 
 def wrapped(name: str, function: Any) -> Any:

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from ...errors import Halt, NotAllowedError
 from ...settings import Action
 from ...support.masking import mask
 from ...support.text import clip
+from .attempts import IN_MEMORY, Attempt, Rules
 from .own_files import OwnFiles
 
 if TYPE_CHECKING:
     from ...run.steering import Steering
     from ...trace.run_span import RunSpan
 
-Verb = Literal[
-    "create", "overwrite", "change", "delete", "write to the database", "connect to", "run", "read"
-]
-# Its file, line and name. Unlike its code, this can be sent to another process.
-Function = tuple[str, int, str]
-_ACTIONS: dict[Verb, Action] = {"connect to": "network", "run": "shell", "read": "secrets"}
 # The user's answers, each by the key that gives it.
 CHOICES = {"n": "No", "y": "Once", "r": "For this run", "k": "Until the kernel restarts"}
 _COVERS = {
@@ -32,30 +26,9 @@ _COVERS = {
     "shell": "any command, and a command can do all that you can",
     "secrets": "reading any key or password, which the model's provider may then see",
 }
-IN_MEMORY = "in DuckDB's memory"  # As a target. Its tables outlast a run, and cannot be put back.
 _MOST_NOTICES = 10
 # Each with whether it was given to a rebuild, which has no share in what was given to new code.
 _until_restart: set[tuple[Action, bool]] = set()
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """What model code is about to do. The target is an absolute path, an address, a command or a name."""
-
-    verb: Verb
-    target: str
-
-    @property
-    def action(self) -> Action:
-        return _ACTIONS.get(self.verb, "overwrite")
-
-
-@dataclass
-class Rules:
-    """What a REPL must know to tell which of its code's actions are attempts."""
-
-    tools: list[Function]  # The user's, which need no consent.
-    key_file: str  # It holds credentials, whatever its name.
 
 
 class Permissions:

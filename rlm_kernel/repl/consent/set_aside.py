@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...trace import events as ev
+from .attempts import Attempt
 from .own_files import working_folder, written
-from .permissions import Attempt
 
 _OF_FILES = ("create", "overwrite", "change", "delete")  # A database cannot be moved under its connections.
 

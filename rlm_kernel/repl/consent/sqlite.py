@@ -13,9 +13,10 @@ from typing import Any
 
 from ...errors import NotAllowedError
 from .. import hooks, scope
-from .callers import gate_for
+from . import callers
+from .attempts import Attempt
+from .gate import gate_for
 from .native_libraries import note_if_new
-from .permissions import Attempt
 
 _SMALL = 20
 _CHANGES_ROWS = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
@@ -25,6 +26,8 @@ _CHANGES_SCHEMA = {_ALTER} | {
     for verb in ("CREATE", "DROP")
     for what in ("TABLE", "VTABLE", "INDEX", "VIEW", "TRIGGER")
 }
+
+callers.look_through(__name__)
 
 
 def install(stack: ExitStack) -> None:

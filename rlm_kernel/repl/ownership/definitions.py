@@ -15,14 +15,15 @@ from types import FunctionType
 from typing import Any
 
 from .. import hooks
-from ..guard import CELL_PREFIX, current
+from ..frames import CELL_PREFIX
+from ..running import current_repl
 
 
 def expose_in_main(stack: ExitStack) -> None:
     """For model code, and so for its forks, a name that `__main__` lacks is looked up in its namespace."""
 
     def find(name: str) -> Any:
-        repl = current.get()
+        repl = current_repl()
         if repl is None or name not in repl.namespace:
             raise AttributeError(f"module '__main__' has no attribute {name!r}")
         return repl.namespace[name]

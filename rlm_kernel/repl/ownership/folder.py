@@ -9,7 +9,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .. import hooks
-from ..guard import current
+from ..consent import callers
+from ..running import current_repl
+
+callers.look_through(__name__)
 
 
 class _Moves:
@@ -31,7 +34,7 @@ class _Moves:
         with self.lock:
             self.note_unseen()
             original(path)
-            self.note(current.get())
+            self.note(current_repl())
 
     def note(self, mover: object) -> None:
         with suppress(OSError):  # The folder may have been deleted.

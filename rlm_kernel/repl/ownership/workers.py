@@ -24,19 +24,20 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from ...errors import ConfigError, Halt, RLMError
-from .. import compat, hooks, scope
-from ..consent import callers, environment, sqlite
+from .. import compat, hooks, running, scope
+from ..consent import audit_events, callers, environment, sqlite
 from ..consent.gate import Gate
 from ..guard import Stop
-from ..scope import USER, Owner
-from ..state import effects
-from . import definitions
+from ..running import USER, Owner
+from . import definitions, subprocesses
 from .subprocesses import POSIX
 
 _POOL_METHODS = ["apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"]
 _POPEN_PARAMETERS = list(inspect.signature(subprocess.Popen).parameters)
 _forked_from_blocks: weakref.WeakSet[Any] = weakref.WeakSet()  # Pools whose workers have a run's namespace.
 _until_exit = ExitStack()
+
+callers.look_through(__name__, definitions.__name__, subprocesses.__name__)
 
 
 def followed() -> AbstractContextManager[None]:
@@ -46,7 +47,7 @@ def followed() -> AbstractContextManager[None]:
 
 @contextmanager
 def working_for(owner: Owner) -> Iterator[None]:
-    with followed(), scope.acting_as(owner):
+    with followed(), running.acting_as(owner):
         yield
 
 
@@ -65,7 +66,7 @@ def _install(stack: ExitStack) -> None:
         super(Executor, kind).__init_subclass__(**options)
         follow(kind)
 
-    effects.listen()
+    audit_events.listen()
     environment.install(stack)
     sqlite.install(stack)
     definitions.expose_in_main(stack)
@@ -87,9 +88,9 @@ def _install(stack: ExitStack) -> None:
 
 def _starter() -> Owner | None:
     """To whom new work belongs, if not to the user. What a tool starts needs no consent."""
-    owner = scope.owner()
-    if owner.gate and callers.is_in_tool(owner.gate):
-        owner = Owner(owner.repl, owner.serving, owner.elsewhere)
+    owner = running.owner.get()
+    if owner.gate and callers.is_in_tool(owner.gate.rules.tools):
+        owner = owner._replace(gate=None)
     return None if owner == USER else owner
 
 
@@ -106,6 +107,7 @@ class _Work:
         self._needs_copy = definitions.is_from_block(function) and pool not in _forked_from_blocks
         self._block = owner.repl and owner.repl.capture
 
+    @callers.runs_model_code
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         repl = self._owner.repl
         with working_for(self._owner), repl.borrowing(threading.current_thread()) if repl else nullcontext():
@@ -135,9 +137,9 @@ class _PoolTask(_Task):
             raise RLMError("This task was stopped, or the block that started it was.") from None
 
 
+@callers.runs_model_code
 def _in_worker(gate: Gate | None, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    owner = scope.owner()
-    with working_for(Owner(owner.repl, owner.serving, elsewhere=True, gate=gate)):
+    with working_for(running.owner.get()._replace(elsewhere=True, gate=gate)):
         return function(*arguments, **options)
 
 
@@ -182,7 +184,7 @@ def _make_pool(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **opt
         )
     if callable(initializer):
         given["initializer"] = _Work(owner, initializer)
-    with scope.acting_as(owner if repl else USER):
+    with running.acting_as(owner if repl else USER):
         original(*call.args, **call.kwargs)
     if repl:
         repl.processes.adopt(pool)
@@ -191,7 +193,7 @@ def _make_pool(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **opt
 def _submit(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **options: Any) -> Any:
     """An executor starts its workers at this point. They are the run's only if the executor is."""
     function, *rest = arguments or [options.pop("fn")]
-    with scope.acting_as(owner if owner.repl and owner.repl.processes.has(pool) else USER):
+    with running.acting_as(owner if owner.repl and owner.repl.processes.has(pool) else USER):
         return original(pool, _Task(owner, function, pool), *rest, **options)
 
 
@@ -212,13 +214,14 @@ def _give_to_pool(owner: Owner, original: Any, /, *arguments: Any, **options: An
 
 
 def _create_task(owner: Owner, original: Any, /, *arguments: Any, **options: Any) -> Any:
-    with scope.acting_as(owner):
+    with running.acting_as(owner):
         return original(*arguments, **options)
 
 
 def _start_thread(owner: Owner, original: Any, thread: Any) -> None:
     work = thread.run
 
+    @callers.runs_model_code
     def run() -> None:
         with suppress(Stop, Halt), working_for(owner):
             work()
@@ -230,7 +233,7 @@ def _start_thread(owner: Owner, original: Any, thread: Any) -> None:
 
 
 def _start_process(owner: Owner, original: Any, process: BaseProcess) -> None:
-    with scope.acting_as(owner):
+    with running.acting_as(owner):
         original(process)
     if owner.repl and not _is_lokys(type(process)):
         owner.repl.processes.adopt(process)
@@ -248,7 +251,7 @@ class _Mark:
 
 def _mark_process(gate: Gate | None) -> None:
     scope.mark_process()
-    scope.current_gate.set(gate)
+    running.owner.set(running.owner.get()._replace(gate=gate))
     _until_exit.enter_context(followed())
 
 

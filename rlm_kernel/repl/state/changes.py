@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...trace.run_span import UNSET, RunSpan
-from ..compile import MODULE
+from ..names import MODULE
 from . import made, snapshot
 from .edits import Checkpoint, Edit, Watch, has_changed, users_names
 from .effects import Effects

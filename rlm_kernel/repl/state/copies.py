@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
-from ..compile import global_names
+from ..names import global_names
 from . import states
 from .snapshot import Snapshot, mutable
 

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from ...trace.run_span import UNSET
-from ..compile import MODULE
+from ..names import MODULE
 from .snapshot import Snapshot
 from .states import State, TooLarge, Uncopied
 

@@ -1,22 +1,16 @@
-"""Hears, through Python's audit events, what a block does outside its variables, once that has consent."""
+"""Notes what a block does outside its variables, as the audit hook reports it, so that it can be taken back."""
 
 from __future__ import annotations
 
-import inspect
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
-from functools import cache
 from types import FrameType
 from typing import Any
 
 from ...support.text import head
-from ..consent import audit_events
+from ..consent.attempts import Attempt, Function
 from ..consent.callers import is_model_code
 from ..consent.own_files import paths_under, working_folder
-from ..consent.permissions import Attempt, Function
-from ..guard import current
 from . import snapshot
 from .outside import EnvironmentVariable, File, FirstImport, Kept, way_back
 
@@ -26,7 +20,7 @@ _WORDS = {
     "sqlite3.connect": "opened a database",
 }
 _NAMED = {"os.putenv": EnvironmentVariable, "os.unsetenv": EnvironmentVariable, "import": FirstImport}
-_EVENTS = {*_WORDS, *_NAMED, *audit_events.EVENTS}
+EVENTS = {*_WORDS, *_NAMED}
 
 
 class Effects:
@@ -133,23 +127,3 @@ class Listener:
                 effects.note(attempt)
             elif is_write and (file := effects.kept.get((File, attempt.target))):
                 file.free()  # A tool writes to it too, and to put it back would destroy that.
-
-
-# For the thread that runs a block, so that a child's effects count too. Other threads go by their REPL.
-listener: ContextVar[Listener | None] = ContextVar("rlm_effects", default=None)
-
-
-@cache
-def listen() -> None:
-    sys.addaudithook(_hear)
-
-
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS:
-        return
-    caller = getattr(inspect.currentframe(), "f_back", None)
-    attempts = audit_events.hear(event, arguments, caller)
-    if found := listener.get() or ((repl := current.get()) and repl.listener):
-        found.hear(event, arguments, caller)
-        for attempt in attempts:
-            found.note(attempt, caller)

@@ -56,7 +56,6 @@ class NamespaceTracker:
         self._tools: dict[str, Any] = {}
         self._fingerprints: dict[str, str] = {}
         self._files: set[str] = set()  # Those whose fingerprints have been given.
-        self.listener: effects.Listener | None = None  # Of the latest block.
         self._recorder = changes.recorder(self._with_context()) if changes else None
         self._latest: Recorder | None = None  # Of the latest block. A console line has one in any namespace.
 
@@ -112,14 +111,15 @@ class NamespaceTracker:
         if self._latest:
             self._latest.begin_block(self._with_context())
 
-    def protect(self, block: Compiled) -> None:
-        """Copy what the block names, and start to note what it does outside Python."""
-        if self._latest:
-            self.listener = self._latest.protect(block, self._tools)
-            for name in self._users.keys() & self._latest.first_read:
-                if found := fingerprint_of_variable(self._users[name]):
-                    self._fingerprints[name] = found
-            effects.listener.set(self.listener)
+    def protect(self, block: Compiled) -> effects.Listener | None:
+        """Copy what the block names, and give what is to note its effects outside Python."""
+        if not self._latest:
+            return None
+        listener = self._latest.protect(block, self._tools)
+        for name in self._users.keys() & self._latest.first_read:
+            if found := fingerprint_of_variable(self._users[name]):
+                self._fingerprints[name] = found
+        return listener
 
     def edits(self) -> list[Edit]:
         """What the latest console line has done to the variables."""
@@ -136,7 +136,6 @@ class NamespaceTracker:
     def take_back(self) -> list[str]:
         """Undo the latest console line, so that it counts as no block. Gives what stays done outside Python."""
         assert self._latest
-        effects.listener.set(None)
         (done := self._latest.block_effects).end()
         steps, stuck = way_back(list(done.kept.values()))
         for kept in steps:
@@ -161,8 +160,6 @@ class NamespaceTracker:
 
     def end(self, block: Compiled | None) -> tuple[list[Variable], dict[str, str]]:
         """What the block made or changed, and the user's variables that it read."""
-        if self._latest:
-            effects.listener.set(None)
         untouched = {name for name in self._users if name not in self._bound}
         read, bound = block.names(untouched) if block and untouched else (set(), set())
         self._read |= {name: self._users[name] for name in read}

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...trace.run_span import UNSET
-from ..compile import MODULE, Compiled
+from ..compile import Compiled
 from ..consent.callers import functions_of
 from ..consent.own_files import working_folder
+from ..names import MODULE
 from . import snapshot
 from .edits import Checkpoint, has_changed
 from .effects import Effects, Listener

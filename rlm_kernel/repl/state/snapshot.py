@@ -8,25 +8,23 @@ import datetime
 import enum
 import functools
 import hashlib
-import inspect
 import io
 import numbers
 import random
 import re
-import site
 import sys
-import sysconfig
 import types
 import uuid
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, TypeGuard
 
 from ...inputs.fingerprint import fingerprint
 from ...values import loaded
-from ..compile import global_names, mentioned_names, rebound_names
+from ..frames import INSTALLED, OURS, PACKAGE
+from ..names import global_names, mentioned_names, rebound_names
 from . import states
 from .states import State
 
@@ -48,12 +46,13 @@ _IMMUTABLE: tuple[Any, ...] = (
 _IMMUTABLE += (re.Match, datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, types.ModuleType)
 _IMMUTABLE += (types.GenericAlias, types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _IMMUTABLE += (types.MemberDescriptorType, types.GetSetDescriptorType, random.SystemRandom)
-_IMMUTABLE_FROM = ("typing", "typing_extensions", "pyarrow", "rlm_kernel")
+_IMMUTABLE_FROM = ("typing", "typing_extensions", "pyarrow", PACKAGE)
+_LIBRARIES = (OURS, *INSTALLED)
 _PLAIN_OBJECTS = (types.SimpleNamespace, UserDict, UserList, ChainMap)
 # The attributes through which a callable, or a view of a dict, leads to other objects.
 _LINKS = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget", "fset")
-_WRAPPERS: tuple[Any, ...] = (types.MethodType, types.BuiltinFunctionType, functools.partial, property)
-_WRAPPERS += (staticmethod, classmethod, type(functools.cache(len)), functools.cached_property)
+WRAPPERS: tuple[Any, ...] = (types.MethodType, types.BuiltinFunctionType, functools.partial, property)
+WRAPPERS += (staticmethod, classmethod, type(functools.cache(len)), functools.cached_property)
 
 
 class Snapshot:
@@ -132,8 +131,8 @@ class Snapshot:
         """What an object leads to beside the parts of its state."""
         if isinstance(subject, tuple | frozenset):
             yield from subject
-        elif isinstance(subject, _WRAPPERS):
-            yield from (getattr(subject, name, None) for name in _LINKS)
+        elif isinstance(subject, WRAPPERS):
+            yield from wrapped_by(subject)
         elif isinstance(subject, list | dict | set | deque):
             yield getattr(subject, "__dict__", None) or None
         elif self._namespace is None:
@@ -160,12 +159,9 @@ def _globals(home: dict[str, Any], names: Iterable[str]) -> Iterator[Any]:
         yield home[name] if isinstance(home.get(name), types.ModuleType) else states.Global.of(home, name)
 
 
-def entry_points(tool: Any) -> set[types.CodeType]:
-    """The code of which some is on the stack for as long as a call of `tool` lasts."""
-    found = [tool, type(tool).__call__, inspect.getattr_static(tool, "__init__")]
-    for each in found:
-        found += (getattr(each, link, None) for link in _LINKS if isinstance(each, _WRAPPERS))
-    return {each.__code__ for each in found if isinstance(each, types.FunctionType)}
+def wrapped_by(wrapper: Any) -> list[Any]:
+    """What one of `WRAPPERS` holds: a method's object and function, a partial's arguments, and so on."""
+    return [getattr(wrapper, name, None) for name in _LINKS]
 
 
 def fingerprint_of_variable(value: Any) -> str | None:
@@ -210,7 +206,7 @@ def _kind_of_class(kind: type) -> type[State] | None:
         type({}.keys()),
         type({}.values()),
         type({}.items()),
-        *_WRAPPERS,
+        *WRAPPERS,
         *_IMMUTABLE,
     )
     scalars = [loaded("numpy", name) for name in ("generic", "dtype", "ufunc")]
@@ -245,21 +241,15 @@ def _is_spent(subject: Any) -> bool:
     return isinstance(subject, io.IOBase) and subject.closed
 
 
-@functools.cache
-def _libraries() -> tuple[str, ...]:
-    ours = str(Path(__file__).parents[2])
-    return ours, sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen"
-
-
 def is_own_module(subject: Any) -> TypeGuard[types.ModuleType]:
     file = vars(subject).get("__file__") if type(subject) is types.ModuleType else None
-    return isinstance(file, str) and not file.startswith(_libraries())
+    return isinstance(file, str) and not file.startswith(_LIBRARIES)
 
 
 def _is_own_code(subject: Any) -> bool:
     """Whether a function, a class or an instance's class was written by the user or the model."""
     if isinstance(subject, types.FunctionType):
-        return not subject.__code__.co_filename.startswith(_libraries())
+        return not subject.__code__.co_filename.startswith(_LIBRARIES)
     module = (subject if isinstance(subject, type) else type(subject)).__module__
     file = getattr(sys.modules.get(module), "__file__", None)
-    return module == "__main__" or bool(file and not file.startswith(_libraries()))
+    return module == "__main__" or bool(file and not file.startswith(_LIBRARIES))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..guard import TimedOut
-from ..state.edits import Edit
-from ..state.recorder import RANDOM
+from .guard import TimedOut
+from .state.edits import Edit
+from .state.recorder import RANDOM
 
 
 def changed(edits: list[Edit], code: str) -> tuple[list[str], list[str]]:
