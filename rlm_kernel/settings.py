@@ -134,7 +134,7 @@ def _adapter(name: str) -> Any:
     return TypeAdapter(get_type_hints(Settings)[name], config=ConfigDict(allow_inf_nan=False))
 
 
-def _base(name: str) -> str:
+def _without_sub(name: str) -> str:
     return name.removeprefix("sub_")
 
 
@@ -145,9 +145,9 @@ def _from_text(name: str, text: str) -> Any:
         return get_args(Action) if words == ["all"] else [word for word in words if word != "none"]
     if name != "instructions" and text.strip().lower() in ("none", ""):
         return None
-    if _base(name) == "price":
+    if _without_sub(name) == "price":
         return text.strip("()[] ").split(",")
-    return json.loads(text) if _base(name) == "model_options" else text
+    return json.loads(text) if _without_sub(name) == "model_options" else text
 
 
 def _parse(name: str, value: Any) -> Any:
@@ -158,9 +158,13 @@ def _parse(name: str, value: Any) -> Any:
         raise ValueError("it is not a switch")
     value = _adapter(name).validate_python(value)
     least = _LEAST[name]
-    if value is not None and least is not None and min(value if _base(name) == "price" else [value]) < least:
+    if (
+        value is not None
+        and least is not None
+        and min(value if _without_sub(name) == "price" else [value]) < least
+    ):
         raise ValueError(f"the least is {least}")
-    if _base(name) == "api_base" and value and not value.startswith(("http://", "https://")):
+    if _without_sub(name) == "api_base" and value and not value.startswith(("http://", "https://")):
         raise ValueError("it must start with http:// or https://")
     if name in _KEYS and value and not (value := value.strip()).isprintable():
         raise ValueError("it holds a line break or a control character")
@@ -170,11 +174,8 @@ def _parse(name: str, value: Any) -> Any:
 def _instructions(value: Any) -> str | None:
     if isinstance(value, list | tuple):
         return "\n\n".join(filter(None, map(_instructions, value)))
-    if (
-        isinstance(value, str)
-        and value.endswith(".md")
-        and (value.split() == [value] or os.path.isfile(value))
-    ):
+    is_markdown_name = isinstance(value, str) and value.endswith(".md")
+    if is_markdown_name and (value.split() == [value] or os.path.isfile(value)):
         value = Path(value)
     text = files.read(value) if isinstance(value, Path) else value
     if text is not None and not isinstance(text, str):
@@ -191,10 +192,9 @@ def validate(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
             checked[name] = _parse(name, value)
         except ValueError as error:
             reason = error.errors()[0]["msg"] if hasattr(error, "errors") else error
-            shown = "" if _base(name) in ("api_key", "api_base", "model_options") else f" {value!r}"
-            raise ConfigError(
-                f"Bad value{shown} for {(prefix and prefix + name.upper()) or name}: {reason}."
-            ) from None
+            shown = "" if _without_sub(name) in ("api_key", "api_base", "model_options") else f" {value!r}"
+            source = prefix + name.upper() if prefix else name
+            raise ConfigError(f"Bad value{shown} for {source}: {reason}.") from None
     return checked
 
 
@@ -207,20 +207,17 @@ def _environment() -> dict[str, Any]:
     return validate({name: text for name, text in found.items() if name in HELP}, prefix="RLM_")
 
 
-def _over(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """What was set for one sub-model is not used for one that is reached another way, or for the model.
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Two layers of settings as one, in which `above` wins.
 
-    Nor does the key that was set with one model go to another provider's server.
+    What was set for one sub-model is not used for one that is reached another way, or for the model. Nor does
+    the key that was set with one model go to another provider's server.
     """
     if _leaves_its_provider(below, below | above):
         below = {name: value for name, value in below.items() if name != "api_key"}
     old, new, model = below.get("sub_model"), above.get("sub_model"), (below | above).get("model")
-    if (
-        old is not None
-        and "sub_model" in above
-        and new != old
-        and (prefix(new) != prefix(old) or new == model)
-    ):
+    is_replaced = old is not None and "sub_model" in above and new != old
+    if is_replaced and (prefix(new) != prefix(old) or new == model):
         below = {name: value for name, value in below.items() if name not in OF_THE_SUB_MODEL}
     return below | above
 
@@ -242,8 +239,8 @@ def prefix(model: str | Model | None) -> object:
 def resolve(keywords: Mapping[str, Any]) -> Settings:
     """The settings in force: a keyword beats `configure`, which beats the environment."""
     asked = validate(keywords)
-    users, call = _over(_environment(), _configured), exported_call.get()
-    given = _over(call.combine(users) if call else users, asked)
+    users, call = _overlay(_environment(), _configured), exported_call.get()
+    given = _overlay(call.combine(users) if call else users, asked)
     settings = Settings(**given, given=given, keywords=asked, spending=call.spending if call else None)
     masking.remember_named()
     masking.remember_named(given)
@@ -251,7 +248,7 @@ def resolve(keywords: Mapping[str, Any]) -> Settings:
 
 
 def configure(keywords: Mapping[str, Any]) -> Settings:
-    merged = _over(_configured, validate(keywords))
+    merged = _overlay(_configured, validate(keywords))
     _configured.clear()
     _configured.update(merged)
     return resolve({})

@@ -24,7 +24,7 @@ Store = Callable[[list[ev.Event]], None]  # Adds events to the batch's trace and
 
 
 def labelling_of(batch: BatchSpan, field_name: str | None) -> Labelling:
-    """With the batch's own type, if this process has it."""
+    """The labels of a batch. They have the batch's own type if this process has it, and else its stored schema."""
     ledger, schema = batch.table and batch.table.ledger, batch.start.schema
     wanted = ledger.return_type if ledger else schema and ReturnType(schema, patterns=False)
     return Labelling(wanted or None, field_name)
@@ -89,10 +89,9 @@ class Findings:
     def labelled(self) -> Labelled:
         table = self.table
         with self.batch.trace.lock:
+            state = (table.stored, sum(len(each.results) for each in self.batch.attempts))
             # Reading a million answers takes too long to do at each verdict.
-            if (
-                state := (table.stored, sum(len(each.results) for each in self.batch.attempts))
-            ) not in self._known:
+            if state not in self._known:
                 self._known = {state: Labelled.in_table(table, self.labelling)}
             return self._known[state].with_corrections(table, self.labelling)
 
@@ -117,7 +116,7 @@ class Findings:
         return [float((labelled.said == code).sum() * scale) for code in range(len(self.labelling.labels))]
 
     def counts(self) -> Counts:
-        """Of one group, which is the whole batch."""
+        """The corrected counts of the whole batch, as one group."""
         labelled = self.labelled()
         _, groups = counts.grouped(None, None, labelled.sampled)
         return counts.count(labelled, self.evidence(), len(self.labelling.labels), groups, 0.95)
@@ -127,17 +126,17 @@ class Findings:
 
 
 class Review:
-    """The user's way through an audit's sample: `slots` are those to check, and `at` is the one on screen."""
+    """The user's review of an audit's sample: `slots` are those to check, and `at` is the one on screen."""
 
     def __init__(self, findings: Findings, size: int, store: Store) -> None:
         self.findings, self._store = findings, store
         verdicts = findings.checks.verdicts
         self.slots, self.at = [*verdicts, *draw(findings.table, findings.checks, size)], len(verdicts)
-        self._pass_repeats()
+        self._skip_repeats()
 
     @property
     def slot(self) -> int | None:
-        """None once the review is past its last record."""
+        """The slot of the record on screen, or None once the review is past its last one."""
         return self.slots[self.at] if self.at < len(self.slots) else None
 
     @property
@@ -154,28 +153,30 @@ class Review:
         if (slot := self.slot) is not None:
             records, verdicts = self.findings.table.records, self.findings.checks.verdicts
             twins = (other for other in verdicts if _same(records[other], records[slot]))
-            self._keep(dict.fromkeys([slot, *twins], code))
+            self._store_verdicts(dict.fromkeys([slot, *twins], code))
             self.skip()
 
     def skip(self) -> None:
         self.at = min(self.at + 1, len(self.slots))
-        self._pass_repeats()
+        self._skip_repeats()
 
     def back(self) -> None:
         self.at = max(self.at - 1, 0)
 
-    def _pass_repeats(self) -> None:
-        """A repeat gets its verdict only in its turn, so that a half-finished review is still a random sample."""
+    def _skip_repeats(self) -> None:
+        """Move past records that are identical to a checked one, and give them its verdict.
+
+        Each gets it only in its turn, so that a half-finished review is still a random sample.
+        """
         records, verdicts = self.findings.table.records, self.findings.checks.verdicts
         while (slot := self.slot) is not None and slot not in verdicts:
-            if (
-                twin := next((each for each in verdicts if _same(records[each], records[slot])), None)
-            ) is None:
+            twin = next((each for each in verdicts if _same(records[each], records[slot])), None)
+            if twin is None:
                 return
-            self._keep({slot: self.findings.labelling.code(verdicts[twin])})
+            self._store_verdicts({slot: self.findings.labelling.code(verdicts[twin])})
             self.at += 1
 
-    def _keep(self, codes: Mapping[int, int]) -> None:
+    def _store_verdicts(self, codes: Mapping[int, int]) -> None:
         findings, corrections = self.findings, {}
         table, labelling = findings.table, findings.labelling
         for slot, code in codes.items():

@@ -20,9 +20,8 @@ from . import audit as audits
 from .audit import Audit, Findings, Review
 from .labelling import Labelling
 
-AskModel = Callable[
-    [Findings, list[Any], Any], list[Any]
-]  # Takes records and a model, and gives its answers.
+# Takes records and a model, and gives its answers.
+AskModel = Callable[[Findings, list[Any], Any], list[Any]]
 
 
 def audit(ask_model: AskModel, ledger: Ledger, size: int, judge: Any, field: str | None, seed: int) -> Audit:
@@ -36,7 +35,12 @@ def audit(ask_model: AskModel, ledger: Ledger, size: int, judge: Any, field: str
             "This batch has no trace to keep an audit in: it is empty, a copy, or was never sent."
         )
     amend.refresh(batch.trace)
-    store, name, size, seed = partial(amend.add, batch, notebook=False), _name(judge), int(size), int(seed)
+    store, name, size, seed = (
+        partial(amend.add, batch, notebook=False),
+        _judge_name(judge),
+        int(size),
+        int(seed),
+    )
     if judge is None:
         show.require_reviewer()
     before = table.audits.find(field, name, seed)
@@ -58,13 +62,12 @@ def _is_known_answers(judge: Any) -> bool:
     return isinstance(judge, Mapping) or values.is_pandas(judge, "Series")
 
 
-def _name(judge: Any) -> str:
+def _judge_name(judge: Any) -> str:
     if judge is None:
         return ""
     if isinstance(judge, Model):
-        return f"the model {judge.info.name}" + (
-            f" ({judge.info.caveat.rstrip('.')})" if judge.info.caveat else ""
-        )
+        caveat = f" ({judge.info.caveat.rstrip('.')})" if judge.info.caveat else ""
+        return f"the model {judge.info.name}{caveat}"
     if isinstance(judge, str):
         return f"the model {judge}"
     if _is_known_answers(judge):
@@ -80,14 +83,14 @@ def _name(judge: Any) -> str:
 def _ask(
     judge: Any, findings: Findings, slots: list[int], ledger: Ledger, store: audits.Store, ask_model: AskModel
 ) -> None:
-    """Verdicts are kept up to the first that is missing, since those before it are still a random sample."""
+    """Get the judge's verdicts, and store them up to the first that is missing: those are still a random sample."""
     table, labelling = findings.table, findings.labelling
     if _is_known_answers(judge):
         slots = [*findings.checks.verdicts, *slots]
-        answers: Any = _looked_up(judge, ledger, slots)
+        answers: Any = _look_up(judge, ledger, slots)
     elif isinstance(judge, str | Model):
         records = [table.records[slot] for slot in slots]
-        answers = _of_model(partial(ask_model, findings, records, judge), findings, records)
+        answers = _model_answers(partial(ask_model, findings, records, judge), findings, records)
     else:
         answers = (judge(table.records[slot]) for slot in slots)
     codes: dict[int, int] = {}
@@ -99,8 +102,8 @@ def _ask(
             store([audits.checked(findings, codes)])
 
 
-def _of_model(ask: Callable[[], list[Any]], findings: Findings, records: list[Any]) -> Iterator[Any]:
-    """If the model is stopped, what it has answered so far comes before the error."""
+def _model_answers(ask: Callable[[], list[Any]], findings: Findings, records: list[Any]) -> Iterator[Any]:
+    """A model's answers. If it is stopped, those that it has given so far come before the error."""
     try:
         answers = ask() if records else []
     except (KeyboardInterrupt, RLMError):
@@ -110,7 +113,7 @@ def _of_model(ask: Callable[[], list[Any]], findings: Findings, records: list[An
     yield from answers
 
 
-def _looked_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
+def _look_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
     labels = slots if ledger.index is None else ledger.index.take(slots).tolist()
     is_series = values.is_pandas(known)
     if is_series and ledger.index is None:
@@ -130,7 +133,7 @@ def _looked_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
 
 
 def _code(answer: Any, labelling: Labelling, label: Any) -> int:
-    """A judge may give the label, or a whole answer that has it."""
+    """The number of the label in a judge's answer, which is the label alone or a whole answer that has it."""
     if isinstance(answer, Failure):
         raise CallError(
             f"The judge gave no verdict on record {label!r} ({answer.kind}): {answer.message} "

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Basis:
-    """`labelled` are the batches of labels in the run, its children and the runs that it follows up."""
+    """The batches behind a run's answer: its own, its children's and those of the runs that it follows up.
+
+    `used` are all of them but pilots. Of those, `labelled` gave labels, and `samples` left records unasked.
+    """
 
     labelled: list[BatchSpan]
     samples: list[BatchSpan]
@@ -37,19 +40,20 @@ class Basis:
         """How many records each judge has checked, in the audits that count."""
         found: dict[str, int] = {}
         for batch in self.labelled:
-            for checks in batch.table.audits.all()[:1] if batch.table else ():
+            assert batch.table
+            for checks in batch.table.audits.all()[:1]:
                 found[checks.whose] = found.get(checks.whose, 0) + len(checks.verdicts)
         return found
 
     def sentence(self) -> str:
-        """Empty if the run had no model label anything."""
+        """Says how many labels the answer rests on, and who checked them. Empty if there are none."""
+        if not self.labels:
+            return ""
         checks = " and ".join(f"{count:,} checked by {whose}" for whose, count in self.checked.items())
-        return f"It rests on {plural(self.labels, 'model label')}, {checks or 'none checked'}." * bool(
-            self.labels
-        )
+        return f"It rests on {plural(self.labels, 'model label')}, {checks or 'none checked'}."
 
     def failures(self) -> str:
-        """Empty unless a child run or a record got no answer, even later. Code may have counted its `Failure`."""
+        """A warning of the child runs and records that never got an answer. Empty if there are none."""
         parts = []
         for noun, kinds in (("child run", ("rlm", "rlm_batch")), ("record", ("llm_map", "llm_batch"))):
             batches = [batch for batch in self.used if batch.kind in kinds]
@@ -58,17 +62,16 @@ class Basis:
         return f"{' and '.join(parts)} failed, so this answer may be incomplete." if parts else ""
 
     def estimate(self) -> str:
-        """Empty unless the answer comes from a sample."""
+        """A notice that the answer comes from a sample. Empty if it does not."""
+        if not self.samples:
+            return ""
         total = sum(batch.total for batch in self.samples)
         asked = total - sum(map(_left_out, self.samples))
-        return (
-            f"This answer is an estimate: the run read a random sample of {asked:,} of {total:,} records."
-            * bool(total)
-        )
+        return f"This answer is an estimate: the run read a random sample of {asked:,} of {total:,} records."
 
 
 def _batches(run: RunSpan) -> list[BatchSpan]:
-    """Those of a run, of the runs that it follows up and of their children, without pilots."""
+    """The batches of a run, of the runs that it follows up and of their children, without pilots."""
     made: list[BatchSpan] = []
     for each in run.chain():
         for batch in each.batch_spans():

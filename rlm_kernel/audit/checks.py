@@ -22,7 +22,7 @@ class Checks:
 
     @property
     def whose(self) -> str:
-        """Never "you", since what is saved has other readers."""
+        """The judge in words. It is never "you", since what is saved has other readers."""
         return self.judge or "a person"
 
 
@@ -35,14 +35,14 @@ class Audits:
 
     @property
     def first(self) -> ev.AuditBegun | None:
-        """It says how things stood before any sample was drawn."""
+        """The start of the first audit, which says how things stood before any sample was drawn."""
         return next((event for event in self.events if isinstance(event, ev.AuditBegun)), None)
 
     def find(self, field_name: str | None, judge: str, seed: int) -> Checks | None:
         return self._checks.get((field_name, judge, seed))
 
     def all(self) -> list[Checks]:
-        """Those that have a verdict, the latest first."""
+        """The audits that have a verdict, the latest first."""
         return [checks for checks in reversed(self._checks.values()) if checks.verdicts]
 
     def latest(self, field_name: str | None) -> Checks | None:
@@ -50,7 +50,8 @@ class Audits:
 
     def apply(self, event: ev.AuditEvent) -> None:
         self.events.append(event)
-        checks = self._checks.pop(key := (event.field, event.judge, event.seed), None)
+        key = (event.field, event.judge, event.seed)
+        checks = self._checks.pop(key, None)
         if checks is None or (isinstance(event, ev.AuditBegun) and event.anew):
             checks = Checks(*key)
         if isinstance(event, ev.RecordsChecked):

@@ -46,7 +46,7 @@ class Labelled:
         return Labelled(now, self.said, self.sampled, corrected)
 
     def evidence(self, table: RecordTable, checks: Checks, labelling: Labelling) -> Evidence:
-        """A correction is the user's word, which beats a judge's."""
+        """What is known of each record's true label. The user's correction beats a judge's verdict."""
         numpy, first = require("numpy", "tables"), table.audits.first
         truth = numpy.full(len(self.now), NONE)
         for slot, label in checks.verdicts.items():
@@ -73,12 +73,13 @@ class Counts:
 def count(
     labelled: Labelled, evidence: Evidence | None, labels: int, groups: Sequence[Any], confidence: float
 ) -> Counts:
-    """Each of the `groups` has the slots of its records."""
+    """Count each label in each of the `groups`, which are arrays of slots, and estimate its true count."""
     numpy = require("numpy", "tables")
-    chance, everywhere = numpy.random.default_rng(0), labelled.sampled
+    rng, everywhere = numpy.random.default_rng(0), labelled.sampled
 
     def tally(slots: Any) -> Any:
-        return numpy.bincount((now := labelled.now[slots])[now != NONE], minlength=labels)
+        now = labelled.now[slots]
+        return numpy.bincount(now[now != NONE], minlength=labels)
 
     fallback = evidence and intervals.pooled_rates(evidence.where(everywhere), labels)
     shares, rows = tally(everywhere) / max(everywhere.sum(), 1), []
@@ -86,12 +87,10 @@ def count(
         inside = group[labelled.sampled[group]]
         estimate = draws = counted = tally(inside)
         if evidence:
-            estimate, draws = intervals.true_counts(evidence.where(inside), labels, fallback, chance)
+            estimate, draws = intervals.true_counts(evidence.where(inside), labels, fallback, rng)
         if not everywhere.all():
             unsampled = len(group) - len(inside)
-            estimate, draws = intervals.with_unsampled(
-                estimate, draws, len(inside), unsampled, shares, chance
-            )
+            estimate, draws = intervals.with_unsampled(estimate, draws, len(inside), unsampled, shares, rng)
         elif not evidence:
             rows.append([counted, *[numpy.full(labels, numpy.nan)] * 3])
             continue
@@ -102,24 +101,22 @@ def count(
 def rests_on(labelled: Labelled, checks: Checks | None) -> str:
     """Whose word the estimates rest on, in a few words."""
     sampled, total = int(labelled.sampled.sum()), len(labelled.sampled)
-    parts = [f"a sample of {sampled:,} of {total:,}"] * (sampled < total)
-    parts.append(
-        f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}" if checks else "none checked"
-    )
-    return ", ".join(parts)
+    checked = "none checked"
+    if checks:
+        checked = f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}"
+    return f"a sample of {sampled:,} of {total:,}, {checked}" if sampled < total else checked
 
 
 def caption(checks: Checks | None) -> str | None:
-    """For the corner of a table. It is short, or pandas would print the table without its middle columns."""
-    return (
-        f"checked by {head(checks.whose.removeprefix('the model ').removeprefix('the function '), 20)}"
-        if checks
-        else None
-    )
+    """Names the judge in the corner of a table. It is short, or pandas would leave out the middle columns."""
+    if checks is None:
+        return None
+    judge = checks.whose.removeprefix("the model ").removeprefix("the function ")
+    return f"checked by {head(judge, 20)}"
 
 
 def as_frame(counts: Counts, labels: list[Any], name: str, keys: Any, corner: str | None) -> Any:
-    """`keys` is a DataFrame with a row for each group, or None."""
+    """The counts as a DataFrame. `keys` is a DataFrame with a row for each group, or None."""
     pandas, numpy = require("pandas", "tables"), require("numpy", "tables")
     index = pandas.Index(labels, dtype=None if len(set(map(type, labels))) == 1 else object, name=name)
     if keys is not None:
@@ -160,7 +157,7 @@ def grouped(by: Any, index: Any, sampled: Any) -> tuple[Any, list[Any]]:
 
 
 def _aligned(keys: Any, index: Any, stored: Any) -> Any:
-    """By label, as pandas does. A loaded sample has the labels of only those records that are `stored`."""
+    """`keys` in the order of the records' index. A loaded sample has the index of only its `stored` records."""
     if index is None:
         indexes.require_positions(keys.index, len(stored), "by")
         return keys

@@ -20,9 +20,10 @@ class Estimate(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """`said` is the model's label and `truth` the known one. The records that were `drawn` are a random sample.
+    """What is known of each record: `said` is the model's label, and `truth` the true one.
 
-    Those that were `settled` before it was drawn are known too, and stand for no others.
+    The records that were `drawn` are a random sample. Those that were `settled` before it was drawn are known
+    too, and stand for no others.
     """
 
     said: Any
@@ -72,25 +73,25 @@ def pooled_rates(evidence: Evidence, labels: int) -> Any:
     return parts.rates([[parts.hits[0].sum() / checked if checked else 1.0], [0.0]])
 
 
-def true_counts(evidence: Evidence, labels: int, fallback: Any, chance: Any) -> tuple[Any, Any]:
+def true_counts(evidence: Evidence, labels: int, fallback: Any, rng: Any) -> tuple[Any, Any]:
     """The estimate of each label's count, and draws of it."""
     numpy, parts = require("numpy", "tables"), _Parts(evidence, labels)
     floor = parts.known + parts.least.sum(0)
     expected = numpy.clip(parts.rates(fallback) * parts.unchecked, parts.least, parts.most)
     rest, left = (expected - parts.least).sum(0), len(evidence.said) - floor.sum()
     rest = rest if rest.sum() else (parts.most - parts.least)[0] + 1e-9
-    shares = chance.beta(parts.hits + 0.5, parts.checked - parts.hits + 0.5, (_DRAWS, 2, labels))
-    draws = numpy.clip(chance.binomial(parts.unchecked, shares), parts.least, parts.most).sum(1)
+    shares = rng.beta(parts.hits + 0.5, parts.checked - parts.hits + 0.5, (_DRAWS, 2, labels))
+    draws = numpy.clip(rng.binomial(parts.unchecked, shares), parts.least, parts.most).sum(1)
     return floor + rest * left / rest.sum(), parts.known + draws
 
 
 def with_unsampled(
-    estimate: Any, draws: Any, sampled: int, unsampled: int, shares: Any, chance: Any
+    estimate: Any, draws: Any, sampled: int, unsampled: int, shares: Any, rng: Any
 ) -> tuple[Any, Any]:
     """From the counts in a random sample to those in the whole. `shares` serve a group with none of the sample."""
     numpy = require("numpy", "tables")
     draws = numpy.broadcast_to(draws, (_DRAWS, len(estimate)))
-    more = chance.binomial(unsampled, chance.beta(draws + 0.5, sampled - draws + 0.5))
+    more = rng.binomial(unsampled, rng.beta(draws + 0.5, sampled - draws + 0.5))
     return estimate + unsampled * (estimate / sampled if sampled else shares), draws + more
 
 
@@ -103,10 +104,10 @@ def bounds(estimate: Any, draws: Any, confidence: float) -> tuple[Any, Any]:
 
 
 def share(hits: int, checked: int, total: int, confidence: float = 0.95) -> Estimate:
-    """Of `total` records, from the `hits` in a random sample of them."""
+    """Estimate a share of `total` records, from the `hits` in a random sample of them."""
     if not checked:
         return Estimate(float("nan"), 0.0, 1.0)
-    chance = require("numpy", "tables").random.default_rng(0)
-    draws = hits + chance.binomial(total - checked, chance.beta(hits + 0.5, checked - hits + 0.5, _DRAWS))
+    rng = require("numpy", "tables").random.default_rng(0)
+    draws = hits + rng.binomial(total - checked, rng.beta(hits + 0.5, checked - hits + 0.5, _DRAWS))
     low, high = bounds(hits / checked * total, draws, confidence)
     return Estimate(hits / checked, float(low / total), float(high / total))

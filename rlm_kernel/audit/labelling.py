@@ -23,19 +23,20 @@ def countable_fields(schema: dict[str, Any] | None) -> list[str | None]:
 
 
 class Labelling:
-    """`labels` are JSON, as the trace holds them, and `names` are those as text."""
+    """Numbers the labels of a type. `labels` are JSON, as the trace holds them, and `names` are those as text."""
 
     def __init__(self, return_type: ReturnType | None, field: str | None) -> None:
         schema = return_type.marked if return_type else None
         if return_type is None or schema is None or field not in (fields := countable_fields(schema)):
-            raise ConfigError(_why_not(return_type, field))
+            raise ConfigError(_why_uncountable(return_type, field))
         self.return_type, self.field = return_type, field
         node = schema if fields == [None] else schemas.fields(schema)[field or ""]
         self._default = node.get("default")
         self.labels: list[Any] = schemas.labels(node) or []
         if field and any(schemas.types(leaf) == ["null"] for leaf in schemas.leaves(schema)):
             node = {"anyOf": [node, {"type": "null"}]} | {k: node[k] for k in ("$defs",) if k in node}
-            self.labels += [None] * (None not in self.labels)  # For an answer that is None as a whole.
+            if None not in self.labels:
+                self.labels.append(None)  # For an answer that is None as a whole.
         self.label_type = ReturnType(node, patterns=False)
         self.names = list(map(spelling, self.labels))
         self._codes = {json.dumps(label): code for code, label in enumerate(self.labels)}
@@ -67,20 +68,21 @@ class Labelling:
         """The labels as the batch's own values, such as members of its Enum. `answers` are JSON."""
         example = next((each for each in answers if isinstance(each, dict)), None) if self.field else None
         found = list(self.labels)
-        for code in range(len(found)) if example or not self.field else ():
+        if self.field and not example:
+            return found
+        for code in range(len(found)):
             with suppress(ReturnTypeError):  # A validator may refuse this label beside the other fields.
                 value = self.return_type.answer(self.put(example, code)).value
-                if self.field:
-                    value = (
-                        value[self.field]
-                        if isinstance(value, dict)
-                        else getattr(value, self.field, found[code])
-                    )
-                found[code] = value
+                if not self.field:
+                    found[code] = value
+                elif isinstance(value, dict):
+                    found[code] = value[self.field]
+                else:
+                    found[code] = getattr(value, self.field, found[code])
         return found
 
 
-def _why_not(return_type: ReturnType | None, field: str | None) -> str:
+def _why_uncountable(return_type: ReturnType | None, field: str | None) -> str:
     fields = [name for name in countable_fields(return_type.marked if return_type else None) if name]
     if field is not None and fields:
         return f"The answers have no field {field!r} of labels. They have: {', '.join(fields)}."

@@ -81,8 +81,8 @@ def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, 
     elif as_json:
         raise ConfigError("--json is not available inside a run.")
     else:
-        named = inputs if isinstance(inputs, dict) else {} if inputs is None else {"": inputs}
-        located = {name: str(Path(path).absolute()) for name, path in named.items()}
+        named = inputs if isinstance(inputs, dict) else {"": inputs}
+        located = {name: str(Path(path).absolute()) for name, path in named.items() if path is not None}
         put(shell_commands.send({"command": "rlm", "query": query, "paths": located, "options": options}))
 
 
@@ -93,16 +93,21 @@ def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, 
 @setting_options
 def llm(prompt: str, system: str | None, returns: str | None, **keywords: Any) -> None:
     """Make one plain model call, with stdin appended to PROMPT."""
-    piped, images = context.whole(loaded := context.load(read_inputs(()))[0])
+    loaded, _ = context.load(read_inputs(()))
+    piped, images = context.whole(loaded)
     if images and shell_commands.ADDRESS in os.environ:
         raise ConfigError("Inside a run, send an image from Python: llm([prompt, Path(file)]).")
     prompt = f"{prompt}\n\n{piped}" if piped and not images else prompt
     settings = given(keywords)
-    most = settings.pop("max_tokens", None)
-    if most is not None and not most.isdecimal():
-        raise ConfigError(f"--max-tokens takes a whole number, not {most!r}.")
+    max_tokens = settings.pop("max_tokens", None)
+    if max_tokens is not None and not max_tokens.isdecimal():
+        raise ConfigError(f"--max-tokens takes a whole number, not {max_tokens!r}.")
     schema = returns_schema(returns)
-    options: dict[str, Any] = {"system": system, "returns": schema, "max_tokens": most and int(most)}
+    options: dict[str, Any] = {
+        "system": system,
+        "returns": schema,
+        "max_tokens": max_tokens and int(max_tokens),
+    }
     if shell_commands.ADDRESS not in os.environ:
         rlm.configure(**settings | ({"sub_model": settings["model"]} if "model" in settings else {}))
         put(values.as_text(call([prompt, loaded] if images else prompt, **options)))

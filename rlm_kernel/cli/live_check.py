@@ -58,7 +58,7 @@ def report(keywords: dict[str, Any], say: Callable[[str], None]) -> bool:
     return worked
 
 
-def _room(tree: Tree, setting: str) -> int:
+def _reply_tokens(tree: Tree, setting: str) -> int:
     return int(tree.settings.given.get(setting, _REPLY_TOKENS))
 
 
@@ -66,8 +66,8 @@ def _limit_spending(tree: Tree) -> str:
     """Set the tree's budget to what the checks need, and give that in words."""
     budget = tree.budget
     used = [
-        (tree.route, _room(tree, "max_tokens")),
-        *[(tree.sub_route, _room(tree, "sub_max_tokens"))] * _SUB_CALLS,
+        (tree.route, _reply_tokens(tree, "max_tokens")),
+        *[(tree.sub_route, _reply_tokens(tree, "sub_max_tokens"))] * _SUB_CALLS,
     ]
     tokens = sum(_PROMPT_TOKENS + room for _, room in used)
     budget.max_tokens = min(tokens, budget.max_tokens or tokens)
@@ -95,7 +95,7 @@ def _environment(settings: Settings) -> Iterator[str]:
 
 
 def _without_secrets(text: str, settings: Settings) -> str:
-    """Keys of any length, what a server repeats of one, and the password and query of an address."""
+    """Masks keys of any length and what a server repeats of one, and drops the login and query of an address."""
     for key in filter(None, (settings.api_key, settings.sub_api_key)):
         text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", MASK, text)
     text = re.sub(r"(https?://)(?:[^/@\s]*@)?([^?\s]*)\S*", r"\1\2", text)
@@ -103,7 +103,7 @@ def _without_secrets(text: str, settings: Settings) -> str:
 
 
 def checks(tree: Tree) -> Iterator[Check]:
-    """A reply that fits but is wrong is only a note: these test the route, and not the model."""
+    """Make the calls. They test the route and not the model, so a reply that fits but is wrong is only a note."""
     caller = Caller(tree, tree.settings)
     kind = Literal["animal", "plant"]
     pack = BatchRequest("llm_map", [*_WORDS], instruction="What is this?", per_call=len(_WORDS))
@@ -120,11 +120,8 @@ def checks(tree: Tree) -> Iterator[Check]:
             remark = trial()
         except (RLMError, Halt) as error:
             setting = "max_tokens" if name == "streaming" else "sub_max_tokens"
-            if (
-                getattr(error, "kind", None) == "truncated"
-                and "on reasoning" in str(error)
-                and setting not in tree.settings.given
-            ):
+            overthought = getattr(error, "kind", None) == "truncated" and "on reasoning" in str(error)
+            if overthought and setting not in tree.settings.given:
                 yield Check(name, "note", _THOUGHT_LONG.format(route.info.name, setting.replace("_", "-")))
             else:
                 yield Check(name, "FAILED", getattr(error, "message", str(error)))
@@ -134,7 +131,7 @@ def checks(tree: Tree) -> Iterator[Check]:
     calls = [span for span in tree.trace.spans.values() if isinstance(span, Call) and span.reply is not None]
     for route in {route.info.name: route for route in (tree.route, tree.sub_route)}.values():
         if ends := [call.end for call in calls if call.model == route.info.name and call.end]:
-            yield from _accounts(route, ends)
+            yield from _usage_and_price(route, ends)
 
 
 def _stream(caller: Caller) -> str:
@@ -146,7 +143,7 @@ def _stream(caller: Caller) -> str:
         Message("user", "Count from 1 to 20."),
     ]
     spec = CallSpec(
-        tree.route, messages, _room(tree, "max_tokens"), root=True, unreserved=False, may_think=False
+        tree.route, messages, _reply_tokens(tree, "max_tokens"), root=True, unreserved=False, may_think=False
     )
     if (end := tree.wait(caller.call(None, spec)).end).failure:
         raise CallError(end.error or "", end.failure)
@@ -155,10 +152,8 @@ def _stream(caller: Caller) -> str:
 
 def _ask(caller: Caller, request: BatchRequest, returns: Any, expected: list[Any]) -> str:
     results: dict[int, Any] = {}
-    request, before = (
-        replace(request, max_tokens=_room(caller.tree, "sub_max_tokens")),
-        caller.tree.trace.usage.calls,
-    )
+    request = replace(request, max_tokens=_reply_tokens(caller.tree, "sub_max_tokens"))
+    before = caller.tree.trace.usage.calls
     runner = mapping.runner(caller, request, ReturnType(returns))
     runner.run(None, lambda at, result, _: results.update({at: result}))
     answers = [results[at] for at in sorted(results)]
@@ -171,16 +166,14 @@ def _ask(caller: Caller, request: BatchRequest, returns: Any, expected: list[Any
     return f"It took {calls} calls, as the first reply did not fit." if calls > 1 else ""
 
 
-def _accounts(route: Route, ends: list[ev.CallEnded]) -> Iterator[Check]:
+def _usage_and_price(route: Route, ends: list[ev.CallEnded]) -> Iterator[Check]:
     name = route.info.name
     if silent := sum(end.input_tokens is None or end.output_tokens is None for end in ends):
         text = f"{name} reported none for {silent} of {plural(len(ends), 'call')}, so budgets use the worst case."
         yield Check("usage", "note", text)
     else:
-        read, written = (
-            sum(end.input_tokens or 0 for end in ends),
-            sum(end.output_tokens or 0 for end in ends),
-        )
+        read = sum(end.input_tokens or 0 for end in ends)
+        written = sum(end.output_tokens or 0 for end in ends)
         yield Check("usage", "ok", f"{name}, {read:,} tokens in and {written:,} out")
     spent = sum(end.cost or 0 for end in ends)
     if price := route.info.price:

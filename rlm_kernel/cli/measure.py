@@ -55,7 +55,9 @@ def _print(*tables: TextTable) -> None:
     from ..views.text_table import console
 
     for at, table in enumerate(tables):
-        console(sys.stdout).print(*[""] * bool(at), table)
+        if at:
+            console(sys.stdout).print()
+        console(sys.stdout).print(table)
 
 
 @click.command()
@@ -139,9 +141,9 @@ def _suite(tasks: str, options: dict[str, Any]) -> Suite:
         raise ConfigError("counting makes its tasks from a file of labelled texts: give --file.")
     make, files = (makers[tasks], []) if tasks in makers else (evals.load_tasks, [tasks])
     known = list(inspect.signature(make).parameters)[len(files) :]
-    if odd := [name for name in options if name not in known]:
+    if unknown := [name for name in options if name not in known]:
         flags = ", ".join(map(_flag, known))
-        raise ConfigError(f"{_flag(odd[0])} does not apply to {tasks}, which takes {flags}.")
+        raise ConfigError(f"{_flag(unknown[0])} does not apply to {tasks}, which takes {flags}.")
     suite: Suite = make(*files, **options)
     return suite
 

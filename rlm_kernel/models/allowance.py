@@ -28,12 +28,14 @@ class Allowance:
         self.sent = Sent()
         self._limits: tuple[RateLimit, ...] = ()
         self._as_of, self._time = Sent(), 0.0
-        self._output = 0.0  # The tokens of a usual reply.
+        self._usual_output = 0.0  # The tokens of a usual reply.
 
     def read(self, limits: tuple[RateLimit, ...], as_of: Sent, time: float, reply: Reply | None) -> None:
         """Take the headers that answered a request. `as_of` and `time` are of its sending."""
         if reply and reply.output_tokens:
-            self._output += (reply.output_tokens - self._output) / (5 if self._output else 1)
+            self._usual_output += (reply.output_tokens - self._usual_output) / (
+                5 if self._usual_output else 1
+            )
         if limits and as_of.requests > self._as_of.requests:
             self._limits, self._as_of, self._time = limits, as_of, time
 
@@ -41,7 +43,7 @@ class Allowance:
         """The time from which a request fits, and the limit that decides it."""
         then, now = self._as_of, self.sent.plus(input_tokens)
         requests, read = now.requests - then.requests, now.input_tokens - then.input_tokens
-        written = requests * self._output
+        written = requests * self._usual_output
         wanted = {
             "requests": requests,
             "tokens": read + written,
@@ -50,8 +52,7 @@ class Allowance:
         }
         times: list[tuple[float, RateLimit | None]] = [(0.0, None)]
         for limit in self._limits:
-            if (short := wanted[limit.unit] - limit.remaining) > 0 and (
-                used := limit.limit - limit.remaining
-            ):
+            short, used = wanted[limit.unit] - limit.remaining, limit.limit - limit.remaining
+            if short > 0 and used:
                 times.append((self._time + limit.reset * min(short / used, 1), limit))
         return max(times, key=lambda each: each[0])

@@ -116,8 +116,9 @@ class Budget:
     def settle(self, reserved: tuple[int, float], used: tuple[int, float] | None) -> None:
         """Replace a reservation of tokens and USD with what the call used. If that is unknown, all of it stands."""
         spent = self.spent
-        spent.unreported += used is None
-        used = used or reserved
+        if used is None:
+            spent.unreported += 1
+            used = reserved
         spent.in_flight -= 1
         spent.held_tokens -= reserved[0]
         spent.held_cost = spent.held_cost - reserved[1] if spent.in_flight else 0.0

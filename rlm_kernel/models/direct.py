@@ -23,8 +23,8 @@ class Wire:
     base: str
     base_variables: tuple[str, ...]
     key_variables: tuple[str, ...]
-    url: Callable[[str, str], str]  # Of the base and the model.
-    headers: Callable[[str], dict[str, str]]  # Of the key.
+    url: Callable[[str, str], str]  # Takes the base and the model.
+    headers: Callable[[str], dict[str, str]]  # Takes the key.
     body: Callable[[str, list[Json], Json], Json]
     read: Callable[[Json], Json]
     other_variables: tuple[str, ...] = ()  # That litellm obeys, and we do not.
@@ -53,7 +53,7 @@ def _without_system(messages: list[Json]) -> tuple[list[Json], list[Json]]:
 
 
 def _image(part: Json) -> tuple[str, str]:
-    """Its media type, and its bytes as base64."""
+    """The media type of a message's image, and its bytes as base64."""
     kind, _, data = part["image_url"]["url"].removeprefix("data:").partition(";base64,")
     return kind, data
 

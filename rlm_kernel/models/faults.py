@@ -34,7 +34,7 @@ _OUTPUT = _any_of(
 )
 _OUTPUT_BELOW = _any_of(r"maxOutputTokens.*? to (\d+) \(exclusive\)")
 _AFFORDABLE = _any_of(r"can only afford (\d+)")
-_ABOVE_THE_MINUTE = _any_of(r"request too large.*?tokens per min.*?Limit:? (\d+)")
+_TOKENS_PER_MINUTE = _any_of(r"request too large.*?tokens per min.*?Limit:? (\d+)")
 _NO_MODEL = _any_of(
     r"model_not_found|DeploymentNotFound|not a valid model|(unknown|invalid) model",
     r"\bmodel\W+[\w./:@-]*\W*(is |was )?(not found|does not exist)",
@@ -44,14 +44,16 @@ _NO_CREDIT = _any_of(
     r"insufficient_quota|credit.balance.(is too low( to access)?|exhausted)|prepayment credits are depleted",
     r"exceeded your current quota.*platform\.openai",
 )
-_SPENT = _any_of(r"API usage limits|(spend|usage)_limit_(reached|exceeded)|PerDay|[ -]per[ -]day|limit: 0\b")
+_QUOTA_SPENT = _any_of(
+    r"API usage limits|(spend|usage)_limit_(reached|exceeded)|PerDay|[ -]per[ -]day|limit: 0\b"
+)
 _REGION = _any_of(r"location is not supported")
 _FLAGGED = _any_of(r"moderation|was flagged|flagged_input|content_filter|content management policy")
 _SCHEMA = _any_of(r"response.format|output.(format|config)|json mode|schema|grammar|structured")
 _LIMIT_NAME = _any_of(r"use .?max_completion_tokens")
 _OUT_OF_ROOM = _any_of(r"could not finish the message because max_tokens")
 _COUNTS_THE_REPLY = _any_of(r"max_tokens|output tokens|in the (output|completion)")
-_READ = 10_000  # Characters of an error. One that quotes its request may be far longer.
+_MOST_CHARS_READ = 10_000  # Characters of an error. One that quotes its request may be far longer.
 _FEWEST_TOKENS = 64  # Credit for a shorter reply than this is as good as none.
 
 
@@ -59,8 +61,8 @@ class _Error:
     """A server's error. `said` is its own sentence."""
 
     def __init__(self, body: str, request: Request | None) -> None:
-        self.body = re.sub(r"\\+[nrt]", "\n", body[:_READ])
-        self.said = head(" ".join(" ".join(_messages(body))[:_READ].split()), 300)
+        self.body = re.sub(r"\\+[nrt]", "\n", body[:_MOST_CHARS_READ])
+        self.said = head(" ".join(" ".join(_messages(body))[:_MOST_CHARS_READ].split()), 300)
         self._sent = "\n".join(each["content"] for each in request.messages).lower() if request else ""
 
     def says(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -96,18 +98,18 @@ def of_response(
     key: str = "api_key",
 ) -> Fault:
     """An HTTP error of the model `name` as a fault. `key` names where the user sets the key."""
-    error, wait = _Error(body, request), rate_limits.retry_after(headers, body[:_READ])
+    error, wait = _Error(body, request), rate_limits.retry_after(headers, body[:_MOST_CHARS_READ])
     fault = (
-        _of_the_account(name, status, error, wait, key)
-        or _too_large(name, status, error)
-        or _passing(name, status, error, wait)
-        or _of_the_request(name, status, error)
+        _account_fault(name, status, error, wait, key)
+        or _overflow_fault(name, status, error)
+        or _transient_fault(name, status, error, wait)
+        or _request_fault(name, status, error)
     )
     fault.limits = rate_limits.read(headers)
     return fault
 
 
-def _of_the_account(name: str, status: int, error: _Error, wait: float | None, key: str) -> Fault | None:
+def _account_fault(name: str, status: int, error: _Error, wait: float | None, key: str) -> Fault | None:
     if status >= 500 or "in_flight_budget_exhausted" in error.body:
         return None
     if status == 402 or error.says(_NO_CREDIT):
@@ -118,7 +120,7 @@ def _of_the_account(name: str, status: int, error: _Error, wait: float | None, k
         fault.max_output = affordable if affordable >= _FEWEST_TOKENS else None
         return fault
     # Gemini names a wait of seconds even for a day's quota. Others have days that slide, and mean their wait.
-    if (spent := error.says(_SPENT)) and (wait is None or wait > 3600 or "per day" not in spent[0]):
+    if (spent := error.says(_QUOTA_SPENT)) and (wait is None or wait > 3600 or "per day" not in spent[0]):
         return Fault("auth", f"The quota of {name} is used up, and waiting will not help: {error.said}")
     if status == 401 or error.says(_BAD_KEY):
         return Fault(
@@ -133,8 +135,8 @@ def _of_the_account(name: str, status: int, error: _Error, wait: float | None, k
     return None
 
 
-def _too_large(name: str, status: int, error: _Error) -> Fault | None:
-    minute = error.number(_ABOVE_THE_MINUTE)
+def _overflow_fault(name: str, status: int, error: _Error) -> Fault | None:
+    minute = error.number(_TOKENS_PER_MINUTE)
     if not (minute or status == 413 or (status != 429 and error.says(_OVERFLOW))):
         return None
     fault = Fault("overflow", error.said)
@@ -143,7 +145,7 @@ def _too_large(name: str, status: int, error: _Error) -> Fault | None:
     return fault
 
 
-def _passing(name: str, status: int, error: _Error, wait: float | None) -> Fault | None:
+def _transient_fault(name: str, status: int, error: _Error, wait: float | None) -> Fault | None:
     if status == 402 and wait and wait > 10:
         wait = None  # OpenRouter names two minutes, but frees its budget as each call ends.
     if status in (402, 429):
@@ -154,7 +156,7 @@ def _passing(name: str, status: int, error: _Error, wait: float | None) -> Fault
     return None
 
 
-def _of_the_request(name: str, status: int, error: _Error) -> Fault:
+def _request_fault(name: str, status: int, error: _Error) -> Fault:
     if error.says(_OUT_OF_ROOM):
         return Fault("truncated", error.said)
     if error.says(_FLAGGED):
@@ -170,14 +172,16 @@ def _of_the_request(name: str, status: int, error: _Error) -> Fault:
 def of_connecting(name: str, address: str | None, error: BaseException) -> Fault:
     """The fault for a connection that could not be made."""
     where = f"at {address}" if address else "at its provider"
-    if secure := next((each for each in reversed([*causes(error)]) if isinstance(each, ssl.SSLError)), None):
-        reason = getattr(secure, "verify_message", None) or getattr(secure, "reason", None)
-        if isinstance(secure, ssl.SSLCertVerificationError):
+    ssl_errors = [each for each in causes(error) if isinstance(each, ssl.SSLError)]
+    if ssl_errors:
+        ssl_error = ssl_errors[-1]
+        reason = getattr(ssl_error, "verify_message", None) or getattr(ssl_error, "reason", None)
+        if isinstance(ssl_error, ssl.SSLCertVerificationError):
             text = f"its certificate is not trusted ({reason}). If you trust its issuer, set SSL_CERT_FILE."
         else:
             text = f"no secure connection could be made ({reason}). Check that it serves https."
         fault = Fault("unreachable", f"Cannot reach {name} {where}: {text}")
-        fault.lasting = isinstance(secure, ssl.SSLCertVerificationError)
+        fault.lasting = isinstance(ssl_error, ssl.SSLCertVerificationError)
         return fault
     return Fault(
         "unreachable",

@@ -18,9 +18,8 @@ from .prices import Prices
 _CACHED = {"type": "ephemeral"}
 _LISTED_IN_FULL = ("openai", "anthropic", "deepseek")
 _OLLAMA = ("ollama", "ollama_chat")
-_OLLAMA_WINDOW = (
-    16_384  # Its own default cuts prompts short, and a model's whole window may not fit in memory.
-)
+# Ollama's own default cuts prompts short, and a model's whole window may not fit in memory.
+_OLLAMA_WINDOW = 16_384
 # Options that litellm only rewords. With any other, the call goes through it.
 _KNOWN_OPTIONS = {
     "temperature",
@@ -34,6 +33,8 @@ _KNOWN_OPTIONS = {
 
 
 class Hosted:
+    """A model of one of litellm's providers."""
+
     def __init__(
         self,
         name: str,
@@ -54,7 +55,7 @@ class Hosted:
         wire = WIRES.get(self._provider)
         self._key_name, key = self._find_key(name, api_base, api_key, key_setting)
         # Given no key, litellm would send the provider's own from the environment to `api_base`.
-        self._where = {"api_base": api_base, "api_key": key if api_base or api_key else None}
+        self._connection = {"api_base": api_base, "api_key": key if api_base or api_key else None}
         base = api_base or (wire.find_base() if wire else self._provider)
         listed = self._listing(name)
         prices = (listed.get("input_cost_per_token") or 0, listed.get("output_cost_per_token") or 0)
@@ -75,12 +76,9 @@ class Hosted:
         is_plain_chat = listed.get("mode", "chat") == "chat" and not self._model.startswith("responses/")
         # Anthropic's OAuth tokens, and Gemini's previews, need other headers or addresses.
         is_special = (key or "").startswith("sk-ant-oat") or listed.get("gemini_uses_v1alpha_api")
-        if (
-            wire
-            and key
-            and is_plain_chat
-            and not (is_special or any(map(os.environ.get, wire.other_variables)))
-        ):
+        if wire and any(map(os.environ.get, wire.other_variables)):
+            is_special = True
+        if wire and key and is_plain_chat and not is_special:
             self._poster = http.Poster(name, wire.url(base, self._model), wire.headers(key), self._key_name)
 
     def _find_key(
@@ -106,21 +104,15 @@ class Hosted:
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         if self._provider in _OLLAMA:
-            whole = {
-                "num_ctx": self.info.window,
-                "extra_body": {"truncate": False},
-            }  # Old versions cut anyway.
-            request = replace(request, options=whole | request.options)
-        if (
-            request.schema
-            and self._provider not in ("openai", "azure")
-            and openai_wire.is_open(request.schema)
-        ):
+            # Old versions cut the prompt anyway.
+            uncut = {"num_ctx": self.info.window, "extra_body": {"truncate": False}}
+            request = replace(request, options=uncut | request.options)
+        if self._provider not in ("openai", "azure") and openai_wire.is_open(request.schema):
             request = replace(request, schema=None)  # litellm or the provider may close it, which leaves {}.
         builder = openai_wire.ReplyBuilder(self.info, request, on_text)
         options = openai_wire.body(self.info.name, request, stream=bool(on_text))
         del options["model"]
-        messages = self._marked(options.pop("messages"), root=request.root)
+        messages = self._with_cache_markers(options.pop("messages"), root=request.root)
         if self._poster and not on_text and (worded := self._direct_options(request, options)) is not None:
             wire = WIRES[self._provider]
             body = wire.body(self._model, messages, worded)
@@ -129,7 +121,9 @@ class Hosted:
             )
         else:
             arguments = (
-                self._for_litellm(options) | self._where | {"model": self.info.name, "messages": messages}
+                self._for_litellm(options)
+                | self._connection
+                | {"model": self.info.name, "messages": messages}
             )
             reply = await through_litellm.complete(arguments, builder, request, on_text, self._key_name)
         if reply.input_tokens is None:
@@ -137,7 +131,7 @@ class Hosted:
         cost = self._prices.cost(builder.usage, builder.tier) if reply.cost is None else reply.cost
         return replace(reply, cost=cost, cached_tokens=reply.cached_tokens or 0)
 
-    def _marked(self, messages: list[Json], *, root: bool) -> list[Json]:
+    def _with_cache_markers(self, messages: list[Json], *, root: bool) -> list[Json]:
         """Claude caches only up to a marker: put one after the system prompt and one after a run's history."""
         if "claude" in self.info.name.lower():
             for message in messages:
@@ -150,41 +144,41 @@ class Hosted:
         """The options in the provider's words, or None if only litellm can make this call as the user expects."""
         if request.options.keys() - _KNOWN_OPTIONS or through_litellm.is_customised():
             return None
-        if not all(
-            message["content"].strip() for message in request.messages
-        ):  # litellm has rules for these.
+        # litellm has rules of its own for blank messages.
+        if not all(message["content"].strip() for message in request.messages):
             return None
-        worded = self._worded(options)
+        worded = self._provider_options(options)
         return None if "tools" in worded else worded  # Older models get a schema as a tool.
 
     def _for_litellm(self, options: Json) -> Json:
         if self._provider != "anthropic" or "response_format" not in options or "output_config" in options:
             return options
         known = {name: item for name, item in options.items() if name in (*_KNOWN_OPTIONS, "response_format")}
-        config = self._worded(known).get("output_config", {})
+        config = self._provider_options(known).get("output_config", {})
         if "format" not in config:
             return options
-        return {name: item for name, item in options.items() if name != "response_format"} | {
-            "output_config": config
-        }
+        others = {name: item for name, item in options.items() if name != "response_format"}
+        return others | {"output_config": config}
 
-    def _worded(self, options: Json) -> Json:
+    def _provider_options(self, options: Json) -> Json:
         try:
-            return _word(self._model, self._provider, json.dumps(options), litellm.drop_params)
+            return _translate_options(self._model, self._provider, json.dumps(options), litellm.drop_params)
         except litellm.BadRequestError as error:
             raise through_litellm.refused_option(self.info.name, error) from None
 
 
 def _takes_images(listed: Json, provider: str) -> bool | None:
-    """litellm's list says nothing of a model that takes none, and for most providers also of some that do."""
-    known: bool | None = listed.get(
-        "supports_vision", False if listed and provider in _LISTED_IN_FULL else None
-    )
-    return known
+    """Whether a model takes images, or None if that is not known.
+
+    litellm's list says nothing of a model that takes none, and for most providers also of some that do.
+    """
+    if "supports_vision" in listed:
+        return bool(listed["supports_vision"])
+    return False if listed and provider in _LISTED_IN_FULL else None
 
 
 @lru_cache(maxsize=64)
-def _word(model: str, provider: str, options: str, drop_params: bool) -> Json:
+def _translate_options(model: str, provider: str, options: str, drop_params: bool) -> Json:
     worded: Json = litellm.get_optional_params(
         model=model, custom_llm_provider=provider, drop_params=drop_params, **json.loads(options)
     )

@@ -21,7 +21,7 @@ from .model import Fault, Request
 
 
 def server_key(address: str, api_key: str | None) -> str:
-    """The same for all models that share a server and a key, and so its rate limits."""
+    """A hash that is the same for all models that share a server and a key, and so its rate limits."""
     return digest(urlsplit(address).netloc or address, api_key)
 
 
@@ -65,8 +65,8 @@ def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
 
 
 @cache
-def _trusted(*_: str | None) -> ssl.SSLContext:
-    """The system's issuers, and those that litellm trusts: some Pythons have none of their own."""
+def _ssl_context(*_: str | None) -> ssl.SSLContext:
+    """Trusts the system's issuers and certifi's, as some Pythons have none. The arguments only key the cache."""
     import certifi
 
     context = ssl.create_default_context()
@@ -80,14 +80,14 @@ class Poster:
     def __init__(self, name: str, url: str, headers: dict[str, str], key: str = "api_key") -> None:
         self._name, self._url, self._headers, self._key = name, url, headers, key
         address = urlsplit(url)
-        self._shown = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+        self._shown_url = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
         if address.username and "Authorization" in headers:
             raise ConfigError(
                 f"The address of {name} has a user name, and there is a key too. A request can carry only one of them."
             )
         direct = address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc)
         self._proxy = None if direct else getproxies().get(address.scheme)
-        self._ssl = address.scheme != "https" or _trusted(*ssl.get_default_verify_paths()[:2])
+        self._ssl = address.scheme != "https" or _ssl_context(*ssl.get_default_verify_paths()[:2])
 
     async def post(
         self, request: Request, body: dict[str, Any], take: Callable[[Any], None]
@@ -112,10 +112,10 @@ class Poster:
                     take(json.loads(await response.read()))
                 return response.headers
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-            raise faults.of_connecting(name, self._shown, error) from None
+            raise faults.of_connecting(name, self._shown_url, error) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:
             raise faults.of_breaking(name, error, begun=begun) from None
         except (ValueError, AttributeError, TypeError, KeyError):
             raise Fault(
-                "server", f"{self._shown} did not answer with a chat completion: check api_base."
+                "server", f"{self._shown_url} did not answer with a chat completion: check api_base."
             ) from None

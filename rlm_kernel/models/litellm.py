@@ -79,7 +79,7 @@ def is_customised() -> bool:
     )
 
 
-class _Original:
+class _ProviderReply:
     """What litellm loses of a reply: the provider's word for why it ended, and in a stream OpenRouter's bill.
 
     It says "stop" for errors, and for any new word.
@@ -133,7 +133,7 @@ async def complete(
     arguments: dict[str, Any], builder: ReplyBuilder, request: Request, on_text: OnText | None, key: str
 ) -> Reply:
     """One attempt. `key` names where the user sets the key."""
-    original = _Original()
+    original = _ProviderReply()
     refused: list[Fault] = []
     watching = _refused_redirects.set(refused)
     try:
@@ -144,7 +144,7 @@ async def complete(
             original.reason = original.reason or response.received_finish_reason
         else:
             response = await litellm.acompletion(**arguments | _ONE_ATTEMPT, logger_fn=original.log)
-            builder.add(_whole(response))
+            builder.add(_as_chunk(response))
             fields = getattr(response.choices[0], "provider_specific_fields", None) or {}
             original.reason = original.reason or fields.get("native_finish_reason")
     except Fault:
@@ -152,9 +152,8 @@ async def complete(
     except Exception as error:
         if refused:
             raise refused[0] from None
-        if original.error and not any(
-            isinstance(each, httpx.HTTPStatusError) for each in faults.causes(error)
-        ):
+        has_http_error = any(isinstance(each, httpx.HTTPStatusError) for each in faults.causes(error))
+        if original.error and not has_http_error:
             builder.add(original.error)
         raise _fault(error, arguments, request, key, begun=builder.begun) from None
     finally:
@@ -163,7 +162,7 @@ async def complete(
     return builder.reply(_headers(response), original.reason)
 
 
-def _whole(response: Any) -> dict[str, Any]:
+def _as_chunk(response: Any) -> dict[str, Any]:
     message, usage = response.choices[0].message, getattr(response, "usage", None)
     part = {
         "content": message.content,
@@ -195,7 +194,7 @@ def _counts_the_prompt(chunk: Any) -> bool:
 
 
 def _headers(response: Any) -> Mapping[str, str]:
-    """The provider's own, which litellm passes on under a prefix."""
+    """The provider's own headers, which litellm passes on under a prefix."""
     passed = getattr(response, "_hidden_params", {}).get("additional_headers") or {}
     prefix = "llm_provider-"
     return {name.removeprefix(prefix): str(text) for name, text in passed.items() if name.startswith(prefix)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,20 +26,22 @@ _FINISH = {
 
 
 def url(base: str) -> str:
-    """Azure wants its version in a query, which stays at the end."""
+    """The address of a server's chat completions. A query, in which Azure wants its version, stays at the end."""
     path, mark, query = base.partition("?")
     return f"{path.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
 
 
 def messages(request: Request) -> list[dict[str, Any]]:
-    """One with images has a list of parts as its content."""
+    """A request's messages. One with images has a list of parts as its content."""
     return [each | {"content": _content(each["content"], request.images)} for each in request.messages]
 
 
 def _content(text: str, images: Mapping[str, bytes]) -> str | list[dict[str, Any]]:
+    if not images:
+        return text
     parts: list[dict[str, Any]] = []
     at = 0
-    for mark in marks.MARK.finditer(text) if images else ():
+    for mark in marks.MARK.finditer(text):
         if data := images.get(mark[3]):
             url = f"data:image/{format_of(data)};base64,{base64.b64encode(data).decode()}"
             parts += [*_text_part(text[at : mark.start()]), {"type": "image_url", "image_url": {"url": url}}]
@@ -134,7 +137,8 @@ class ReplyBuilder:
         finish = self._finish
         if original_finish and _FINISH.get(str(finish).lower()) == "stop":
             finish = original_finish
-        if finish is None or (finish := str(finish).lower()) == "error":
+        finish = "error" if finish is None else str(finish).lower()
+        if finish == "error":
             raise Fault("broken_stream", f"The reply of {self._model.name} broke off before its end.")
         if finish == UNSTATED and (self.usage.get("completion_tokens") or 0) >= self._request.max_tokens:
             finish = "length"
@@ -170,6 +174,7 @@ def _was_cut(request: Request, read: int, *, by_ollama: bool) -> bool:
     """Whether a server counted so few tokens that it cannot have read the whole prompt."""
     text = "\n".join(message["content"] for message in request.messages)
     if by_ollama:  # It cuts a prompt to its window, or to half of it.
-        return read >= request.options.get("num_ctx", read + 9) - 8 or read < 0.6 * tokens(text) - 200
+        window = request.options.get("num_ctx", math.inf)
+        return read >= window - 8 or read < 0.6 * tokens(text) - 200
     # No window is smaller, and a stand-in server may report any small number.
     return read >= 1024 and len(text) > 5 * read and len(text.split()) > 2 * read

@@ -15,13 +15,15 @@ _JITTER = random.Random()  # Drawing from the shared generator would change a se
 
 
 class Patience:
-    """A rate limit or an outage is waited out for `max_wait`. Any other passing fault uses up one of `retries`."""
+    """How long one call keeps trying.
+
+    A rate limit or an outage is waited out for `max_wait`. Any other passing fault uses up one of `retries`.
+    """
 
     def __init__(self, route: Route, settings: Settings) -> None:
         self._route, self._scheduler, self._settings = route, route.scheduler, settings
-        self._most = (
-            0 if not settings.retries else math.inf if settings.max_wait is None else settings.max_wait
-        )
+        max_wait = math.inf if settings.max_wait is None else settings.max_wait
+        self._max_wait = max_wait if settings.retries else 0
         self._since = math.inf  # When it was first refused or held back.
         self._retried = 0
         self._first_failed: Ticket | None = None
@@ -30,10 +32,10 @@ class Patience:
         self._since = min(self._since, time.monotonic())
 
     def deadline(self) -> float:
-        """It moves on with each answer that any call to the model gets."""
-        if not self._most or self._route.given_up:
+        """When the call stops waiting. That moves on with each answer that any call to the model gets."""
+        if not self._max_wait or self._route.given_up:
             return -math.inf
-        return self._quiet_since() + self._most
+        return self._quiet_since() + self._max_wait
 
     def _quiet_since(self) -> float:
         return max(min(self._since, time.monotonic()), self._scheduler.last_answer[self._route.info.name])
@@ -43,16 +45,15 @@ class Patience:
         """Whether later requests got through where this one did not, so that it may be the cause."""
         return self._first_failed is not None and self._scheduler.answered_after(self._first_failed)
 
-    def is_servers(self, fault: Fault) -> bool:
+    def should_wait_out(self, fault: Fault) -> bool:
         """Whether other calls should hold back for this fault."""
-        if not self._most or fault.lasting:
+        if not self._max_wait or fault.lasting:
             return False
         if fault.kind == "rate_limit":
             return True
-        scheduler = self._scheduler
-        return (
-            fault.kind in OUTAGE and scheduler.has_answered and (scheduler.is_down or not self.failed_alone)
-        )
+        if fault.kind not in OUTAGE or not self._scheduler.has_answered:
+            return False
+        return self._scheduler.is_down or not self.failed_alone
 
     def delay(self, fault: Fault, ticket: Ticket) -> float:
         """The seconds until the next attempt. Raises the fault if there is to be none."""
@@ -60,7 +61,7 @@ class Patience:
             self._route.give_up(fault)
         if fault.kind not in TRANSIENT:
             raise fault
-        waits = self.is_servers(fault)
+        waits = self.should_wait_out(fault)
         if fault.kind != "rate_limit":
             self._first_failed = self._first_failed or ticket
         if not waits or fault.kind != "rate_limit":
@@ -69,8 +70,8 @@ class Patience:
 
     def _wait(self, fault: Fault) -> float:
         self.begin()
-        now, asked, limit = time.monotonic(), fault.retry_after or 0, f"max_wait={self._most:g} s"
-        if asked > self._most:
+        now, asked, limit = time.monotonic(), fault.retry_after or 0, f"max_wait={self._max_wait:g} s"
+        if asked > self._max_wait:
             raise self._give_up(fault, f"It asks for a wait of {asked:,.0f} s, which is above {limit}.")
         # A request in flight has not been refused, and so is getting through.
         is_working = fault.kind == "rate_limit" and self._scheduler.in_flight[self._route.info.name]
@@ -87,11 +88,8 @@ class Patience:
 
     def _retry(self, fault: Fault) -> float:
         settings = self._settings
-        if (
-            fault.lasting
-            or self._retried > settings.retries
-            or (fault.retry_after or 0) > settings.call_timeout
-        ):
+        asks_too_long = (fault.retry_after or 0) > settings.call_timeout
+        if fault.lasting or asks_too_long or self._retried > settings.retries:
             if fault.kind == "unreachable" and settings.retries:
                 self._route.give_up(fault)
             raise fault

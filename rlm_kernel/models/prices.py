@@ -12,10 +12,11 @@ from .model import ModelInfo
 
 
 class Prices:
-    """litellm's sum takes a quarter of a call's processor time, and mostly comes to the plain price.
+    """Works out the cost of one model's calls.
 
-    So once it has done so for a prompt, it is not asked about shorter ones that used the same kinds of tokens.
-    That holds for the main providers. Others have prices that depend on the hour.
+    litellm's sum takes a quarter of a call's processor time, and mostly comes to the plain price. Once it has
+    for a prompt, it is not asked about shorter ones that used the same kinds of tokens. That holds for the main
+    providers only: others have prices that depend on the hour.
     """
 
     def __init__(self, info: ModelInfo, provider: str, options: Mapping[str, Any]) -> None:
@@ -32,7 +33,7 @@ class Prices:
             self.price = (costs[0] * 1000, costs[1] * 1000) if any(costs) else self.price
 
     def cost(self, usage: Mapping[str, Any], tier: str | None = None) -> float | None:
-        """None if the plain price must stand in. `tier` is the one that served the call, if the server says."""
+        """A call's cost, or None if the plain price must stand in. `tier` is the one that served it, if known."""
         if (price := self.price) is None:
             return None
         tier = tier or self._tier
@@ -46,7 +47,7 @@ class Prices:
         return sum(costs) or None
 
     def _costs(self, usage: Mapping[str, Any], tier: str | None) -> tuple[float, float]:
-        """Those of the input and the output, or zeros if litellm cannot tell."""
+        """The costs of the input and the output, or zeros if litellm cannot tell."""
         used = {**usage} | {name: usage.get(name) or asked for name, asked in self._service.items()}
         try:
             read, written = litellm.cost_per_token(

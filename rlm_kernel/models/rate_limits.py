@@ -30,13 +30,15 @@ _NAMES = [(unit, *map(form.format, ("limit", "remaining", "reset"))) for unit, f
 
 
 def read(headers: Mapping[str, str]) -> tuple[RateLimit, ...]:
-    """`headers` must find names in lower case. A limit that is stated in part, or as -1, is left out."""
+    """The limits that `headers` state in full, and not as -1. The mapping must find names in lower case."""
     found = []
     for unit, limit, remaining, reset in _NAMES:
         if limit in headers:
             with suppress(KeyError, ValueError):
                 found.append(
-                    RateLimit(unit, float(headers[limit]), float(headers[remaining]), _until(headers[reset]))
+                    RateLimit(
+                        unit, float(headers[limit]), float(headers[remaining]), _seconds_until(headers[reset])
+                    )
                 )
     return tuple(each for each in found if 0 <= each.remaining <= each.limit < 1e18 and each.limit)
 
@@ -45,14 +47,14 @@ def retry_after(headers: Mapping[str, str], body: str) -> float | None:
     """The seconds that an error asks for, if it names any."""
     for name, unit in (("retry-after-ms", "ms"), ("retry-after", "")):
         with suppress(KeyError, ValueError):
-            if seconds := _until(headers[name] + unit):
+            if seconds := _seconds_until(headers[name] + unit):
                 return seconds
     # Gemini states its wait twice, once rounded down.
     waits = [found[1] for pattern in (_IN_BODY, _RESET_IN_BODY) for found in pattern.finditer(body)]
-    return max(map(_until, waits), default=None)
+    return max(map(_seconds_until, waits), default=None)
 
 
-def _until(text: str) -> float:
+def _seconds_until(text: str) -> float:
     """The seconds until a moment that is given as a duration, a Unix time in s or ms, or a date."""
     if re.fullmatch(_DURATION, text := text.strip(), re.IGNORECASE):
         parts = re.findall(r"([\d.]+) ?([a-z]+)", text.lower())
@@ -62,5 +64,6 @@ def _until(text: str) -> float:
             return moment
         moment /= 1000 if moment > 1e12 else 1
     else:
-        moment = (datetime.fromisoformat if text[:1].isdigit() else parsedate_to_datetime)(text).timestamp()
+        date = datetime.fromisoformat(text) if text[:1].isdigit() else parsedate_to_datetime(text)
+        moment = date.timestamp()
     return max(moment - time.time(), 0)

@@ -49,7 +49,7 @@ class Retrier:
         self._streamed = False  # Whether some of the reply to the latest attempt has come.
 
     async def reply(self) -> Reply:
-        """Raises the last `Fault` if there is none."""
+        """Send the request until it has a reply. Raises the last `Fault` if it gets none."""
         route, wanted = self._route, self._request.max_tokens
         while True:
             shape = route.shape(wanted, self._bytes)
@@ -81,7 +81,7 @@ class Retrier:
             self._route.shape(self._request.max_tokens + each, self._bytes)[0] for each in (0, tokens)
         )
         return more > usual and self._tree.budget.affords(
-            *self._worst(replace(self._request, max_tokens=more))
+            *self._worst_case(replace(self._request, max_tokens=more))
         )
 
     def _held_back(self, reason: str, until: float) -> None:
@@ -89,17 +89,18 @@ class Retrier:
         self._show_wait(reason, until)
 
     def _show_wait(self, reason: str, until: float) -> None:
-        """Once for all the calls that wait together."""
+        """Tell the user of a wait, once for all the calls that wait together."""
         shown, now = self._tree.trace.delay, time.time()
         until += now - time.monotonic()
         if until > now + 0.4 and (shown is None or until > shown.until + 0.4):
             self._tree.emit(ev.Delayed(parent=None, reason=head(reason, 300), until=until))
 
-    def _worst(self, request: Request) -> tuple[int, float]:
+    def _worst_case(self, request: Request) -> tuple[int, float]:
         """The tokens and USD that it could use. A token is at least a byte, for any text and tokenizer."""
         most = self._text_bytes + self._most_for_images
         most += _MESSAGE_TOKENS * len(request.messages) + _TEMPLATE_TOKENS
-        most += len(str(request.schema)) + _SCHEMA_TOKENS if request.schema else 0
+        if request.schema:
+            most += len(str(request.schema)) + _SCHEMA_TOKENS
         return most + request.max_tokens, self._route.most_cost(most, request.max_tokens) or 0.0
 
     async def _attempt(self, request: Request, ticket: Ticket) -> Reply:
@@ -128,14 +129,12 @@ class Retrier:
         request, worst, shortage = await self._reserve(request)
         used: tuple[int, float] | None = _NOTHING  # None if the provider may have done the work unreported.
         try:
-            await self._turn(ticket)
+            await self._wait_for_turn(ticket)
             used = None
             reply = await self._send(request, ticket)
             if reply.input_tokens is not None and reply.output_tokens is not None:
-                used = (
-                    reply.input_tokens + reply.output_tokens,
-                    worst[1] if reply.cost is None else reply.cost,
-                )
+                cost = worst[1] if reply.cost is None else reply.cost
+                used = (reply.input_tokens + reply.output_tokens, cost)
             if shortage and reply.finish == "length":
                 tree.halt("budget", shortage)
             return reply
@@ -147,7 +146,7 @@ class Retrier:
 
     async def _reserve(self, request: Request) -> tuple[Request, tuple[int, float], str | None]:
         """Gives the request to send, what is held for it, and the reason if its reply had to be made shorter."""
-        tree, worst, shortage = self._tree, self._worst(request), None
+        tree, worst, shortage = self._tree, self._worst_case(request), None
         try:
             try:
                 await tree.budget.reserve(*worst)
@@ -180,7 +179,7 @@ class Retrier:
         most = math.floor(room)
         return replace(request, max_tokens=most), (sent + most, cost(sent, most) or 0.0)
 
-    async def _turn(self, ticket: Ticket) -> None:
+    async def _wait_for_turn(self, ticket: Ticket) -> None:
         """Wait for the scheduler. A paused tree keeps no place that another could use."""
         route, steering = self._route, self._tree.steering
         while True:
@@ -213,7 +212,7 @@ class Retrier:
                 raise
             reply = Reply("", "length")  # OpenAI sometimes gives an error for a reply that ran out of room.
         finally:
-            counts = isinstance(outcome, Fault) and self.patience.is_servers(outcome)
+            counts = isinstance(outcome, Fault) and self.patience.should_wait_out(outcome)
             route.scheduler.leave(ticket, outcome, counts=counts)
         route.note_cost(reply)
         cost = route.cost(reply.input_tokens, reply.output_tokens) if reply.cost is None else reply.cost
@@ -229,9 +228,7 @@ class Retrier:
         if route.window and "per min" in said:
             window = f"a rate limit of {route.window:,} tokens a minute"
         size = f"The prompt has {chars:,} characters (about {self._bytes // 4:,} tokens)"
-        advice = (
-            "Send fewer or smaller images."
-            if self._request.images
-            else "Cut it with partition(text, max_chars)."
-        )
+        advice = "Cut it with partition(text, max_chars)."
+        if self._request.images:
+            advice = "Send fewer or smaller images."
         return Fault("overflow", f"{size}, and {route.info.name} has {window}. {advice}")

@@ -15,7 +15,7 @@ _MOST_OUTPUT_PREMIUM = 8  # No listed model charges more for a token out, in tok
 
 
 class Route:
-    """With no `model`, as in a replay, only recorded calls can be served."""
+    """A model and what is known of it. With no `model`, as in a replay, only recorded calls can be served."""
 
     def __init__(self, model: Model | None, info: ModelInfo, settings: Settings) -> None:
         self.model = model
@@ -28,12 +28,12 @@ class Route:
         self.scheduler = Scheduler.of(info)
         self.concurrency = min(settings.concurrency, info.concurrency or settings.concurrency)
         self.window = self.info.window
-        self.max_output: int | None = options.get(_LIMIT_NAMES[1]) or self.info.max_output
+        self.max_output: int | None = options.get("max_completion_tokens") or self.info.max_output
         self.thinking_room = 0  # Tokens added to each reply's limit, once one was spent on reasoning.
         self.given_up: Fault | None = None  # With which the calls that are left of a batch fail at once.
         self.has_given_up = asyncio.Event()
         self.first_call = asyncio.Lock()
-        self._limit_name = _LIMIT_NAMES[_LIMIT_NAMES[1] in options]
+        self._limit_name = "max_completion_tokens" if "max_completion_tokens" in options else "max_tokens"
         self._refused_schemas: set[str] = set()
         self._seen_price: tuple[float, float] | None = None
 
@@ -53,9 +53,12 @@ class Route:
         return await self.model.complete(replace(request, schema=None), on_text)
 
     def give_up(self, fault: Fault | None) -> None:
-        """With None, calls are made again."""
+        """Make the remaining calls fail at once with this fault. With None, calls are made again."""
         self.given_up = fault
-        (self.has_given_up.set if fault else self.has_given_up.clear)()
+        if fault:
+            self.has_given_up.set()
+        else:
+            self.has_given_up.clear()
 
     def learn(self, fault: Fault) -> None:
         self.window = min(filter(None, (fault.window, self.window)), default=None)

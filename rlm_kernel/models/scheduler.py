@@ -44,7 +44,9 @@ class Ticket:
 
 @dataclass
 class _Hold:
-    """The server has refused. From `until` requests probe it: one, and twice as many whenever none is refused.
+    """Holds requests back once the server has refused one.
+
+    From `until` requests probe it: one, and twice as many whenever none is refused.
 
     A refusal comes within `grace` seconds, while a reply may take minutes. Until then `kept` requests may stay
     in flight, as many as it was seen to bear, for a limit on those in flight.
@@ -73,9 +75,8 @@ class Scheduler:
         self.in_flight: Counter[str] = Counter()
         self._queue: dict[Ticket, asyncio.Future[None]] = {}
         self._numbers = 0
-        self._failed: list[
-            int
-        ] = []  # The tickets that met an outage, and were sent after all that got through.
+        # The tickets that met an outage, and were sent after all that got through.
+        self._failed: list[int] = []
         self._hold: _Hold | None = None
         self._longest_hold = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -105,7 +106,7 @@ class Scheduler:
             raise
 
     def leave(self, ticket: Ticket, outcome: Reply | Fault | None, *, counts: bool = True) -> None:
-        """`counts` is off for a fault that nobody will wait out, or that may be the request's own."""
+        """Free a request's place. `counts` is off for a fault that nobody waits out, or that may be its own."""
         self.in_flight[ticket.model] -= 1
         if outcome is not None:
             reply = outcome if isinstance(outcome, Reply) else None
@@ -128,7 +129,8 @@ class Scheduler:
         if (hold := self._hold) and hold.fault.kind in OUTAGE and not self.is_down:
             self._hold = None
         elif hold and hold.since is not None and ticket.is_probe and ticket.time > hold.since:
-            self._longest_hold, hold.since = max(self._longest_hold, ticket.time - hold.since), None
+            self._longest_hold = max(self._longest_hold, ticket.time - hold.since)
+            hold.since = None
 
     def _refused(self, ticket: Ticket, fault: Fault) -> None:
         if fault.kind in OUTAGE and not self.answered_after(ticket):
@@ -165,9 +167,8 @@ class Scheduler:
             wake = min(wake, deadline, ready if ready > now else math.inf)
         if self._timer:
             self._timer.cancel()
-        self._timer = (
-            asyncio.get_running_loop().call_later(wake - now, self._dispatch) if wake < math.inf else None
-        )
+        if wake < math.inf:
+            self._timer = asyncio.get_running_loop().call_later(wake - now, self._dispatch)
 
     def _ready(self, ticket: Ticket) -> tuple[float, str]:
         """From when it may be sent, and why not before."""

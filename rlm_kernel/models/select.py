@@ -98,7 +98,8 @@ def choose_sub(settings: Settings) -> Choice:
             "sub_api_base or sub_api_key is set and sub_model is not: say which model it is for."
         )
     alike = settings.model is None or prefix(settings.model) == prefix(name)
-    if shares_server := alike and base in (None, settings.api_base):
+    shares_server = alike and base in (None, settings.api_base)
+    if shares_server:
         base, key = settings.api_base, key or settings.api_key
     key_setting = "api_key" if shares_server and not settings.sub_api_key else "sub_api_key"
     return replace(_choose(name, settings, base, key), key_setting=key_setting)
@@ -128,23 +129,16 @@ def _choose(
     provider = model.partition("/")[0]
     if provider == "openrouter" and (found := _key(provider, settings)):
         return Choice(model, None, found[0])
-    if (
-        provider in _ON_OPENROUTER
-        and not _key(provider, settings)
-        and (found := _key("openrouter", settings))
-    ):
-        return Choice(
-            f"openrouter/{model}",
-            None,
-            found[0],
-            f"Using {model} through OpenRouter, with the key in {found[1]}.",
-        )
+    has_no_own_key = provider in _ON_OPENROUTER and not _key(provider, settings)
+    if has_no_own_key and (found := _key("openrouter", settings)):
+        reason = f"Using {model} through OpenRouter, with the key in {found[1]}."
+        return Choice(f"openrouter/{model}", None, found[0], reason)
     return Choice(model)
 
 
 def _key(provider: str, settings: Settings) -> tuple[str | None, str] | None:
-    """Where the provider's key is, and the key itself if litellm would not find it there."""
-    names = ["GOOGLE_API_KEY"] * (provider == "gemini") + [f"{provider.upper()}_API_KEY"]
+    """The provider's key, or None in its place if litellm finds it by itself, and where it is."""
+    names = ["GOOGLE_API_KEY", "GEMINI_API_KEY"] if provider == "gemini" else [f"{provider.upper()}_API_KEY"]
     if name := next(filter(os.environ.get, names), None):
         return None, name
     path = settings.api_key_file

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 @dataclass(eq=False)
 class Spending:
-    """That of a run and its children, of a batch and its retries, or of one call of an exported function.
+    """The spending of a run and its children, of a batch and its retries, or of one call of an exported function.
 
     Calls are counted from any thread; tokens and cost only on the background loop.
     """

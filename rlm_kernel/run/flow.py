@@ -27,7 +27,7 @@ def called(node: ast.AST) -> str:
 
 
 def _nodes(node: ast.AST, *, prompts: bool = True) -> Iterator[ast.AST]:
-    """Those that a statement's result depends on. Without `prompts`, what only words a call is left out."""
+    """The nodes that a statement's result depends on. Without `prompts`, what only words a call is left out."""
     yield node
     inside: Iterable[ast.AST] = ast.iter_child_nodes(node)
     if isinstance(node, ast.Call) and called(node) in KINDS and not prompts:
@@ -116,7 +116,8 @@ class Program:
             effects = bodies if isinstance(statement, ast.Expr | ast.For | ast.While) else []
             if statement in results or found.inputs & _changed(statement).union(*map(_changed, effects)):
                 found.statements.add(statement)
-                found.inputs -= set() if statement in self._unsure else _replaced(statement)
+                if statement not in self._unsure:
+                    found.inputs -= _replaced(statement)
                 read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
                 found.inputs |= read - _comprehension_variables(statement)
                 found.calls |= {node for node in nodes if called(node) in KINDS}

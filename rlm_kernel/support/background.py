@@ -74,7 +74,7 @@ class Pending(Generic[T]):
         soon(lambda: self._begun().cancelling() or self._begun().cancel())
 
     def result(self) -> T:
-        """It starts only here, so that no interrupt can leave it running with nobody to cancel it."""
+        """Start it and wait. It starts only here, so that no interrupt leaves it running with nobody to cancel it."""
         try:
             wait(self.start().done)
         except BaseException:

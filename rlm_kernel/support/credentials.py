@@ -38,9 +38,8 @@ _COPY = re.compile(
 )
 _TEXT = ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".properties", ".asc")
 _PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----.{0,200}?[\w+/]{40}")
-_PUBLIC = re.compile(
-    r"-----BEGIN [A-Z0-9 ]*(CERTIFICATE|PUBLIC KEY|CRL|PARAMETERS)|\APK\x03\x04"
-)  # Or Keynote.
+# A .key file that is a ZIP archive is a Keynote presentation.
+_PUBLIC = re.compile(r"-----BEGIN [A-Z0-9 ]*(CERTIFICATE|PUBLIC KEY|CRL|PARAMETERS)|\APK\x03\x04")
 _is_looking = ContextVar("is_looking", default=False)
 
 

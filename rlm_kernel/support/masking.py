@@ -75,7 +75,10 @@ def is_secret(name: str, value: str = "?") -> bool:
 
 
 def is_secret_in_text(name: str, value: str = "?") -> bool:
-    """Data is full of `key=`, `secret=` and `pass=`, so those count only before a value that looks random."""
+    """As `is_secret`, for a name and a value that were found in a text.
+
+    Data is full of `key=`, `secret=` and `pass=`, so those count only before a value that looks random.
+    """
     words = _words(name)
     is_sure = re.search(
         r"(password|passwd|pwd|client secret|(api|access|auth|subscription) ?(key|token))$", words

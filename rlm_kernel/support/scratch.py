@@ -21,9 +21,9 @@ _made: dict[Path, tuple[int, int | None]] = {}  # Each with its process, and the
 
 
 def folder(*, for_sockets: bool = False) -> Path:
-    """A new one that only the user can read."""
+    """A new folder that only the user can read."""
     sweep()
-    path, lock = Path(tempfile.mkdtemp(prefix="rlm-", dir=_short() if for_sockets else None)), None
+    path, lock = Path(tempfile.mkdtemp(prefix="rlm-", dir=_short_folder() if for_sockets else None)), None
     with suppress(OSError):
         lock = _lock(path)
         path = path.rename(path.with_name(path.name + _SUFFIX))
@@ -39,7 +39,7 @@ def remove(path: Path) -> None:
 
 def sweep() -> None:
     """Remove the user's folders whose process is gone."""
-    for parent in {tempfile.gettempdir(), _short()}:
+    for parent in {tempfile.gettempdir(), _short_folder()}:
         with suppress(OSError):
             for path in Path(parent).glob(f"rlm-*{_SUFFIX}"):
                 with suppress(OSError):
@@ -48,13 +48,13 @@ def sweep() -> None:
                         shutil.rmtree(path)
 
 
-def _short() -> str:
-    """A socket's path must be short, and on macOS the default temporary folder is not."""
+def _short_folder() -> str:
+    """A temporary folder with a short path, as a socket needs. On macOS the default one is too long."""
     return "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
 
 
 def _lock(path: Path) -> int:
-    """Raises `OSError` if it is locked already, or cannot be."""
+    """Lock a folder, and give the lock's descriptor. Raises `OSError` if it is locked already, or cannot be."""
     if sys.platform == "win32":
         raise OSError("Windows has no lock for a folder.")
     import fcntl

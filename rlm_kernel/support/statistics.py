@@ -16,7 +16,7 @@ class Estimate(NamedTuple):
 
 
 def mean(scores: Sequence[float]) -> Estimate:
-    """With Wilson's interval. Partial credit varies less than right or wrong does, so there it errs wide."""
+    """The mean, with Wilson's interval. That errs wide for partial credit, which varies less."""
     count, average = len(scores), math.fsum(scores) / len(scores)
     weight = _Z**2 / count
     centre = (average + weight / 2) / (1 + weight)
@@ -25,7 +25,7 @@ def mean(scores: Sequence[float]) -> Estimate:
 
 
 def difference(differences: Sequence[float]) -> Estimate:
-    """With Agresti and Min's interval, which adds half a win, half a loss and one tie to the pairs."""
+    """The mean, with Agresti and Min's interval, which adds half a win, half a loss and one tie to the pairs."""
     count, total = len(differences) + 2, math.fsum(differences)
     average, centre = total / len(differences), total / count
     variance = (math.fsum(each**2 for each in differences) + 1) / count - centre**2
@@ -34,5 +34,5 @@ def difference(differences: Sequence[float]) -> Estimate:
 
 
 def percentile(numbers: Sequence[float], percent: int) -> float:
-    """By nearest rank, so it is always a value that was seen."""
-    return sorted(numbers)[max(-(-len(numbers) * percent // 100), 1) - 1]
+    """A percentile by nearest rank, so it is always a value that was seen."""
+    return sorted(numbers)[max(math.ceil(len(numbers) * percent / 100), 1) - 1]

@@ -15,7 +15,7 @@ from loopback import HANG, Status, repl
 from rlm_kernel import CallError, ConfigError, Scripted, rlm
 from rlm_kernel.evals import Task, evaluate, load_results, oolong_real, sniah
 from rlm_kernel.evals.results import Results, Setup
-from rlm_kernel.evals.runner.total_budget import Amount, Standing, TotalBudget
+from rlm_kernel.evals.runner.total_budget import Amount, BudgetRequest, TotalBudget
 
 FIND = repl("import re\nRETURN(re.search(r'\\d{7}', context)[0])")
 LENGTH = repl("RETURN(len(context))")
@@ -186,8 +186,8 @@ def test_no_order_of_calls_deaths_and_resumes_overspends(steps):
     for number, (slot, action, size) in enumerate(steps):
         run = runs.setdefault(slot, {"id": str(number), "spent": 0, "calls": []})
         if action == "call":
-            standing = Standing(run["id"], Amount(run["spent"]), Amount(sum(run["calls"])), Amount(size))
-            if total_budget.ask(standing) == "go":
+            request = BudgetRequest(run["id"], Amount(run["spent"]), Amount(sum(run["calls"])), Amount(size))
+            if total_budget.ask(request) == "go":
                 run["calls"].append(size)
                 bill += size
         elif action == "reply" and run["calls"]:

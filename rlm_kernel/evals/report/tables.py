@@ -115,8 +115,9 @@ def behaviour(groups: Groups) -> TextTable:
 
 
 def failures(groups: Groups, folders: dict[str, Path], shown_from: Path, *, served: bool) -> TextTable:
-    """`folders` has the folder of each group's results file. Links to traces are relative to `shown_from`.
+    """The tasks that scored zero, by cause, with links to their traces that are relative to `shown_from`.
 
+    `folders` has the folder of each group's results file.
     If the table is `served` by Jupyter, a trace that Jupyter would refuse is linked by a copy.
     """
     places: dict[str, None] = {}
@@ -137,8 +138,11 @@ def failures(groups: Groups, folders: dict[str, Path], shown_from: Path, *, serv
                     places[_relative(trace.parent, shown_from)] = None
                     link = _link(trace, shown_from, served)
                 rows.append([*start, each.task, _what_happened(each), link])
-    note = f"The first {_LISTED} of each cause are listed. " if cut else "" if rows else "There were none."
-    note += f"Traces are in {' and '.join(places)}" if places else ""
+    note = "" if rows else "There were none."
+    if cut:
+        note += f"The first {_LISTED} of each cause are listed. "
+    if places:
+        note += f"Traces are in {' and '.join(places)}"
     columns = ["Strategy", "Cause", "Tasks", "Task", "What happened", "Trace"]
     return TextTable("Failures by cause", columns, rows, note, prose=(0, 1, 3, 4, 5))
 

@@ -29,7 +29,7 @@ class Job:
 
 @dataclass
 class Outcome:
-    """`facts` are fields of a `Result`. `answer` is JSON data, which scores alike wherever it was made."""
+    """What a job came to. `facts` are fields of a `Result`. `answer` is JSON, which scores alike anywhere."""
 
     facts: dict[str, Any]
     answer: Any = None

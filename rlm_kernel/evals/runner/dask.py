@@ -16,7 +16,7 @@ from ...errors import ConfigError, require
 from ...support import background
 from ...support.text import head
 from .attempt import Job, Outcome, perform
-from .total_budget import Amount, Standing, TotalBudget, Verdict
+from .total_budget import Amount, BudgetRequest, TotalBudget, Verdict
 
 _REPLY_TIMEOUT = 60  # Seconds after which a worker takes the caller for dead, and stops its run.
 
@@ -60,8 +60,8 @@ class Cluster:
         try:
             while (message := self._inbox.get()) is not None:
                 name, attempt, spent, holds, wants, ended = message
-                standing = Standing(attempt, Amount(*spent), Amount(*holds), Amount(*wants), ended)
-                verdict = self._total_budget.ask(standing)
+                request = BudgetRequest(attempt, Amount(*spent), Amount(*holds), Amount(*wants), ended)
+                verdict = self._total_budget.ask(request)
                 if name not in replies:
                     replies[name] = self._distributed.Queue(name, client=self._client)
                 replies[name].put(verdict)
@@ -100,9 +100,9 @@ class _BudgetClient:
         self._inbox, self._replies = queue(inbox), queue()
         self._dead = False
 
-    def ask(self, standing: Standing) -> Verdict:
+    def ask(self, request: BudgetRequest) -> Verdict:
         if not self._dead:
-            attempt, *amounts, ended = astuple(standing)
+            attempt, *amounts, ended = astuple(request)
             try:
                 self._inbox.put([self._replies.name, attempt, *map(list, amounts), ended])
                 verdict: Verdict = self._replies.get(timeout=_REPLY_TIMEOUT)

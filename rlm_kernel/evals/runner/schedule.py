@@ -92,7 +92,8 @@ class TaskQueue:
         if facts["status"] == "returned":
             scorer = self.named_scorers[task.scorer] if isinstance(task.scorer, str) else task.scorer
             score, problem = scorers.judge(scorers.find(scorer), outcome.answer, task.answer)
-            facts |= {"cause": "scorer", "error": problem} if problem else {}
+            if problem:
+                facts |= {"cause": "scorer", "error": problem}
         facts["caveats"] = list(dict.fromkeys(filter(None, [*facts.get("caveats", ()), self.suite.caveat])))
         result = Result(
             task=task.id,

@@ -37,7 +37,8 @@ def prepare(
     if strategy == "direct":
         ready = launch.prepare(query, context, keywords | {"max_calls": None}, returns=returns, plain=True)
     else:
-        keywords |= {"max_calls": 0} if strategy == "code" else {}
+        if strategy == "code":
+            keywords["max_calls"] = 0
         ready = launch.prepare(query, context, keywords, returns=returns, tools=tools, isolated=True)
     ready.plan.lane = strategy
     return ready

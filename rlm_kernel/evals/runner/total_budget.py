@@ -39,7 +39,7 @@ class Amount(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
+class BudgetRequest:
     """What one attempt at a task has `spent`, `holds` for calls under way, and `wants` for its next call."""
 
     attempt: str
@@ -49,7 +49,7 @@ class Standing:
     ended: bool = False
 
 
-AskBudget = Callable[[Standing], Verdict]
+AskBudget = Callable[[BudgetRequest], Verdict]
 
 
 class TotalBudget:
@@ -61,14 +61,14 @@ class TotalBudget:
         self.stopped = False
         self._writer, self.cost, self.tokens = writer, cost, tokens
         self._closed = Amount(*writer.results.spent)
-        self._open: dict[str, tuple[Standing, float]] = {}
+        self._open: dict[str, tuple[BudgetRequest, float]] = {}
         self._written: dict[str, Amount] = {}
         self._lock = threading.Lock()
 
-    def ask(self, standing: Standing) -> Verdict:
+    def ask(self, request: BudgetRequest) -> Verdict:
         with self._lock:
             try:
-                return self._decide(standing)
+                return self._decide(request)
             except ConfigError as error:  # The results file cannot be written, so nothing more may be spent.
                 self.error, self.stopped = error, True
                 return "stop"
@@ -76,34 +76,34 @@ class TotalBudget:
     def close(self) -> None:
         """Grant nothing more, and charge each run that did not report its end all that it held."""
         self.stopped = True
-        for standing, _ in list(self._open.values()):
-            self.ask(replace(standing, ended=True))
+        for request, _ in list(self._open.values()):
+            self.ask(replace(request, ended=True))
 
-    def _decide(self, standing: Standing) -> Verdict:
-        attempt, now = standing.attempt, time.monotonic()
+    def _decide(self, request: BudgetRequest) -> Verdict:
+        attempt, now = request.attempt, time.monotonic()
         if attempt in self._written and attempt not in self._open:
             return "stop"
-        self._open[attempt] = standing, now
-        if standing.ended:
+        self._open[attempt] = request, now
+        if request.ended:
             del self._open[attempt]
-            used = standing.spent.plus(standing.holds)
+            used = request.spent.plus(request.holds)
             self._closed = self._closed.plus(used)
             self._write(attempt, used)
-        if standing.ended or self.stopped:
+        if request.ended or self.stopped:
             return "stop"
-        if not any(standing.wants):
+        if not any(request.wants):
             return "go"
         taken = self._closed.plus(*(each.spent.plus(each.holds) for each, _ in self._open.values()))
-        if refusal := self._refusal(taken, standing.wants):
+        if refusal := self._refusal(taken, request.wants):
             if any(any(each.holds) and now - heard < _SILENCE for each, heard in self._open.values()):
                 return "wait"
             self.refusal = self.refusal or refusal
             return "stop"
-        holds = standing.holds.plus(standing.wants)
-        most, written = standing.spent.plus(holds), self._written.get(attempt, Amount())
+        holds = request.holds.plus(request.wants)
+        most, written = request.spent.plus(holds), self._written.get(attempt, Amount())
         if most.tokens > written.tokens or most.cost > written.cost:
             self._write(attempt, Amount(int(most.tokens * _MARGIN), most.cost * _MARGIN))
-        self._open[attempt] = replace(standing, holds=holds), now
+        self._open[attempt] = replace(request, holds=holds), now
         return "go"
 
     def _refusal(self, taken: Amount, wants: Amount) -> str | None:
@@ -168,8 +168,8 @@ class RunBudget(Budget):
 
     async def _send(self, wants: Amount, *, ended: bool = False) -> Verdict:
         spent, holds = Amount(self.spent.tokens, self.spent.cost), Amount().plus(*self._granted)
-        standing = Standing(self._attempt, spent, holds, wants, ended)
-        return await asyncio.wrap_future(self._sender.submit(self._ask, standing))
+        request = BudgetRequest(self._attempt, spent, holds, wants, ended)
+        return await asyncio.wrap_future(self._sender.submit(self._ask, request))
 
     async def _report(self, wants: Amount) -> Verdict:
         verdict = await self._send(wants)

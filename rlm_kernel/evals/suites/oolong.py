@@ -66,8 +66,13 @@ def oolong_synth(
     `subset` filters on the `dataset` column, and the lengths on `context_len`, which is in tokens.
     """
     wanted = _Filter.of(subset, lengths, min_length, max_length)
-    how = {"split": split, "streaming": True, "columns": _SYNTH_COLUMNS, "filters": wanted.for_parquet()}
-    found, revision = _rows("oolong-synth", file, _SYNTH_COLUMNS, revision, how)
+    load_options = {
+        "split": split,
+        "streaming": True,
+        "columns": _SYNTH_COLUMNS,
+        "filters": wanted.for_parquet(),
+    }
+    found, revision = _rows("oolong-synth", file, _SYNTH_COLUMNS, revision, load_options)
     tasks = _select(found, wanted, "dataset", _synth_task, f"{file or 'Oolong-synth'}, split {split}")
     options = wanted.options() | {"split": split} | ({"file": Path(file).name} if file else {})
     return Suite("oolong-synth", tasks, options, revision, unit="tokens")
@@ -138,29 +143,29 @@ def _select(
 
 
 def _rows(
-    name: str, file: str | Path | None, columns: list[str], revision: str | None, how: dict[str, Any]
+    name: str, file: str | Path | None, columns: list[str], revision: str | None, load_options: dict[str, Any]
 ) -> tuple[Iterable[Row], str | None]:
     """The rows, and the commit that they are from if that is known."""
     if file is not None:
         if revision is not None:
             raise ConfigError("A revision is one on Hugging Face: give that or a file, not both.")
         path = Path(file).expanduser()
-        return _streamed(str(path.absolute()), how) if path.is_dir() else tables.read(
-            path, columns
-        ).rows, None
+        if path.is_dir():
+            return _streamed(str(path.absolute()), load_options), None
+        return tables.read(path, columns).rows, None
     repository, hub = f"oolongbench/{name}", require("huggingface_hub", "eval")
     require("datasets", "eval")
     try:
         commit = hub.dataset_info(repository, revision=revision, timeout=30).sha
     except Exception as error:  # Its errors share no base class.
         raise _unreadable(repository, error) from error
-    return _streamed(repository, how | {"revision": commit}), commit
+    return _streamed(repository, load_options | {"revision": commit}), commit
 
 
-def _streamed(repository: str, how: dict[str, Any]) -> Iterator[Row]:
+def _streamed(repository: str, load_options: dict[str, Any]) -> Iterator[Row]:
     datasets = require("datasets", "eval")
     try:
-        for number, cells in enumerate(datasets.load_dataset(repository, **how), 1):
+        for number, cells in enumerate(datasets.load_dataset(repository, **load_options), 1):
             yield Row(f"{repository}, row {number}", cells)
     except Exception as error:
         raise _unreadable(repository, error) from error

@@ -117,7 +117,7 @@ def parse_lengths(given: Lengths) -> list[int]:
     for word in ",".join(map(str, items)).split(","):
         if not (found := re.fullmatch(r"([1-9][\d_]*)([KM]?)B?", word.strip().upper())):
             raise ConfigError(f"{word!r} is no length, in {given!r}. Write it as 8192, 8K or 1M.")
-        lengths.append(int(found[1].replace("_", "")) * 1024 ** " KM".index(found[2] or " "))
+        lengths.append(int(found[1].replace("_", "")) * {"": 1, "K": 2**10, "M": 2**20}[found[2]])
     return sorted(set(lengths))
 
 

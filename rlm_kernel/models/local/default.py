@@ -27,7 +27,7 @@ _MODELS = {
 
 @dataclass(frozen=True)
 class Choice:
-    """`download` is in bytes, 0 if the weights are cached. `reason` says why no larger model was chosen."""
+    """The chosen weights. `download` is in bytes, 0 if they are cached. `reason` says why none larger were."""
 
     name: str
     download: int | None
@@ -40,11 +40,11 @@ class Choice:
 
 
 class _Unavailable(Exception):
-    """Its text goes after the model's name."""
+    """Why a model cannot be used, in words that follow its name."""
 
 
 def choose() -> Choice:
-    """It asks the hub, but downloads nothing. If no other model can be used, it gives the 135M one."""
+    """The largest model that can be used, or else the 135M one. It asks the hub, but downloads nothing."""
     free, hub = free_memory(), _Hub()
     obstacles: list[str] = []
     for model, forms in _MODELS.items():
@@ -61,7 +61,7 @@ def choose() -> Choice:
 
 
 class _Hub:
-    """A hub that gave no answer is not asked again, since each try may take a whole timeout."""
+    """Asks the hub for weights. Once it has given no answer it is left alone, as each try may take a timeout."""
 
     def __init__(self) -> None:
         self._cause, self._answers = "", True

@@ -51,7 +51,7 @@ def describe() -> str:
 
 
 def _require_extra() -> None:
-    """It comes before any import of `default` or `weights`, which are slow to import and need the extra too."""
+    """Check that the extra is installed. Call it before importing `default` or `weights`, which need it too."""
     if not find_spec("xllamacpp"):  # Importing it would load 100 MB that only the child needs.
         require("xllamacpp", "local")
     require("huggingface_hub", "local")
@@ -89,7 +89,7 @@ def _open(rest: str) -> Model:
         notice=notice,
         compact=compact,
         takes_images=False,  # Its server is started with no projector.
-        concurrency=1 if compact else SLOTS,  # See `_fitted` on its slots.
+        concurrency=1 if compact else SLOTS,  # See `_adapted` on its slots.
         pack_size=1 if compact else None,  # In packs it is wrong several times as often.
         server=digest(server.key),  # Not its address, which changes when it is started again.
     )
@@ -107,9 +107,9 @@ class _Local:
             raise Fault(error.kind, str(error)) from None
         endpoint = Endpoint(self.info, "local", f"{serving.address}/v1", self._server.key)
         endpoint.headers["Connection"] = "close"  # llama.cpp drops a connection after a stream, unannounced.
-        return await endpoint.complete(self._fitted(request), on_text)
+        return await endpoint.complete(self._adapted(request), on_text)
 
-    def _fitted(self, request: Request) -> Request:
+    def _adapted(self, request: Request) -> Request:
         options: dict[str, Any] = {"chat_template_kwargs": {"enable_thinking": False}}
         if self.info.compact:
             options["temperature"] = 0
@@ -136,6 +136,9 @@ def _literal(text: str) -> str:
 def _grammar(lines: Lines) -> str:
     """These lines and no others, in llama.cpp's GBNF."""
     values = list(map(_literal, lines.labels))
-    values += [_INTEGER] * lines.integers + [_FRACTION] * lines.fractions
+    if lines.integers:
+        values.append(_INTEGER)
+    if lines.fractions:
+        values.append(_FRACTION)
     whole = ' "\\n" '.join(f'"{id} " value' for id in lines.ids)
     return f'root ::= {whole} "\\n"?\nvalue ::= {" | ".join(values)}'

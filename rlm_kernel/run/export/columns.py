@@ -20,10 +20,8 @@ from ...support.text import head
 
 _KINDS = {"string": "text", "datetime64": "date", "datetime": "date", "date": "day", "boolean": "boolean"}
 _KINDS |= {"integer": "integer", "floating": "number", "mixed-integer-float": "number"}
-_KINDS |= {
-    "timedelta64": "duration",
-    "period": "period",
-}  # These are refused, since a cell does not give them.
+# These are refused, since a cell does not give them.
+_KINDS |= {"timedelta64": "duration", "period": "period"}
 # What pandas reads as a missing value, unless it is told otherwise.
 _MISSING = {"", "N/A", "n/a", "NA", "<NA>", "#N/A", "#N/A N/A", "#NA", "NULL", "null", "None", "NaN", "-NaN"}
 _MISSING |= {"nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
@@ -63,12 +61,10 @@ def kind_of(column: Any) -> str:
         # Only a gap can have been a word such as N/A. If the words are there, they were not read as gaps.
         kinds = {(True, False): "text", (False, True): "verbatim"}
         return kinds.get((has_gaps, has_words), "literal") + line_ends(present)
-    if (
-        kind == "date"
-        and (zone := str(present.iloc[0].tzinfo))
-        and re.fullmatch(r"UTC|[CEW]ET|\w+/[\w/+-]+", zone)
-    ):
-        return f"date, in {zone}"
+    if kind == "date":
+        zone = str(present.iloc[0].tzinfo)
+        if re.fullmatch(r"UTC|[CEW]ET|\w+/[\w/+-]+", zone):
+            return f"date, in {zone}"
     if kind in ("integer", "number") and column.hasnans:
         kind += ", gaps"
     return f"{kind}, float32" if present.dtype == "float32" else kind
@@ -135,16 +131,15 @@ class Column:
             return pandas.Series(self.cells)
         if all(cell == "" for cell in self.cells):
             return pandas.Series(float("nan"), range(len(self.cells)))
-        if not all(map(_is_missing, self.cells)) and not any(
-            _STAYS_TEXT.match(str(cell)) for cell in self.cells
-        ):
+        stays_text = any(_STAYS_TEXT.match(str(cell)) for cell in self.cells)
+        if not stays_text and not all(map(_is_missing, self.cells)):
             for kind in ("integer", "boolean"):
                 with suppress(ConfigError):
                     return Column(self.name, kind, self.table, self.rows).series()
         return pandas.Series([None if cell == "" else cell for cell in self.cells])
 
     def _numbers(self, pandas: Any) -> Any:
-        """They keep the run's type whatever cells are missing, so that code words each record as it did."""
+        """The cells as numbers, of the run's type whatever is missing, so that code words each record as it did."""
         marks = [mark for mark in NUMBERS if mark in self.options] or list(NUMBERS)
         readings = [[as_number(cell, mark) for cell in self.cells] for mark in marks]
         fitting = [each for each in readings if each.count(None) == self.cells.count(None)]
@@ -207,7 +202,7 @@ class Column:
         return dates.dt.tz_convert(zone or first)
 
     def _require(self, wanted: str, values: Sequence[Any]) -> None:
-        """Each cell that holds anything must have given a value."""
+        """Raise unless each cell that holds anything has given a value."""
         for row, cell, value in zip(self.rows, self.cells, values, strict=True):
             if value is None and cell is not None:
                 raise row.error(

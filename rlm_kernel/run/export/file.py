@@ -20,7 +20,7 @@ from .inputs import FORMS
 from .module import Module, with_import
 
 _STAMP = "# export() replaces this file only while it is unchanged: "
-_CARRIED = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency")
+_MODULE_SETTINGS = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency")
 
 
 def require_free(path: Path) -> None:
@@ -65,7 +65,7 @@ def text(
     takes: str,
     writer: str,
 ) -> str:
-    """`form` says how a file becomes a context, if one can. `takes` describes the run's."""
+    """The file's text. `form` says how a file becomes a context, if one can. `takes` describes the run's context."""
     questions = [each.query for each in run.chain()]
     asked = "\n\n".join([questions[-1], *(f"It follows up: {each}" for each in reversed(questions[:-1]))])
     day = time.strftime("%Y-%m-%d", time.localtime(run.started))
@@ -87,10 +87,11 @@ def text(
         )
     cache = "With the cache, it" if settings.cache else "If you add cache=True to them, it"
     text = "Each call of answer() has one budget, and the settings that follow the function."
-    text += f" {cache} pays only for new records and keeps your corrections." if settings.trace_dir else ""
+    if settings.trace_dir:
+        text += f" {cache} pays only for new records and keeps your corrections."
     paragraphs.append(text)
     wrapped = (textwrap.fill(each, 88, break_long_words=False, break_on_hyphens=False) for each in paragraphs)
-    call = _call("answer = rlm_kernel.exported", _carried(path, run, settings))
+    call = _call("answer = rlm_kernel.exported", _module_settings(path, run, settings))
     code, main = f"{with_import(module.code, 'import rlm_kernel')}\n\n\n{call}", _NO_COMMAND
     if command:
         main = textwrap.indent(
@@ -109,15 +110,13 @@ def escaped(text: str) -> str:
     return shown.replace('"""', '\\"\\"\\"').replace("\n#", "\n\\x23")
 
 
-def _carried(path: Path, run: RunSpan, settings: Settings) -> dict[str, Any]:
+def _module_settings(path: Path, run: RunSpan, settings: Settings) -> dict[str, Any]:
     recorded = mask_json(run.start.settings)
-    if (
-        run.model in DEFAULTS.values()
-    ):  # It may have been chosen by its key, and so not be among the settings.
+    # It may have been chosen by its key, and so not be among the settings.
+    if run.model in DEFAULTS.values():
         recorded["model"] = run.model
-    carried = {"checked_with": run.sub_model} | {
-        name: recorded[name] for name in _CARRIED if name in recorded
-    }
+    carried: dict[str, Any] = {"checked_with": run.sub_model}
+    carried |= {name: recorded[name] for name in _MODULE_SETTINGS if name in recorded}
     if settings.cache:
         carried["cache"] = True
     if settings.trace_dir:

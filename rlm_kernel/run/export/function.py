@@ -24,7 +24,10 @@ _SERVERS = (("model", "api_base", "api_key"), ("sub_model", "sub_api_base", "sub
 def wrap(
     answer: Callable[..., Any], checked_with: str | None, settings: dict[str, Any], *, command: bool = False
 ) -> Callable[..., Any]:
-    """An exported function that another one calls is on that one's budget, and in a run it is on the run's."""
+    """`answer`, with these settings and one budget for each call.
+
+    If another exported function calls it, it is on that one's budget, and in a run it is on the run's.
+    """
     own = validate(settings)
     if own.get("trace_dir"):  # A scheduler starts it in any folder, and the cache must be the same.
         own["trace_dir"] = Path(inspect.getfile(inspect.unwrap(answer))).absolute().parent / own["trace_dir"]
@@ -48,7 +51,7 @@ def wrap(
 
 
 def _combine(own: dict[str, Any], users: dict[str, Any], is_command: bool) -> dict[str, Any]:
-    """The user's settings beat the module's. But only a command's user means other models for this function."""
+    """The module's `own` settings under the user's. Only in a command do the user's models replace its models."""
     if not any(_names_another(own, users, model, base) for model, base, _ in _SERVERS):
         return own | users
     if is_command or not own.keys() & {"model", "sub_model"}:
@@ -82,7 +85,7 @@ def _as_part_of(
 
 
 def _follow_threads(stack: ExitStack) -> None:
-    """Threads and pool tasks do not inherit a context variable, so their calls would escape the budget."""
+    """Keep threads and pool tasks on the call's budget: they do not inherit a context variable."""
 
     def start(call: ExportedCall, original: Any, thread: Any) -> None:
         thread.run = partial(_as_part_of, call, thread.run)

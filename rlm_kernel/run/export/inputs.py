@@ -93,7 +93,7 @@ class Form:
     depth: int | None = None
 
     def read(self, given: Any) -> Any:
-        """`given` is what the command was given: a `Path`, or several by name."""
+        """The context from what the command was `given`: a `Path`, or several by name."""
         if self.reads == "files":
             return contexts.load(given)[0]
         if not isinstance(given, Path) or given.is_dir():
@@ -112,7 +112,7 @@ class Form:
         return ConfigError(f"answer() takes {takes}, from {source}. {why}")
 
     def _checked(self, path: Path, data: Any) -> Any:
-        """The run may have had only a part of its file, and nothing says which."""
+        """`data`, if it has the shape of the run's context. The run may have had only a part of its file."""
         depth = 1 if self.reads == "lines" else self.depth
         if not isinstance(data, {"lines": list, "list": list, "dict": dict}.get(self.reads, object)):
             has = f"a {type(data).__name__}"
@@ -129,7 +129,8 @@ class Form:
         suffix = path.suffix.lower()
         if suffix in (".csv", ".tsv", ".xlsx", ".parquet"):
             raise self._refusal(f"{path} is a table.")
-        text = document if isinstance(document := files.read(path), str) else files.read_text(path)
+        document = files.read(path)
+        text = document if isinstance(document, str) else files.read_text(path)
         lines = [line for line in text.split("\n") if line.strip()]
         try:
             if suffix in (".jsonl", ".ndjson"):

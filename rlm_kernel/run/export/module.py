@@ -28,14 +28,14 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Module:
-    """`extras` are the parameters of `answer` after `context`."""
+    """A module's checked `code`. `extras` are the parameters of `answer` after `context`."""
 
     code: str
     extras: list[str]
 
     @classmethod
     def of(cls, block: str, offered: Collection[str]) -> Module:
-        """`offered` are the user's tools and variables, which `answer` may take as arguments."""
+        """The module in a block. `offered` are the user's tools and variables, which `answer` may take."""
         try:
             code = _with_imports(_definitions(block))
             tree = ast.parse(code)
@@ -159,7 +159,8 @@ def call(code: str, context: Any, extras: dict[str, Any]) -> Any:
     """Import a module's code and call its `answer`. A block does this, so it may be in the sandbox."""
     name, file = f"exported_{digest(code)[:6]}", f"{CELL_PREFIX}module>"
     linecache.cache[file] = (len(code), None, [f"{line}\n" for line in code.split("\n")], file)
-    rethrow_stops(tree := ast.parse(code, file))
+    tree = ast.parse(code, file)
+    rethrow_stops(tree)
     sys.modules[name] = module = ModuleType(name)  # Dataclasses and pydantic look their module up.
     try:
         exec(compile(tree, file, "exec", dont_inherit=True), vars(module))

@@ -192,7 +192,7 @@ class _FromTheRecord(RecordedCalls):
         first = job.keys[missing[0]]
         if first in known:
             return f"Its {request.kind} asks more often than the run did about {_excerpt(first, first)}."
-        nearest = max(known, key=lambda key: len(commonprefix([key, first])))
+        nearest = max(known, key=lambda key: _shared_start(key, first))
         return (
             f"Its {request.kind} sends what the run never sent, in {len(missing):,} of {len(job.keys):,} places. "
             f"The first is {_excerpt(first, nearest)}, and the run's nearest was {_excerpt(nearest, first)}. "
@@ -210,9 +210,13 @@ class _FromTheRecord(RecordedCalls):
         return child
 
 
+def _shared_start(one: str, other: str) -> int:
+    return len(commonprefix([one, other]))  # noqa: RUF071  These are texts, and no paths.
+
+
 def _excerpt(key: str, other: str) -> str:
     """A record, from shortly before where it differs from another."""
-    start = max(len(commonprefix([key, other])) - 80, 0) if key != other else 0
+    start = max(_shared_start(key, other) - 80, 0) if key != other else 0
     shown = repr(head(key[start:].lstrip("\0"), 200))
     return f"…{shown}" if start else shown
 

@@ -15,7 +15,10 @@ _WORD = re.compile(r"\b((grand |sub-?)?tota+l[set]?|sum|summe|gesamt(summe|ergeb
 
 
 def find_total(rows: list[list[Any]]) -> int | None:
-    """A few small numbers add up by chance, so those count only with a word such as Total, or an empty cell."""
+    """The position of a row that is a total of others, if there is one.
+
+    A few small numbers add up by chance, so those count only with a word such as Total, or an empty cell.
+    """
     for at, cells in enumerate(rows):
         label = next((str(cell).strip() for cell in cells if str(cell).strip()), "")
         if len(cells) > 1 and _WORD.fullmatch(label) and sum(map(_has_letters, cells)) == 1:
