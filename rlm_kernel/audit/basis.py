@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..answers import schemas
+from ..run.flow import used_batches
 from ..support.text import plural
 from ..trace.spans import BatchSpan
 from .labelling import countable_fields
@@ -70,19 +71,20 @@ class Basis:
         return f"This answer is an estimate: the run read a random sample of {asked:,} of {total:,} records."
 
 
+def _own_batches(run: RunSpan) -> list[BatchSpan]:
+    return [batch for each in run.chain() for batch in each.batch_spans()]
+
+
 def _batches(run: RunSpan) -> list[BatchSpan]:
     """The batches of a run, of the runs that it follows up and of their children, without pilots."""
     made: list[BatchSpan] = []
-    for each in run.chain():
-        for batch in each.batch_spans():
-            if not batch.mends and not batch.refused:
-                made.append(batch)
-            for child in batch.children:
-                made += _batches(child)
+    for batch in _own_batches(run):
+        if not batch.mends and not batch.refused:
+            made.append(batch)
+        for child in batch.children:
+            made += _batches(child)
     made = list(dict.fromkeys(made))
-    return [
-        batch for at, batch in enumerate(made) if not (_left_out(batch) and _is_pilot(batch, made[at + 1 :]))
-    ]
+    return [batch for at, batch in enumerate(made) if not _is_pilot(batch, made[at + 1 :], run)]
 
 
 def _has_labels(batch: BatchSpan) -> bool:
@@ -101,15 +103,18 @@ def _asked(batch: BatchSpan) -> int:
     return batch.total - _left_out(batch)
 
 
-def _is_pilot(sample: BatchSpan, later: list[BatchSpan]) -> bool:
-    """Whether later batches took this sample's place, so that the answer is no estimate on its account.
-
-    They did if one asked the same question of more records. A sample of free text, which serves to find
-    categories, is also replaced once they have taken as many records as it was drawn from.
-    """
-    if any(each.start.task == sample.start.task and _asked(each) > _asked(sample) for each in later):
+def _is_pilot(batch: BatchSpan, later: list[BatchSpan], run: RunSpan) -> bool:
+    """Whether a batch is a sample that later ones replaced, so that it does not make the answer an estimate."""
+    if not _left_out(batch):
+        return False
+    larger = [each for each in later if _asked(each) > _asked(batch)]
+    if any(each.start.task == batch.start.task for each in larger):
         return True
-    return not _gives_figures(sample) and sum(each.total for each in later) >= sample.total
+    if not _gives_figures(batch):  # Free text serves to find the categories.
+        return sum(each.total for each in later) >= batch.total
+    # The same records and type under other words may be the same question, or a second one.
+    is_reworded = any((each.total, each.start.schema) == (batch.total, batch.start.schema) for each in larger)
+    return is_reworded and batch in _own_batches(run) and batch not in used_batches(run)
 
 
 def _gives_figures(batch: BatchSpan) -> bool:
