@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from ...repl.guard import CELL_PREFIX, rethrow_stops
+from ...repl.frames import CELL_PREFIX
+from ...repl.rewriting import rethrow_stops
 from ...support.text import digest
 from ..flow import ENDS_A_RUN, KINDS, Program, called
 
