@@ -1,12 +1,17 @@
-"""Gives every test an empty folder, no keys and no settings, and offers a loopback server and real kernels."""
+"""Gives every test an empty folder, no keys and no settings, and offers a loopback server and real kernels.
+
+It also decides which tests wait for TESTS_FULL_SIZE=1, so that a run without it takes only a few minutes.
+"""
 
 import gc
 import os
+import signal
+from collections import defaultdict
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from helpers import BIN, Notebook
+from helpers import BIN, FULL_SIZE, ROOT, Notebook, sized
 from loopback import Server
 from rlm_kernel import settings
 from rlm_kernel.models import scheduler
@@ -16,9 +21,42 @@ os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # For tests that 
 os.environ.setdefault("TESTS_HF_HUB_OFFLINE", os.environ.get("HF_HUB_OFFLINE", "0"))
 os.environ["HF_HUB_OFFLINE"] = "1"
 hypothesis_settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=sized(quick=30, full=100)
 )
 hypothesis_settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full_size: runs only with TESTS_FULL_SIZE=1")
+    config.addinivalue_line("markers", "quick_cases(n): only n of its cases run without TESTS_FULL_SIZE=1")
+    # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _spread(cases, count):
+    """So many cases, evenly spaced from the first to the last. In a grid, those two differ in every parameter."""
+    step = (len(cases) - 1) / max(count - 1, 1)
+    return [cases[round(at * step)] for at in range(count)]
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -k drops any, so that it does not change which cases are quick.
+def pytest_collection_modifyitems(items):
+    cases_by_test = defaultdict(list)
+    for item in items:
+        if item.path.is_relative_to(ROOT / "tests/browser") or "gguf" in item.fixturenames:
+            item.add_marker("full_size")
+        if marker := item.get_closest_marker("quick_cases"):
+            cases_by_test[item.function, marker.args[0]].append(item)
+    for (_, count), cases in cases_by_test.items():
+        for item in set(cases) - set(_spread(cases, count)):
+            item.add_marker("full_size")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Skipped here and not by a mark, so that the summary has one line for them all."""
+    if item.get_closest_marker("full_size") and not FULL_SIZE:
+        pytest.skip("browser, real-model and exhaustive tests run with TESTS_FULL_SIZE=1")
 
 
 def _set_aside_what_lives():
@@ -26,9 +64,15 @@ def _set_aside_what_lives():
     gc.freeze()
 
 
-def pytest_collection_finish():
-    """What the tests have imported stays to the end, and would slow every full garbage collection."""
-    _set_aside_what_lives()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import stays to the end, so searching it for garbage, now or later, only takes time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        _set_aside_what_lives()
+        gc.enable()
 
 
 def pytest_sessionfinish():

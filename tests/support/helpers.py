@@ -8,17 +8,19 @@ import time
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty
 
 import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+FULL_SIZE = bool(os.environ.get("TESTS_FULL_SIZE"))
 
 
 def sized(*, quick, full):
     """How many kills, seeds or programs to try: `full` where TESTS_FULL_SIZE is set, as it is by `.ci/run`."""
-    return full if os.environ.get("TESTS_FULL_SIZE") else quick
+    return full if FULL_SIZE else quick
 
 
 def shared(name):
@@ -82,13 +84,39 @@ class Executed:
         return next((content["data"]["text/plain"] for content in self.of("execute_result")), None)
 
 
+def _ends(request, message):
+    is_idle = message["content"].get("execution_state") == "idle"
+    return is_idle and message["parent_header"].get("msg_id") == request
+
+
 class Notebook:
     """A real kernel, used as a front end would use it."""
 
     def __init__(self, name="rlm", env=None):
-        from jupyter_client.manager import start_new_kernel
+        from jupyter_client import KernelManager
 
-        self.manager, self.client = start_new_kernel(kernel_name=name, env=os.environ | (env or {}))
+        self.manager = KernelManager(kernel_name=name)
+        self.manager.start_kernel(env=os.environ | (env or {}))
+        self.client = self.manager.client()
+        self.client.start_channels()
+        try:
+            until(self._is_ready)
+        except BaseException:
+            self.close()
+            raise
+
+    def _is_ready(self):
+        """Whether a request is answered on both channels. `wait_for_ready` would then idle for 0.2 s."""
+        assert self.manager.is_alive(), "the kernel died as it started"
+        request = self.client.kernel_info()
+        try:
+            while self.client.get_shell_msg(timeout=1)["parent_header"]["msg_id"] != request:
+                pass
+            while not _ends(request, self.client.get_iopub_msg(timeout=0.2)):
+                pass
+        except Empty:
+            return False
+        return True
 
     def start(self, code, **options):
         return self.client.execute(code, **{"allow_stdin": False} | options)
