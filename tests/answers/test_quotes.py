@@ -146,6 +146,7 @@ def test_the_same_answer_gets_each_records_place_when_shared_cached_or_corrected
 
 
 @pytest.mark.parametrize("where", ELSEWHERE)
+@pytest.mark.quick_cases(1)
 def test_quotes_of_sub_calls_keep_their_files_live_loaded_and_replayed(folder, where):
     code = "RETURN(list(llm_map('Find.', context.values(), returns=Quote, per_call=1)))"
     run = answer(code, folder, returns=list[Quote], sub_model=Scripted(lambda _: "RETRIES=3"), **where)
@@ -156,6 +157,7 @@ def test_quotes_of_sub_calls_keep_their_files_live_loaded_and_replayed(folder, w
 
 @pytest.mark.parametrize("where", ELSEWHERE)
 @pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.quick_cases(1)
 def test_a_childs_quote_has_its_place_in_the_whole(where, depth):
     code = "pieces = partition(context, 9)[1::2]\n"
     code += "found = [*rlm_batch([('Inner.', each) for each in pieces], returns=Quote), "

@@ -18,6 +18,7 @@ from rlm_kernel.settings import HELP
     ("value", "printed"),
     [("'plain é'", "plain é\n"), ("{'a': [1, None]}", '{"a": [1, null]}\n'), ("None", "null\n")],
 )
+@pytest.mark.quick_cases(1)
 def test_only_the_answer_goes_to_stdout(server, value, printed):
     server.script(
         repl("import os; print('noise'); os.write(1, b'raw noise')\n!echo shell noise"),

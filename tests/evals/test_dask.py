@@ -88,6 +88,7 @@ def test_a_worker_is_killed_midway(server, cluster):
     assert not list(Path("elsewhere").rglob("events.jsonl"))
 
 
+@pytest.mark.full_size
 def test_the_budget_holds_when_a_worker_dies_with_a_call_under_way(server, cluster, monkeypatch):
     monkeypatch.setattr("rlm_kernel.evals.runner.total_budget._SILENCE", 3)
     client, workers = cluster
@@ -113,6 +114,7 @@ def test_the_budget_holds_when_a_worker_dies_with_a_call_under_way(server, clust
     assert billed(server, 1000) <= load_results(results.path).spent[0] <= 5000
 
 
+@pytest.mark.full_size
 def test_the_command_takes_an_address_and_an_interrupt_reaches_the_workers(server, cluster):
     client, _ = cluster
     words = ["eval", "sniah", "--lengths=2K", "--count=2", "--strategies=direct"]

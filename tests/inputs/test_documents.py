@@ -197,6 +197,7 @@ def test_windows_1252_is_noticed_by_path_and_by_pipe(read):
 
 @pytest.mark.parametrize("sandboxed", [False, SANDBOXED])
 @pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.quick_cases(1)
 def test_a_folders_files_are_noticed_as_they_are_read_and_in_bounds(server, sandboxed, in_child):
     Path("in/deep").mkdir(parents=True)
     for number in range(1000):
@@ -238,6 +239,7 @@ def test_hidden_words_get_a_notice_and_a_bar_shifts_no_column(read):
 
 
 @pytest.mark.parametrize("sandboxed", [False, SANDBOXED])
+@pytest.mark.quick_cases(1)
 def test_the_root_can_send_the_scans_of_the_pdf_that_is_its_context(server, sandboxed):
     path = pdf("a.pdf", line("Total 5"), PICTURE).absolute()
     server.turn = repl(f"from pathlib import Path\nRETURN(llm(['Read.', Path({str(path)!r})]))")

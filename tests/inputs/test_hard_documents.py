@@ -63,6 +63,7 @@ def test_a_workbook_takes_little_more_memory_than_its_text():
     assert added_megabytes(xlsx("a.xlsx", rows)) < 55
 
 
+@pytest.mark.full_size
 def test_a_word_file_of_countless_elements_is_refused():
     with pytest.raises(ConfigError, match="XML elements"):
         files.read(docx("a.docx", "<w:p/>" * 1_000_001))

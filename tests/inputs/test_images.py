@@ -181,6 +181,7 @@ def test_a_folders_images_are_stored_once_and_a_loaded_batch_retries_with_them(s
 
 
 @pytest.mark.parametrize("kind", ["pil", "path", "list", "dict"])
+@pytest.mark.quick_cases(1)
 def test_a_saved_notebook_replays_elsewhere_with_its_images(server, kind, tmp_path):
     file = saved("red", "receipt.jpg")
     context = {"pil": plain("red"), "path": file, "list": ["See", file], "dict": {"a": plain("red"), "n": 1}}[
@@ -206,6 +207,7 @@ def test_a_notebook_says_which_images_it_has_no_room_for(server, monkeypatch):
 
 
 @pytest.mark.parametrize("sandbox", [False, True])
+@pytest.mark.quick_cases(1)
 def test_images_cross_to_children_and_the_sandbox(server, sandbox):
     if sandbox and not shutil.which("bwrap"):
         pytest.skip("needs bubblewrap")

@@ -85,6 +85,7 @@ def test_a_map_shows_its_records_and_a_correction_replaces_the_picture(notebook)
     assert "1 corrected" in corrected["data"]["text/html"]
 
 
+@pytest.mark.full_size
 def test_an_audit_with_no_judge_says_how_to_type_the_labels(notebook):
     notebook.value(LABEL)
     refusal = notebook.run("labels.audit(3)").reply
@@ -98,6 +99,7 @@ def test_an_audit_with_no_judge_says_how_to_type_the_labels(notebook):
     assert set(report["data"]) == PICTURE and "agrees on 100.0%" in report["data"]["text/plain"]
 
 
+@pytest.mark.full_size
 def test_a_comparison_is_a_picture_too(notebook, server):
     server.turn, server.sub = repl("RETURN(2)"), "2"
     done = notebook.run("lanes = rlm.compare('How many?', 'a b', expected=2)")

@@ -124,6 +124,7 @@ def test_the_extension_gives_the_same_in_a_stock_kernel(server):
 @pytest.mark.parametrize(
     ("asked", "said"), [("rlm?", "namespace"), ("llm_map?", "per_call"), ("%%rlm?", "--continue")]
 )
+@pytest.mark.quick_cases(1)
 def test_help_is_there(kernel, asked, said):
     assert said in kernel.run(asked).reply["payload"][0]["data"]["text/plain"]
 

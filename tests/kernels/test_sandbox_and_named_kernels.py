@@ -76,6 +76,7 @@ def test_the_sandbox_allows_only_the_context_scratch_and_model_calls(server, tmp
 
 @sandboxed
 @pytest.mark.skipif(os.geteuid() != 0, reason="the other sandbox tests already run as a user who is not root")
+@pytest.mark.full_size
 def test_the_sandbox_holds_for_a_user_who_is_not_root(server, monkeypatch):
     python = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
     if not os.path.exists(python):
@@ -167,6 +168,7 @@ def test_tables_cross_both_ways_and_a_follow_up_rebuilds_its_variables(server):
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_time_is_capped_even_in_c_code(server):
     server.script(repl("while True: pass"), repl("sum(range(10**13))"))
     run = rlm.run("Go.", sandbox=True, cell_timeout=0.5)
@@ -219,6 +221,7 @@ def test_a_tools_own_calls_and_children_belong_to_the_sandboxed_run(server):
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_a_batch_of_runs_keeps_tools_on_the_host_and_replays_in_the_sandbox(server):
     Path("a.txt").write_text("inside")
     server.turn = repl("RETURN([pid(), __import__('socket').gethostname(), context['a'].read_text()])")

@@ -47,6 +47,7 @@ def failing_after(server, answers, fault, seconds):
 @pytest.mark.parametrize("hints", [True, False])
 @pytest.mark.parametrize("kind", ["fixed", "sliding", "bucket"])
 @pytest.mark.parametrize("limit", [{"requests": 40}, {"tokens": 4000}])
+@pytest.mark.quick_cases(3)
 def test_no_item_fails_under_a_rate_limit(server, limit, kind, hints):
     server.limit(**limit, window=0.6, kind=kind, hints=hints)
     server.sub = Say("fine", delay=0.02)
@@ -55,6 +56,7 @@ def test_no_item_fails_under_a_rate_limit(server, limit, kind, hints):
 
 
 @pytest.mark.parametrize("profile", ["openai", "azure", "anthropic", "gemini", "openrouter"])
+@pytest.mark.quick_cases(1)
 def test_each_providers_limit_is_waited_out_by_calls_and_turns(provider, profile):
     server = provider(profile)
     server.script(repl("found = llm_batch(['a'] * 5)"), repl("RETURN(len(found.failures))"))
@@ -77,6 +79,7 @@ def test_geminis_wait_is_read_from_the_body(provider):
 
 
 @pytest.mark.parametrize("fault", [Status(503), Status(500), Status(529), RESET])
+@pytest.mark.quick_cases(1)
 def test_an_outage_is_waited_out_in_whole_packs(server, fault):
     failing_after(server, 30, fault, sized(quick=2, full=4))
     rlm.configure(max_calls=100, retries=1)
@@ -90,6 +93,7 @@ def test_a_turn_waits_out_an_outage_of_a_server_that_had_answered(server):
 
 
 @pytest.mark.parametrize("fault", [Status(503), Status(429)])
+@pytest.mark.quick_cases(1)
 def test_after_max_wait_the_rest_fail_unsent_and_can_be_retried_within_max_calls(server, fault):
     failing_after(server, 30, fault, 3600)
     code = "found = label_all(100)\nfirst = found.failures[0].message\nup()\nRETURN([first, found.retry()])"
@@ -215,7 +219,8 @@ def test_a_single_call_says_why_it_waits(server, capsys):
     assert "Waiting 2 s. endpoint/scripted is rate limited" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("seed", range(sized(quick=2, full=4)))
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.quick_cases(1)
 def test_under_random_faults_each_item_is_answered_once_and_no_place_is_lost(server, seed):
     chance, answered = random.Random(seed), []
     faults = [Status(429), Status(429, headers={"retry-after-ms": "30"}), Status(500), Status(503), RESET]

@@ -14,7 +14,7 @@ import pytest
 from nbclient import NotebookClient
 from providers import PROFILES
 
-from helpers import ROOT, Notebook, sized
+from helpers import ROOT, Notebook
 from loopback import repl
 
 FOLDER = ROOT / "notebooks"
@@ -90,6 +90,7 @@ def test_the_quickstart_counts_the_labels_that_its_sub_calls_gave():
     assert STAND_IN in text
 
 
+@pytest.mark.full_size
 def test_the_quickstart_s_answers_follow_the_data():
     rows = [
         "id,date,text",
@@ -101,6 +102,7 @@ def test_the_quickstart_s_answers_follow_the_data():
     assert take(1, "n, by_month")[1] == (2, {"2030-05": 1, "2030-07": 1})
 
 
+@pytest.mark.full_size
 def test_the_quickstart_s_follow_up_runs_again_after_its_exercise():
     Path("mine.txt").write_text("a\nlongest\nb")
     exercise = cell_with(1, "my_file =").replace("tickets.csv", "mine.txt")
@@ -137,11 +139,13 @@ def test_undo_restores_the_tickets_and_the_check_catches_the_planted_mistake():
     assert f"The run says {WEEKDAYS[7]}. The check says {WEEKDAYS[6] + WEEKDAYS[7]}." in text
 
 
+@pytest.mark.full_size
 def test_undo_restores_all_the_tickets_after_the_rebinding_cell_ran_twice():
     rebind = cell_with(4, "Rebind my variable")
     assert take(4, "tickets", [rebind, rebind, cell_with(4, "undo()")])[1] == TICKETS
 
 
+@pytest.mark.full_size
 def test_the_exported_function_counts_other_tickets_with_no_root_call():
     then = ["before = rlm.last", "new = answer([{'text': 'Refund me.'}, {'text': 'Is it blue?'}])"]
     then.append(cell_with(5, "run.export("))
@@ -183,6 +187,7 @@ def test_children_account_for_every_note_of_the_three_modules():
     assert size > 5_000_000 > 500 * read
 
 
+@pytest.mark.full_size
 def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
     text, (answers, scores, causes) = take(
         7, "[each.value for each in lanes.values()], results.scores, [each.cause for each in results]"
@@ -196,6 +201,7 @@ def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
     assert "Scripted replies" in difference
 
 
+@pytest.mark.full_size
 def test_four_times_the_tasks_halve_the_interval_as_the_exercise_says():
     cell = cell_with(7, "evaluate(").replace("at + 15", "at + 4").replace("60, 15", "60, 4")
     text, tasks = take(7, "len(tasks)", [cell.replace("quiet=True", "quiet=True, output='fifteen.jsonl'")])
@@ -269,6 +275,7 @@ def read_for_the_learner(seen):
     ],
     ids=range(1, 8),
 )
+@pytest.mark.quick_cases(2)
 def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected):
     server.turn = lambda seen: repl(next(TURNS[start] for start in TURNS if seen.question.startswith(start)))
     server.sub = read_for_the_learner
@@ -279,9 +286,8 @@ def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected)
     assert STAND_IN not in text
 
 
-@pytest.mark.parametrize(
-    "profile", sized(quick=["anthropic"], full=[name for name in PROFILES if name != "plain"])
-)
+@pytest.mark.parametrize("profile", [name for name in PROFILES if name != "plain"])
+@pytest.mark.full_size
 def test_the_quickstart_runs_against_each_provider(provider, profile, monkeypatch):
     server = provider(profile)
     for name, value in server.environment.items():
@@ -302,6 +308,7 @@ def test_the_quickstart_runs_against_each_provider(provider, profile, monkeypatc
         ({}, "course.start(); rlm.configure(model='openai/later')", "Your model: openai/later"),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_the_stand_in_gives_way_to_a_key_or_a_chosen_model(environment, before, expected):
     kernel = Notebook(env=environment)
     try:

@@ -58,6 +58,7 @@ def ask(request, server):
     return in_a_notebook if request.param == "notebook" else in_a_terminal
 
 
+@pytest.mark.quick_cases(1)
 def test_a_table_with_a_checked_source_for_each_value_from_mixed_documents(ask, server):
     openpyxl = pytest.importorskip("openpyxl")
     pytest.importorskip("pypdfium2")
@@ -94,6 +95,7 @@ def test_a_table_with_a_checked_source_for_each_value_from_mixed_documents(ask, 
     assert "b.pdf: little or no text was found on page 2" in said and "c.docx:" in said
 
 
+@pytest.mark.full_size
 def test_a_question_on_this_repository_is_answered_by_file_and_line(ask, server):
     if (
         not shutil.which("git")

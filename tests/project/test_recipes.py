@@ -163,6 +163,7 @@ def test_ask_a_repository(server):
     assert place in done.stderr and done.stdout == f"{answer}\n"
 
 
+@pytest.mark.full_size
 def test_pair_a_strong_root_with_a_cheap_sub_model(provider):
     server = provider("anthropic", other_models=["claude-haiku-4-5"])
     write_tickets(TICKETS)

@@ -53,6 +53,7 @@ def observe(request, tmp_path_factory):
         "with ThreadPoolExecutor() as pool: pool.submit(spin).result()",
     ],
 )
+@pytest.mark.quick_cases(7)
 def test_a_block_that_never_ends_times_out(observe, code):
     assert "cell_timeout=0.3" in observe(code, 0.3)
     assert observe.answer == "still here"
@@ -68,6 +69,7 @@ def test_a_block_that_never_ends_times_out(observe, code):
         "%%script bash\n{}",
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_a_hung_process_is_killed_with_its_children(observe, code, tmp_path):
     told = observe(code.format(f"sleep 1000 & echo $! > {tmp_path}/pid; wait"), 2, allow="shell")
     assert "cell_timeout" in told and observe.answer == "still here"

@@ -362,6 +362,7 @@ def test_consent_to_one_action_is_none_to_another(user):
 
 
 @pytest.mark.parametrize("code", [WRITE, OVERWRITES["fork"]])
+@pytest.mark.quick_cases(1)
 def test_the_clock_stands_still_while_the_user_thinks(user, code):
     user.answers = [lambda: time.sleep(2) or "y"]
     assert went_well(run(code, cell_timeout=1.5)) and Path("users.csv").read_text() != USERS

@@ -235,6 +235,7 @@ def test_a_process_that_the_user_starts_during_a_run_outlives_it(server):
 
 
 @pytest.mark.parametrize("before", [True, False])
+@pytest.mark.quick_cases(1)
 def test_joblib_works_in_each_block_and_run_and_for_the_user(server, before):
     pytest.importorskip("joblib")
     total = JOBLIB + "total = sum(Parallel(2)(delayed(abs)(-each) for each in range(5)))\n"
@@ -246,6 +247,7 @@ def test_joblib_works_in_each_block_and_run_and_for_the_user(server, before):
 
 
 @pytest.mark.parametrize("ending", ["RETURN(1)", "pool.map(time.sleep, [1000])", "pass"])
+@pytest.mark.quick_cases(1)
 def test_an_unclosed_pool_ends_with_the_run_and_the_host_exits(server, ending):
     code = "import multiprocessing, os, time\npool = multiprocessing.Pool(2)\npid = pool.apply(os.getpid)\n"
     server.script(repl(code + ending), repl("RETURN(1)"))

@@ -145,6 +145,7 @@ def generated(seed):
 
 
 @pytest.mark.parametrize("seed", sorted({*range(sized(quick=2, full=12)), 45, 73}))
+@pytest.mark.quick_cases(2)
 def test_a_run_stopped_at_every_call_in_turn_resumes_to_what_an_unstopped_one_gives(server, seed):
     server.plays({"Go": [repl(block) for block in generated(seed)]})
 

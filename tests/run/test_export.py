@@ -168,6 +168,7 @@ def test_a_table_in_a_variable_becomes_the_argument_and_is_read_with_its_types(s
 @pytest.mark.parametrize(
     "records", ["context", "[f'{n} {text}' for n, text in zip(context.n, context.text)]"]
 )
+@pytest.mark.quick_cases(1)
 def test_missing_cells_in_a_grown_table_leave_its_old_records_as_they_were(server, keep_default_na, records):
     pandas = pytest.importorskip("pandas")
     Path("week.csv").write_text(week := "n,text\n1,N/A\n2,login\n")

@@ -64,6 +64,7 @@ def answer(notebook):
 
 
 @pytest.mark.parametrize("kernel", ["rlm", "python3"])
+@pytest.mark.quick_cases(1)
 def test_run_all_reaches_the_answer_past_failed_cells(server, monkeypatch, kernel):
     server.sub = lambda seen: (
         Status(400) if seen.prompt == "b" and len(server.subs) < 4 else f"{seen.prompt}{len(server.subs)}"

@@ -143,6 +143,7 @@ def test_opening_uses_up_nothing_and_survives_any_repr(kernel, server):
 
 
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
+@pytest.mark.full_size
 def test_the_sandbox_and_its_children_open_while_their_kernels_live(kernel, server):
     made, ask = "kept = [1, 2]\nodd = {'set': {3}}", "got = rlm_batch([('Child.', 'abc')])"
     server.plays(

@@ -251,6 +251,7 @@ def test_a_loaded_table_answer_is_searched_and_sorted_as_a_whole(kernel, server)
 
 
 @pytest.mark.parametrize("row", ["dict", "Fee", "Model"])
+@pytest.mark.quick_cases(1)
 def test_a_list_of_rows_is_a_table_with_each_quote_in_its_row(kernel, server, row):
     classes = (
         "import dataclasses, pydantic\n"

@@ -52,6 +52,7 @@ def _labeller(server):
 
 
 @pytest.mark.parametrize("code", ["topics.audit(8)", "a = topics.audit(8)", "a = topics.audit(8)\na"])
+@pytest.mark.quick_cases(1)
 def test_a_review_shows_at_once_and_only_once(kernel, code):
     kernel.run(LABELS)
     page = Page(kernel, code)
