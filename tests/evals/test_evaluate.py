@@ -201,6 +201,7 @@ def test_no_order_of_calls_deaths_and_resumes_overspends(steps):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.quick_cases(1)
 def test_a_stopped_command_keeps_its_results_and_its_spending(server, how):
     own(3)
     server.plays({"Length 1": [LENGTH], "Length": [HANG]})

@@ -23,6 +23,7 @@ def read(server):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.quick_cases(2)
 def test_every_encoding_gives_the_same_text_by_path_or_pipe(read, encoding, ending):
     data = TEXT.replace("\n", ending).encode(encoding)
     Path("data.csv").write_bytes(data)

@@ -186,6 +186,7 @@ def test_a_stored_run_takes_a_follow_up_and_a_fork_without_paying_again(server):
     assert [seen.question for seen in server.requests] == ["How many?"]
 
 
+@pytest.mark.quick_cases(1)
 def test_the_command_replays_a_stored_run(server):
     done = command("rlm-kernel", "replay", stored("And once more?").id)
     assert (done.returncode, done.stdout, server.requests) == (0, "ONE TWO ONE AGAIN\n", []), done.stderr
@@ -214,6 +215,7 @@ def test_the_cache_serves_the_sub_calls_of_a_new_run(server):
     assert [seen.prompt for seen in server.subs] == ["new"]
 
 
+@pytest.mark.quick_cases(1)
 def test_the_notebook_passes_run_all_with_no_request(server):
     notebook = nbformat.read("labels.ipynb", 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -101,6 +101,7 @@ def test_step_mode_fails_at_once_where_nobody_can_answer(kernel, server):
 
 
 @pytest.mark.parametrize("name", ["rlm", "python3"])
+@pytest.mark.quick_cases(1)
 def test_step_mode_prompts_where_no_widget_answers(server, name):
     server.script(repl("x = 1"), repl("RETURN(x)"))
     kernel = Notebook(name)
