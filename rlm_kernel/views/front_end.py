@@ -9,6 +9,11 @@ def current_kernel() -> Any:
     return getattr(shell, "kernel", None)
 
 
+def hears_clicks() -> bool:
+    """Whether clicks reach this kernel while it is busy."""
+    return getattr(current_kernel(), "urgent", None) is not None
+
+
 def draws_widgets() -> bool:
     """Colab keeps each cell's output in a frame of its own, and fetches a widget's code from other sites.
 

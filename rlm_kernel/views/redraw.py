@@ -67,8 +67,8 @@ class Redrawer:
                 rest = min(max(_FASTEST, _REST * (time.thread_time() - before), extra), 2)
 
 
-class Afterwards:
-    """Calls `draw` soon after each `request`, for a view whose tree has ended. Idle, it has no thread."""
+class Debouncer:
+    """Calls `draw` soon after a `request`, once for many that come together. Idle, it has no thread."""
 
     def __init__(self, draw: Callable[[], object]) -> None:
         self._draw = draw

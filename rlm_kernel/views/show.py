@@ -19,7 +19,7 @@ from ..run.steering import Steering
 from ..run.tree import Tree
 from ..trace.run_span import RunSpan
 from . import unwatched
-from .front_end import current_kernel, draws_widgets
+from .front_end import current_kernel, draws_widgets, hears_clicks
 from .terminal import log, step_prompt
 from .terminal.consent import Consent
 
@@ -76,9 +76,9 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
             widget = stack.enter_context(cell_output.live(tree))
             notebook = "cellId" in kernel.get_parent().get("metadata", {})
             patience = _NOTEBOOK_PATIENCE if notebook else _CONSOLE_PATIENCE
-            if dialogue and widget.steerable and widget.answered.wait(patience):
+            if dialogue and hears_clicks() and widget.answered.wait(patience):
                 steering.prompt = None
-            if widget.steerable:
+            if hears_clicks():
                 steering.asker = partial(_ask, steering, widget.answered, consent, patience)
         elif sys.stderr is not None and sys.stderr.isatty():
             from .terminal.screen import Screen
@@ -154,7 +154,7 @@ def audit(findings: Findings, review: Review | None) -> AuditView:
     if current_kernel():
         from .audit import widget
 
-        shown = widget.ReviewWidget(review).show if review else partial(widget.show_findings, findings)
+        shown = widget.ReviewOutput(review).show if review else partial(widget.show_findings, findings)
         return AuditView(shown, text, html)
     if review:
         on_terminal.review(review)

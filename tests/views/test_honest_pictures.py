@@ -196,8 +196,5 @@ def test_choosing_the_models_label_again_takes_the_correction_back(kernel, serve
 
 def test_a_run_is_displayed_in_a_kernel_that_has_shown_no_value_yet(server, kernel):
     server.script(repl("RETURN(7)"))
-    assert kernel.run("run = rlm.run('Go.', quiet=True)\ndisplay(run)").ok
-    assert (
-        kernel.value("from rlm_kernel.views.widget.run_widget import RunWidget\nlen(RunWidget.finished)")
-        == "1"
-    )
+    (shown,) = kernel.run("run = rlm.run('Go.', quiet=True)\ndisplay(run)").of("display_data")
+    assert "<rlm-run data-picture=" in shown["data"]["text/html"]

@@ -3,63 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import ipywidgets
 
 from .. import format
+from ..front_end import hears_clicks
 from ..html import gone
 from ..html.markup import Html, button, spaced, tag
-from ..redraw import Redrawer
 from ..text_table import FileLink, TextTable
 from ..widget import buttons, cell_output
-from ..widget.run_widget import RunWidget
+from ..widget.run_view import LiveView
+from ..widget.transport import ViewWidget
+from ..widget.view import Message, View
 from .lanes import ABOUT, Lane
 
 _UNDER_WAY = ("Starting", *(format.STATUS[state] for state in format.UNDER_WAY))
 
 
-class ComparisonWidget(RunWidget):
-    """Shows the comparison's table in place of a run, with a button that stops every lane."""
+class ComparisonView(View):
+    """Shows the comparison's table, with a button that stops every lane."""
 
     def __init__(self, lanes: list[Lane], draw: Callable[[], TextTable]) -> None:
-        super().__init__()
-        self._lanes, self._draw = lanes, draw
-        self._redrawer = Redrawer(self._frame, *(lane.tree for lane in lanes))
+        self.trees, self._draw = [lane.tree for lane in lanes], draw
 
-    def finish(self) -> None:
-        self._redrawer.close()
+    def sections(self) -> dict[str, Html]:
+        stop = button("Stop all", "stop") if hears_clicks() else buttons.INTERRUPT
         table = self._draw()
-        self._lanes, self._draw = [], lambda: table
-        self.finished.append(self)
-        self._frame()
+        rows = [[name, _marked(status), *rest] for name, status, *rest in table.rows]
+        return {"table": replace(table, rows=rows).markup(stop if self.trees else None)}
+
+    def gone_notice(self) -> Html:
+        return gone.notice("Each lane below says how to get its run back.")
+
+    def snapshot(self) -> str:
+        return _lasting(self._draw())._repr_html_()
 
     def text(self) -> str:
         return repr(_lasting(self._draw()))
 
-    def _snapshot(self) -> str:
-        return _lasting(self._draw())._repr_html_()
-
-    def _lock(self) -> Any:
-        return nullcontext()
-
-    def _sections(self) -> dict[str, Any]:
-        stop = button("Stop all", "stop") if self.steerable else buttons.INTERRUPT
-        table = self._draw()
-        rows = [[name, _marked(status), *rest] for name, status, *rest in table.rows]
-        return {"table": replace(table, rows=rows).markup(stop if self._lanes else None)}
-
-    def _last_words(self) -> Html:
-        return gone.notice("Each lane below says how to get its run back.")
-
-    def _receive(self, message: dict[str, Any]) -> None:
+    def act(self, message: Message) -> None:
         if message.get("action") == "stop":
-            for lane in self._lanes:
-                lane.tree.steering.stop()
-        elif message.get("action") in ("hello", "output"):
-            super()._receive(message)
+            for tree in self.trees:
+                tree.steering.stop()
+
+    def finished(self) -> View:
+        table = self._draw()
+        return ComparisonView([], lambda: table)
 
 
 def _lasting(table: TextTable) -> TextTable:
@@ -80,14 +72,15 @@ def _heading(lane: Lane) -> Html:
 
 @contextmanager
 def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
-    widgets, table = [RunWidget(lane.tree) for lane in lanes], ComparisonWidget(lanes, draw)
+    widgets = [ViewWidget(LiveView(lane.tree, steerable=hears_clicks())) for lane in lanes]
+    table = ViewWidget(ComparisonView(lanes, draw))
     titles = [*map(_heading, lanes)]
 
     def bundle() -> dict[str, Any]:
         """It outlives the comparison, so it must not hold the lanes and their data."""
         pairs = zip(titles, widgets, strict=True)
         columns = (tag("div", title, Html(widget.html())) for title, widget in pairs)
-        return {"text/plain": table.text(), "text/html": table.html() + tag("div.lanes", columns)}
+        return {"text/plain": table.view.text(), "text/html": table.html() + tag("div.lanes", columns)}
 
     headings = [*map(ipywidgets.HTML, titles)]
     grid = ipywidgets.Box([*map(ipywidgets.VBox, zip(headings, widgets, strict=True))]).add_class("rlm-lanes")

@@ -2,52 +2,37 @@
 
 from __future__ import annotations
 
-import re
-import secrets
-from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar
 
-import anywidget
 import traitlets
 
 from ...errors import TraceError
-from ...support.resources import resource_folder
 from ...trace import store, visible
 from ...trace.run_span import RunSpan
 from ..html.markup import Html, join, spaced, tag
+from ..widget.run_view import StoredView
+from ..widget.transport import ASSETS, ViewWidget, Widget, script
+from ..widget.view import Message
 from . import links, rows
 
-_KEPT = 10  # Older browsers are closed, which leaves their pictures on the page.
 
+class RunBrowser(Widget):
+    """It is never displayed, but takes the place of its picture, so that a saved notebook has no dead widget."""
 
-def _script() -> str:
-    files = (resource_folder("widgets") / f"{name}.js" for name in ("kernel", "links", "runs/runs"))
-    return re.sub(r"(?m)^import .*\n", "", "\n".join(file.read_text("utf-8") for file in files))
-
-
-class RunBrowser(anywidget.AnyWidget):
-    """It has no view. It takes the place of its picture, so that a saved notebook has no dead widget."""
-
-    _esm = _script()
-    shown: ClassVar[deque[RunBrowser]] = deque()
-    picture = traitlets.Unicode().tag(sync=True)
+    _esm = script(ASSETS / name for name in ("kernel.js", "links.js", "runs/runs.js"))
     opening = traitlets.Unicode().tag(sync=True)  # So that it shows even if the kernel is busy by then.
 
     def __init__(self, runs: Iterable[RunSpan]) -> None:
         self._runs = list(runs)
         self._rows = rows.newest_first(self._runs)
-        super().__init__(picture=secrets.token_hex(8), opening=rows.browser(self._rows))
-        self.on_msg(lambda _, message, __: self._receive(message))
-        self.shown.append(self)
-        if len(self.shown) > _KEPT:
-            self.shown.popleft().close()
+        super().__init__(opening=rows.browser(self._rows))
+        self._keep_open(RunBrowser)
 
     def html(self) -> str:
         return f'<rlm-runs data-picture="{self.picture}">{rows.picture(self._rows)}</rlm-runs>'
 
-    def _receive(self, message: dict[str, Any]) -> None:
+    def _receive(self, message: Message) -> None:
         answer: dict[str, str] = {}
         try:
             answer = self._answer(message)
@@ -56,7 +41,7 @@ class RunBrowser(anywidget.AnyWidget):
         finally:  # The page waits for an answer.
             self.send({"request": message.get("request"), "comm": self.model_id, **answer})
 
-    def _answer(self, message: dict[str, Any]) -> dict[str, str]:
+    def _answer(self, message: Message) -> dict[str, str]:
         match message:
             case {"ask": "page", "search": str(search), "start": int(start)}:
                 return {"html": rows.page(self._rows, search, start)}
@@ -79,8 +64,6 @@ class RunBrowser(anywidget.AnyWidget):
 
 def _explorer(folder: Path) -> Html:
     """The run as it is now, which may be further than the list says."""
-    from ..widget.run_widget import RunWidget
-
     run = store.load(folder, None)
     line = tag("p.faint", spaced("In code:", tag("code", f"rlm.load({run.id!r})")))
-    return join([line, Html(RunWidget(run).html())])
+    return join([line, Html(ViewWidget(StoredView(run.trace, run)).html())])

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ...audit.audit import Findings, labelling_of
 from ...errors import ConfigError, ReturnTypeError
 from ...records import amend
-from ...support import background
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
@@ -29,29 +26,13 @@ from ..tables.sheet import Query, Sheet
 _CALL_CHARS = 200_000
 
 
-def is_for_a_variable(id: str) -> bool:
-    return id.startswith(rows.PREFIX)
-
-
-def answer_later(trace: Trace, message: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> None:
-    """Reading a variable may take any time, during which Stop must still be heard."""
-
-    def work() -> None:
-        from ..inspect import pages
-
-        found = None
-        try:
-            with suppress(LookupError):
-                found = pages.answer(trace, message)
-        finally:
-            send({"request": message["request"], "answer": found})
-
-    background.spawn(work, "inspect")
-
-
 def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> object:
     """Raises `LookupError` for what is not in the trace."""
     what, id = message["ask"], message["id"]
+    if id.startswith(rows.PREFIX):
+        from ..inspect import pages
+
+        return pages.answer(trace, message)
     if what == "rows":
         return _rows(trace, again, id, Query(**message["query"]))
     if what == "prepare":
