@@ -39,7 +39,7 @@ class Inputs(dict[str, Any]):
     """Several inputs by name, of which each `Path` is read."""
 
     def as_context(self) -> Any:
-        """Several stay a dict, one stands for itself, and none is None."""
+        """The context for these inputs: a dict of several, the only one itself, or None."""
         return self if len(self) > 1 else next(iter(self.values()), None)
 
 
@@ -144,7 +144,10 @@ def allow_secrets(context: Any, allowed: bool) -> None:
 
 
 def pdfs_behind(recorded: Context) -> list[Path]:
-    """The PDFs that a context was read from, whose scans code may send. A trace's word for that is checked."""
+    """The PDFs that a context was read from, whose scans code may send.
+
+    A trace could name any file, so they count only if they still read as the recorded context.
+    """
     paths = _sources(recorded, None)
     pdfs = [path for path in paths.values() if path.suffix.lower() == ".pdf"]
     with suppress(ConfigError, TraceError):
@@ -178,7 +181,7 @@ def store(context: Any, *, keep: bool, source: str | dict[str, str] | None = Non
 
 
 def _keeps_its_type(value: Any) -> bool:
-    """A Counter would come back from a trace as a dict, on which the recorded code fails."""
+    """Whether a value comes back from a trace with its type. A Counter would come back as a dict."""
     if not isinstance(value, dict | list):
         return True
     items = value.values() if isinstance(value, dict) else value

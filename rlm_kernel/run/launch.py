@@ -80,8 +80,9 @@ class Launch:
         self._kernels = Kernels(settings, tuple(files), plans[-1].bindings.input)
         self._conversation: Conversation | None = None
         permissions = tree.steering.permissions
-        for source in filter(None, (plan.question.context.get("source") for plan in plans)):
-            files += map(Path, [source] if isinstance(source, str) else source.values())
+        for plan in plans:
+            if source := plan.question.context.get("source"):
+                files += map(Path, [source] if isinstance(source, str) else source.values())
         permissions.passed.update(os.path.realpath(path) for path in files if _is_credentials(path))
         earlier = plans[-1].objects.resumed
         while earlier:
@@ -91,7 +92,7 @@ class Launch:
 
     @property
     def plan(self) -> PlannedRun:
-        """That of the new run."""
+        """The plan of the new run, which comes after any that are repeated."""
         return self._plans[-1]
 
     @property
@@ -99,12 +100,15 @@ class Launch:
         return self._plans[-1].repl is None
 
     def keep_no_copies(self) -> None:
-        """For a process that ends with the run, so that nobody is told to undo() it."""
+        """Keep nothing for undo(), which a process that ends with the run could never call."""
         if self._here and self._here.changes:
             self._here.changes.effects.room = -1
 
     def run(self, rlm: object) -> RunSpan:
-        """`rlm` is what model code calls to start a child. It is handed in, since it is built on this module."""
+        """Run the plans in order, and return the new run.
+
+        `rlm` is what model code calls to start a child. It is handed in, since it is built on this module.
+        """
         tree, names = self.tree, builtins.for_blocks(rlm, calls=self.tree.settings.max_calls != 0)
         workspace = self._workspace()
         with ExitStack() as stack:
@@ -153,10 +157,20 @@ class Launch:
         if plan is not self._plans[0]:
             tree.budget.spent.calls = 0  # Those of earlier runs were counted when they were made.
         caller = Caller(tree, settings, plan.source)
-        place: dict[str, Any] = {"id": plan.id, "parent": None, "depth": 0}
-        place |= {"origin": plan.origin, "plain": plan.plain}
-        place |= {"output": plan.output, "lane": plan.lane, "changed": plan.changed, "step": settings.step}
-        run = lifecycle.start(caller, tree.route, plan.question, **place)
+        run = lifecycle.start(
+            caller,
+            tree.route,
+            plan.question,
+            id=plan.id,
+            parent=None,
+            depth=0,
+            origin=plan.origin,
+            plain=plan.plain,
+            output=plan.output,
+            lane=plan.lane,
+            changed=plan.changed,
+            step=settings.step,
+        )
         run.objects = replace(
             plan.objects, bindings=bindings, keywords=settings.keywords, traced=settings.traced
         )
@@ -178,8 +192,9 @@ class Launch:
         """A follow-up inherits the variables of the run before it, and whatever went wrong in rebuilding it."""
         if run.objects.variables is None:
             run.objects.variables = earlier.objects.variables
-        if departure := next(filter(None, (each.departure for each in earlier.chain())), None):
-            self.tree.emit(ev.Departed(parent=run.id, text=f"In the earlier run: {departure}"))
+        departures = [each.departure for each in earlier.chain() if each.departure]
+        if departures:
+            self.tree.emit(ev.Departed(parent=run.id, text=f"In the earlier run: {departures[0]}"))
             plan.brief += prompt.changed([*(earlier.objects.variables or ())])
         if self._plans[self._plans.index(plan) - 1].must_answer and earlier.status != "returned":
             self.tree.halt("failed", f"The earlier run could not be rebuilt. {earlier.error}")
@@ -241,7 +256,11 @@ def plan_run(
     *,
     without: Sequence[str] = (),
 ) -> PlannedRun:
-    """Pass what a trace already says of this context as `stored`, and it is not hashed and stored again."""
+    """Load the context and plan one run over it.
+
+    If `stored` is what a trace already says of this context, it is not hashed and stored again.
+    `without` names files that a folder leaves out.
+    """
     if stored is not None:
         context, source = contexts.load_again(given, stored), None
     else:

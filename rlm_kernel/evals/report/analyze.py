@@ -66,8 +66,8 @@ class Report:
             if beside:
                 return kind.write_or_beside(notebook, path)
             kind.write(notebook, path)
-        except disk.Kept as kept:
-            raise ConfigError(f"{kept} Choose another name, or delete it first.") from None
+        except disk.NotReplaced as refusal:
+            raise ConfigError(f"{refusal} Choose another name, or delete it first.") from None
         except OSError as error:
             raise ConfigError(f"Cannot write the report to {path}: {error.strerror}.") from None
         return path, None

@@ -42,7 +42,7 @@ def describe(value: Any, room: int = _ROOM, source: str | dict[str, str] | None 
 
 
 def in_sandbox(description: str) -> str:
-    """A file that has been read into a text is not in the sandbox unless it is a PDF, and not all of `.tracked` is."""
+    """Adapt a description to the sandbox, which lacks hidden files and, but for PDFs, the file of a text."""
     lines = (
         line for line in description.split("\n") if not line.startswith(_READ_FROM) or ".pdf" in line.lower()
     )

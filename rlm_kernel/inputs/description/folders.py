@@ -16,7 +16,7 @@ HIDDEN_TOO = "Hidden files are included."
 
 
 def describe(folder: Folder, room: int, name: str) -> str:
-    """`name` is what code calls the folder. It is left empty where that would show a key of the user's."""
+    """Describe a folder. `name` is what code calls it, or empty where that would show a key of the user's."""
     tracked = folder.tracking.files
     shown = folder if tracked is None else tracked
     size = f"{values.size(shown)} and {plural(sum(shown.sizes.values()), 'byte')}"
@@ -50,7 +50,7 @@ def remarks(folder: Folder) -> list[str]:
     if missing := _left_out(folder):
         names = sorted(missing, key=lambda name: (missing[name] == "not on disk", name.count("/"), name))
         listed = ", ".join(f"{head(name, 100)!r} ({head(missing[name], 200)})" for name in names[:_NAMED])
-        more = f" and {len(names) - _NAMED:,} more, which `.left_out` names" if names[_NAMED:] else ""
+        more = f" and {len(names) - _NAMED:,} more, which `.left_out` names" if len(names) > _NAMED else ""
         found.append(f"Left out: {listed}{more}.")
         if {walk.CREDENTIALS, walk.LEADS_OUT}.intersection(missing.values()):
             found[-1] += ' Only the user can include such files, by passing them or with allow=["secrets"].'
@@ -58,7 +58,8 @@ def remarks(folder: Folder) -> list[str]:
 
 
 def _left_out(folder: Folder) -> dict[str, str]:
-    return folder.left_out | ({} if (tracked := folder.tracking.files) is None else tracked.left_out)
+    tracked = folder.tracking.files
+    return folder.left_out if tracked is None else folder.left_out | tracked.left_out
 
 
 def _top_level(folder: Folder, room: int) -> str:
@@ -82,6 +83,7 @@ def _fitted(parts: Iterable[str], total: int, room: int) -> str:
     shown = []
     for part in parts:
         shown.append(part)
-        if (room := room - len(part) - 2) <= 0:
+        room -= len(part) + len(", ")
+        if room <= 0:
             break
     return ", ".join(shown) + (f" and {total - len(shown):,} more" if total > len(shown) else "")

@@ -10,12 +10,13 @@ from ... import values
 from ...support.text import head, plural
 
 _COLUMNS, _ROWS = 40, 3
-# Missing values are counted in this many cells, of which a Python object costs as much as 30, and then sampled.
-_CELLS, _OBJECT, _SAMPLE = 35_000_000, 30, 10_000
+_CELLS = 35_000_000  # Missing values are counted in this many cells, and sampled in the rest.
+_OBJECT = 30  # Checking a Python object takes as long as this many cells.
+_SAMPLE = 10_000
 
 
 def describe(value: Any, room: int) -> str | None:
-    """None if the value is of no library that is known here."""
+    """Describe a table or array, or return None if the value is of no library that is known here."""
     for module, library, names, lines in _KINDS:
         if any(isinstance(value, values.loaded(module, name)) for name in names.split()):
             start = f"a {library} {type(value).__name__}"
@@ -43,7 +44,9 @@ def _pandas(value: Any, room: int) -> list[str]:
     names = shown["columns"][1:]
     columns = [value] if value.ndim == 1 else [value.iloc[:, at] for at in range(len(names))]
     index = value.index
-    titles = f" named {values.preview(list(index.names), 200)}" * any(n is not None for n in index.names)
+    titles = ""
+    if any(name is not None for name in index.names):
+        titles = f" named {values.preview(list(index.names), 200)}"
     kind = type(index).__name__ + (f" of {head(str(index.dtype), 60)}" if index.nlevels == 1 else "")
     return [
         f" of shape {value.shape}",
@@ -59,7 +62,8 @@ def _count_missing(columns: list[Any]) -> list[int | str]:
     left = _CELLS
     for cost, at in sorted((_cost(column), at) for at, column in enumerate(columns)):
         column = columns[at]
-        if (left := left - cost) >= 0 or len(column) < 2 * _SAMPLE:
+        left -= cost
+        if left >= 0 or len(column) < 2 * _SAMPLE:
             counts[at] = _count(column) if cost else 0
         else:
             sample = column.iloc[:: len(column) // _SAMPLE]

@@ -29,7 +29,7 @@ class Private(Passage):
 
 
 class Tracking(NamedTuple):
-    """What git made of a folder. `remark` is for the user and the model."""
+    """The files that git tracks in a folder, if it is in a repository. `remark` is for the user and the model."""
 
     files: Folder | None = None
     remark: str = ""
@@ -54,7 +54,7 @@ class Folder(Mapping[str, Any]):
 
     @cached_property
     def ordinary_sizes(self) -> dict[str, int]:
-        """Those of the files that need no permission, by which a stored run knows the folder."""
+        """The sizes of the files that need no permission, by which a stored run knows the folder."""
         return {name: size for name, size in self._entries.sizes.items() if name not in self.withheld}
 
     @property

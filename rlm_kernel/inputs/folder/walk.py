@@ -16,7 +16,7 @@ CREDENTIALS, LEADS_OUT = "a file of credentials", "a link that leads out of the 
 
 
 class Entries(NamedTuple):
-    """By relative path, in order. A stored run knows a folder by its `sizes`, so what they hold must not change."""
+    """A folder's entries, sorted by relative path. `sizes` is its fingerprint, so its form must not change."""
 
     sizes: dict[str, int]
     left_out: dict[str, str]
@@ -24,7 +24,7 @@ class Entries(NamedTuple):
 
 
 def is_hidden(name: str) -> bool:
-    """`rlm-traces` has the copies of traces that a notebook links to, and grows with each run."""
+    """Whether a folder leaves this entry out. `rlm-traces` holds copies of traces, and grows with each run."""
     return name.startswith((".", "~$")) or name in ("__pycache__", "rlm-traces")
 
 

@@ -12,12 +12,12 @@ from . import prompt
 from .plots import Plots
 from .question import Question
 
-_STUB = 300
+_STUB = 300  # How many characters are left of a shortened message.
 _SHORTENED = "[Shortened to fit the window. The variables are still there.]\n"
 
 
 class Conversation:
-    """A follow-up passes the `earlier` run's conversation, whose history it goes on with."""
+    """The messages between a run and its model. A follow-up continues the `earlier` conversation."""
 
     def __init__(
         self, caller: Caller, route: Route, run: RunSpan, earlier: Conversation | None = None
@@ -75,15 +75,21 @@ class Conversation:
         return sum(byte_length(message.content) + len(message.aside) for message in self.history)
 
     def _shorten(self, target: int, most: int = 0) -> bool:
-        """Cut old outputs and then old replies down to `target` bytes, and the latest output if `most` are left."""
+        """Shorten the history to `target` bytes, and return whether it shrank.
+
+        Old outputs are cut first, then old replies. The latest output is cut only if more than `most` remain.
+        """
         history, before = self.history, self._size()
         free = [at for at in range(len(history)) if at not in self.kept]
         latest = len(history) - 1
         for at in sorted(free, key=lambda at: (at == latest, history[at].role != "user", at)):
-            if (excess := self._size() - (max(most, target) if at == latest else target)) <= 0:
+            limit = max(most, target) if at == latest else target
+            excess = self._size() - limit
+            if excess <= 0:
                 break
             content = history[at].content
-            short = _SHORTENED + clip(content, max(len(content) - excess, _STUB) if at == latest else _STUB)
+            length = max(len(content) - excess, _STUB) if at == latest else _STUB
+            short = _SHORTENED + clip(content, length)
             if len(short) < len(content) - 20:
                 self.caller.tree.emit(ev.MessageShortened(parent=self.run.id, index=at, content=short))
         return self._size() < before

@@ -19,17 +19,19 @@ from .question import Question
 
 
 def start(caller: Caller, route: Route, question: Question, **place: Any) -> RunSpan:
-    """`place` has the fields of `RunStarted` that say where the run stands: its id, parent, depth and so on."""
+    """Start a run in the trace. `place` has more fields of `RunStarted`: its id, parent, depth and so on."""
     tree, settings = caller.tree, caller.settings
     started = ev.RunStarted(
         model=route.info.stored(),
         sub_model=tree.sub_route.info.stored(),
         settings=settings.stored(),
         limits=tree.budget.limits() | {"max_iterations": settings.max_iterations},
-        **{
-            name: getattr(question, name)
-            for name in ("key", "query", "context", "returns", "schema", "tools")
-        },
+        key=question.key,
+        query=question.query,
+        context=question.context,
+        returns=question.returns,
+        schema=question.schema,
+        tools=question.tools,
         **place,
     )
     tree.emit(started)
@@ -41,7 +43,7 @@ def start(caller: Caller, route: Route, question: Question, **place: Any) -> Run
 
 @contextmanager
 def ending(tree: Tree, run: RunSpan, cleanup: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """The run ends as `returned` unless the body raises. Only an interrupt or a bug of ours is raised again."""
+    """End the run as `returned` unless the body raises. Only an interrupt or a bug of ours is raised again."""
     status: ev.Status = "failed"
     error, rebound = None, []
     try:

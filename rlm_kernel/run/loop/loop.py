@@ -28,7 +28,10 @@ class Loop:
         self._tree, self._settings, self._source = caller.tree, caller.settings, caller.source
 
     def drive(self, question: Question, warning: str = "") -> None:
-        """Only an interrupt or a bug of ours is raised. `warning` goes to the model with the question."""
+        """Run the loop, and end the run in the trace. Only an interrupt or a bug of ours is raised.
+
+        `warning` goes to the model with the question.
+        """
         tree, repl = self._tree, self._repl
         with (
             namespaces.opened(self._run, repl),
@@ -120,6 +123,7 @@ class Loop:
                 return
 
     def _repeat_lines(self, iteration: Iteration) -> None:
+        """Run again the console lines that the user typed at this point of a recorded run."""
         for code in self._source.lines(iteration):
             self._start_line(iteration, code)
             self._source.execute(self._tree, self._run, partial(self._execute, iteration))
@@ -131,9 +135,9 @@ class Loop:
             self._start_line(iteration, code)
             self._source.execute(self._tree, self._run, partial(self._execute, iteration))
         self._end_if_interrupted(iteration)
-        if (cell := iteration.all_cells[-1]).status == "skipped" and (
-            left := cell.changed + cell.maybe_changed
-        ):
+        cell = iteration.all_cells[-1]
+        left = cell.changed + cell.maybe_changed
+        if cell.status == "skipped" and left:
             self._tree.notify(
                 f"A console line was stopped, and what it did to {', '.join(left)} cannot be taken back. "
                 "A replay leaves that line out, so it may differ."

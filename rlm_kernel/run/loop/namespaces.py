@@ -16,12 +16,12 @@ from ...trace.spans import Cell
 
 @dataclass
 class Place:
-    """It keeps alive nothing that the user could have let go of."""
+    """Where one run's variables are. The run is held weakly, so that its data can be freed."""
 
     run: weakref.ref[RunSpan]
     repl: Repl | None
     users: dict[str, Any] | None = None  # The notebook's own namespace, which outlives the run.
-    # By cell, of the variables as it left them.
+    # For each cell, the digests of the variables as it left them.
     digests: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
@@ -30,8 +30,8 @@ class Place:
         return not self.repl and (run := self.run()) is not None and run.objects.namespace is None
 
     def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
-        """Raises `Crashed`, with the reason, if the variable is out of reach."""
-        if repl := self.repl:
+        """Inspect a variable with `read`. Raises `Crashed`, with the reason, if it is out of reach."""
+        if repl := self.repl:  # Read once, as the run may end on another thread.
             return repl.look(read, request)
         run, name = self.run(), request["name"]
         if run is None:
@@ -46,11 +46,13 @@ class Place:
                 "This run's code ran in another kernel, which has ended, and this variable with it. "
                 "It can be opened while such a run is paused or waits for a step."
             )
-        return read(objects.variables or {} if objects.namespace is None else objects.namespace, request)
+        if objects.namespace is None:
+            return read(objects.variables or {}, request)
+        return read(objects.namespace, request)
 
 
 _KEEP = "To keep them, write run = rlm.run(...)."
-# By the identity of the run's first event, which a trace that a widget folds anew still has, and a loaded one has not.
+# The key is the identity of the run's first event. A widget's copy of a trace shares it, and a loaded run does not.
 _places: dict[int, Place] = {}
 
 

@@ -99,9 +99,10 @@ def question(
 
 
 def _described(question: Question, settings: Settings, model: ModelInfo) -> str:
-    """Given much of the data, a small model copies from it instead of writing code.
+    """The description of the context, as this model gets it.
 
-    So it gets keys and columns, no sample of a text, and only enough of a list to tell what its items are.
+    Given much of the data, a small model copies from it instead of writing code. So it gets keys and columns,
+    no sample of a text, and only enough of a list to tell what its items are.
     """
     description = question.context["description"]
     if not model.compact:
@@ -123,10 +124,10 @@ def variables(names: dict[str, str]) -> str:
 
 
 def changed(names: Sequence[str]) -> str:
+    if not names:
+        return ""
     return (
         f"These variables may no longer hold what your code left in them: {head(', '.join(names), 1000)}.\n"
-        if names
-        else ""
     )
 
 
@@ -143,7 +144,8 @@ def sizes(settings: Settings, longest_prompt: int | None, price: tuple[float, fl
 
 def consent(allowed: Collection[Action], *, attended: bool) -> str:
     """What the model's code cannot do, or not without troubling the user."""
-    if not (actions := "; ".join(words for action, words in _ACTIONS.items() if action not in allowed)):
+    actions = "; ".join(words for action, words in _ACTIONS.items() if action not in allowed)
+    if not actions:
         return ""
     if attended:
         return f"These wait for the user's consent, so use them only if the question needs them: {actions}.\n"
@@ -161,7 +163,10 @@ def status(number: int, settings: Settings, depth: int, left: list[str], model: 
 
 
 def repeated(finished: Sequence[Iteration], model: ModelInfo) -> str:
-    """A weak model prints its answer, states it in prose, and prints it again until its iterations run out."""
+    """A warning for a model that has run the same code twice, with the same output.
+
+    A weak model prints its answer, states it in prose, and prints it again until its iterations run out.
+    """
     last = [[(cell.code, cell.output, cell.status) for cell in each.cells] for each in finished[-2:]]
     if model.compact or len(last) < 2 or last[0] != last[1] or {status for *_, status in last[0]} != {"ok"}:
         return ""
@@ -172,9 +177,11 @@ def repeated(finished: Sequence[Iteration], model: ModelInfo) -> str:
 
 
 def observation(cells: Sequence[Cell], proposed: int, notes: Sequence[str]) -> str:
+    """The report on an iteration's cells, of which the model had `proposed` this many."""
     parts, ran = [], 0
     for cell in cells:
-        ran += not cell.console
+        if not cell.console:
+            ran += 1
         name = f"Block {ran}" if proposed > 1 else "The block"
         parts.append(_report_line(cell) if cell.console else _report(cell, name))
     if ran < proposed:
@@ -183,10 +190,12 @@ def observation(cells: Sequence[Cell], proposed: int, notes: Sequence[str]) -> s
 
 
 def _report_line(cell: Cell) -> str:
-    """A console line that only looked is the user's own business."""
+    """What the user's console line changed. The model is not told of a line that changed nothing."""
     effects = {"changed": cell.changed, "may have changed": cell.maybe_changed}
     said = " and ".join(f"{verb} {', '.join(names)}" for verb, names in effects.items() if names)
-    return said and f"At this point the user {said}, by running:\n{head(cell.code, 2000)}"
+    if not said:
+        return ""
+    return f"At this point the user {said}, by running:\n{head(cell.code, 2000)}"
 
 
 def _report(cell: Cell, name: str) -> str:

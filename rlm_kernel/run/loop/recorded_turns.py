@@ -82,7 +82,7 @@ class RecordedTurns(RecordedCalls):
         return [cell for cell in self._all_cells(iteration) if not cell.console]
 
     def _all_cells(self, iteration: Iteration) -> Sequence[Cell]:
-        """A console line that was stopped has been taken back, and might never end if it ran again."""
+        """The recorded cells and console lines, but for lines that were stopped, which might never end."""
         cells = turn.cells if (turn := self._turn(iteration)) else ()
         return [cell for cell in cells if not _is_stopped_line(cell)]
 
@@ -123,7 +123,8 @@ class RecordedTurns(RecordedCalls):
         return recorded + parsed[len(recorded) :]
 
     def review(self, tree: Tree, run: RunSpan, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
-        for cell in (cells := self._cells(run.iterations[-1])):
+        cells = self._cells(run.iterations[-1])
+        for cell in cells:
             tree.check()
             if self.stop_at_end and not cell.finished:
                 return
@@ -145,19 +146,8 @@ class RecordedTurns(RecordedCalls):
             return
         self.exact = then is not None
         run_block()
-        if then and (
-            how := _with_cause(
-                tree.missed or _difference(cell, then, self.original) or self._other_answer(run),
-                then,
-                self.original,
-            )
-        ):
-            where = (
-                f"the console line {head(cell.code, 60)!r}"
-                if cell.console
-                else f"cell {len(iteration.cells)}"
-            )
-            _depart(tree, run, f"Iteration {iteration.number}, {where}: {how}")
+        if then:
+            self._note_departure(tree, run, cell, then)
         if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
             run.objects.value, run.objects.stored = UNSET, None
             raise Halt("failed", f"{tree.missed} {_AFTER_A_MISS}")
@@ -165,7 +155,18 @@ class RecordedTurns(RecordedCalls):
             tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}")
             tree.check()
 
+    def _note_departure(self, tree: Tree, run: RunSpan, now: Cell, then: Cell) -> None:
+        """Note in the trace how a cell's result differs from the recorded one, if it does."""
+        difference = tree.missed or _difference(now, then, self.original) or self._other_answer(run)
+        if how := _with_cause(difference, then, self.original):
+            iteration = run.iterations[-1]
+            where = (
+                f"the console line {head(now.code, 60)!r}" if now.console else f"cell {len(iteration.cells)}"
+            )
+            _depart(tree, run, f"Iteration {iteration.number}, {where}: {how}")
+
     def _cut_short(self, now: Cell, then: Cell) -> str | None:
+        """Why a cell that once ran to its end did not this time, or None."""
         if _was_refused(now) and not _was_refused(then):  # The last sentence is advice for a model.
             return (now.error or "").partition(": ")[2].rpartition(". ")[0] + "."
         if self.is_built_on and now.status == "error" and then.status == "ok" and not now.console:
@@ -173,6 +174,7 @@ class RecordedTurns(RecordedCalls):
         return None
 
     def _copy(self, tree: Tree, run: RunSpan, then: Cell, cell: Cell) -> None:
+        """Copy the events of the recorded cell `then` into the trace as those of `cell`, running nothing."""
         for event in self.original.trace.within(then.id):
             parent = cell.id if event.parent == then.id else event.parent
             # A correction's time says which of two is the later.
@@ -224,15 +226,19 @@ def _is_correction(event: ev.Event) -> bool:
 
 
 def _with_cause(difference: str | None, then: Cell, original: RunSpan) -> str | None:
-    if not (news := sum(batch.news for batch in then.batches)):
+    """Add to a difference that the user's corrections or audit may have caused it."""
+    amended = sum(batch.news for batch in then.batches)
+    if not amended:
         audited = any(batch.table and batch.table.audits.all() for batch in original.batch_spans())
-        return difference and difference + ", perhaps because counts() has your audit to go by" * audited
-    cause = f"it was given {plural(news, 'answer')} that you corrected or retried since it last ran"
+        if difference and audited:
+            return f"{difference}, perhaps because counts() has your audit to go by"
+        return difference
+    cause = f"it was given {plural(amended, 'answer')} that you corrected or retried since it last ran"
     if difference:
         return f"{cause}, and {difference}"
     # What a console line corrected, the earlier run had too.
     typed = sum(_corrections_by(line, then.batches) for line in original.cells() if line.console)
-    return cause if news > typed else None
+    return cause if amended > typed else None
 
 
 def _corrections_by(line: Cell, batches: Iterable[BatchSpan]) -> int:
@@ -252,9 +258,8 @@ def _difference(now: Cell, then: Cell, original: RunSpan) -> str | None:
     """How a cell's result differs from the recorded one, in words."""
     if now.console and not now.changed and _corrections_by(then, original.batch_spans()):
         return None  # The batch had them from the start, this time.
-    if now.console and (changed := now.changed + now.maybe_changed) != (
-        before := then.changed + then.maybe_changed
-    ):
+    changed, before = now.changed + now.maybe_changed, then.changed + then.maybe_changed
+    if now.console and changed != before:
         return f"it changed {', '.join(changed) or 'nothing'}, and in the earlier run {', '.join(before) or 'nothing'}"
     if now.console and not now.changed:  # Neither the model nor later code saw anything of it.
         return None

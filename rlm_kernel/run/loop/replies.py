@@ -26,7 +26,10 @@ _ENDED_EARLY = "Your reply was ended early, so its unfinished part did not run. 
 
 @dataclass
 class Parsed:
-    """`prose` is the text before each block and after the last. `notes` tell the model what was dropped."""
+    """A reply split into its parts.
+
+    `prose` is the text before each block and after the last. `notes` tell the model what was dropped.
+    """
 
     blocks: list[str] = field(default_factory=list)
     prose: list[str] = field(default_factory=lambda: [""])
@@ -45,7 +48,7 @@ class _Fence:
 
 
 def parse(reply: str | None, finish: str = "stop", *, repl_seen: bool = False) -> Parsed:
-    """Set `repl_seen` if the model has used a `repl` fence before: then its `python` ones do not run."""
+    """Split a reply. If `repl_seen`, the model has used a `repl` fence before, so `python` ones do not run."""
     thought, answer = reasoning.split(re.sub(r"\r\n?", "\n", reply or ""), is_prose=False)
     splitter = _Splitter(answer, ended=finish == "stop")
     parts = splitter.parts()
@@ -77,6 +80,7 @@ def _cut_off(finish: str) -> str:
 
 
 def _problem(fence: _Fence, labels: tuple[str, ...], finish: str) -> str:
+    """Why a fence does not run, or an empty text if it does."""
     if fence.label not in labels:
         what = f"The {fence.label} block" if fence.label else "The block with no label"
         hint = (
@@ -95,6 +99,7 @@ def _problem(fence: _Fence, labels: tuple[str, ...], finish: str) -> str:
 
 
 def _nudge(text: str) -> str:
+    """What to tell a model whose reply had no code."""
     if not text:
         cause = "Your reply was empty, or held only reasoning, which never runs."
     elif re.search(r"<(invoke|tool_call|function)", text):
@@ -167,7 +172,8 @@ class _Splitter:
                 line = lines[end][: len(indent)].lstrip(margin) + lines[end][len(indent) :]
                 bare, after = line.strip(), end + 1
                 if not quote and bare.startswith(mark) and (is_code or not bare.strip(mark[0])):
-                    after -= bare.lower() == f"{mark}repl"
+                    if bare.lower() == f"{mark}repl":  # This line also opens the next block.
+                        after -= 1
                 else:
                     quote, comment = _scan(line, quote) if strings and is_code else ("", False)
                     if quote or not bare.endswith(mark) or (comment and self._closes_later(after, mark)):
@@ -200,6 +206,7 @@ def _scan(line: str, quote: str) -> tuple[str, bool]:
 
 
 def syntax(code: str) -> ast.Module | None:
+    """A block's syntax tree, with magics and shell lines left out. None if it does not parse."""
     python = "pass" if code.startswith("%%") else re.sub(r"(?m)^([ \t]*)(\w+ *= *)?[!%].*$", r"\1pass", code)
     try:
         return ast.parse(python)

@@ -42,34 +42,38 @@ def settings(
     `in_notebook` words errors for a trace notebook, whose reader has no call to pass anything to.
     """
     asked, today, recorded = validate(keywords), resolve({}).given, run.start.settings
-    of_its_call, from_trace = dict(run.objects.keywords), run.objects.traced
+    call_keywords, from_trace = dict(run.objects.keywords), run.objects.traced
     if offline:
-        of_its_call.pop("step", None)
-    kept = {name: value for name, value in recorded.items() if from_trace and name not in today} | of_its_call
+        call_keywords.pop("step", None)
+    kept = {
+        name: value for name, value in recorded.items() if from_trace and name not in today
+    } | call_keywords
     kept.pop("allow", None)  # Consent is never inherited.
     if same_model:  # Or no recorded call would match.
         names = ("model", "sub_model", "model_options", "sub_model_options")
         kept |= {name: recorded[name] for name in names if name in recorded}
-    for role, its_own in (("model", OF_A_MODEL), ("sub_model", OF_THE_SUB_MODEL)):
+    for role, model_settings in (("model", OF_A_MODEL), ("sub_model", OF_THE_SUB_MODEL)):
         model = prefix(asked.get(role, kept.get(role, today.get(role))))
         if role in recorded and model != prefix(recorded[role]):
-            kept = {name: value for name, value in kept.items() if name not in its_own}
+            kept = {name: value for name, value in kept.items() if name not in model_settings}
         elif role in recorded and role in today and model != prefix(today[role]):
-            kept = {name: recorded.get(name) for name in its_own} | kept
+            kept = {name: recorded.get(name) for name in model_settings} | kept
     if recorded.get("sandbox"):
         if asked.get("sandbox") is False:
             raise ConfigError(f"Run {run.id} was sandboxed, so its code runs again only in the sandbox.")
         kept["sandbox"] = True
     if run.path:
         kept["trace_dir"] = run.path.parent
-    of_its_call = {name: value for name, value in of_its_call.items() if name in kept} | asked
-    found = replace(resolve(kept | asked), keywords=of_its_call, traced=from_trace)
+    call_keywords = {name: value for name, value in call_keywords.items() if name in kept} | asked
+    found = replace(resolve(kept | asked), keywords=call_keywords, traced=from_trace)
     # A trace may come from anyone, and must not be able to name the server that gets the user's key.
     routes = [("api_base", "api_key"), ("sub_api_base", "sub_api_key")]
     if not found.sub_api_base:  # Then the sub-model's key goes to the model's server.
         routes.append(("api_base", "sub_api_key"))
-    for base, key in routes if from_trace and not offline else ():
-        if kept.get(base) and getattr(found, key) and not of_its_call.keys() & {base, key}:
+    if offline or not from_trace:
+        routes = []
+    for base, key in routes:
+        if kept.get(base) and getattr(found, key) and not call_keywords.keys() & {base, key}:
             if in_notebook:
                 raise ConfigError(
                     f"To send your {key} to this run's server, {_configure(f'{base}={kept[base]!r}')}"
@@ -151,7 +155,10 @@ def recorded(run: RunSpan) -> Context:
 
 
 def _made(run: RunSpan) -> set[str]:
-    """The files that its trace's runs made after its context was read. They began here, or beside `trace_dir`."""
+    """The files that the trace's runs made after this run's context was read.
+
+    Their paths are relative to where the run worked: today's working folder, or the parent of `trace_dir`.
+    """
     events, start = run.trace.events, holder(run).start
     earlier = written(takewhile(lambda event: event is not start, events))
     names = [name for name, is_new in written(events).items() if is_new and name not in earlier]
@@ -178,7 +185,7 @@ def piped(run: RunSpan, context: Any) -> Path | None:
 
 
 def return_type(run: RunSpan) -> ReturnType | None:
-    """A class is not in a trace, so a loaded run checks its answer against the class's schema."""
+    """The run's `returns`. A class is not in a trace, so a loaded run gets the class's schema."""
     start, bindings = run.start, run.objects.bindings
     if bindings:
         return bindings.return_type  # type: ignore[no-any-return]
@@ -196,6 +203,7 @@ def lost_its_class(run: RunSpan) -> bool:
 
 
 def tools(run: RunSpan, given: Any, *, in_notebook: bool = False) -> Tools:
+    """The run's tools, from those `given`, the live run or the user's session."""
     shell, bindings = users_shell(), run.objects.bindings
     known = (bindings.tools if bindings else {}) | name_tools(given)
     for name in run.start.tools.keys() - known.keys():

@@ -46,22 +46,24 @@ class NewNamespace:
         replaced = {edit.name: edit.old for edit in edits if edit.rebound and edit.old is not UNSET}
         today = shell.user_ns if shell else {}
         sources = [supplied, *(each.objects.read for each in run.chain()), replaced, today]
-        home = today if run.objects.namespace is None else run.objects.namespace
+        users_namespace = today if run.objects.namespace is None else run.objects.namespace
         found = inputs.variables(cells, sources) | dict(supplied)  # A killed cell has not said what it needs.
-        found = _names_of_contexts(home, bindings) | found
+        found = _names_of_contexts(users_namespace, bindings) | found
         self._check_follow_ups(run)
-        needed = copies.with_their_globals(found, home, replaced | dict(supplied))
+        needed = copies.with_their_globals(found, users_namespace, replaced | dict(supplied))
         for changes in made:
             lost = changes.lost(changes.edits.values(), exact=self.exact)
             lost |= changes.shared_with_tools(whole_run=True) if self.exact else {}
             _refuse(run, {name: why for name, why in lost.items() if name in needed and name not in supplied})
         with history.as_before(made):
-            namespace, contexts = copies.new_namespace(needed, [each.context for each in bindings], home)
+            namespace, contexts = copies.new_namespace(
+                needed, [each.context for each in bindings], users_namespace
+            )
         for each, context in zip(bindings, contexts, strict=True):
             each.context = context
-        recorded = {name: mark for cell in reversed(cells) for name, mark in cell.fingerprints.items()}
+        recorded = {name: digest for cell in reversed(cells) for name, digest in cell.fingerprints.items()}
         self._check_variables(run, namespace, recorded)
-        steps = self._way_back(run, made, recorded)
+        steps = self._files_to_restore(run, made, recorded)
         changes = Changes(namespace, shared=False, users_context=False)
         if made and (self.exact or steps):
             changes.folder = changes.effects.folder = _existing(run, made[0].effects.folder)
@@ -75,7 +77,7 @@ class NewNamespace:
         return here, LiveObjects()
 
     def _check_follow_ups(self, run: RunSpan) -> None:
-        """What the user did to the variables between two questions is in no trace, so it cannot be repeated."""
+        """Refuse or warn if the user changed variables between two questions, which no trace can repeat."""
         used = (name for each in run.chain() for name in each.start.changed or () if name in _words(each))
         if names := ", ".join(dict.fromkeys(used)):
             said = f"{names} had been changed before a follow-up, and a rebuild cannot repeat that."
@@ -93,7 +95,9 @@ class NewNamespace:
                 f"These variables are not the recorded ones, so the recorded calls may not match: {', '.join(other)}."
             )
 
-    def _way_back(self, run: RunSpan, made: list[Changes], recorded: dict[str, str]) -> list[outside.Kept]:
+    def _files_to_restore(
+        self, run: RunSpan, made: list[Changes], recorded: dict[str, str]
+    ) -> list[outside.Kept]:
         """What to put back outside the variables. A run of another process has left only fingerprints."""
         kept = [each for changes in made for each in changes.outside(whole_run=True)]
         steps, stuck = outside.way_back([each for each in kept if self.exact or each.is_input])
@@ -140,6 +144,7 @@ class OwnNamespace(NewNamespace):
 
 
 def for_follow_up(run: RunSpan, settings: Settings) -> NewNamespace:
+    """The namespace for a follow-up: the run's own if that is alive and up to date, or else a new one."""
     earlier: Changes | None = run.objects.changes
     if earlier is None or (namespace := run.objects.namespace) is None or settings.elsewhere:
         return NewNamespace(notices=_tools_run_again(run))
@@ -150,18 +155,16 @@ def for_follow_up(run: RunSpan, settings: Settings) -> NewNamespace:
     rebound = _rebound_since(run)
     changed = list(dict.fromkeys(rebound + earlier.stale(namespace)))
     names = ", ".join(name for name in rebound if name not in earlier.undone)
-    notices = (
-        [f"Since run {run.id} ended, these variables of it were rebound or deleted: {names}."]
-        if names
-        else []
-    )
+    notices = []
+    if names:
+        notices.append(f"Since run {run.id} ended, these variables of it were rebound or deleted: {names}.")
     changes = Changes(namespace, shared=earlier.shared, users_context=earlier.users_context, earlier=earlier)
     changes.cells_before = changes.cells_done = run.cells_run()
     return OwnNamespace(changes=changes, cells_done=changes.cells_done, changed=changed, notices=notices)
 
 
 def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> NewNamespace:
-    """`supplied` names the variables, and the `context`, that the user has given anew."""
+    """The namespace for a resume. `supplied` names the variables, and `context`, that the user gave anew."""
     changes: Changes | None = run.objects.changes
     if changes is None or run.objects.namespace is None or settings.elsewhere:
         gone = [f"The namespace of run {run.id} is gone. {_REBUILT}"] if users_shell() else []
@@ -179,9 +182,8 @@ def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> N
         notice = f"Since run {run.id} ended, {since}. {_REBUILT}"
         return NewNamespace(exact=True, notices=[notice, *_tools_run_again(run)])
     stuck = changes.lost(changes.cut_block.values(), exact=True) | changes.shared_with_tools(whole_run=False)
-    lost = _used(run, changes.lost(changes.edits.values(), exact=True)) | changes.shared_with_tools(
-        whole_run=True
-    )
+    lost = _used(run, changes.lost(changes.edits.values(), exact=True))
+    lost |= changes.shared_with_tools(whole_run=True)
     if not stuck and not corrected and not any(name in supplied for name in _aliases(changes.edits.values())):
         notices = [
             *_edited_inputs(run, changes),
@@ -189,13 +191,15 @@ def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> N
         ]
         return OwnNamespace(changes=changes, cells_done=changes.cells_done, notices=notices)
     _refuse(run, {name: why for name, why in lost.items() if name not in supplied})
-    uses = "".join(f"The stopped block used {name}, {why}. " for name, why in list(stuck.items())[:1])
-    uses = uses or (corrected and f"{corrected} ")
-    notice = f"{uses}So the variables were put back as they were before the run, and all its cells ran again."
-    notices = [
-        notice if uses else notice.replace("So the", "The"),
-        *_repeated(changes.effects.words, "The cells run again"),
-    ]
+    if stuck:
+        name, why = next(iter(stuck.items()))
+        opening = f"The stopped block used {name}, {why}. So the"
+    elif corrected:
+        opening = f"{corrected} So the"
+    else:
+        opening = "The"
+    notice = f"{opening} variables were put back as they were before the run, and all its cells ran again."
+    notices = [notice, *_repeated(changes.effects.words, "The cells run again")]
     return OwnNamespace(changes=changes, whole_run=True, cells_done=changes.cells_before, notices=notices)
 
 
@@ -207,9 +211,11 @@ def _names_of_contexts(namespace: dict[str, Any], bindings: list[Bindings]) -> d
 
 
 def _corrected(run: RunSpan | None) -> str:
-    """Variables that were computed from a batch do not follow its corrections, so its cells must run again."""
-    news = sum(each.news() for each in run.chain()) if run else 0
-    return f"You have corrected or retried {plural(news, 'answer')} that the run had used." if news else ""
+    """A sentence on the answers that were corrected since the run, whose cells must run again. Empty if none."""
+    amended = sum(each.news() for each in run.chain()) if run else 0
+    return (
+        f"You have corrected or retried {plural(amended, 'answer')} that the run had used." if amended else ""
+    )
 
 
 def _aliases(edits: Iterable[Edit]) -> set[str]:
@@ -221,7 +227,7 @@ def _words(run: RunSpan) -> set[str]:
 
 
 def _used(run: RunSpan, lost: dict[str, str]) -> dict[str, str]:
-    """An object may have several names. It must be supplied under those that the run has used."""
+    """Those of the `lost` variables that the run used. An object may have other names, which need no value."""
     words = _words(run)
     return {name: why for name, why in lost.items() if name in words or name in run.objects.changes.edits}
 
@@ -230,7 +236,9 @@ def _refuse(run: RunSpan, lost: dict[str, str]) -> None:
     if lost:
         used = "; ".join(f"{name}, {why}" for name, why in lost.items())
         variables = ", ".join(f"{name!r}: ..." for name in lost if name != "context")
-        arguments = ["context=..."] * ("context" in lost) + [f"namespace={{{variables}}}"] * bool(variables)
+        arguments = ["context=..."] if "context" in lost else []
+        if variables:
+            arguments.append(f"namespace={{{variables}}}")
         raise TraceError(
             f"Run {run.id} cannot be repeated exactly, so nothing ran. It used {used}. "
             f"Pass each as it was before the run: {', '.join(arguments)}."

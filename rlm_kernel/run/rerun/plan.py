@@ -59,9 +59,10 @@ def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
         rerun.context = UNSET  # The run may have changed it, and knows best what it was.
     if rerun.context is not UNSET:
         contexts.accept(rerun.context, inputs.recorded(run))
-    place = namespace.for_resume(
-        run, settings, [*rerun.variables, *["context"] * (rerun.context is not UNSET)]
-    )
+    supplied = list(rerun.variables)
+    if rerun.context is not UNSET:
+        supplied.append("context")
+    place = namespace.for_resume(run, settings, supplied)
     rerun.repeat_as_new_run(settings, place).stop_at_end = answered
     rerun.plans[-1].output = run.start.output
     return rerun.launch(place, routes.offline(settings, run) if answered else routes.online(settings))
@@ -80,7 +81,7 @@ def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: di
     rerun, place = _Rerun(run, "fork", keywords), namespace.NewNamespace()
     settings = rerun.with_step_mode(inputs.settings(run, rerun.keywords))
     recorded = rerun.repeat_as_new_run(settings, place)
-    most = len(recorded.turns) + (run.status != "returned")
+    most = len(recorded.turns) if run.status == "returned" else len(recorded.turns) + 1
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
     recorded.branch(at, code, note)
@@ -88,7 +89,7 @@ def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: di
 
 
 class _Rerun:
-    """The user's arguments, and the steps that the four share. `name` only labels the new run and errors."""
+    """The arguments and steps that `ask`, `resume`, `replay` and `fork` share. `name` says which this is."""
 
     def __init__(self, run: RunSpan, name: Any, keywords: dict[str, Any]) -> None:
         scope.refuse_in_model_code(f"{name}()")
@@ -100,11 +101,10 @@ class _Rerun:
             )
         amend.refresh(run.trace)
         self.keywords = dict(keywords)
-        self.context, self.returns = self.keywords.pop("context", UNSET), self.keywords.pop("returns", None)
-        self.tools, self.variables = (
-            self.keywords.pop("tools", None),
-            self.keywords.pop("namespace", None) or {},
-        )
+        self.context = self.keywords.pop("context", UNSET)
+        self.returns = self.keywords.pop("returns", None)
+        self.tools = self.keywords.pop("tools", None)
+        self.variables = self.keywords.pop("namespace", None) or {}
         self._earlier = self.keywords.pop("earlier_contexts", ())
         self.plans: list[PlannedRun] = []
         self._run, self._origin = run, ev.Origin(kind=name, run=run.id)
@@ -112,7 +112,7 @@ class _Rerun:
         self._notices: list[str] = []
 
     def with_step_mode(self, settings: Settings) -> Settings:
-        """A run that was cut short goes on in the mode that it had, so a block that waited waits again."""
+        """The settings with the step mode of a run that was cut short, so that a block that waited waits again."""
         run = self._run
         modes = [event.on for event in run.trace.events if isinstance(event, ev.StepChanged)]
         if run.status == "returned" or "step" in self.keywords or not (run.start.step or modes):

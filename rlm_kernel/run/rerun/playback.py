@@ -41,7 +41,7 @@ _GUARDED = re.compile(
 )
 _LIVE = re.compile(r"^live *= *(True|False)\b", re.M)
 _playback: Playback | None = None
-_home: Path | None = None  # The notebook's folder.
+_notebook_folder: Path | None = None
 
 
 def start(packed: str, *, live: bool) -> None:
@@ -54,22 +54,23 @@ def start(packed: str, *, live: bool) -> None:
 
 
 def _start(shell: Any, packed: str, live: bool) -> None:
-    global _playback, _home
+    global _playback, _notebook_folder
     if _playback:
         _playback.stop()
-    _home = _home or Path.cwd()
-    original = visible.original(_home)
-    folder = original if original and original.is_dir() else _home
+    _notebook_folder = _notebook_folder or Path.cwd()
+    original = visible.original(_notebook_folder)
+    folder = original if original and original.is_dir() else _notebook_folder
     # Go to where the run itself worked, and its relative paths lead.
     if (folder / journal.NAME).exists() and folder.parent.name == str(Settings.trace_dir):
         os.chdir(folder.parents[1])
     elif original:
-        os.chdir(_home.parents[1])
-    amend.refresh(trace := Trace(journal.unpack(packed, "this notebook"), folder))
+        os.chdir(_notebook_folder.parents[1])
+    trace = Trace(journal.unpack(packed, "this notebook"), folder)
+    amend.refresh(trace)
     run = trace.run
     assert run
     if not run.start.exports:
-        _playback = Playback(run, shell, live, [_home, Path.cwd()])
+        _playback = Playback(run, shell, live, [_notebook_folder, Path.cwd()])
 
 
 def block(position: int) -> Any:
@@ -78,7 +79,10 @@ def block(position: int) -> Any:
 
 
 class Playback:
-    """`beside` are the folders in which a context's file is looked for, if it is not at its path."""
+    """Hooks into a notebook's kernel, so that each cell gets its recorded calls.
+
+    `beside` are the folders in which a context's file is looked for, if it is not at its path.
+    """
 
     def __init__(self, run: RunSpan, shell: Any, live: bool, beside: list[Path]) -> None:
         self._shell, self._cells, self._last = shell, ipynb.runnable(run), run
@@ -89,7 +93,7 @@ class Playback:
         shell.user_ns.update(inputs.variables(cells, [shell.user_ns], in_notebook=True))
         self._wants_live = bool(live)
         self._why_offline: RLMError | None = None  # Though the reader has set `live` since.
-        self._is_unbound = False  # The first code cell has run again, and set `context` to what it supplies.
+        self._must_rebind = False  # The first code cell has run again, and set `context` to what it supplies.
         self._connect()
         self._position, self._run = -1, run.chain()[0]
         self._places: dict[str, Any] = {}
@@ -168,12 +172,11 @@ class Playback:
         self._shell.showtraceback((type(error), without_traceback(error), error.__traceback__))
 
     def _find(self, code: str, cell_id: str | None) -> int | None:
-        """Front ends name the cell. nbclient does not, and then the next one with this code is meant."""
+        """The position of the recorded cell with this id. nbclient gives no id, so then the next with this code."""
         order = [*range(self._position + 1, len(self._cells)), *range(self._position + 1)]
-        named = (at for at in order if self._cells[at][0] == cell_id)
-        return next(
-            named, next((at for at in order if self._cells[at][2].code.strip() == code.strip()), None)
-        )
+        by_id = [at for at in order if self._cells[at][0] == cell_id]
+        by_code = [at for at in order if self._cells[at][2].code.strip() == code.strip()]
+        return next(iter(by_id or by_code), None)
 
     def _before(self, info: Any) -> None:
         """Put the recorded calls where they stood before this cell, so that running a cell twice gives the same."""
@@ -181,9 +184,9 @@ class Playback:
         self._follow_live(info.raw_cell, None if position is None else self._cells[position][2])
         self._tree.missed = self._tree.halted = None
         if position is None:
-            if self._is_unbound and not ipynb.holds_journal(info.raw_cell):
+            if self._must_rebind and not ipynb.holds_journal(info.raw_cell):
                 self._bind()
-            self._is_unbound = ipynb.is_first_cell(info.raw_cell, info.cell_id)
+            self._must_rebind = ipynb.is_first_cell(info.raw_cell, info.cell_id)
             recorded: RecordedTurns = self._recorded
             recorded.go_back(self._places.setdefault(info.cell_id or info.raw_cell, recorded.place()))
             self._enter(recorded, exact=False)
@@ -209,7 +212,7 @@ class Playback:
 
     def _bind(self) -> None:
         bindings = self._bindings[self._run.id]
-        self._is_unbound = False
+        self._must_rebind = False
         self._shell.user_ns.update(
             builtins.for_blocks(rlm, calls=True), **bindings.tools, context=bindings.context
         )
@@ -226,6 +229,7 @@ class Playback:
                 self._explain(error)
 
     def _guard(self, lines: list[str]) -> list[str]:
+        """Rewrite a recorded cell that needs the run's guard into a call of `block`."""
         transform = self._shell.input_transformer_manager.transform_cell
         for position, (_, _, cell) in enumerate(self._cells):
             needs_guard = cell.status == "error" or cell.id in self._wrote or _GUARDED.search(cell.code)

@@ -25,7 +25,7 @@ _JUPYTERS_OWN = {"kernelspec", "language_info", "widgets", "signature", "orig_nb
 _JUPYTERS_OWN |= {"collapsed", "scrolled", "jupyter", "trusted", "transient", "execution"}  # In a cell.
 
 
-class Kept(Exception):
+class NotReplaced(Exception):
     """A file was not replaced. The message says which and why."""
 
 
@@ -34,10 +34,10 @@ class Kind:
     """A kind of notebook that we write: a trace or a report."""
 
     name: str
-    is_renewed_unasked: bool = False  # As a trace is by each correction.
+    is_renewed_unasked: bool = False  # Whether we rewrite it on our own, as a trace after a correction.
 
     def write(self, notebook: Notebook, path: Path) -> None:
-        """Raises `Kept` if that would lose someone's work."""
+        """Stamp and write a notebook. Raises `NotReplaced` if that would lose someone's work."""
         stamp = {"kind": self.name, "digest": digest(notebook)}
         stamped = notebook | {"metadata": notebook["metadata"] | {_STAMP: stamp}}
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ class Kind:
             # Not nbformat: importing it takes longer than most runs' own overhead.
             draft.write_text(encodable(json.dumps(stamped, ensure_ascii=False, indent=1)) + "\n", "utf-8")
             if reason := self.reason_to_keep(path):
-                raise Kept(f"{path} {reason}, so it is left alone.")
+                raise NotReplaced(f"{path} {reason}, so it is left alone.")
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
@@ -61,7 +61,7 @@ class Kind:
                 continue
             try:
                 self.write(notebook, name)
-            except Kept as refusal:
+            except NotReplaced as refusal:
                 kept = kept or str(refusal)
             else:
                 return name, kept and f"{kept} The {self.name} is beside it, in {name.name}."
@@ -74,13 +74,13 @@ class Kind:
         wanted, names = digest(notebook), _names(path)
         while _stamped_digest(name := next(names)) != wanted:
             if not self._may_be_open(name):
-                with suppress(Kept):
+                with suppress(NotReplaced):
                     self.write(notebook, name)
                     return name, True
         return name, False
 
     def _may_be_open(self, path: Path) -> bool:
-        """Jupyter makes a checkpoint of each notebook that it opens.
+        """Whether Jupyter may have the file open, going by the checkpoint that it makes of each notebook.
 
         If the file changed under an open tab, that tab's next save would offer to put its older text back.
         """
@@ -88,7 +88,9 @@ class Kind:
         return self.is_renewed_unasked and path.exists() and checkpoint.exists()
 
     def reason_to_keep(self, path: Path) -> str | None:
-        if not path.exists() or not (data := path.read_bytes()):
+        """Why the file at `path` must not be replaced, or None if it may be."""
+        data = path.read_bytes() if path.exists() else b""
+        if not data:
             return None
         try:
             notebook = json.loads(data)
@@ -118,23 +120,23 @@ def digest(notebook: Notebook) -> str:
         [
             cell["cell_type"],
             "".join(cell["source"]),
-            _users(cell["metadata"]),
+            _users_metadata(cell["metadata"]),
             cell.get("attachments") or None,
             cell.get("execution_count"),
             _outputs(cell.get("outputs", [])),
         ]
         for cell in notebook["cells"]
     ]
-    text = json.dumps([_users(notebook["metadata"]), cells], ensure_ascii=False, sort_keys=True)
+    text = json.dumps([_users_metadata(notebook["metadata"]), cells], ensure_ascii=False, sort_keys=True)
     return hashlib.sha256(encodable(text).encode()).hexdigest()
 
 
-def _users(metadata: dict[str, Any]) -> dict[str, Any]:
+def _users_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     return {key: item for key, item in metadata.items() if key not in {*_JUPYTERS_OWN, _STAMP, "rlm"}}
 
 
 def _outputs(outputs: list[dict[str, Any]]) -> list[Any]:
-    """Jupyter splits texts into lines, and joins neighbouring outputs of one stream."""
+    """Outputs in a form that a save leaves unchanged: Jupyter splits lines and joins a stream's outputs."""
     found: list[Any] = []
     for stream, group in groupby(outputs, lambda each: each.get("name")):
         if stream:

@@ -36,24 +36,26 @@ def save(run: RunSpan, path: Path, *, data: bool) -> Path:
     path = path if path.suffix == ".ipynb" else Path(f"{path}.ipynb")
     try:
         TRACE.write(notebook(run, data=data, images=True), files.locate(path))
-    except disk.Kept as kept:
-        raise TraceError(f"{kept} Choose another name, or delete it first.") from None
+    except disk.NotReplaced as refusal:
+        raise TraceError(f"{refusal} Choose another name, or delete it first.") from None
     except OSError as error:
         raise TraceError(f"Cannot write {path}: {error.strerror}.") from None
-    for lacking in _lacking(run) if data else ():
-        warnings.warn(f"{path.name} does not stand alone. {lacking}", stacklevel=3)
+    if data:
+        for lacking in _lacking(run):
+            warnings.warn(f"{path.name} does not stand alone. {lacking}", stacklevel=3)
     return path
 
 
 def notebook(run: RunSpan, *, data: bool, images: bool = False) -> disk.Notebook:
-    """It needs no `images` of its own beside its journal."""
+    """A run as a notebook. `images` embeds them, for a file that is not saved beside its journal."""
     recorded = [event for each in run.chain()[:-1] for event in each.events if run is not run.trace.run]
     recorded += run.events
     for at, event in enumerate(recorded):
-        if isinstance(event, ev.RunStarted):  # Formats 1 and 2 kept the password of an address.
+        if isinstance(event, ev.RunStarted):  # A stored address may hold a password.
             recorded[at] = replace(event, settings=mask_json(event.settings))
     if not data:
-        trace = Trace(recorded := without_data(recorded, run.trace))
+        recorded = without_data(recorded, run.trace)
+        trace = Trace(recorded)
         trace.mark_crashed()
         run = trace.run or run
     elif images:
@@ -64,15 +66,17 @@ def notebook(run: RunSpan, *, data: bool, images: bool = False) -> disk.Notebook
 
 
 def _with_images(events: list[ev.Event], images: ImageStore) -> list[ev.Event]:
-    """The first that fit, each once. Those of a context come first, and a replay needs only them."""
+    """The events with as many images embedded as fit. A context's come first, and a replay needs only them."""
     room, seen, found = image_contexts.LIMIT, set(), []
     for event in events:
         if isinstance(event, ev.ImagesAdded):
             event = replace(event, data={})
             for id in (id for id in event.ids if id not in seen):
                 seen.add(id)
-                if room >= 0 and (data := images.read(id)) and (room := room - len(data)) >= 0:
-                    event.data[id] = base64.b64encode(data).decode()
+                if room >= 0 and (data := images.read(id)):
+                    room -= len(data)
+                    if room >= 0:
+                        event.data[id] = base64.b64encode(data).decode()
         found.append(event)
     if lacking := len(seen) - sum(len(each.data) for each in found if isinstance(each, ev.ImagesAdded)):
         limit = f"{image_contexts.LIMIT // 10**6} MB"
@@ -109,7 +113,7 @@ def holds_journal(code: str) -> bool:
 
 
 def is_first_cell(code: str, cell_id: str | None) -> bool:
-    """Front ends name the cell, and others leave its comment to go by."""
+    """Whether this is the notebook's first code cell, by its id or, where none is given, by its comment."""
     return cell_id == "supply" or _LIVE_MEANS in code
 
 
@@ -119,7 +123,7 @@ def runnable(run: RunSpan) -> list[tuple[str, RunSpan, Cell]]:
 
 
 def _is_code(run: RunSpan, cell: Cell) -> bool:
-    """An interrupted cell stops Run All, so it is a code cell only in the last run, where no follow-up is lost."""
+    """Whether a cell becomes a code cell. An interrupted one stops Run All, so only that of the last run does."""
     if cell.status == "skipped" or run.start.exports:
         return False
     return cell.finished or (run is run.trace.run and not cell.console)
@@ -180,7 +184,7 @@ def bundle(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cells(run: RunSpan, packed: str, data: bool, images: set[str]) -> Iterator[dict[str, Any]]:
-    """`images` are those that the packed journal holds."""
+    """The notebook's cells. `images` are those that the packed journal holds."""
     lacks = _lacking(run) if data else []
     if any(set(image_contexts.ids(each.start.context.get("value"))) - images for each in run.chain()):
         lacks.append("It does not hold all the images of the context, which are in the run's folder.")

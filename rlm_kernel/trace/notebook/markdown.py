@@ -39,7 +39,7 @@ def prose(text: str) -> str:
 
 
 def folded(summary: str, body: str) -> str:
-    """Both arguments are HTML with no blank line."""
+    """A collapsed section. Both arguments are HTML with no blank line."""
     return f"<details><summary>{summary}</summary><blockquote>{body}</blockquote></details>"
 
 

@@ -25,11 +25,11 @@ _MOST_CHILDREN = 50
 _MOST_RECORDS = 30
 _MOST_LABELS = 30
 _MOST_TABLES = 10
-PROMPT, REPLY = "<div><b>Prompt</b></div>", "<br><div><b>Reply</b></div>"
+_PROMPT, _REPLY = "<div><b>Prompt</b></div>", "<br><div><b>Reply</b></div>"
 
 
 def summary(run: RunSpan, *, data: bool, lacks: list[str]) -> str:
-    """`lacks` has a sentence on each input that the file does not hold."""
+    """The notebook's top cell. `lacks` has a sentence on each input that the file does not hold."""
     usage, start = run.usage, run.start
     rows = [
         ("Status", f"{run.status}, after {plural(len(run.iterations), 'iteration')} and {run.seconds:.1f} s"),
@@ -150,8 +150,8 @@ def opening(iteration: Iteration, inline_reasoning: str) -> str:
 
 def before(cell: Cell) -> str:
     if cell.console:
-        stopped = cell.status not in ("ok", "error")
-        return f"The user ran this in the console{', and stopped it' * stopped}:"
+        stopped = "" if cell.status in ("ok", "error") else ", and stopped it"
+        return f"The user ran this in the console{stopped}:"
     if cell.status == "skipped":
         return "The user skipped this block:"
     if cell.proposed is None:
@@ -237,7 +237,7 @@ def _calls(calls: list[Call]) -> str:
     for call in sorted(calls, key=lambda call: not call.failure)[:_MOST_CALLS]:
         result = f"failed ({call.failure}): {call.error or ''}" if call.failure else call.reply or ""
         title = ("" if call.source == "live" else f"[{call.source}] ") + head(" ".join(result.split()), 100)
-        body = PROMPT + block(clip(call.prompt, 1000)) + REPLY + block(clip(result, 1000))
+        body = _PROMPT + block(clip(call.prompt, 1000)) + _REPLY + block(clip(result, 1000))
         parts.append(folded(literal(title or "(text left out)"), body))
     return "".join(parts) + _more(len(calls) - _MOST_CALLS)
 
