@@ -25,11 +25,9 @@ _hooking = threading.RLock()
 
 
 def type_name(returns: Any) -> str:
-    return (
-        returns.__name__
-        if isinstance(returns, type)
-        else re.sub(r"\b(typing|__main__|rlm_kernel[\w.]*)\.", "", repr(returns))
-    )
+    if isinstance(returns, type):
+        return returns.__name__
+    return re.sub(r"\b(typing|__main__|rlm_kernel[\w.]*)\.", "", repr(returns))
 
 
 def adapter(returns: Any) -> Any:
@@ -54,7 +52,7 @@ def adapter(returns: Any) -> Any:
 
 @contextmanager
 def _typed_dicts_accepted(returns: Any) -> Iterator[None]:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`. For the moment, lead it from each to a twin."""
+    """Let pydantic read each `typing.TypedDict` as a `typing_extensions` one, as it must before Python 3.12."""
     with _hooking:
         found = {} if sys.version_info >= (3, 12) else _classes(returns, {})
         old = [cls for cls in found if typing.is_typeddict(cls) and not hasattr(cls, _HOOK)]
@@ -170,13 +168,13 @@ def _with_kind(node: Schema, kind: str) -> Schema:
 
 
 def _with_other_keys(node: Schema, model: Any) -> Schema:
-    """A schema has one key for a field, but a model may also read its name, or a choice of aliases."""
+    """Mark the keys that a model reads besides those in its schema: a field's name, or its other aliases."""
     by_name = model.model_config.get("populate_by_name") or model.model_config.get("validate_by_name")
     for name, field in model.model_fields.items():
         aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-        keys = [getattr(alias, "path", [alias])[0] for alias in aliases if alias] + (
-            [name] if by_name else []
-        )
+        keys = [getattr(alias, "path", [alias])[0] for alias in aliases if alias]
+        if by_name:
+            keys.append(name)
         listed = next((key for key in (*keys, name) if key in node.get("properties", {})), None)
         if listed and (others := {key: listed for key in keys if key != listed}):
             node[OTHER_KEYS] = node.get(OTHER_KEYS, {}) | others
@@ -184,7 +182,7 @@ def _with_other_keys(node: Schema, model: Any) -> Schema:
 
 
 def _read_by_user(node: Schema) -> Schema:
-    """A field's own validator sees a date first, and may know what 20240102 means."""
+    """Unmark a date, since the field's own validator sees it first, and may know what 20240102 means."""
     for branch in node.get("anyOf", [node]):
         if branch.get(KIND) not in ("decimal", QUOTE):
             branch.pop(KIND, None)

@@ -28,7 +28,7 @@ class Failure:
 
     def __init__(self, index: int, kind: str, message: str, asker: object = None) -> None:
         self.index, self.kind, self.message = index, kind, message
-        self.asker = asker  # That of its batch, whose prompt `index` means.
+        self.asker = asker  # What can ask its batch again. `index` counts in that batch.
 
     def __repr__(self) -> str:
         self._note_written()
@@ -57,9 +57,9 @@ class Failure:
     def __getattr__(self, name: str) -> Any:
         if name == "toDict":  # For pandas's `to_json`, which swallows errors and would write the bare fields.
             return lambda: {"failed": repr(self)}
-        raise (
-            AttributeError(name) if name.startswith("_") else _AttributeOfFailure(self._explain(), self.kind)
-        )
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _AttributeOfFailure(self._explain(), self.kind)
 
     __bool__ = __eq__ = __ne__ = __hash__ = __format__ = __iter__ = __len__ = _refuse
     __contains__ = __getitem__ = __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = __index__ = _refuse
@@ -79,7 +79,9 @@ def find_failure(value: Any) -> Failure | None:
 def _failure_in_text(text: str) -> Failure | None:
     if _UNPRINTABLE in text and ("", "") in _written:
         return Failure(0, "invalid", f"It has {_UNPRINTABLE} in the place of an answer.{_IN_TEXT}")
-    for found in _AS_TEXT.finditer(text) if _written and "(index=" in text else ():
+    if not _written or "(index=" not in text:
+        return None
+    for found in _AS_TEXT.finditer(text):
         if (message := _written.get((found[1], found[2]))) is not None:
             return Failure(int(found[1]), found[2], message.removesuffix(_IN_TEXT) + _IN_TEXT)
     return None

@@ -48,6 +48,8 @@ class Distance(IntEnum):
 
 
 class Fitted(NamedTuple):
+    """Data in the form that a schema asks for, and how far it was from that. `path` leads to a fault."""
+
     distance: Distance
     value: Any  # If it is unread or misleading, the reason.
     path: tuple[Any, ...] = ()
@@ -212,7 +214,9 @@ class Fitter:
 
 def spelling(data: Any) -> str:
     """A scalar as the model wrote it, without quotes."""
-    return data if isinstance(data, str) else data.text if isinstance(data, Number) else json.dumps(data)
+    if isinstance(data, Number):
+        return data.text
+    return data if isinstance(data, str) else json.dumps(data)
 
 
 def spells(kind: str, text: str) -> bool:
@@ -272,7 +276,7 @@ def _respelled(data: Any, options: list[tuple[str | None, Any]]) -> list[int]:
 
 
 def _undecorated(text: str) -> str:
-    """`**Bug**.` is bug, whatever the shape of its quotes, dashes and spaces. But `.5` is not 5, nor `A*` A."""
+    """A label without decoration: `**Bug**.` is bug, in any quotes, dashes and spaces. But `.5` is not 5, nor `A*` A."""
     text = " ".join(unicodedata.normalize("NFKC", text.translate(_PLAIN_MARKS)).split()).rstrip(FULL_STOPS)
     while len(text) > 2 and text[0] == text[-1] and text[0] in "'\"*`":
         text = text[1:-1].strip().rstrip(FULL_STOPS)
@@ -283,10 +287,8 @@ def _unread(data: dict[str, Any], node: Schema) -> str:
     """Why an object does not answer for its fields, or nothing. A stray key may be one that is left out, misspelt."""
     fields, other_keys = node.get("properties", {}), node.get(OTHER_KEYS, {})
     given = {other_keys.get(key, key) for key in data}
-    stray, left_out = (
-        [key for key in data if key not in fields and key not in other_keys],
-        fields.keys() - given,
-    )
+    stray = [key for key in data if key not in fields and key not in other_keys]
+    left_out = fields.keys() - given
     has_none, is_class = len(left_out) == len(fields), "title" in node
     takes_any_key = node.get("additionalProperties") or "patternProperties" in node
     if left_out and stray and (has_none or is_class) and not takes_any_key:
@@ -297,9 +299,12 @@ def _unread(data: dict[str, Any], node: Schema) -> str:
 
 
 def _misleading(expected: str, data: Any) -> Fitted:
-    got = (
-        repr(data) if isinstance(data, str) else spelling(data) if not isinstance(data, dict | list) else "…"
-    )
+    if isinstance(data, dict | list):
+        got = "…"
+    elif isinstance(data, str):
+        got = repr(data)
+    else:
+        got = spelling(data)
     return Fitted(Distance.MISLEADING, f"{expected} (got {head(got, 60)})")
 
 

@@ -1,4 +1,4 @@
-"""Finds the JSON in a reply. Mending may fix its punctuation, but never drops, joins or guesses a value."""
+"""Finds the JSON in a reply. A repair may fix its punctuation, but never drops, joins or guesses a value."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def read_json(text: str, *, ended: bool = True, in_prose: bool = True) -> Any:
         if not (bracket := _BRACKET.search(text)) or text.startswith('"'):
             word = text.rstrip(FULL_STOPS)
             return word.lower() == "yes" if word.lower() in ("yes", "no") else _word(word)
-        value, end = _Mender(text, bracket.start(), ended).read()
+        value, end = _LenientParser(text, bracket.start(), ended).read()
         before, after = text[: bracket.start()], text[end:]
         introduced = not before or before.rstrip(" \t").endswith((":", "\n"))
         alone = not before and after in ("", ".")
@@ -129,7 +129,7 @@ def _string(token: str) -> str:
     return text
 
 
-class _Mender:
+class _LenientParser:
     """Reads an array or object in one pass, and raises `ValueError` where a value would have to be guessed.
 
     It takes Python's quotes and words, keys with no quotes, a comma too many at the end, a comma that is
@@ -188,7 +188,7 @@ class _Mender:
         raise ValueError
 
     def _needs_no_comma(self) -> bool:
-        """`12 500` may be one number and `"a""b"` one string, but `"a" "b"` and `{}{}` are two values."""
+        """Whether these are surely two values, as `"a" "b"` and `{}{}` are. `12 500` and `"a""b"` may be one."""
         if self._previous in "}]":
             return True
         gap = self._text[self._used : self._start]

@@ -150,7 +150,7 @@ def _is_in_a_sentence(tag: re.Match[str]) -> bool:
 
 
 def _ends_a_thought(tag: re.Match[str]) -> bool:
-    """A tag that is set off like a word of a sentence, by a space or by quotes, is only mentioned."""
+    """Whether a closing tag is meant as one. Set off by a space or by quotes, like a word, it is only mentioned."""
     before = tag.string[max(tag.start() - 40, 0) : tag.start()]
     if before.endswith((" ", "\t")):
         after_a_sentence = before.rstrip(" \t").endswith(("\n", ".", "!", "?", "```"))

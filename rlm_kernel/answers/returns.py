@@ -23,7 +23,7 @@ from .quotes.quote import Quote
 from .quotes.search import Texts
 
 _WRAPPER = re.compile(r"""\{\s*+["']?value["']?\s*+:""")
-_MOST_KNOWN = 1000
+_MOST_CACHED = 1000
 _MAY_BE_CUT = 'it may be cut off, as the server gave no finish_reason. Write it as {"value": ...}'
 _QUOTES = (
     "\nEach quote must be copied word for word from `context`, and is given its file and line. A str will do. "
@@ -32,27 +32,28 @@ _QUOTES = (
 
 
 class Answer(NamedTuple):
-    """`data` is plain JSON, with labels in their own spelling, from which the type makes `value` again."""
+    """A reply that was read: its `value`, and the plain JSON `data` from which the type makes that again."""
 
     data: Any
     value: Any
 
 
-def _remembered(read: Callable[..., Answer]) -> Callable[..., Answer]:
-    """A million records have a handful of labels, and each need be read only once."""
+def _cached(read: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Cache a method's answers for labels and numbers, since a million records have only a handful."""
 
     @wraps(read)
-    def remembering(self: ReturnType, data: Any, *more: Any, **named: Any) -> Answer:
+    def cached_read(self: ReturnType, data: Any, *more: Any, **named: Any) -> Answer:
         if not (self.is_brief and isinstance(data, str | int)):
             return read(self, data, *more, **named)
-        if (key := (read, type(data), data, *more, *named.values())) in self.known:
-            return self.known[key]
+        key = (read, type(data), data, *more, *named.values())
+        if key in self._cache:
+            return self._cache[key]
         answer = read(self, data, *more, **named)
-        if isinstance(answer.value, str | int | Enum | None) and len(self.known) < _MOST_KNOWN:
-            self.known[key] = answer
+        if isinstance(answer.value, str | int | Enum | None) and len(self._cache) < _MOST_CACHED:
+            self._cache[key] = answer
         return answer
 
-    return remembering
+    return cached_read
 
 
 class ReturnType:
@@ -83,13 +84,7 @@ class ReturnType:
             fitted = schemas.shown(self.marked, keep=(schemas.KIND,))
             self._as_fitted = adapters.validator(fitted, patterns=patterns)
         self.shown: dict[str, Any] | None = schemas.shown(self.marked)
-        self.label = label or (
-            adapters.type_name(returns)
-            if self._adapter
-            else "Quote"
-            if self.marked == schemas.QUOTE_SCHEMA
-            else f"data that fits the JSON Schema {json.dumps(self.schema, ensure_ascii=False)}"
-        )
+        self.label = label or self._default_label()
         leaves = schemas.leaves(self.marked or {})
         open_ended = [
             schemas.types(leaf) or ["string", "array"] for leaf in leaves if not schemas.members(leaf)
@@ -99,11 +94,18 @@ class ReturnType:
         labelled = [leaf for leaf in leaves if schemas.members(leaf)]
         self._labels = {"anyOf": labelled} if labelled else False
         self.is_brief = schemas.is_brief(self.marked or {})
-        self.known: dict[Any, Answer] = {}
+        self._cache: dict[Any, Answer] = {}
         self.has_quotes = schemas.has_quotes(self.marked)
         self.texts: Texts | None = None
         if self.marked is None and self._adapter and adapters.mentions(returns, Quote):
             self.require_json("What holds a Quote")
+
+    def _default_label(self) -> str:
+        if self._adapter:
+            return adapters.type_name(self.returns)
+        if self.marked == schemas.QUOTE_SCHEMA:
+            return "Quote"
+        return f"data that fits the JSON Schema {json.dumps(self.schema, ensure_ascii=False)}"
 
     def within(self, texts: Texts) -> ReturnType:
         """This type, with quotes that must occur in these texts."""
@@ -118,12 +120,13 @@ class ReturnType:
         return self.texts.locate if self.texts else None
 
     def __copy__(self) -> ReturnType:
-        vars(twin := object.__new__(ReturnType)).update(vars(self))
-        return twin
+        copied = object.__new__(ReturnType)
+        vars(copied).update(vars(self))
+        return copied
 
     @classmethod
     def of(cls, returns: Any) -> ReturnType | None:
-        return None if returns is None else returns if isinstance(returns, ReturnType) else cls(returns)
+        return returns if returns is None or isinstance(returns, ReturnType) else cls(returns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReturnType, (self.returns,), {"label": self.label}
@@ -135,20 +138,15 @@ class ReturnType:
     @property
     def description(self) -> str:
         """The label, with the fields of a class, which its name does not give away."""
-        detailed = (
-            self._adapter and not self.is_frame and self.schema and "properties" in json.dumps(self.schema)
-        )
-        said = (
-            f"{self.label} (a dict will do), with the JSON Schema {json.dumps(self.schema, ensure_ascii=False)}"
-            if detailed
-            else self.label
-        )
-        return said + _QUOTES * self.has_quotes
+        text, schema = self.label, json.dumps(self.schema, ensure_ascii=False)
+        if self._adapter and not self.is_frame and "properties" in schema:
+            text += f" (a dict will do), with the JSON Schema {schema}"
+        return text + _QUOTES if self.has_quotes else text
 
     def parse(self, text: str, ended: bool = True) -> Any:
         return self.read(text, ended).value
 
-    @_remembered
+    @_cached
     def read(self, text: str, ended: bool = True) -> Answer:
         """A model's whole reply as a value. `ended` says that the reply is known to have ended by itself."""
         text = text if self._takes_text else reasoning.data_in(text)
@@ -196,7 +194,7 @@ class ReturnType:
             return self.answer(bare)
         return self.read_value(data)
 
-    @_remembered
+    @_cached
     def read_value(self, data: Any) -> Answer:
         """One value in a reply, such as a record's in a pack. It may be spelled as a whole reply may."""
         if not isinstance(data, dict | list) and data is not None and not self._fits(data):
@@ -207,7 +205,7 @@ class ReturnType:
                     return self.answer(spelling(data))
         return self.answer(data)
 
-    @_remembered
+    @_cached
     def answer(self, data: Any) -> Answer:
         """JSON data that needs no more reading, such as a trace holds."""
         value = self.convert(data)
@@ -246,7 +244,7 @@ class ReturnType:
         return self._read(data, convert=False)
 
     def _refuse_unread_keys(self, value: Any) -> None:
-        """pydantic makes an instance of a dict with the wrong keys, from the defaults of its fields."""
+        """Refuse a dict with the wrong keys, from which pydantic would make an instance with its defaults."""
         if self.marked and not self.is_frame:
             fitted = Fitter(self.marked, convert=False).fit(values.summarised(value), self.marked)
             if fitted.distance is Distance.UNREAD:

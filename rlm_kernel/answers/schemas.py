@@ -20,6 +20,7 @@ QUOTE = "quote"
 QUOTE_RULE = "One unbroken passage, copied word for word from the given text."
 QUOTE_SCHEMA: Schema = {"type": "string", "description": QUOTE_RULE, KIND: QUOTE}
 
+_BRIEF_TYPES = frozenset({"boolean", "integer", "number", "null"})
 _BARE = re.compile(r"(?![:=]|\W )\S(.*\S)?")  # What it starts with must not pass for the mark after an id.
 _LIKE_JSON = re.compile(r"true|false|null|-?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -65,9 +66,8 @@ def has_quotes(schema: Any) -> bool:
 def members(node: Schema) -> list[tuple[str | None, Any]]:
     """The name, if it has one, and the value of each option of an `enum` or a `const`."""
     options = [node["const"]] if "const" in node else node.get("enum", [])
-    return list(
-        zip(node[MEMBERS]["names"] if MEMBERS in node else [None] * len(options), options, strict=True)
-    )
+    names = node[MEMBERS]["names"] if MEMBERS in node else [None] * len(options)
+    return list(zip(names, options, strict=True))
 
 
 def goes_by_name(node: Schema) -> bool:
@@ -105,8 +105,10 @@ def leaves(schema: Schema) -> list[Schema]:
         if id(node) not in seen and node is not False:
             seen.add(id(node))
             node = node if isinstance(node, dict) else {}
-            waiting += (branches := alternatives(node, schema) or [])
-            found += [] if branches else [node]
+            if branches := alternatives(node, schema):
+                waiting += branches
+            else:
+                found.append(node)
     return found
 
 
@@ -120,12 +122,7 @@ def is_brief(schema: Schema) -> bool:
     """Whether its values are labels, booleans or numbers that can be told apart when written bare on a line."""
     options: list[Any] = []
     for leaf in leaves(shown(schema)):
-        if not members(leaf) and not set(types(leaf) or ["string"]) <= {
-            "boolean",
-            "integer",
-            "number",
-            "null",
-        }:
+        if not members(leaf) and not _BRIEF_TYPES.issuperset(types(leaf) or ["string"]):
             return False
         options += [value for _, value in members(leaf)] or [None]
     texts = [option for option in options if isinstance(option, str)]
@@ -142,7 +139,10 @@ def labels(schema: Schema) -> list[Any] | None:
         if options := members(leaf):
             found += [value for _, value in options]
         elif (kinds := types(leaf)) and set(kinds) <= {"boolean", "null"}:
-            found += [True, False] * ("boolean" in kinds) + [None] * ("null" in kinds)
+            if "boolean" in kinds:
+                found += [True, False]
+            if "null" in kinds:
+                found.append(None)
         else:
             return None
     return found if found and not any(isinstance(each, dict | list) for each in found) else None

@@ -10,8 +10,8 @@ from pathlib import Path
 from ..errors import ConfigError
 from ..support.masking import LONGEST, mask
 from ..support.text import head, plural
-from .documents import excel, pdf, remarks, word
-from .documents.remarks import Reading
+from .documents import excel, pdf, word
+from .documents.remarks import Reading, tell
 from .images.marks import SUFFIXES
 
 LARGEST_TEXT = 250_000_000
@@ -34,7 +34,7 @@ _UNREAD_DOCUMENTS = (
 
 
 def locate(path: str | Path) -> Path:
-    """`Path.expanduser` would raise for a name such as Excel's ~$book.xlsx."""
+    """The absolute path, with ~ expanded. `Path.expanduser` would raise for a name such as Excel's ~$book.xlsx."""
     return Path(os.path.expanduser(path)).absolute()
 
 
@@ -43,29 +43,29 @@ def read(path: Path, within: Path | None = None) -> str | Path:
     path = locate(path)
     name = path.relative_to(within).as_posix() if within and path.is_relative_to(within) else path.name
     try:
-        content, made = _read(path)
+        content, remarks = _read(path)
     except ConfigError as error:
         if within and isinstance(error.__cause__, ImportError):  # Code that catches it must not hide it.
-            remarks.tell(name, {"a missing extra": f"it was not read. {error}"})
+            tell(name, {"a missing extra": f"it was not read. {error}"})
         elif within:  # A folder goes on without the file.
             reason = str(error).removeprefix(f"Cannot read {path}: ")
-            remarks.tell(name, {"errors": f"it cannot be read, so it is given as its Path: {reason}"})
+            tell(name, {"errors": f"it cannot be read, so it is given as its Path: {reason}"})
         raise
-    remarks.tell(name, made)
+    tell(name, remarks)
     return content
 
 
 def read_text(path: Path) -> str:
     """The text of a file of any size, for a reader that has no use for a path."""
     try:
-        text, made = _decoded(locate(path).read_bytes())
+        text, remarks = _decoded(locate(path).read_bytes())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None:
         raise ConfigError(
             f"{path} has NUL bytes, or is not in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text or CSV."
         )
-    remarks.tell(path.name, made)
+    tell(path.name, remarks)
     return text
 
 
@@ -75,7 +75,7 @@ def decode(data: bytes) -> str | None:
 
 
 def likely_encoding(start: bytes) -> str | None:
-    """That of a text file too large to decode whole, judged by its start. None if it is binary."""
+    """The encoding of a text file too large to decode whole, judged by its start. None if it is binary."""
     # The sample may end inside a character.
     fitting = [_decode(start[: len(start) - cut])[0] for cut in range(min(4, len(start) or 1))]
     encoding = min(filter(None, fitting), key=_ENCODINGS.index, default=None)
@@ -109,18 +109,18 @@ def _read(path: Path) -> Reading:
                 return read_document(path)
             size = os.fstat(file.fileno()).st_size
             if _is_binary(file.peek(_SNIFFED)):
-                text, made = None, dict[str, str]()
+                text, remarks = None, dict[str, str]()
             elif why := why_too_large(size):
                 remark = f"{why} ({size:,} bytes), so it is given as its Path and not as text."
                 return Reading(path, {"too much text to load": remark})
             else:
-                text, made = _decoded(file.read())
+                text, remarks = _decoded(file.read())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None and path.suffix.lower() in _UNREAD_DOCUMENTS:
         remark = "this format is not read, so it is given as its Path. Save it as PDF, .docx or .xlsx."
         return Reading(path, {"a format that is not read": remark})
-    return Reading(path if text is None else text, made)
+    return Reading(path if text is None else text, remarks)
 
 
 def _is_binary(start: bytes) -> bool:
@@ -147,13 +147,13 @@ def _decoded(data: bytes) -> tuple[str | None, dict[str, str]]:
     if encoding is None:
         remark = "its encoding is not known, so it is given as its Path. If it is text, save it as UTF-8."
         return None, {"an unknown encoding": remark}
-    made = {}
+    remarks = {}
     if encoding == "cp1252":
-        made["text read as Windows-1252"] = (
+        remarks["text read as Windows-1252"] = (
             f"it is not valid UTF-8 at byte {_first_bad_byte(data):,}, so it was read as Windows-1252. If that is "
             "not its encoding, letters outside ASCII are garbled and searches miss them: save it as UTF-8."
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n"), made
+    return text.replace("\r\n", "\n").replace("\r", "\n"), remarks
 
 
 def _first_bad_byte(data: bytes) -> int:

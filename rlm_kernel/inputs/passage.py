@@ -11,7 +11,10 @@ _PAGE_MARKER = re.compile(r"\[page (\d{1,5}) of \d+[]:]")  # See documents/pdf.p
 
 
 class Passage(str):
-    """`start`, `line` from 1, and a PDF's `page` are where it begins in the whole text. `source` is its file."""
+    """A piece of a longer text.
+
+    `start`, `line` from 1, and a PDF's `page` are where it begins in the whole text. `source` is its file.
+    """
 
     __slots__ = ("line", "page", "source", "start")
     start: int

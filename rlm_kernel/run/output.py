@@ -25,7 +25,10 @@ class _Claim(NamedTuple):
 
 @contextmanager
 def delivered(launch: Launch) -> Iterator[None]:
-    """Around a run. A resume or a Recompute leaves alone a variable that has been put to another use since."""
+    """Assign the answer to its variable when the run in this block ends.
+
+    A resume or a Recompute leaves the variable alone if it has been put to another use since.
+    """
     name, origin, shell = launch.plan.output, launch.plan.origin, users_shell()
     if name is None or shell is None:
         yield

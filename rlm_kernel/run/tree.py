@@ -32,16 +32,20 @@ from .steering import Steering
 
 T = TypeVar("T")
 _LONGEST_PROMPT = 200_000  # Characters. Dearer price tiers start at 128,000 tokens or more.
-_MOST_OF_FILES = 60
-_MORE_OF_FILES = "There are more notices about files. They are in the output of the cells that read them."
+_MAX_FILE_NOTICES = 60
+_MORE_FILE_NOTICES = "There are more notices about files. They are in the output of the cells that read them."
 
 
 class Journal(Protocol):
+    """Where a tree's events are stored."""
+
     def append(self, line: str) -> str | None:
         """Store an encoded event. Gives a warning for the user if that has just stopped working."""
 
 
 class Cache(Protocol):
+    """The replies that earlier runs and batches have paid for."""
+
     def call(self, key: str, model: str, options: str) -> ev.CallEnded | None:
         """A paid reply of an earlier run to this turn. Each is given at most once."""
 
@@ -62,7 +66,10 @@ def masked(event: ev.Event) -> tuple[ev.Event, str]:
 
 
 class Tree:
-    """`emit` is the one way into the journal, the trace and the views. `halt` is the one way to stop."""
+    """The state that a root run shares with its children.
+
+    Every event goes through `emit`, every notice for the user through `notify`, and every stop through `halt`.
+    """
 
     def __init__(self, settings: Settings, route: Route, sub_route: Route) -> None:
         self.settings, self.route, self.sub_route = settings, route, sub_route
@@ -70,7 +77,7 @@ class Tree:
         self.trace = Trace()
         self.journal: Journal | None = None
         self.cache: Cache | None = None
-        self.retrying: BatchSpan | None = None  # If all that it does is mend this batch of an earlier trace.
+        self.retrying: BatchSpan | None = None  # Set if the tree only retries this earlier batch.
         # A view is called under `lock`, on any thread, once the event is in `trace`. It must be quick.
         self.views: list[Callable[[ev.Event], None]] = []
         self.admitting = threading.Lock()  # Held while a batch finds what it can reuse and takes its calls.
@@ -79,10 +86,10 @@ class Tree:
         self.set_aside = SetAside()
         self.halted: Halt | None = None
         self.interrupted = False
-        self._of_files: set[str] = set()
+        self._file_notices: set[str] = set()
         # The first call that was needed with no model at hand, and not recorded.
         self.missed: str | None = None
-        self._held: list[str] | None = None
+        self._unwritten: list[str] | None = None  # The journal's lines, during `at_once`.
         self._on_halt: list[Callable[[], object]] = []
         self._prefix, self._numbers, self._pid = secrets.token_hex(3), count(1), os.getpid()
 
@@ -98,9 +105,11 @@ class Tree:
             event = self._with_images_kept(event)
         event, line = (event, None) if isinstance(event, ev.Transient) else masked(event)
         with self.lock:
-            if self._held is not None and line:
-                self._held.append(line)
-            problem = self.journal.append(line) if self.journal and line and self._held is None else None
+            problem = None
+            if line and self._unwritten is not None:
+                self._unwritten.append(line)
+            elif line and self.journal:
+                problem = self.journal.append(line)
             self.trace.apply(event)
             for view in tuple(self.views):
                 try:
@@ -122,15 +131,15 @@ class Tree:
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """Events that belong together reach the journal in one write, so that a crash cannot part them."""
+        """Write the events of this block to the journal in one go, so that a crash cannot part them."""
         with self.lock:
-            held: list[str] = []
-            self._held = held
+            lines: list[str] = []
+            self._unwritten = lines
             try:
                 yield
             finally:
-                self._held = None
-                if self.journal and held and (problem := self.journal.append("\n".join(held))):
+                self._unwritten = None
+                if self.journal and lines and (problem := self.journal.append("\n".join(lines))):
                     self.notify(problem)
 
     def notify(self, text: str, run: RunSpan | None = None, *, of_files: bool = False) -> None:
@@ -140,11 +149,11 @@ class Tree:
             self.emit(ev.Notice(parent=run.id if run else None, text=text, of_files=of_files))
 
     def notify_of_files(self, notices: list[str]) -> None:
-        """Each is told once, and only so many, since every child may read files of its own."""
+        """Give notices about files, up to a limit for the whole tree, since every child may read its own."""
         for text in notices:
-            if text not in self._of_files and len(self._of_files) <= _MOST_OF_FILES:
-                self._of_files.add(text)
-                told = text if len(self._of_files) <= _MOST_OF_FILES else _MORE_OF_FILES
+            if text not in self._file_notices and len(self._file_notices) <= _MAX_FILE_NOTICES:
+                self._file_notices.add(text)
+                told = text if len(self._file_notices) <= _MAX_FILE_NOTICES else _MORE_FILE_NOTICES
                 self.notify(told, of_files=True)
 
     def choose(self, name: str | None, default: Route) -> Route:
@@ -156,9 +165,7 @@ class Tree:
         named = {self.settings.model: self.route, self.route.info.name: self.route}
         named |= {self.settings.sub_model: self.sub_route, self.sub_route.info.name: self.sub_route}
         if name not in named:
-            allowed = " or ".join(
-                dict.fromkeys(repr(route.info.name) for route in (self.route, self.sub_route))
-            )
+            allowed = " or ".join(map(repr, dict.fromkeys([self.route.info.name, self.sub_route.info.name])))
             raise ConfigError(f"Inside a run the model must be {allowed}, not {name!r}.")
         return named[name]
 
@@ -180,7 +187,7 @@ class Tree:
         )
 
     def cannot_call(self, kind: str, message: str) -> NoReturn:
-        """Raise for a key, a model's name or an option that is wrong. A run stops, as its model cannot mend that."""
+        """Raise for a key, a model's name or an option that is wrong. A run stops, as its model cannot fix that."""
         if self.trace.run and not self.retrying:
             way = "call export() again" if self.trace.run.start.exports else "resume() goes on"
             self.halt("failed", f"{message.rstrip('.')}; once that is mended, {way}.")

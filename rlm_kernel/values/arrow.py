@@ -18,7 +18,7 @@ Stored = dict[str, Any]
 
 
 def write(frame: Any, limit: int) -> Stored | None:
-    """None if it takes more than `limit` bytes, or has no Arrow form, as with mixed or duplicate columns."""
+    """The stored frame, or None if it is over `limit` bytes or has no Arrow form, as with mixed columns."""
     if frame.size > limit // 2 or frame.memory_usage(deep=True).sum() > 8 * limit:
         return None
     try:
@@ -32,7 +32,7 @@ def write(frame: Any, limit: int) -> Stored | None:
 
 
 def size(stored: Stored) -> int:
-    """In bytes, before base64."""
+    """The size of a stored frame in bytes, before base64."""
     return len(stored["arrow"]) * 3 // 4 + len(json.dumps(stored | {"arrow": ""}, allow_nan=False))
 
 
@@ -58,12 +58,12 @@ def _has_odd_categories(dtype: Any) -> bool:
 
 
 def _is_mixed(labels: Any) -> bool:
-    """As numbers are with the "All" of a table's margins."""
+    """Whether labels mix text with numbers, as the "All" of a table's margins does."""
     return labels.dtype == object and set(map(type, labels)) in ({str, int}, {str, float}, {str, bool})
 
 
 def _cells(frame: Any) -> Stored:
-    """Without any labels. Odd categories are stored apart, by the position of their column."""
+    """A frame's cells without its labels. Odd categories are stored apart, by the position of their column."""
     bare = frame.reset_index(drop=True).set_axis([*map(str, range(frame.shape[1]))], axis="columns")
     categories = {}
     for name, dtype in bare.dtypes.items():
@@ -83,12 +83,11 @@ def _read_cells(stored: Stored) -> Any:
 
 def _labels(index: Any) -> list[Stored]:
     """Each level of an index."""
-    levels = map(index.get_level_values, range(index.nlevels))
-    return [
-        {"name": each.name}
-        | ({"items": list(each)} if _is_mixed(each) else _cells(each.to_frame(index=False)))
-        for each in levels
-    ]
+    stored = []
+    for level in map(index.get_level_values, range(index.nlevels)):
+        labels = {"items": list(level)} if _is_mixed(level) else _cells(level.to_frame(index=False))
+        stored.append({"name": level.name} | labels)
+    return stored
 
 
 def _read_labels(stored: list[Stored]) -> Any:

@@ -61,9 +61,8 @@ def _parts(value: Any, text: bool) -> Iterable[Any]:
     if isinstance(value, loaded("polars", "DataFrame")):
         return value.get_columns()  # type: ignore[no-any-return]
     if isinstance(value, loaded("polars", "Series")):
-        return (
-            value.to_list() if str(value.dtype) == "Object" or (text and str(value.dtype) == "String") else ()
-        )
+        dtype = str(value.dtype)
+        return value.to_list() if dtype == "Object" or (text and dtype == "String") else ()
     if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
         return _sources(value)
     if isinstance(value, BaseException):

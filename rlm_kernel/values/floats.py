@@ -12,7 +12,10 @@ _NUMPY_NAMES = {"float32": "float32", "float": "float32", "float16": "float16", 
 
 
 def as_written(items: Any, source: Any) -> Any:
-    """`items` are the Python values or rows of `source`, a column or frame of pandas, polars or Arrow."""
+    """`items`, with each narrow float in its shortest digits.
+
+    They are the Python values or rows of `source`, a column or frame of pandas, polars or Arrow.
+    """
     if is_pandas(source, "DataFrame"):
         dtype: Any = dict(source.dtypes)
     else:

@@ -38,7 +38,9 @@ def jsonable(
         return str(value)
     value = lossy(value) if lossy and isinstance(value, Enum) else native(value)
     if isinstance(value, float):
-        return value if math.isfinite(value) else None if math.isnan(value) else json.dumps(value)
+        if math.isnan(value):
+            return None
+        return value if math.isfinite(value) else json.dumps(value)
     if value is None or isinstance(value, str | int):
         return value
     convert = partial(jsonable, fallback=fallback, lossy=lossy)

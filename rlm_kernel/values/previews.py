@@ -44,9 +44,7 @@ def preview(value: Any, limit: int = 200, depth: int = 4) -> str:
         except Exception as error:
             return f"<{type(value).__name__} whose repr raises {type(error).__name__}>"
     pairs = isinstance(value, dict)
-    opening, closing = (
-        "{}" if isinstance(value, dict | set | frozenset) else "()" if isinstance(value, tuple) else "[]"
-    )
+    opening, closing = "()" if isinstance(value, tuple) else "[]" if isinstance(value, list | deque) else "{}"
     parts: list[str] = []
     left, share = limit, max(limit // max(min(len(value), 4), 1), 20)
     for item in value.items() if isinstance(value, dict) else value:

@@ -93,8 +93,8 @@ def _without_tables(value: Any, path: list[Any], tables: dict[int, Value], place
 
 def put(data: Any, path: list[Any], item: Any) -> None:
     """Set what `path` leads to in nested lists and dicts."""
-    *way, last = path
-    reduce(getitem, way, data)[last] = item
+    *parents, last = path
+    reduce(getitem, parents, data)[last] = item
 
 
 def restore(stored: Value) -> Any:

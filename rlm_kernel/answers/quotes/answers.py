@@ -49,7 +49,9 @@ def _items(container: Any) -> Iterable[Any]:
 def _parts(value: Any, kind: type[str]) -> Iterator[tuple[Sequence[str | int], Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from [([], key), ([str(key)], item)] if isinstance(key, Quote) else [([str(key)], item)]
+            if isinstance(key, Quote):
+                yield [], key
+            yield [str(key)], item
     elif isinstance(value, list | tuple | set | frozenset | deque):
         yield from (([nth], item) for nth, item in enumerate(value))
     elif values.is_pandas(value):
@@ -93,7 +95,7 @@ def with_claims(data: Any, value: Any) -> Any:
 def store(value: Any, context: Texts, describe: Callable[[Any], Value] = values.described) -> Value:
     """An answer as a trace holds it."""
     kept = values.store(value, describe=describe)
-    add(kept, [vouched(quote, context) | {"path": path} for path, quote in texts_in(value, Quote)])
+    add(kept, [placed_in_context(quote, context) | {"path": path} for path, quote in texts_in(value, Quote)])
     return kept
 
 
@@ -104,8 +106,8 @@ def add(kept: Value, quotes: list[StoredQuote]) -> None:
             quote["before"] = quote["after"] = ""
 
 
-def vouched(quote: Quote, context: Texts) -> StoredQuote:
-    """With no context, a quote keeps its place in the text that its sub-call was given."""
+def placed_in_context(quote: Quote, context: Texts) -> StoredQuote:
+    """A quote with its place in the context. With no context, it keeps its place in its sub-call's text."""
     if context.is_absent:
         return stored(quote)
     if found := context.find(quote):

@@ -22,7 +22,10 @@ from .search import Texts
 
 _MOST_KEPT = 30_000_000  # Characters of files that stay in memory from one quote to the next.
 _DEEPEST = 50
-_NEIGHBOURS, _FEWEST = (120, 40, 12), 6  # Characters beside a quote: to try, and the fewest that tell.
+_NEIGHBOURS, _FEWEST_NEIGHBOURS = (
+    (120, 40, 12),
+    6,
+)  # Characters beside a quote: to try, and the fewest that tell.
 
 
 @dataclass(slots=True)
@@ -56,7 +59,7 @@ class ContextTexts(Texts):
         return found
 
     def find(self, text: str) -> Quote | None:
-        """A quote or a piece stays at its own place if the context has it there.
+        """Find a text in the context. A quote or a piece keeps its own place if the context has it there.
 
         One that was found in some other text, such as a longer prompt or a transcription, is the context's only
         where the same words stand beside it.
@@ -72,7 +75,7 @@ class ContextTexts(Texts):
         return (text.source and self._among(entries, wanted)) or super().find(text)
 
     def _of_file(self, source: str | None) -> list[_Entry]:
-        """A folder names its files from its own root, and a `Path` that was passed to a call may be longer."""
+        """The entries of a file. A folder names its files from its own root, so `source` may be a longer path."""
         steps = Path(source or "").parts
         names = [source, *("/".join(steps[nth:]) for nth in range(len(steps)))]
         return next((self._by_source[name] for name in names if name in self._by_source), [])
@@ -81,7 +84,7 @@ class ContextTexts(Texts):
         for most in _NEIGHBOURS:
             left, right = before[-most:], after[:most]
             for one, other in dict.fromkeys([(left, right), ("", right), (left, "")]):
-                telling = len(squeezed(one + other)) >= min(_FEWEST, len(squeezed(before + after)))
+                telling = len(squeezed(one + other)) >= min(_FEWEST_NEIGHBOURS, len(squeezed(before + after)))
                 if telling and (wider := self._among(entries, f"{one}{wanted}{other}".strip(), whole=False)):
                     claim = find(wanted, wider) or find(wanted, wider, whole=False)
                     assert claim is not None
@@ -103,11 +106,11 @@ class ContextTexts(Texts):
     def in_files(self, wanted: str, names: Iterable[str]) -> Quote | None:
         return self._among([entry for name in names for entry in self._by_source.get(name, ())], wanted)
 
-    def at_hand(self) -> Iterator[str]:
+    def in_memory(self) -> Iterator[str]:
         return (entry.text for entry in self._entries if entry.text)
 
     def _confirmed(self, claim: Quote | Passage, entries: list[_Entry]) -> Quote | None:
-        """Several items may have it at that place. The one with the same surroundings is then the right one."""
+        """The quote, if it is at the place that it claims. Of several such entries, the same surroundings decide."""
         if not isinstance(claim.start, int):
             return None
         wanted, latest, fallback = claim.strip(), self._latest.get(claim.source, 0), None

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from ...inputs.passage import Passage, place
@@ -32,18 +33,20 @@ def layout(item: Any, record: Any, *, is_prompt: bool, documents: Sequence[str] 
     has_json = given is not None and not isinstance(given, str) and _ending(record) is not None
     texts, pieces, taken = _texts(record, has_json), [], set()
     equal: dict[str, list[int]] = {}
-    for nth, text in enumerate(texts if parts else ()):
-        equal.setdefault(text, []).append(nth)
+    if parts:
+        for nth, text in enumerate(texts):
+            equal.setdefault(text, []).append(nth)
     for part in filter(None, parts):
         same = (nth for nth in equal.get(part, ()) if nth not in taken)
         around = (nth for nth, text in enumerate(texts) if part in text)
-        if (home := next(same, None)) is not None or (home := next(around, None)) is not None:
-            taken.add(home)
-            at, (start, line, source) = texts[home].rfind(part), place(part)
-            rest = len(texts[home]) - at - len(part)
+        index = next(chain(same, around), None)
+        if index is not None:
+            taken.add(index)
+            at, (start, line, source) = texts[index].rfind(part), place(part)
+            rest = len(texts[index]) - at - len(part)
             page = getattr(part, "page", None)
             pieces.append(
-                Piece(text=home, before=at, after=rest, start=start, line=line, source=source, page=page)
+                Piece(text=index, before=at, after=rest, start=start, line=line, source=source, page=page)
             )
     return Layout(pieces=pieces, has_json=has_json) if pieces or has_json else None
 
@@ -78,7 +81,7 @@ def _texts(record: Any, has_json: bool) -> list[str]:
 
 
 class RecordTexts(Texts):
-    """A quote's place follows from these and its text alone, so an answer is right wherever it is reused."""
+    """The texts of one record. They alone decide a quote's place, so an answer is right wherever it is reused."""
 
     def __init__(self, kind: str, record: Any, laid_out: Layout | None, system: str | None = None) -> None:
         super().__init__()
@@ -109,5 +112,5 @@ class RecordTexts(Texts):
                 return found
         return None
 
-    def at_hand(self) -> list[str]:
+    def in_memory(self) -> list[str]:
         return self._all

@@ -13,7 +13,7 @@ from ...errors import ReturnTypeError
 from ...support.text import head
 from .quote import WINDOW, Quote, find, squeezed
 
-_TELLING = 10  # Characters of a quote that must match for the rest to be worth showing.
+_SHORTEST_HINT = 10  # Characters of a quote that must match for the rest to be worth showing.
 _OUR_MARKER = re.compile(r"\[(page \d+ of \d+(: [^]]*)?|In this PDF, [^]]*)\]")  # See documents/pdf.py.
 
 
@@ -31,7 +31,7 @@ class Texts(ABC):
         """The first occurrence of a stripped text."""
 
     @abstractmethod
-    def at_hand(self) -> Iterable[str]:
+    def in_memory(self) -> Iterable[str]:
         """The texts that need no reading."""
 
     def find(self, text: str) -> Quote | None:
@@ -49,7 +49,10 @@ class Texts(ABC):
         return None
 
     def locate(self, text: str, beside: Iterable[str] = ()) -> Quote:
-        """`beside` are the other fields of its row. Where several files have the words, one may say which."""
+        """Find a quote, or raise with the reason why it is refused.
+
+        `beside` are the other fields of its row. Where several files have the words, one of those may name the file.
+        """
         if not text.strip():
             raise ReturnTypeError(f"a quote cannot be empty: copy a passage of {self.name}")
         if _OUR_MARKER.fullmatch(text.strip()):
@@ -68,7 +71,7 @@ class Texts(ABC):
 
     def _hint(self, text: str) -> str:
         texts, room = [], WINDOW
-        for each in self.at_hand():
+        for each in self.in_memory():
             texts.append(each[:room])
             if (room := room - len(each) - 1) <= 0:
                 break
@@ -78,7 +81,9 @@ class Texts(ABC):
             return f"It begins or ends inside a word or a number of {near.before[-30:] + near + near.after[:30]!r}. "
         letters, whole = squeezed(text), squeezed("\0".join(texts))
         fitting = bisect_left(range(1, len(letters)), True, key=lambda size: letters[:size] not in whole)
-        for each in texts if fitting >= _TELLING else ():
+        if fitting < _SHORTEST_HINT:
+            return ""
+        for each in texts:
             if near := find(letters[:fitting], each, whole=False):
                 return f"Where it begins alike, the text has {(near[-40:] + near.after[:60])!r}. "
         return ""

@@ -24,31 +24,33 @@ def of_record(table: RecordTable, slot: int) -> list[StoredQuote]:
         return []
     texts = RecordTexts(start.kind, record, table.layouts.get(slot), start.system)
     fitted = Fitter(start.schema, locate=texts.locate).fit(data, start.schema)
-    found = answers.texts_in(fitted.value, Quote) if fitted.distance is not Distance.MISLEADING else ()
-    return [stored(quote) | {"path": path} for path, quote in found]
+    if fitted.distance is Distance.MISLEADING:
+        return []
+    return [stored(quote) | {"path": path} for path, quote in answers.texts_in(fitted.value, Quote)]
 
 
 def completed(run: RunSpan) -> Value | None:
     """The stored answer, with the quotes of sub-calls whose text it holds. A frame's columns keep only that."""
     kept, objects = run.objects.stored, run.objects
-    if kept is None or objects.bindings is None or not any(_quoting(run)):
+    if kept is None or objects.bindings is None or not any(_results_with_quotes(run)):
         return kept
     texts = dict.fromkeys(text for _, text in answers.texts_in(objects.value, str))
     known = {quote["text"] for quote in kept.get("quotes", ())}
     made: dict[str, list[StoredQuote]] = {text: [] for text in texts if text not in known}
-    for quote in _made(run, made):
+    for quote in _quotes_of_sub_calls(run, made):
         made[quote["text"]].append(quote)
     context, found = ContextTexts(objects.bindings.context), {}
     for text, quotes in made.items():
         # Where several files have the same words, the answer may say which of them it means.
         for quote in [each for each in quotes if each["source"] in texts] or quotes:
-            true = answers.vouched(restored(text, quote), context)
-            found[text, true["source"], true["part"], true["start"]] = true
-    answers.add(kept := kept.copy(), list(found.values()))
+            placed = answers.placed_in_context(restored(text, quote), context)
+            found[text, placed["source"], placed["part"], placed["start"]] = placed
+    kept = kept.copy()
+    answers.add(kept, list(found.values()))
     return kept
 
 
-def _quoting(run: RunSpan) -> Iterator[RecordTable | Value]:
+def _results_with_quotes(run: RunSpan) -> Iterator[RecordTable | Value]:
     for batch in run.batch_spans():
         if batch.table and not batch.mends and schemas.has_quotes(batch.start.schema):
             yield batch.table
@@ -56,11 +58,11 @@ def _quoting(run: RunSpan) -> Iterator[RecordTable | Value]:
             if child.stored_value and "quotes" in child.stored_value:
                 yield child.stored_value
             else:
-                yield from _quoting(child)
+                yield from _results_with_quotes(child)
 
 
-def _made(run: RunSpan, wanted: dict[str, list[StoredQuote]]) -> Iterator[StoredQuote]:
-    for each in _quoting(run):
+def _quotes_of_sub_calls(run: RunSpan, wanted: dict[str, list[StoredQuote]]) -> Iterator[StoredQuote]:
+    for each in _results_with_quotes(run):
         if isinstance(each, RecordTable):
             slots = (at for at in each.in_order() if any(text in wanted for text in strings(each.value(at))))
             quotes = [quote for slot in slots for quote in of_record(each, slot)]

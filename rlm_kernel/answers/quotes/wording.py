@@ -27,7 +27,9 @@ def first(value: Value | None, most: int) -> tuple[list[StoredQuote], str]:
     """An answer's first quotes, and a remark on the rest if there are any."""
     quotes = value.get("quotes", []) if value else []
     rest = len(quotes) - most
-    return quotes[:most], f'{plural(rest, "more quote")}: see .summary()["quotes"], or --json.' * (rest > 0)
+    if rest <= 0:
+        return quotes, ""
+    return quotes[:most], f'{plural(rest, "more quote")}: see .summary()["quotes"], or --json.'
 
 
 def lines(value: Value | None, most: int = 20) -> list[str]:

@@ -51,7 +51,7 @@ _UNBROKEN = [
 
 
 def splits_a_word(text: str, at: int) -> bool:
-    """In a script that puts no spaces between words, only numbers are known."""
+    """Whether `at` lies inside a word or a number. In a script with no spaces, only numbers are known."""
     start = max(at - _NEAR, 0)
     near = "".join(map(_plain, text[start : at + _NEAR]))
     found = (each for pattern in _UNBROKEN for each in pattern.finditer(near))

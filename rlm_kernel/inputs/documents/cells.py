@@ -21,7 +21,10 @@ TRUE = ("1", "true")
 
 
 class Cell(NamedTuple):
-    """`kind` is "e" for an error such as #REF!, and "f" for a formula with no stored value. Their text is the value."""
+    """A cell's value and its look.
+
+    `kind` is "e" for an error such as #REF!, and "f" for a formula with no stored value. Their text is the value.
+    """
 
     value: Any
     kind: str

@@ -29,9 +29,9 @@ def read(path: Path) -> Reading:
             text.write(f"## {sheet.title}{'' if sheet.is_visible else ' (hidden)'}\n")
         csv.writer(text, lineterminator="\n").writerows(sheet.rows())
     remarks = {}
-    if unsolved := sum(sheet.unsolved for sheet in filled):
+    if uncalculated := sum(sheet.uncalculated for sheet in filled):
         remarks["formulas in place of values"] = (
-            f"no value is stored for {plural(unsolved, 'formula')}, so the formula itself is given. "
+            f"no value is stored for {plural(uncalculated, 'formula')}, so the formula itself is given. "
             "To get values, save the file from a spreadsheet program."
         )
     if hidden := [f"{what} {sheet.title!r}" for sheet in filled if (what := sheet.hidden())]:
@@ -46,7 +46,7 @@ class _Sheet:
 
     def __init__(self, book: Workbook, attributes: dict[str, str]) -> None:
         self.title, self.is_visible = attributes["name"], attributes.get("state", "visible") == "visible"
-        self.height = self._width = self.unsolved = 0
+        self.height = self._width = self.uncalculated = 0
         self._book, self._utils = book, book.openpyxl.utils
         self._finished: dict[int, str] = {}
         self._row_number, self._row = 0, [""]
@@ -56,7 +56,7 @@ class _Sheet:
         self.has_drawings = any(each.kind == "drawing" for each in self._relations.values())
         for row, cells in book.rows(attributes, self._note):
             for column, cell in cells.items():
-                self.unsolved += cell.kind == "f"
+                self.uncalculated += cell.kind == "f"
                 self._put(row, column, _shown(cell))
         for comment, text in book.texts_in(book.package.linked(self._relations, "comments"), "comment"):
             place = self._place(comment["ref"])
@@ -78,14 +78,14 @@ class _Sheet:
         column, row, _, _ = self._utils.range_boundaries(reference)
         return row or 1, column or 1
 
-    def _turn_to(self, row: int) -> list[str]:
+    def _open_row(self, row: int) -> list[str]:
         if row != self._row_number:
             self._finished[self._row_number] = "\0".join(self._row)
             self._row_number, self._row = row, self._finished.pop(row, "").split("\0")
         return self._row
 
     def _get(self, row: int, column: int) -> str:
-        return "".join(self._turn_to(row)[column - 1 : column])
+        return "".join(self._open_row(row)[column - 1 : column])
 
     def _put(self, row: int, column: int, text: str) -> None:
         book = self._book
@@ -97,13 +97,13 @@ class _Sheet:
             check(book.package.path, row, 1_048_576, "rows or more")
         book.characters += len(text)
         check_characters(book.package.path, book.characters)
-        cells = self._turn_to(row)
+        cells = self._open_row(row)
         cells += [""] * (column - len(cells))
         cells[column - 1] = text
 
     def rows(self) -> Iterator[list[str]]:
         """All rows, each as wide as the widest. They can be taken only once."""
-        self._turn_to(-1)
+        self._open_row(-1)
         for row in range(1, self.height + 1):
             cells = self._finished.pop(row, "").split("\0")
             yield cells + [""] * (self._width - len(cells))

@@ -8,7 +8,7 @@ def struck(text: str) -> str:
 
 
 def raised(text: str) -> str:
-    """Unmarked, 10 to the power of 6 would read as 106. The ending of 1st, or a sign such as ®, needs no mark."""
+    """Mark a superscript with ^, or 10^6 would read as 106. The ending of 1st, or a sign such as ®, needs no mark."""
     words = text.strip()
     if words in ("st", "nd", "rd", "th") or not any(map(str.isalnum, words)):
         return text

@@ -39,7 +39,8 @@ def in_its_unit(number: float, number_format: str) -> str:
         first = _Unit("", "", first.is_percentage, True)
     before, after, is_percentage, _ = first
     digits = f"{Decimal(str(number)).scaleb(2):f}%" if is_percentage else str(number)
-    return f"{'-' * (number < 0)}{before}{digits.removeprefix('-')} {after}".rstrip()
+    sign = "-" if number < 0 else ""
+    return f"{sign}{before}{digits.removeprefix('-')} {after}".rstrip()
 
 
 @lru_cache(1024)

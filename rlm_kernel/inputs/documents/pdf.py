@@ -66,7 +66,8 @@ def pdf_pages(path: Path) -> list[Page]:
                 pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
             with closing(pdf[index]) as page:
                 pages.append(_read(pdfium, page, notes, f"page {index + 1} of {len(pdf)}"))
-            check_characters(path, characters := characters + len(pages[-1].text))
+            characters += len(pages[-1].text)
+            check_characters(path, characters)
     return pages
 
 
@@ -115,6 +116,6 @@ def _read(pdfium: Any, page: Any, notes: list[pdf_text.Note], place: str) -> Pag
 
 
 def _area(drawn: Any) -> float:
-    """An image is a unit square under its own matrix, and those of the forms that it lies in."""
+    """The area of an image: a unit square under its own matrix, and those of the forms that it lies in."""
     a, b, c, d, _, _ = drawn.get_matrix().get()
     return float(abs(a * d - b * c)) * (_area(drawn.container) if drawn.container else 1)

@@ -96,7 +96,7 @@ def of_layer(raw: Any, layer: Any, notes: list[Note]) -> str:
 
 
 def _mark_raised(raw: Any, layer: Any, characters: list[str]) -> None:
-    """Raised text follows closely on a character, is no larger, and stands part of a line higher."""
+    """Mark superscripts. One follows closely on a character, is no larger, and stands part of a line higher."""
     text, end = "".join(characters), 0
 
     @cache
@@ -136,7 +136,7 @@ def _with_notes(layer: Any, characters: list[str], notes: list[Note]) -> str:
 
 
 def _turn_ligatures(layer: Any, characters: list[str]) -> None:
-    """PDFium reverses the letters of a right-to-left ligature, unless the font names it by one code of Unicode."""
+    """Put right-to-left ligatures in order. PDFium reverses those that the font has no one Unicode code for."""
     places = (each.start() for each in _RIGHT_TO_LEFT.finditer("".join(characters)))
     glyphs = (list(same) for _, same in groupby(places, layer.get_charbox))
     ligatures = {at[0]: "".join(characters[at[0] : at[-1] + 1]) for at in glyphs if len(at) > 1}

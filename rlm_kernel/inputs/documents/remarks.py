@@ -18,7 +18,10 @@ _NAMED = 20
 
 
 class Reading(NamedTuple):
-    """`remarks` are by kind, which completes "files with ...". Each reads on from the file's name."""
+    """A file's text, or its path if it has none, and what the reader left out or assumed.
+
+    A key of `remarks` completes "3 more files with ...", and its value follows the file's name.
+    """
 
     content: str | Path
     remarks: dict[str, str]
@@ -47,18 +50,21 @@ class Remarks:
             found.sort()
             notices += [head(f"{name}: {text}", 600) for name, text in found[:_IN_FULL]]
             if rest := [name for name, _ in found[_IN_FULL:]]:
-                notices.append(head(f"{plural(len(rest), 'more file')} with {kind}: {_some(rest)}.", 600))
+                notices.append(head(f"{plural(len(rest), 'more file')} with {kind}: {_listed(rest)}.", 600))
         return notices
 
 
-finders: list[Callable[[], Remarks | None]] = []  # Each may know the run whose code is reading.
+# The REPL adds a function that gives the running block's collector. This module cannot import the REPL.
+finders: list[Callable[[], Remarks | None]] = []
 _collecting: ContextVar[Remarks | None] = ContextVar("rlm_remarks", default=None)
 _outside_runs = Remarks()
 
 
 @contextmanager
 def collected(remarks: Remarks | None = None) -> Iterator[Remarks]:
-    token = _collecting.set(remarks := remarks or Remarks())
+    """Collect the remarks on the files that are read in this block, so that nobody else gets them."""
+    remarks = remarks or Remarks()
+    token = _collecting.set(remarks)
     try:
         yield remarks
     finally:
@@ -81,9 +87,9 @@ def _listener() -> Remarks:
 def ranges(noun: str, numbers: Sequence[int]) -> str:
     """Rising numbers in short, such as "pages 2-5, 9"."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
-    return f"{noun}{'s' if numbers[1:] else ''} {_some(spans)}"
+    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {_listed(spans)}"
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (" and others" if names[_NAMED:] else "")
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (" and others" if len(names) > _NAMED else "")

@@ -84,9 +84,8 @@ def _prepared(path: Path, archive: zipfile.ZipFile, found: Counter[str]) -> io.B
         raise ValueError("it has no document body")
     body, w, seen = bodies[0], bodies[0].tag.removesuffix("body"), {""}
     for root in stories.values():
-        if (kind := _name(root)) in ("hdr", "ftr") and (
-            words := "".join(root.itertext()).strip()
-        ) not in seen:
+        kind, words = _name(root), "".join(root.itertext()).strip()
+        if kind in ("hdr", "ftr") and words not in seen:
             seen.add(words)
             for link in root.iter(f"{w}hyperlink"):  # Its id would mean another target in the body.
                 link.tag = f"{w}smartTag"
@@ -101,7 +100,7 @@ def _prepared(path: Path, archive: zipfile.ZipFile, found: Counter[str]) -> io.B
 
 
 def _apply_styles(story: Element, styles: Element) -> None:
-    """mammoth sees only a run's own formatting, and the first of each name. Add its style's, and double lines."""
+    """Copy each run's style into it. mammoth sees only a run's own formatting, and no double strikethrough."""
     by_id = {_attribute(style, "styleId"): style for style in styles}
     for own in story.findall(".//{*}r/{*}rPr"):
         if (id := _attribute(own.find("{*}rStyle"))) and id in by_id:
@@ -154,7 +153,8 @@ def _drawn(drawing: Element, w: str, found: Counter[str]) -> list[Element]:
         waiting += reversed(element)
         if kind := _GRAPHICS.get(_name(element)):
             found[kind] += 1
-            marks += _paragraph(w, f"[{kind} left out{description and ': '}{description}]")[0][:]
+            label = f"{kind} left out: {description}" if description else f"{kind} left out"
+            marks += _paragraph(w, f"[{label}]")[0][:]
         elif _name(element) == "textpath" and element.get("string"):  # A watermark, such as DRAFT.
             marks += _paragraph(w, f"[{element.get('string')}]")[0][:]
     return [*marks, boxes]
@@ -174,7 +174,7 @@ def _paragraph(w: str, text: str) -> Element:
     return paragraph
 
 
-def _look(element: Any) -> tuple[bool, str]:
+def _formatting(element: Any) -> tuple[bool, str]:
     """Whether it is a struck-out run, and its alignment. A note's mark is raised, but has its brackets."""
     if type(element).__name__ != "Run" or any(hasattr(each, "note_id") for each in element.children):
         return False, "baseline"
@@ -206,9 +206,9 @@ class _Writer:
         return "\n\n".join(filter(str.strip, map(self._text, elements)))
 
     def _inline(self, elements: list[Any], font: str | None) -> str:
-        """Word splits text into runs anywhere, so those that look alike are marked as one."""
+        """The text of some runs. Word splits text anywhere, so neighbours that look alike are marked as one."""
         whole = ""
-        for (is_struck, alignment), alike in groupby(elements, _look):
+        for (is_struck, alignment), alike in groupby(elements, _formatting):
             text = "".join(self._text(each, font) for each in alike)
             if alignment == "superscript":
                 text = raised(text)
@@ -233,34 +233,35 @@ class _Writer:
             case "CommentReference":
                 return f"[comment {element.comment_id}]"
             case "NoteReference":
-                self._counted[kind := element.note_type] += 1
+                kind = element.note_type
+                self._counted[kind] += 1
                 return self._notes.setdefault((kind, element.note_id), f"[{kind} {self._counted[kind]}]")
             case "Table":
                 return self._table(element)
         text = self._inline(getattr(element, "children", []), getattr(element, "font", font))
         match type(element).__name__:
             case "Paragraph" if text.strip():
-                return self._lead(element) + text
+                return self._prefix(element) + text
             case "Hyperlink" if element.href and text not in element.href:
                 self._linked += len(element.href)
                 check_characters(self._path, self._linked)
                 return f"{text} <{element.href}>"
         return text
 
-    def _lead(self, paragraph: Any) -> str:
+    def _prefix(self, paragraph: Any) -> str:
         heading = re.fullmatch(r"heading (\d)", paragraph.style_name or "", re.I)
-        lead = "#" * int(heading[1]) + " " if heading else ""
+        prefix = "#" * int(heading[1]) + " " if heading else ""
         if paragraph.numbering is None:
-            return lead
+            return prefix
         level = min(int(paragraph.numbering.level_index), 8)
         if not paragraph.numbering.is_ordered:
-            return f"{lead}{'  ' * level}- "
+            return f"{prefix}{'  ' * level}- "
         self.has_numbers, self._numbers = True, [*self._numbers, *[0] * (level + 1)][: level + 1]
         self._numbers[level] += 1
-        return f"{lead}{'.'.join(map(str, self._numbers))}. "
+        return f"{prefix}{'.'.join(map(str, self._numbers))}. "
 
     def _table(self, table: Any) -> str:
-        """A merged cell's text stands once, and empty cells keep the rest in their columns."""
+        """A table in Markdown. A merged cell's text stands once, and empty cells keep the rest in their columns."""
         lines = []
         covered: dict[int, int] = {}  # By column, the row at which its merged cell has ended.
         for number, row in enumerate(each for each in table.children if hasattr(each, "children")):
@@ -271,9 +272,7 @@ class _Writer:
                 width = min(cell.colspan, 63)  # The most columns that Word allows.
                 if cell.rowspan > 1:
                     covered |= dict.fromkeys(range(len(cells), len(cells) + width), number + cell.rowspan)
-                cells += [
-                    re.sub("\n+", " / ", self._blocks(cell.children)).replace("|", "\\|"),
-                    *[""] * (width - 1),
-                ]
+                text = re.sub("\n+", " / ", self._blocks(cell.children)).replace("|", "\\|")
+                cells += [text] + [""] * (width - 1)
             lines.append(f"| {' | '.join(cells)} |")
         return "\n".join(lines)

@@ -23,6 +23,8 @@ _PICTURES = "had pictures on pages of text, which were left out; to send those, 
 
 
 class Attachments:
+    """The images and files of one batch. `ids` are those of its images."""
+
     def __init__(self, ids: Iterable[str] = ()) -> None:
         self.ids = dict.fromkeys(ids)
         self.count = 0  # Of the images and files that it has taken.
@@ -78,7 +80,7 @@ class Attachments:
         return [id for id in dict.fromkeys(marks.ids(str(items))) if id in self.ids] if self.ids else []
 
     def remarks(self) -> dict[str, str]:
-        """By kind. They are for the model too, which can mend its call."""
+        """What was left out or assumed, by kind. The model is told too, so that it can fix its call."""
         found = {what: f"{plural(count, noun)} {what}." for (noun, what), count in self._caveats.items()}
         return found | {notice: notice for notice in self._of_files.take()}
 

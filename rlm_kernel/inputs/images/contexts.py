@@ -17,7 +17,10 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 
 def stored(context: Any, data_limit: int) -> Value | None:
-    """Its images are left in the spool, whole. None if there are none, or if it would not come back the same."""
+    """The context as a trace stores it, with its images written whole to the spool.
+
+    None if it has no images, or would not come back the same.
+    """
     items = dict(enumerate(context)) if type(context) is list else context
     items = items if type(items) is dict else {None: context}
     if len(items) > 10_000:
@@ -42,9 +45,8 @@ def _whole(item: Any, room: int) -> bytes | None:
     if isinstance(item, Path) and item.stat().st_size <= room:
         data = item.read_bytes()
     elif is_still and item.mode in _PNG_MODES and 0 < item.width * item.height <= 2 * room:
-        with suppress(
-            OSError, ValueError
-        ):  # Its file is damaged or closed, which the code will meet for itself.
+        # Its file may be damaged or closed, which the run's code will find out for itself.
+        with suppress(OSError, ValueError):
             item.save(encoded := io.BytesIO(), "PNG", compress_level=1, exif=item.getexif())
             data = encoded.getvalue()
     return data if len(data) <= room and store.format_of(data) else None
@@ -64,7 +66,7 @@ def ids(value: Value | None) -> list[str]:
 
 
 def restore(value: Value, images: store.ImageStore) -> Any:
-    """None if an image is no longer there."""
+    """The context that was stored, or None if one of its images is no longer there."""
     rest = values.restore(Value(kind="json", data=value["data"]["rest"]))
     for key, id, path in value["data"]["images"]:
         if (data := images.read(id)) is None:
@@ -79,5 +81,6 @@ def restore(value: Value, images: store.ImageStore) -> Any:
 def _file(path: Path, data: bytes) -> Path:
     """The file itself if it is as it was, and otherwise a copy of the same name."""
     if not (path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data):
-        (path := Path(tempfile.mkdtemp(dir=store.spool()), path.name)).write_bytes(data)
+        path = Path(tempfile.mkdtemp(dir=store.spool()), path.name)
+        path.write_bytes(data)
     return path

@@ -23,7 +23,9 @@ def ids(text: str) -> list[str]:
 
 def tokens(text: str, attached: Container[str], model: str, *, worst: bool = False) -> int:
     """What the attached images in a text add to it, by the providers' own formulas. `worst` is for a budget."""
-    found = (each for each in MARK.finditer(text) if each[3] in attached) if attached else ()
+    if not attached:
+        return 0
+    found = (each for each in MARK.finditer(text) if each[3] in attached)
     usual = (_tokens(int(each[1]), int(each[2]), model) for each in found)
     return sum(max(2 * count, _MOST_FOR_A_SMALL_ONE) if worst else count for count in usual)
 

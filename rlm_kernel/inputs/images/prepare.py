@@ -28,7 +28,7 @@ _LEGIBLE = 400  # Pixels on the short side.
 
 
 class Prepared(NamedTuple):
-    """`caveat` ends a sentence about such images, if something of it is lost."""
+    """An image that is ready to send. If something of it is lost, `caveat` completes "3 images ..."."""
 
     id: str
     mark: str
@@ -68,7 +68,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def opened(data: bytes, name: str = "it") -> Any:
-    """Only the header is read, until the pixels are needed."""
+    """A PIL image, of which only the header is read until the pixels are needed."""
     from PIL import Image
 
     with _reading(name):
@@ -86,7 +86,7 @@ def _within_limit(image: Any, name: str) -> Any:
 
 
 def image(value: Any) -> Prepared:
-    """Its id comes from the file's bytes or the pixels, and so holds for any version of the encoders."""
+    """Prepare a file, PIL image or figure. Its id comes from its bytes or pixels, so no encoder changes it."""
     if isinstance(value, Path):
         if (size := value.stat().st_size) > MOST_BYTES:
             raise ConfigError(f"Cannot send {value}: it has {size:,} bytes, and the limit is {MOST_BYTES:,}.")
@@ -104,21 +104,17 @@ def image(value: Any) -> Prepared:
 def of_bytes(data: bytes, name: str) -> Prepared:
     found = opened(data, name)
     with _reading(name):
-        size = (
-            found.size[::-1] if found.getexif().get(_ORIENTATION, 1) > 4 else found.size
-        )  # It lies on its side.
+        is_on_its_side = found.getexif().get(_ORIENTATION, 1) > 4
+        size = found.size[::-1] if is_on_its_side else found.size
         found.draft("RGB", (2 * LONGEST_SIDE, 2 * LONGEST_SIDE))  # A JPEG can be decoded at a smaller size.
         return _one_frame(found, _spooled(id_of([data]), size, found))
 
 
 def _one_frame(image: Any, prepared: Prepared) -> Prepared:
-    """A camera's JPEG may hold a preview as a second frame, which is no loss."""
-    has_more = image.format != "MPO" and getattr(image, "is_animated", False)
-    return (
-        prepared._replace(caveat="had several frames or pages, of which one was sent")
-        if has_more
-        else prepared
-    )
+    """Add a caveat if it has more frames. The second frame of a camera's JPEG is a preview, and no loss."""
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        return prepared._replace(caveat="had several frames or pages, of which one was sent")
+    return prepared
 
 
 def page(id: str, rendered: Any) -> Prepared:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from ...support import scratch
@@ -29,17 +29,19 @@ def _temporary(pid: int) -> Path:
 
 
 def spool() -> Path:
-    """Prepared images wait on disk, since those of a large batch would not fit in memory."""
+    """The temporary folder where prepared images wait, since those of a large batch would not fit in memory."""
     return _temporary(os.getpid())
 
 
 def find(folder: Path, id: str) -> Path | None:
-    files = (folder / f"{id}.{name}" for name in _FORMATS.values()) if ID.fullmatch(id) else ()
+    if not ID.fullmatch(id):
+        return None
+    files = (folder / f"{id}.{name}" for name in _FORMATS.values())
     return next(filter(Path.is_file, files), None)
 
 
 def write(folder: Path, id: str, data: bytes) -> None:
-    """A reader never finds half a file."""
+    """Write an image in one step, so that a reader never finds half a file."""
     if ID.fullmatch(id) and (name := format_of(data)):
         folder.mkdir(mode=0o700, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
@@ -48,35 +50,38 @@ def write(folder: Path, id: str, data: bytes) -> None:
 
 
 class ImageStore:
-    """The images of one trace. `home` gives the folder of its journal, if it has one."""
+    """The images of one trace. `trace_folder` gives its folder, if it has one."""
 
-    def __init__(self, home: Callable[[], Path | None]) -> None:
+    def __init__(self, trace_folder: Callable[[], Path | None]) -> None:
         self.ids: dict[str, None] = {}  # Those that its events name, in order.
         self.embedded: dict[str, str] = {}  # From a saved notebook, as base64.
-        self._home = home
+        self._trace_folder = trace_folder
         self._received: Path | None = None
         _stores.add(self)
 
     def receive(self, id: str, data: bytes) -> None:
-        """Take one from another kernel. Its word for the id holds in this trace alone."""
+        """Take an image from another kernel. Its id cannot be checked, so only this trace uses it."""
         if self._received is None:
             self._received = Path(tempfile.mkdtemp(dir=spool()))
             weakref.finalize(self, shutil.rmtree, self._received, ignore_errors=True)
         write(self._received, id, data)
 
     def read(self, id: str) -> bytes | None:
-        home = self._home()
-        for folder in filter(None, (home and home / FOLDER, spool(), self._received)):
+        trace_folder = self._trace_folder()
+        for folder in filter(None, (trace_folder and trace_folder / FOLDER, spool(), self._received)):
             if file := find(folder, id):
                 return file.read_bytes()
         return base64.b64decode(self.embedded[id]) if id in self.embedded else None
 
-    def keep(self, ids: Iterable[str], home: Path | None = None) -> None:
+    def keep(self, ids: Iterable[str], trace_folder: Path | None = None) -> None:
         """Put images beside a journal. One from a cell or a batch of another trace is in that trace's store."""
-        home = home or self._home()
+        trace_folder = trace_folder or self._trace_folder()
         for id in ids:
-            if find(home / FOLDER if home else spool(), id):
+            if find(trace_folder / FOLDER if trace_folder else spool(), id):
                 continue
             holders = (self, *(store for store in list(_stores) if id in store.ids))
-            if data := next(filter(None, (store.read(id) for store in holders)), None):
-                (partial(write, home / FOLDER) if home else self.receive)(id, data)
+            data = next(filter(None, (store.read(id) for store in holders)), None)
+            if data and trace_folder:
+                write(trace_folder / FOLDER, id, data)
+            elif data:
+                self.receive(id, data)

@@ -33,9 +33,8 @@ def read(path: Path, text: str, columns: Sequence[str], *, all_rows: bool) -> Ta
     header, *body = _split(path, lines, start, len(header[1]), delimiter=delimiter, skipinitialspace=spaced)
     _check_widths(path, header[1], [line for line in body if grid.filled(line[1])], columns, delimiter)
     if any(line.strip(f"{delimiter} \n") for line in lines[:start]):
-        remarks.tell(
-            path.name, {"a title": f"its header is on line {header[0]}, and what is above is left out."}
-        )
+        remark = f"its header is on line {header[0]}, and what is above is left out."
+        remarks.tell(path.name, {"a title": remark})
     return Table(grid.records(path, f"{path}, line", header, body, columns, all_rows=all_rows))
 
 
@@ -59,7 +58,8 @@ def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[
         number, cells = headers[delimiter]
         return len(cells) > 1, -number, sum(len(row) == len(cells) for _, row in tops[delimiter])
 
-    return (best := max(headers, key=fit)), headers[best]
+    best = max(headers, key=fit)
+    return best, headers[best]
 
 
 def _split(path: Path, lines: list[str], start: int, width: int, **dialect: Any) -> list[Line]:
@@ -70,9 +70,8 @@ def _split(path: Path, lines: list[str], start: int, width: int, **dialect: Any)
         return width > 1 and all(line.count(delimiter) == width - 1 for line in some if line.strip())
 
     if delimiter == "\t" and are_whole_rows(lines[start:]) and any(map(_STRAY_QUOTE.search, lines[start:])):
-        remarks.tell(
-            path.name, {"plain quotes": "its quotation marks do not wrap cells, so they are read as text."}
-        )
+        remark = "its quotation marks do not wrap cells, so they are read as text."
+        remarks.tell(path.name, {"plain quotes": remark})
         return list(enumerate(csv.reader(lines[start:], quoting=csv.QUOTE_NONE, **dialect), start + 1))
     rows: list[Line] = []
     reader, number = csv.reader(islice(lines, start, None), strict=True, **dialect), start + 1
@@ -99,7 +98,7 @@ def _split(path: Path, lines: list[str], start: int, width: int, **dialect: Any)
 def _check_widths(
     path: Path, header: list[str], body: list[Line], columns: Sequence[str], delimiter: str
 ) -> None:
-    """A row of another width has shifted cells, or is no record. All rows may end in the same empty cells."""
+    """Refuse a row whose width shows shifted cells, or a note. All rows may end in the same empty cells."""
     named = max(
         at for at, name in enumerate(grid.names(header), 1) if header[at - 1].strip() or name in columns
     )

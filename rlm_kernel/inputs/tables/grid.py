@@ -27,7 +27,7 @@ def filled(cells: Iterable[Any]) -> list[Any]:
 
 
 def names(header: list[Any]) -> list[str]:
-    """Empty and repeated names become what pandas makes of them, since a run's columns may be called so."""
+    """The column names. Empty and repeated ones are named as in pandas, since a run may know them so."""
     return distinct_names(str(cell) if filled([cell]) else f"Unnamed: {at}" for at, cell in enumerate(header))
 
 
@@ -54,7 +54,7 @@ def no_header(path: Path, lines: Iterable[Line], columns: Sequence[str]) -> NoHe
 
 
 def is_survey_heading(cells: Iterable[Any]) -> bool:
-    """Qualtrics puts two more rows under its header: the questions, and then these ids."""
+    """Whether this is the row of ids that Qualtrics puts under its header, after a row of questions."""
     return any(isinstance(cell, str) and cell.startswith('{"ImportId":') for cell in cells)
 
 

@@ -35,6 +35,8 @@ class NoValue:
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A row's cells by column name, and `where` it is in its file."""
+
     where: str
     cells: dict[str, Any]
 
@@ -71,7 +73,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """`is_typed` is set for JSON and Parquet, which have a null of their own, so that no word stands for one."""
+    """A file's rows. `is_typed` is set for JSON and Parquet, which have a real null, so no word stands for one."""
 
     rows: Iterable[Row]
     is_typed: bool = False

@@ -51,7 +51,8 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
         book = Workbook(Package(file, archive, MOST_XML))
         for sheet in book.sheets:
             for number, row in book.rows(sheet):
-                book.cells += (width := max(row, default=1))
+                width = max(row, default=1)
+                book.cells += width
                 check(path, book.cells, MOST_CELLS, "or more cells")
                 check(path, number, 1_048_576, "rows or more")
                 cells = [_value(row[at]) if at in row else "" for at in range(1, width + 1)]
