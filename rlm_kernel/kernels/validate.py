@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from .. import values
 from ..errors import ConfigError
 from ..inputs.images import prepare
-from ..repl.capture import error_output, inert
+from ..repl.capture import error_output, inert, output
 from ..repl.protocol import BlockResult, Crashed
 from ..support.text import clip, encodable, head
 from ..trace import events as ev
@@ -34,14 +34,13 @@ def parse(kind: Any, data: Any) -> Any:
 
 def outputs(given: Any, limit: int) -> list[ev.Output]:
     kept, room = [], 3 * limit + 10_000
-    for output in given if isinstance(given, list) else ():
-        match output:
+    if not isinstance(given, list):
+        return []
+    for each in given:
+        match each:
             case {"output_type": "stream", "name": "stdout" | "stderr" as name, "text": str(text)}:
-                clean: ev.Output = {
-                    "output_type": "stream",
-                    "name": name,
-                    "text": (text := encodable(clip(text, room))),
-                }
+                text = clip(text, room)
+                clean = output(name, text)
             case {
                 "output_type": "error",
                 "ename": str(name),
@@ -51,8 +50,7 @@ def outputs(given: Any, limit: int) -> list[ev.Output]:
                 text = encodable(clip("\n".join(map(str, lines)), room))
                 clean = error_output(head(name, 100), head(message, 1001), text.split("\n"))
             case {"output_type": "display_data" | "execute_result" as kind, "data": dict(data)}:
-                clean = {"output_type": kind, "data": inert(data, room), "metadata": {}}
-                clean |= {"execution_count": None} if kind == "execute_result" else {}
+                clean = output(kind, inert(data, room))
                 text = clean["data"]["text/plain"]
             case _:
                 continue

@@ -67,7 +67,7 @@ class Capture:
             ends.add(piece)
         first, last, total = ends.head, list(ends.tail), ends.total
         if total <= self.limit + 2 * _DISPLAY_WEIGHT and total == sum(size for *_, size in first + last):
-            return list(map(_output, _merged(first + last)))
+            return [output(name, content) for name, content, _ in _merged(first + last)]
         half = self.limit // 2
         whole = total == sum(size for *_, size in first + last)
         start = _take(_merged(first), half, from_end=False)
@@ -79,7 +79,7 @@ class Capture:
         ]
         left_out = total - sum(size for *_, size in start + end)
         between = [("stdout", gap(left_out), 0)] if left_out > 0 else []
-        return list(map(_output, _merged(start + between + end)))
+        return [output(name, content) for name, content, _ in _merged(start + between + end)]
 
 
 class _Ends:
@@ -142,8 +142,8 @@ def _take(pieces: list[Piece], room: int, *, from_end: bool) -> list[Piece]:
     return taken[::-1] if from_end else taken
 
 
-def _output(piece: Piece) -> Output:
-    name, content, _ = piece
+def output(name: str, content: str | dict[str, Any]) -> Output:
+    """An nbformat output, from a stream's name and text or from an output type and its data."""
     if isinstance(content, str):
         return {"output_type": "stream", "name": name, "text": encodable(content)}
     counted = {"execution_count": None} if name == "execute_result" else {}

@@ -15,7 +15,7 @@ def changed(edits: list[Edit], code: str) -> tuple[list[str], list[str]]:
         if edit.name == RANDOM:
             continue
         names = [name for name in edit.aliases if name[0] != "_" or name == edit.name]
-        if edit.before or any(state.saved is not None for state in edit.lost):
+        if edit.before or any(state.shows_edits and state.saved for state in edit.lost):
             sure += names
         elif edit.rebound:
             sure.append(edit.name)

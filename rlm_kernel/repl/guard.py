@@ -191,12 +191,3 @@ def _interrupt(*_: object) -> None:
     for guard in _on_main:
         guard.abort(KeyboardInterrupt(), after=_AGAIN)
     raise KeyboardInterrupt
-
-
-def rethrow_stops(tree: Any) -> None:
-    from . import rewriting
-
-    rewriting.rethrow_stops(tree)
-
-
-CELL_PREFIX = "<cell "

@@ -1,18 +1,21 @@
-"""Tells whether a value is still what it was in this process, without keeping it or running code of its own."""
+"""Checksums of values, which tell whether one is still what it was in this process without keeping a copy."""
 
 from __future__ import annotations
 
 import dataclasses
 import pickle
+import warnings
+import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
+from types import SimpleNamespace
 from typing import Any
 
 from ..answers.failure import Failure
 from ..records.batch import Batch
-from ..support.checksum import Checksum
 from . import loaded
 
 _MOST_BYTES = 2_000_000  # It is taken after every block, of each variable that the block made.
+_MOST_PICKLED = 2**30  # Bytes.
 _MOST_CELLS = 100_000
 _MOST_OBJECTS = 10_000  # Of the kinds that take a call of Python code each.
 _PLAIN_MODULES = ("datetime", "decimal", "fractions", "numpy", "pathlib", "uuid", "zoneinfo")
@@ -20,16 +23,37 @@ _PANDAS_SCALARS = ("Interval", "NAType", "NaTType", "Period", "Timedelta", "Time
 
 
 def digest(value: object) -> str | None:
-    """None for a value that is large, or that holds an object of an unknown kind."""
+    """A checksum of plain data, which runs no code of the value's. None if it is large or of an unknown kind."""
     if type(value) in (str, bytes):  # Of any size, as Python remembers their hashes.
         return f"{type(value).__name__} {hash(value)}"
-    pickler = _DataPickler(checksum := Checksum(_MOST_BYTES), protocol=5)
-    pickler.fast = True  # Equal values must give equal bytes, whichever of their parts are one object.
+    # With no memo, equal values give equal bytes, whichever of their parts are one object.
+    return _checksum(value, _DataPickler, _MOST_BYTES, memoize=False)
+
+
+def digest_of_pickle(value: object, *, memoize: bool) -> str | None:
+    """A checksum of any object, by its own way of being pickled. None if it has none."""
+    with warnings.catch_warnings(action="ignore"):
+        return _checksum(value, pickle.Pickler, _MOST_PICKLED, memoize=memoize)
+
+
+def _checksum(value: object, kind: type[pickle.Pickler], most_bytes: int, *, memoize: bool) -> str | None:
+    size = checksum = 0
+
+    def write(data: Any) -> None:
+        nonlocal size, checksum
+        view = pickle.PickleBuffer(data).raw()
+        size += view.nbytes
+        if size > most_bytes:
+            raise OverflowError
+        checksum = zlib.crc32(view, checksum)
+
+    pickler = kind(SimpleNamespace(write=write), protocol=5)
+    pickler.fast = not memoize
     try:
         pickler.dump(value)
-    except Exception:
+    except Exception:  # An object's own code may raise anything.
         return None
-    return f"{checksum.size} {checksum.value}"
+    return f"{size} {checksum}"
 
 
 class _DataPickler(pickle.Pickler):

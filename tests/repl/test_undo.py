@@ -135,6 +135,15 @@ def test_what_the_user_changed_since_stays(code, mine):
     assert shown(namespace["df"]) == before and namespace["other"] == 1
 
 
+def test_a_librarys_object_that_the_user_changed_since_stays():
+    namespace = {"notes": 1}
+    done = in_namespace(namespace, "import io; notes = io.StringIO()")
+    namespace["notes"].write("by hand")
+    with pytest.warns(UserWarning, match="notes has changed since the run"):
+        assert done.undo() == []
+    assert namespace["notes"].getvalue() == "by hand"
+
+
 def test_a_follow_up_after_an_undo_has_nothing_to_report_or_undo(server):
     namespace = {"df": [1]}
     server.script(repl("df = [2]; RETURN(1)"), repl("RETURN(len(df))"))

@@ -9,11 +9,11 @@ from typing import Any
 from ...trace.run_span import UNSET, RunSpan
 from ..names import MODULE
 from . import made, snapshot
-from .edits import Checkpoint, Edit, Watch, has_changed, users_names
+from .edits import Checkpoint, Edit, Watch, any_edited, users_names
 from .effects import Effects
 from .outside import Kept, way_back
 from .recorder import RANDOM, Recorder
-from .states import State, TooLarge, Uncopied
+from .states import State, TooLarge
 
 
 class Changes:
@@ -95,7 +95,7 @@ class Changes:
         bindings |= {edit.name: edit.old for edit in self.edits.values() if edit.rebound}
         start = Checkpoint(bindings)
         for name, states in self._copies.items():
-            start.states[name] = {id(state.subject): state for state in states if not has_changed(state)}
+            start.states[name] = {id(state.subject): state for state in states if not state.has_changed()}
         for edit in self.edits.values():
             changed = {id(state.subject): state for state in (*edit.before, *edit.lost)}
             start.states[edit.name] = start.states.get(edit.name, {}) | changed
@@ -154,7 +154,7 @@ class Changes:
         found = sorted(self.undone - {"context"}) + self.conflicts()
         for name, watch in self.left.items():
             is_bound = watch and (name == "context" or namespace.get(name, UNSET) is watch.value)
-            if not watch or not is_bound or watch.may_have_changed():
+            if not watch or not is_bound or watch.was_edited():
                 found.append(name)
         return list(dict.fromkeys(found))
 
@@ -251,10 +251,4 @@ class Changes:
 
     def edited_inputs(self) -> list[str]:
         """The user's variables that the run only read, and that have been changed in place since."""
-        copied = (
-            (name, s)
-            for name in self._only_read
-            for s in self._copies.get(name, ())
-            if not isinstance(s, Uncopied)
-        )
-        return list(dict.fromkeys(name for name, state in copied if has_changed(state)))
+        return [name for name in self._only_read if any_edited(self._copies.get(name, ()))]

@@ -11,9 +11,25 @@ from typing import Any
 from ...trace.run_span import UNSET
 from ..names import MODULE
 from .snapshot import Snapshot
-from .states import State, TooLarge, Uncopied
+from .states import State, Uncopied
 
-_ROOM = 1_000_000  # Bytes of copies for one `Watch`. A larger value has a checksum instead.
+
+class Watch:
+    """A value as it is now, which can tell later whether it has been changed in place.
+
+    It copies up to `room` bytes. Of a larger value it keeps a checksum.
+    """
+
+    def __init__(self, value: Any, room: int | None = 1_000_000) -> None:
+        self.value = value
+        self.states = Snapshot().add("", value, room)
+
+    def was_edited(self) -> bool:
+        return any_edited(self.states.values())
+
+
+def any_edited(states: Iterable[State]) -> bool:
+    return any(state.shows_edits and state.has_changed() for state in states)
 
 
 @dataclass(eq=False)
@@ -26,7 +42,7 @@ class Edit:
     aliases: list[str]  # Every name that `old` had.
     before: list[State]  # Of the objects that changed.
     lost: list[Uncopied]  # Objects that may have changed, and cannot be put back.
-    after: list[State] = field(default_factory=list)
+    after: Watch = field(default_factory=lambda: Watch(None))  # Of its objects, as the run left them.
 
     @property
     def rebound(self) -> bool:
@@ -35,7 +51,7 @@ class Edit:
     @property
     def beyond_undo(self) -> Uncopied | None:
         """An object that seems to have changed, and cannot be put back."""
-        return next((state for state in self.lost if _shows_edits(state)), None)
+        return next((state for state in self.lost if state.shows_edits), None)
 
     @property
     def is_behind_code(self) -> bool:
@@ -44,23 +60,22 @@ class Edit:
 
     def watch(self, *, new_value: bool) -> None:
         """Note how things stand now, so that `is_as_left` can tell. `new_value` covers the insides of `new`."""
-        snapshot = Snapshot()
         subjects = [state.subject for state in self.before]
-        snapshot.add("", (*subjects, self.new if new_value and self.rebound else None))
-        self.after = snapshot.comparable("")
+        if new_value and self.rebound:
+            subjects.append(self.new)
+        self.after = Watch(tuple(subjects), room=None)
 
     def is_as_left(self, namespace: Mapping[str, Any]) -> bool:
         """Whether taking it back would destroy nothing that was done since."""
         now = namespace.get(self.name, UNSET)
         if self.rebound and now is UNSET and not self.before:
             return True
-        return not (self.rebound and now is not self.new) and not any(map(has_changed, self.after))
+        return not (self.rebound and now is not self.new) and not self.after.was_edited()
 
     def builds_on(self, earlier: Edit) -> bool:
         """Whether it must be taken back before an edit of an earlier run can be."""
-        left = {id(state.subject) for state in earlier.after}
         replaces = self.rebound and self.name == earlier.name and self.old is earlier.new
-        return replaces or any(id(state.subject) in left for state in self.before)
+        return replaces or any(id(state.subject) in earlier.after.states for state in self.before)
 
     def revert(self, namespace: dict[str, Any]) -> None:
         _restore(self.before)
@@ -70,37 +85,10 @@ class Edit:
             namespace[self.name] = self.old
 
 
-class Watch:
-    """A value as a run left it, which can tell later whether it has been changed in place."""
-
-    def __init__(self, value: Any) -> None:
-        self.value, self._snapshot = value, Snapshot()
-        self._snapshot.add("", value, _ROOM)
-
-    def may_have_changed(self) -> bool:
-        """This counts data that cannot be compared, and a library's object whose pickle differs."""
-        return any(map(has_changed, filter(_shows_edits, self._snapshot.states[""].values())))
-
-
-def _shows_edits(state: State) -> bool:
-    """A connection or a generator has no checksum, so its being changed cannot be told from its being used."""
-    kind = type(state.subject)
-    if kind.__module__.startswith("pandas") and not hasattr(kind, "__setitem__"):
-        return False  # A groupby or a window holds no data of its own, and fills its caches when it is read.
-    return state.saved is not None or isinstance(state, TooLarge)
-
-
 def users_names(edits: Iterable[Edit]) -> list[str]:
     """What the user calls the edited variables. It is `context` only if they have no name of their own for it."""
     own = ([e.name] if e.name != "context" else [name for name in e.aliases if name[0] != "_"] for e in edits)
     return list(dict.fromkeys(names[0].removeprefix(MODULE) for names in own))
-
-
-def has_changed(state: State) -> bool:
-    try:
-        return state.changed()
-    except Exception:  # Comparing may run code of the user's.
-        return True
 
 
 def _restore(states: list[State]) -> None:
@@ -120,7 +108,7 @@ class Checkpoint:
         found = {}
         for name in dict.fromkeys([*self.states, *self.bindings, *variables]):
             old, new = self.bindings.get(name, UNSET), variables.get(name, UNSET)
-            changed = list(filter(has_changed, self.states.get(name, {}).values()))
+            changed = [state for state in self.states.get(name, {}).values() if state.has_changed()]
             if changed or old is not new:
                 aliases = [each for each, value in self.bindings.items() if value is old] if changed else []
                 before = [state for state in changed if not isinstance(state, Uncopied)]

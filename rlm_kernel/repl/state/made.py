@@ -40,7 +40,7 @@ def hand_over_edited(namespace: dict[str, Any]) -> None:
     """Between two runs, only the user can have changed a variable in place."""
     made = namespace.get(_MADE, {})
     for name in by_runs(namespace, namespace):
-        if made[name].may_have_changed():
+        if made[name].was_edited():
             made.pop(name, None)
 
 

@@ -14,7 +14,7 @@ from ..consent.callers import functions_of
 from ..consent.own_files import working_folder
 from ..names import MODULE
 from . import snapshot
-from .edits import Checkpoint, has_changed
+from .edits import Checkpoint
 from .effects import Effects, Listener
 from .outside import ImportPath
 from .snapshot import Snapshot
@@ -128,7 +128,7 @@ class Recorder:
             views = (key for key, s in known.items() if isinstance(s, Array) and s.buffer in buffers)
             fresh = self.block.states.get(each, {})
             for key in (known.keys() & keys).union(views if buffers else ()):
-                if known[key] is not fresh.get(key) and has_changed(known[key]):
+                if known[key] is not fresh.get(key) and known[key].has_changed():
                     return True
         return False
 

@@ -72,7 +72,7 @@ class Snapshot:
         self.rebinds: set[str] = set()  # and those that they bind.
         self._kinds: dict[type, type[State] | None] = {}
 
-    def add(self, name: str, value: Any, room: int | None = None) -> None:
+    def add(self, name: str, value: Any, room: int | None = None) -> dict[int, State]:
         """Copy what `value` leads to, if that fits in `room`."""
         before = self.size
         try:
@@ -85,15 +85,7 @@ class Snapshot:
         except OverflowError:
             found, self.size = {id(value): states.TooLarge(value)}, before
         self.states[name] = found
-
-    def comparable(self, name: str) -> list[State]:
-        """The states that show an edit. A library's object may change by being looked at, so it shows none."""
-        return [
-            state
-            for state in self.states[name].values()
-            if not isinstance(state, states.Uncopied)
-            or (isinstance(state, states.TooLarge) and state.saved is not None)
-        ]
+        return found
 
     def walk(self, value: Any, most: float) -> Iterator[tuple[Any, State | None]]:
         """Each object that `value` leads to, with its state if it has one. Raises `OverflowError` past `most`."""

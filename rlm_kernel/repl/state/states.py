@@ -10,7 +10,6 @@ import operator
 import pickle
 import random
 import sys
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -19,9 +18,8 @@ from types import CellType, MemberDescriptorType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from ... import values
-from ...support.checksum import Checksum
+from ...values.digest import digest_of_pickle
 
-_MOST_HASHED = 2**30  # Bytes.
 # Through these, code can write to a table's data without pandas copying it first.
 RAW_ACCESS = frozenset({"array", "values", "_values", "to_numpy", "asarray", "asanyarray", "__array__"})
 
@@ -45,7 +43,19 @@ class State:
     def parts(self) -> Iterable[Any]:
         return ()
 
-    def changed(self) -> bool:
+    def has_changed(self) -> bool:
+        """Whether the object differs from this state, or cannot be shown not to."""
+        try:
+            return self._differs()
+        except Exception:  # Comparing may run code of the user's.
+            return True
+
+    @property
+    def shows_edits(self) -> bool:
+        """Whether a change means that the object was edited, and not merely used."""
+        return True
+
+    def _differs(self) -> bool:
         return bool(self.saved != self.read(self.subject))
 
     def restore(self) -> None:
@@ -68,7 +78,7 @@ class Items(State):
     def parts(self) -> Any:
         return self.saved
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         return not _identical(self.saved, self.subject)
 
     def restore(self) -> None:
@@ -83,7 +93,7 @@ class Members(Items):
 
     __slots__ = ()
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         return len(self.saved) != len(self.subject) or not self.subject.issuperset(self.saved)
 
 
@@ -98,7 +108,7 @@ class Entries(State):
     def parts(self) -> Any:
         return self.saved.values()
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         now = self.read(self.subject)
         return not (_identical(self.saved, now) and _identical(self.saved.values(), now.values()))
 
@@ -150,7 +160,7 @@ class Closure(Items):
             return [subject.cell_contents]
         return []
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         return not _identical(self.saved, self.read(self.subject))
 
     def restore(self) -> None:
@@ -197,7 +207,7 @@ class Bytes(State):
     def read(self, subject: Any) -> Any:
         return subject[:]
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         return bytes(self.saved) != bytes(self.subject)
 
     def restore(self) -> None:
@@ -223,7 +233,7 @@ class Array(State):
     def parts(self) -> Any:
         return self.saved.ravel() if self.saved.dtype == object else ()
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         then, now = self.saved, self.subject
         if self.dtype != now.dtype or then.shape != now.shape or not now.flags.writeable:
             return True
@@ -274,7 +284,7 @@ class Pandas(State):
             if infer(column) != "string":  # Far quicker than looking at each cell.
                 yield from column
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         then, now = self.saved, self.subject
         if self.labels != _labels(now) or not _identical(self.attrs.values(), now.attrs.values()):
             return True
@@ -341,7 +351,7 @@ class Polars(State):
     def read(self, subject: Any) -> Any:
         return subject.clone()
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         then, now = (
             each.to_frame() if hasattr(each, "to_frame") else each for each in (self.saved, self.subject)
         )
@@ -363,7 +373,7 @@ class Randomness(State):
             subject.get_state(legacy=False) if hasattr(subject, "get_state") else subject.bit_generator.state
         )
 
-    def changed(self) -> bool:
+    def _differs(self) -> bool:
         return pickle.dumps(self.saved) != pickle.dumps(self.read(self.subject))
 
     def restore(self) -> None:
@@ -385,20 +395,21 @@ class Uncopied(State):
     def size(subject: Any) -> int:
         return 2000  # For the time that it takes.
 
-    def read(self, subject: Any) -> int | None:
-        pickler = pickle.Pickler(checksum := Checksum(_MOST_HASHED), protocol=5)
-        pickler.fast = not self.memoize
-        with (
-            suppress(Exception),
-            warnings.catch_warnings(action="ignore"),
-        ):  # Its own code may raise anything.
-            pickler.dump(subject)
-            return checksum.value
-        return None
+    def read(self, subject: Any) -> str | None:
+        return digest_of_pickle(subject, memoize=self.memoize)
 
-    def changed(self) -> bool:
-        """Whether it may have changed."""
-        return self.saved is None or super().changed()
+    @property
+    def shows_edits(self) -> bool:
+        kind = type(self.subject)
+        if kind.__module__.startswith("pandas") and not hasattr(kind, "__setitem__"):
+            return (
+                False  # A groupby or a window holds no data of its own, and fills its caches when it is read.
+            )
+        # A connection or a generator has no checksum.
+        return self.saved is not None or isinstance(self, TooLarge)
+
+    def _differs(self) -> bool:
+        return self.saved is None or super()._differs()
 
     @property
     def is_data(self) -> bool:
