@@ -14,47 +14,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..errors import ConfigError, RLMError
-from ..models.caller import Caller
-from ..records.request import Fill, Placement
-from ..repl.consent.attempts import Rules
 from ..repl.in_process import InProcessRepl
 from ..repl.protocol import Crashed, Repl
-from ..repl.scope import Child, Scope
+from ..repl.scope import Child
 from ..repl.state.changes import Changes
 from ..repl.state.outside import Kept
 from ..run.loop.question import Bindings, Tools
 from ..run.tree import Tree
 from ..settings import Settings
-from ..trace.run_span import RunSpan
 from .rpc import Peer
 from .sandbox import Sandbox
 
 if TYPE_CHECKING:
+    from .host import Host
     from .pool import Kernel, Pool
     from .remote_repl import RemoteRepl
 
 _claimed: dict[int, InProcess] = {}
 
 
-class RunHost(Scope, Protocol):
-    """What a REPL needs of the process that drives its run. `kernels/host.py` provides it."""
-
-    caller: Caller
-    kernels: Kernels
-    builtins: dict[str, Any]
-    run: RunSpan | None
-
-    def rules(self, bindings: Bindings | None = None) -> Rules: ...
-    def nested(self, child: Child, repl: Callable[[Any], Repl]) -> RunSpan: ...
-    def children(
-        self, children: list[Child], place: Placement, fill: Fill, *, sealed: bool = False
-    ) -> None: ...
-
-
 class Workspace(Protocol):
     """One namespace, which a run and its follow-ups use in turn."""
 
-    def repl(self, bindings: Bindings, host: RunHost) -> Repl: ...
+    def repl(self, bindings: Bindings, host: Host) -> Repl: ...
     def close(self) -> None: ...
 
 
@@ -94,7 +76,7 @@ class InProcess:
             raise
         return True
 
-    def repl(self, bindings: Bindings, host: RunHost) -> Repl:
+    def repl(self, bindings: Bindings, host: Host) -> Repl:
         own = host.run.objects.variables if self._own is None and host.run else self._own
         return InProcessRepl(
             bindings,
@@ -181,15 +163,15 @@ class KernelLease:
     def sealed(self) -> Any:
         return self._repl and self._repl.sealed
 
-    def repl(self, bindings: Bindings, host: RunHost) -> Repl:
+    def repl(self, bindings: Bindings, host: Host) -> Repl:
         """For a run at the top, whose tools stay on the host."""
         pickled = partial(self._kernels.pickle_bindings, bindings, "The run", relay=True)
         return self._remote(host, pickled, bindings.return_type, bindings.context, False)
 
-    def child_repl(self, child: Child, host: RunHost, *, sealed: bool) -> Repl:
+    def child_repl(self, child: Child, host: Host, *, sealed: bool) -> Repl:
         return self._remote(host, lambda: child.pickled, child.return_type, child.context, sealed)
 
-    def _remote(self, host: RunHost, pickled: Any, return_type: Any, context: Any, sealed: bool) -> Repl:
+    def _remote(self, host: Host, pickled: Any, return_type: Any, context: Any, sealed: bool) -> Repl:
         from .remote_repl import RemoteRepl
 
         def connect() -> Peer:

@@ -34,7 +34,7 @@ from . import serialize, validate
 from .rpc import Incoming, Packet, Peer
 
 if TYPE_CHECKING:
-    from .lease import RunHost
+    from .host import Host
 
 _GRACE = 2.0  # Seconds that a kernel gets to stop a block by itself.
 _LOOK_SECONDS = 60
@@ -50,7 +50,7 @@ class RemoteRepl:
     """`pickled` gives the run's bindings, and `place` the folder and import path to use there."""
 
     connect: Callable[[], Peer]
-    host: RunHost
+    host: Host
     answer: Answer
     pickled: Callable[[], bytes] = bytes
     return_type: ReturnType | None = None
@@ -181,7 +181,7 @@ class SlotPacket:
 class Relay:
     """Serves a block's sub-calls, children and tools. Each gets a thread, as model code may call from several."""
 
-    def __init__(self, peer: Peer, host: RunHost) -> None:
+    def __init__(self, peer: Peer, host: Host) -> None:
         self._peer, self._host = peer, host
         self._serving: dict[threading.Event, str] = {}
 
