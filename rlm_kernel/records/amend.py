@@ -17,12 +17,12 @@ from ..trace.spans import BatchSpan
 from ..trace.trace import Trace, copies_of
 from . import corrected, index
 
-_ahead: weakref.WeakSet[Trace] = weakref.WeakSet()  # Those that have more than their lone file.
+_with_unsaved_events: weakref.WeakSet[Trace] = weakref.WeakSet()  # Those that have more than their lone file.
 
 
 def unwritten(trace: Trace) -> str | None:
     """Says so if the trace was loaded from a lone file, and has been added to since."""
-    if trace.lone_file and trace in _ahead:
+    if trace.lone_file and trace in _with_unsaved_events:
         return (
             f"What you add to this run is not written to {trace.lone_file.name}. To keep it, save() the run."
         )
@@ -47,8 +47,8 @@ class Appender:
 
     def append(self, line: str) -> str | None:
         trace = self._trace
-        if trace.lone_file and trace not in _ahead:
-            _ahead.add(trace)
+        if trace.lone_file and trace not in _with_unsaved_events:
+            _with_unsaved_events.add(trace)
             return unwritten(trace)
         if trace.path is None or self._failed:
             return None

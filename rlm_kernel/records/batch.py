@@ -92,8 +92,8 @@ class Batch(list[Any]):
 
     def _follow(self) -> None:
         """Take the corrections that reach the trace in another way: from the widget, or through `Run.batches`."""
-        if (ledger := self._ledger) and ledger.home and ledger.home.table:
-            ledger.home.table.followers.append(weakref.WeakMethod(self._take_corrections))
+        if (ledger := self._ledger) and ledger.span and ledger.span.table:
+            ledger.span.table.followers.append(weakref.WeakMethod(self._take_corrections))
 
     def _take_corrections(self, event: ev.RecordsCorrected) -> None:
         assert self._ledger
@@ -131,7 +131,7 @@ class Batch(list[Any]):
 
         def put(nth: int, result: Any, origin: Origin) -> None:
             if origin.batch and ledger.batch is None:
-                ledger.settle_in(origin)
+                ledger.attach(origin)
                 self._follow()
             slots = moved[record] if (record := wanted[nth].index) in moved else (record,)
             # The user may correct a record while it is being asked for.
@@ -164,11 +164,13 @@ class Batch(list[Any]):
 
         >>> labels.correct({1234: "refund"})
         """
-        ledger = self._lined_up()
+        ledger = self._ordered_ledger()
         refuse_failures(corrections)
         answers = ledger.check(corrections)
-        if answers and ledger.keep:
-            kept = ledger.keep(ledger.home, {record: answer.data for record, answer in answers.items()})
+        if answers and ledger.store_corrections:
+            kept = ledger.store_corrections(
+                ledger.span, {record: answer.data for record, answer in answers.items()}
+            )
             answers = {record: answers[record] for record in kept}
         self._set({record: answer.value for record, answer in answers.items()})
         return self
@@ -178,7 +180,7 @@ class Batch(list[Any]):
 
         `status` is answered, reused, corrected, failed or not_sampled. `call` is the `id` of the call that answered.
         """
-        pandas, ledger = require("pandas", "tables"), self._lined_up()
+        pandas, ledger = require("pandas", "tables"), self._ordered_ledger()
         failed, origins = [isinstance(item, Failure) for item in self], ledger.origins
         status = [
             ("not_sampled" if item.kind == "not_sampled" else "failed")
@@ -207,7 +209,7 @@ class Batch(list[Any]):
 
         >>> labels.audit(200)
         """
-        if (start := (ledger := self._lined_up()).audit) is None:
+        if (start := (ledger := self._ordered_ledger()).audit) is None:
             raise ConfigError("This batch is a copy that no longer knows its trace, so it cannot be audited.")
         return start(ledger, n, judge, field, seed)
 
@@ -219,7 +221,7 @@ class Batch(list[Any]):
 
         >>> labels.counts(by=tickets.month)
         """
-        ledger = self._lined_up()
+        ledger = self._ordered_ledger()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first, within = failures[0], "rest=False" * (len(failures) < len(self.failures))
             raise CallError(
@@ -229,7 +231,7 @@ class Batch(list[Any]):
             )
         return ledger.counts(list(self), by, field, confidence)
 
-    def _lined_up(self) -> Ledger:
+    def _ordered_ledger(self) -> Ledger:
         if self._ledger is None:
             raise ConfigError("This batch is a copy that no longer knows its records.")
         self._require_order(len(self) == len(self._ledger.records))

@@ -91,7 +91,7 @@ class BatchRunner:
                 self._check_cost(needed, len(wanted) - len(left))
                 self._waiting += needed
             except BudgetError:
-                reuse.recalled.give_back()
+                reuse.recalled.undo()
                 raise
             finally:
                 self._caller.count_calls(len(self._waiting) - len(packs))
@@ -123,7 +123,7 @@ class BatchRunner:
             if tree.cache:
                 with tree.admitting:
                     tree.cache.recall(Need(job, range(len(job.request.items))), recalled)
-                    recalled.give_back()
+                    recalled.undo()
                 share(recalled, self._twins.values())
             left = [at for at in wanted if at not in recalled.answers and at not in recalled.corrections]
             found = estimate(

@@ -101,7 +101,11 @@ def gather(ledger: Ledger, send: Send, sample: int | None = None) -> Batch:
     """Fill a new `Batch`."""
     inside = scope.find() if unwatched.trees else None
     is_unwatched = isinstance(inside, Host) and inside.caller.tree in unwatched.trees
-    ledger.ask, ledger.keep, ledger.audit = _Asker(send, becomes_last=not is_unwatched), _keep, _audit
+    ledger.ask, ledger.store_corrections, ledger.audit = (
+        _Asker(send, becomes_last=not is_unwatched),
+        _store_corrections,
+        _audit,
+    )
     if slots := _draw(len(ledger.records), sample):
         ledger.origins = [Origin("not_sampled")] * len(ledger.records)
         for slot in slots:
@@ -133,7 +137,7 @@ def _ask_judge(findings: Findings, records: list[Any], model: Any) -> list[Any]:
 _audit = partial(auditing.audit, _ask_judge)
 
 
-def _keep(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
+def _store_corrections(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
     """Store the user's corrections, and give the slots to set. A run's own code makes its own whenever it runs."""
     if batch is None:  # Its trace is in another process.
         if scope.is_console_line():
@@ -160,7 +164,7 @@ class _Asker:
             scope.refuse_in_model_code("retry() with a limit")
             ledger.limits.update(validate(limits))
         causes, self._asked = {failure.kind for failure in wanted if self._asked}, True
-        slots, home = [failure.index for failure in wanted], ledger.home
+        slots, first = [failure.index for failure in wanted], ledger.span
         whole = ledger.batch is None and slots == list(range(len(ledger.records)))
         labels = indexes.labels(ledger.index, slots)
         # A failure that the user put in an answer's place asks for a new answer, and so for a new batch.
@@ -172,15 +176,17 @@ class _Asker:
             None if whole else slots, mends, indexes.form(ledger.index), labels, total, sampled, anew
         )
         began = False
-        unfilled, elsewhere = bytearray([1]) * len(slots), None
+        unfilled, retry_elsewhere = bytearray([1]) * len(slots), None
 
         def fill(nth: int, result: Any, origin: Origin) -> None:
-            nonlocal began, elsewhere
+            nonlocal began, retry_elsewhere
             began = True
             put(nth, result, origin)
             unfilled[nth] = isinstance(result, Failure) and result.kind == "interrupted"
-            elsewhere = (
-                origin.span if home and origin.span and origin.span.trace.spans.get(home.id) is None else None
+            retry_elsewhere = (
+                origin.span
+                if first and origin.span and origin.span.trace.spans.get(first.id) is None
+                else None
             )
 
         before = scope.state.last_batch
@@ -204,21 +210,21 @@ class _Asker:
                 put(nth, Failure(nth, kind, getattr(error, "message", str(error))), Origin("failed"))
             raise
         finally:
-            if home and elsewhere and ledger.kind != "rlm_batch":
-                _send_home(home, elsewhere, slots)
+            if first and retry_elsewhere and ledger.kind != "rlm_batch":
+                _copy_to_first_trace(first, retry_elsewhere, slots)
 
 
 def _has_unsampled(failures: list[Failure]) -> bool:
     return any(failure.kind == "not_sampled" for failure in failures)
 
 
-def _send_home(home: BatchSpan, retry: BatchSpan, slots: list[int]) -> None:
+def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: list[int]) -> None:
     """A retry in another run is a batch of that run. Its answers mend the first one too."""
     answers = (event for event in retry.results if isinstance(event, ev.RecordsAnswered))
-    id = f"{retry.id}.home"
-    events: list[ev.Event] = [replace(retry.start, id=id, parent=home.id, mends=home.id, index=None)]
-    assert home.table and retry.table
-    if new := [at for at, slot in enumerate(slots) if home.table.records[slot] is UNSTORED]:
+    id = f"{retry.id}.copy"
+    events: list[ev.Event] = [replace(retry.start, id=id, parent=first.id, mends=first.id, index=None)]
+    assert first.table and retry.table
+    if new := [at for at, slot in enumerate(slots) if first.table.records[slot] is UNSTORED]:
         records, labels = retry.table.records, retry.table.labels
         found: dict[str, Any] = {
             "records": [records[at] for at in new],
@@ -229,7 +235,7 @@ def _send_home(home: BatchSpan, retry: BatchSpan, slots: list[int]) -> None:
     events += (
         replace(each, parent=id, slots=[slots[at] for at in each.slots], call=None) for each in answers
     )
-    amend.add(home, [*events, ev.BatchEnded(parent=id, answered=retry.answered)])
+    amend.add(first, [*events, ev.BatchEnded(parent=id, answered=retry.answered)])
 
 
 def of_run(run: RunSpan) -> list[Batch]:
@@ -245,7 +251,7 @@ def of_span(span: BatchSpan) -> Batch:
             "Load the run from its folder, or save() it with its data."
         )
     with span.trace.lock:
-        ledger = replace(table.ledger or _ledger(span), origins=[], batch=span.id, home=span)
+        ledger = replace(table.ledger or _ledger(span), origins=[], batch=span.id, span=span)
         results = [_result(span, ledger, slot) for slot in range(span.total)]
     return new_batch(ledger, results)
 
@@ -256,7 +262,15 @@ def _ledger(span: BatchSpan) -> Ledger:
     index = start.index and indexes.rebuild(start.index, table.labels or [])
     records = Records.of(list(table.records), span.trace.images.ids, table.layouts)
     return_type = None if start.schema is None else ReturnType(start.schema, patterns=False)
-    ledger = Ledger(span.kind, records, index, return_type, keep=_keep, audit=_audit, system=start.system)
+    ledger = Ledger(
+        span.kind,
+        records,
+        index,
+        return_type,
+        store_corrections=_store_corrections,
+        audit=_audit,
+        system=start.system,
+    )
     if start.kind != "rlm_batch" and span.model:
         failed = (each for each in span.results if isinstance(each, ev.RecordsFailed))
         records.unreadable = {

@@ -12,7 +12,7 @@ from typing import Any
 from ..audit import checks
 from ..trace import events as ev
 from .index import Index, address
-from .recall import EarlierCall, Entry, Job, Need, Recalled, Shelf
+from .recall import EarlierCall, Entry, Job, Need, Recalled, RecordCounter
 from .table import Correction
 
 
@@ -20,7 +20,7 @@ class Cache:
     """The paid work of earlier runs and batches. Each answer serves once in a tree."""
 
     def __init__(self, trace_dir: Path) -> None:
-        self._index, self._shelf = Index(trace_dir), Shelf()
+        self._index, self._counter = Index(trace_dir), RecordCounter()
         self.notice = self._index.notice
         self._seen: Counter[tuple[str, str, str]] = Counter()
         self._fetched: set[tuple[str, str]] = set()
@@ -43,11 +43,11 @@ class Cache:
         # A batch outside any run had no pilot, so it stands for the largest batch of an earlier run.
         self._fetch(job, largest_first=bool(need.batch and not need.batch.enclosing))
         runs = [run for _, run in sorted(self._runs[job.task].items())]
-        for position, entries in self._shelf.line_up(need, runs, recalled):
+        for position, entries in self._counter.match(need, runs, recalled):
             if position not in recalled.failures:  # A finished cell must do what it did.
                 recalled.take(position, entries, job.is_answered_by)
             recalled.correct(position, entries)
-        self._shelf.lend(need, runs, recalled, job.is_answered_by)
+        self._counter.take_from_later_batches(need, runs, recalled, job.is_answered_by)
         recalled.inherit(self._index.audits(job.task), need)
         if need.batch and (judged := checks.judged_by_user(recalled.audited)):
             self.verdicts[need.batch.id] = judged

@@ -50,7 +50,7 @@ _TABLES = """
 _NEW = "INSERT INTO journals VALUES (NULL, ?, ?, -1, 1)"
 # A loop of `llm` adds a journal with each call, and notes it. Listing them all each time would be quadratic, so what
 # other processes do to a folder of many calls is seen this many seconds later for each.
-_MANY, _REST = 200, 1e-4
+_MANY_JOURNALS, _SECONDS_PER_JOURNAL = 200, 1e-4
 _next_listing: dict[Path, float] = {}
 _AT_ONCE = 900  # SQLite limits the parameters of a statement.
 _checked: set[Path] = set()  # The folders whose every journal this process has compared with the index.
@@ -176,8 +176,8 @@ class Index:
             new = [(folder, name) for name in names - known.keys()]
             database.executemany(_NEW, new)
             database.execute("REPLACE INTO folders VALUES (?, ?)", (folder, changed if settled else -1))
-        if folder == store.CALLS and len(names) > _MANY:
-            _next_listing[path] = time.monotonic() + _REST * len(names)
+        if folder == store.CALLS and len(names) > _MANY_JOURNALS:
+            _next_listing[path] = time.monotonic() + _SECONDS_PER_JOURNAL * len(names)
 
     def _forget(self, id: int) -> None:
         for table in ("calls", "records", "audits"):

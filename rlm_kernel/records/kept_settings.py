@@ -21,7 +21,7 @@ from ..trace.run_span import RunSpan
 from .ledger import Ledger
 
 # These decide who answers. The others follow `rlm.configure`, so that a user can raise a limit and retry.
-_KEPT = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL, "api_key_file", "instructions")
+_FIXED_FOR_RETRIES = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL, "api_key_file", "instructions")
 
 
 class KeptSettings:
@@ -44,21 +44,23 @@ class KeptSettings:
         """
         self._calls_only, self.is_judge = calls_only, is_judge
         self._settings: Settings | None = resolve({}) if recorded else None
-        self._in_run, self._of_its_run = run is not None, _keywords_of(run)
+        self._in_run, self._run_keywords = run is not None, _keywords_of(run)
         self._names: list[str] = [recorded] if recorded else []
         self._choices: list[Choice] = []  # A replay has none, as it knows its models only by name.
         self._spending = Spending(of_one_batch=True)
 
     def open(self, keywords: dict[str, Any], causes: set[str], ledger: Ledger) -> Tree:
         """A tree for the batch alone. `keywords` are the settings that its call gave."""
-        if not self._choices and self._of_its_run.keys() & {"model", "sub_model"}:
+        if not self._choices and self._run_keywords.keys() & {"model", "sub_model"}:
             self._choose_again()
         made = self._settings
         if made and self._choices:
-            settings = self._on_its_budget(self._for_retry(made, ledger.limits), ledger)
+            settings = self._with_batch_spending(self._for_retry(made, ledger.limits), ledger)
             choices = self._with_new_key(made) if "auth" in causes else self._choices
             return routes.online(settings, calls_only=self._calls_only, choices=choices)
-        settings = self._on_its_budget(resolve(keywords | _recorded_limits(ledger) | ledger.limits), ledger)
+        settings = self._with_batch_spending(
+            resolve(keywords | _recorded_limits(ledger) | ledger.limits), ledger
+        )
         tree = routes.online(settings, calls_only=self._calls_only)
         if made is None:
             self._note(tree, None)
@@ -76,7 +78,7 @@ class KeptSettings:
         tree = inside.caller.tree
         if self._settings is None:
             self._note(tree, model)
-            self._in_run, self._of_its_run = True, _keywords_of(tree.trace.run)
+            self._in_run, self._run_keywords = True, _keywords_of(tree.trace.run)
             return model
         for name in (model, None, tree.route.info.name) if self._calls_only else (None,):
             with suppress(ConfigError):  # This run has no model of that name.
@@ -109,16 +111,16 @@ class KeptSettings:
     def _choose_again(self) -> None:
         """For a batch that a rerun has repeated: take the models that the run was given, if they are the batch's."""
         with suppress(ConfigError):
-            given = resolve(self._of_its_run)
+            given = resolve(self._run_keywords)
             choices = [choose_sub(given)] if self._calls_only else list(choose(given))
             if [each.open(given.context_window).info.name for each in choices] == self._names:
                 self._settings, self._choices = given, choices
 
-    def _on_its_budget(self, settings: Settings, ledger: Ledger) -> Settings:
+    def _with_batch_spending(self, settings: Settings, ledger: Ledger) -> Settings:
         """What the batch spent in a run, or in another process, is known from its trace."""
         self._spending = spent = settings.spending or self._spending
-        if ledger.home and spent.of_one_batch:
-            attempts = ledger.home.attempts
+        if ledger.span and spent.of_one_batch:
+            attempts = ledger.span.attempts
             calls = [call for each in attempts for call in each.calls]
             used = [call.usage for call in calls]
             used += (child.usage.total for each in attempts for child in each.children)
@@ -133,7 +135,7 @@ class KeptSettings:
     def _for_retry(self, made: Settings, limits: dict[str, Any]) -> Settings:
         step = not self._in_run and made.keywords.get("step", False)  # Step mode ends with its run.
         now = resolve({**made.keywords, "step": step, **limits})
-        kept = (*_KEPT, "sandbox", "kernel") if made.elsewhere else _KEPT
+        kept = (*_FIXED_FOR_RETRIES, "sandbox", "kernel") if made.elsewhere else _FIXED_FOR_RETRIES
         given = {name: item for name, item in now.given.items() if name not in kept}
         given |= {name: item for name, item in made.given.items() if name in kept}
         return replace(now, **{name: getattr(made, name) for name in kept}, given=given, traced=made.traced)
@@ -173,7 +175,7 @@ def _keywords_of(run: RunSpan | None) -> Mapping[str, Any]:
 
 def _recorded_limits(ledger: Ledger) -> dict[str, Any]:
     """Those of the batch's run. A trace may be anyone's, so it can only lower the user's."""
-    run, usual = ledger.home and ledger.home.trace.run, resolve({})
+    run, usual = ledger.span and ledger.span.trace.run, resolve({})
     recorded = validate({name: run.start.settings.get(name) for name in LIMITS}) if run else {}
     return {
         name: own

@@ -40,13 +40,13 @@ class Ledger:
     return_type: ReturnType | None = None
     ask: Ask | None = None
     limits: dict[str, Any] = field(default_factory=dict)  # Those that were given to `retry`.
-    keep: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
+    store_corrections: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
     audit: Callable[..., Audit] | None = None
     origins: list[Origin | None] = field(default_factory=list)
     batch: str | None = None
     # So that two retries never buy one record.
     asking: threading.RLock = field(default_factory=threading.RLock)
-    home: BatchSpan | None = None
+    span: BatchSpan | None = None
     system: str | None = None
 
     def __post_init__(self) -> None:
@@ -65,16 +65,16 @@ class Ledger:
             self.system,
         )
 
-    def settle_in(self, origin: Origin) -> None:
+    def attach(self, origin: Origin) -> None:
         """Note the batch in the trace, when its first result comes."""
-        self.batch, self.home = origin.batch, origin.span
+        self.batch, self.span = origin.batch, origin.span
         # A trace must not keep the contexts of children alive, which their `ask` holds.
         if origin.span and origin.span.table and self.kind in ("llm_batch", "llm_map"):
             origin.span.table.ledger = self
 
     def corrected(self, slot: int) -> Origin:
         """The origin of a slot once it is corrected. It keeps the call that had answered."""
-        table = self.home.table if self.home else None
+        table = self.span.table if self.span else None
         status = table.status(slot) if table and slot in table.restoring else "corrected"
         return Origin(status, origin.call if (origin := self.origins[slot]) else None)
 
@@ -108,7 +108,7 @@ class Ledger:
         if isinstance(confidence, bool) or not isinstance(confidence, float | int) or not 0 < confidence < 1:
             raise ConfigError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
         numpy, labelling = require("numpy", "tables"), Labelling(self.return_type, field_name)
-        table = self.home.table if self.home else None
+        table = self.span.table if self.span else None
         checks = table.audits.latest(field_name) if table else None
         try:
             now = numpy.array(

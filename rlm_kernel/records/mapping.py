@@ -39,7 +39,7 @@ class MapRunner(BatchRunner):
         self._caller = replace(caller, counts_calls=caller.tree.budget.counts_packs(paid=paid))
         self._probing, self._probes = asyncio.Lock(), 0
         self._lost = 0  # Packs that failed whole, and were not split.
-        self._hopeless: tuple[ev.CallEnded, str] | None = None  # The last failure, and why it is the last.
+        self._stopped_by: tuple[ev.CallEnded, str] | None = None  # The last failure, and why it is the last.
         self._under_way = asyncio.Event()  # Set once there is an answer, or no more to wait for.
         self._splits: list[ev.CallEnded] = []  # Of the packs that were asked again in smaller ones.
 
@@ -84,7 +84,7 @@ class MapRunner(BatchRunner):
         self._under_way.set()
 
     async def _ask(self, pack: list[int], *, unreserved: bool) -> None:
-        if self._hopeless and not self._progress.bought:
+        if self._stopped_by and not self._progress.new_answers:
             self._caller.count_calls(0 if unreserved else -1)
             self._give_up(pack)
         elif len(pack) > 1:
@@ -115,7 +115,7 @@ class MapRunner(BatchRunner):
         )
         left = [position for nth, position in enumerate(pack) if nth not in (result.value or ())]
         # A timeout is the pack's fault only if the server is known to be answering.
-        hangs = result.end.failure == "timeout" and self._progress.bought and not result.failed_alone
+        hangs = result.end.failure == "timeout" and self._progress.new_answers and not result.failed_alone
         if result.end.failure in _SMALLER_PACKS_CANNOT_HELP or result.overthought or hangs:
             self._fail(left, result.end)
             self._lose(result.end)
@@ -131,7 +131,7 @@ class MapRunner(BatchRunner):
     def _lose(self, end: ev.CallEnded) -> None:
         self._lost += 1
         if self._lost >= _PROBES and end.failure != "budget":
-            self._hopeless = end, "none of its first calls got an answer"
+            self._stopped_by = end, "none of its first calls got an answer"
 
     async def _anything_works(self, left: list[int]) -> bool:
         """Until one record is answered, try a few alone, so that a map that cannot succeed does not try them all.
@@ -140,7 +140,7 @@ class MapRunner(BatchRunner):
         """
         async with self._probing:
             chance = random.Random(f"{self._progress.attempt} {self._probes}")
-            while not self._progress.bought and not self._hopeless and (left or self._waiting):
+            while not self._progress.new_answers and not self._stopped_by and (left or self._waiting):
                 nth = chance.randrange(-1 if left else 0, len(self._waiting))
                 pack = left if nth < 0 else self._waiting[nth]
                 position, whole = pack.pop(chance.randrange(len(pack))), nth >= 0 and not pack
@@ -149,12 +149,12 @@ class MapRunner(BatchRunner):
                 end = await self._ask_alone(position, unreserved=not whole)
                 self._probes += 1
                 if self._probes == _PROBES:
-                    self._hopeless = end, "none of the records that it tried alone got an answer"
-        return self._progress.bought > 0
+                    self._stopped_by = end, "none of the records that it tried alone got an answer"
+        return self._progress.new_answers > 0
 
     def _give_up(self, pack: list[int]) -> None:
-        if pack and self._hopeless:
-            end, why = self._hopeless
+        if pack and self._stopped_by:
+            end, why = self._stopped_by
             reason = f"The map stopped, as {why}. {end.error}"
             self._progress.fail(self._with_twins(pack), end.failure or "error", reason)
 

@@ -24,7 +24,7 @@ _CHUNK = 10_000  # Records in one event, so that no line of a journal is huge.
 class BatchProgress:
     """Its methods take positions in the request. A retry of a batch in this trace mends that batch.
 
-    `bought` counts the answers that are not reused. `attempt` counts those of the run before this one.
+    `new_answers` counts the answers that are not reused. `attempt` counts those of the run before this one.
     """
 
     def __init__(self, tree: Tree, start: ev.BatchStarted, place: Placement, fill: Fill) -> None:
@@ -42,7 +42,7 @@ class BatchProgress:
             start = replace(start, index=place.index)
         start = replace(start, sample=len(self.slots) if place.sampled else None)
         self.attempt = sum(not each.is_late and not each.refused for each in mended.attempts) if mended else 0
-        self.bought = self._answered = 0
+        self.new_answers = self._answered = 0
         self._failures: Counter[str] = Counter()
         self.causes: dict[str, str] = {}
         self._open = bytearray()  # Once the records are in the trace: 1 for each that has no result yet.
@@ -74,8 +74,8 @@ class BatchProgress:
             self._tree.emit(
                 ev.RecordsAnswered(parent=self.id, slots=slots, values=data, call=call, reused=reused)
             )
-            self.bought += 0 if reused else len(answers)
-            self.hand_over(answers, "reused" if reused else "answered", call)
+            self.new_answers += 0 if reused else len(answers)
+            self.deliver(answers, "reused" if reused else "answered", call)
 
     def correct(self, answers: Mapping[int, Answer], made: list[float]) -> None:
         data = [answer.data for answer in answers.values()]
@@ -85,9 +85,9 @@ class BatchProgress:
             )
             for position, answer in answers.items():
                 result = self.table.results[self.slots[position]]
-                self.hand_over({position: answer}, "corrected", result and result.call)
+                self.deliver({position: answer}, "corrected", result and result.call)
 
-    def hand_over(self, answers: Mapping[int, Answer], status: str, call: str | None) -> None:
+    def deliver(self, answers: Mapping[int, Answer], status: str, call: str | None) -> None:
         """Give code these answers, which are in the trace."""
         origin = Origin(status, call, self._batch.id, self._batch)
         for position, answer in answers.items():

@@ -177,7 +177,7 @@ class Recalled:
                 self.audited.append(events)
         self.audits = checks.merged(self.audited)
 
-    def give_back(self) -> None:
+    def undo(self) -> None:
         """For a job that is not carried out after all: leave its sources as they were."""
         for entry in self.taken:
             entry.taken = False
@@ -208,7 +208,7 @@ class Recalled:
 Occurrences = Mapping[str, Sequence[Entry]]  # Of one task in one run: the entries of each record, in order.
 
 
-class Shelf:
+class RecordCounter:
     """Counts the records that a run has asked about, so that the nth of its kind gets the nth one's answer."""
 
     def __init__(self) -> None:
@@ -221,7 +221,7 @@ class Shelf:
         self.seen[table.start.task].update(record_key(table.records[slot]) for slot in table.in_order())
         self._sizes[table.start.task][table.stored] += 1
 
-    def line_up(
+    def match(
         self, need: Need, runs: Sequence[Occurrences], into: Recalled
     ) -> Iterator[tuple[int, list[Entry]]]:
         """The position of each fresh record, and its entry in each run that has one."""
@@ -254,7 +254,7 @@ class Shelf:
                     if not any(size <= entry.batch_size < by_size[0].batch_size for entry in first):
                         into.correct(position, by_size[twin : twin + 1])
 
-    def lend(
+    def take_from_later_batches(
         self, need: Need, runs: Sequence[Occurrences], into: Recalled, fits: Callable[[str, str], bool]
     ) -> None:
         """A record that failed may have been asked again in a later batch. Then that answer serves."""

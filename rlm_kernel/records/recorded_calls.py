@@ -15,7 +15,7 @@ from ..run.tree import Tree
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
-from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, Shelf
+from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, RecordCounter
 
 
 def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
@@ -31,11 +31,11 @@ class Corrections(Source):
     def __init__(self, earlier: Sequence[RunSpan]) -> None:
         batches = (run.batch_spans() for run in earlier)
         self._runs = [Entries(each) for each in batches if any(b.table and b.table.corrections for b in each)]
-        self._shelf = Shelf()
+        self._counter = RecordCounter()
 
     def recall(self, need: Need, into: Recalled) -> None:
         if any(runs := [run.of_task(need.job.task) for run in self._runs]):
-            for position, entries in self._shelf.line_up(need, runs, into):
+            for position, entries in self._counter.match(need, runs, into):
                 into.correct(position, entries)
 
 
@@ -52,7 +52,7 @@ class RecordedCalls(Source):
         self.exact = exact
         self.stands_for: dict[str, list[str]] = {}
         self._seen: Counter[str] = Counter()
-        self._shelf = Shelf()
+        self._counter = RecordCounter()
         self._attempts, self._entries = attempts, [Entries(run.batch_spans()) for run in attempts]
         self._by_key: list[dict[str, list[Any]]] = []
         for run in attempts:
@@ -62,10 +62,10 @@ class RecordedCalls(Source):
 
     def place(self) -> Any:
         """How far the run has come, for `go_back`."""
-        return copy.deepcopy((self._seen, self._shelf))
+        return copy.deepcopy((self._seen, self._counter))
 
     def go_back(self, place: Any) -> None:
-        self._seen, self._shelf = copy.deepcopy(place)
+        self._seen, self._counter = copy.deepcopy(place)
         self._entries = [Entries(run.batch_spans()) for run in self._attempts]
 
     def _next(self, key: str) -> list[Any]:
@@ -78,7 +78,7 @@ class RecordedCalls(Source):
         for batch in batches:
             self._seen.update(key for key, _ in _keyed([batch]))
             if batch.table and not batch.mends:
-                self._shelf.skip(batch.table)
+                self._counter.skip(batch.table)
 
     def admit(self, tree: Tree, start: ev.BatchStarted, calls: int) -> None:
         before = self._next(start.key)
@@ -96,7 +96,7 @@ class RecordedCalls(Source):
     def recall(self, need: Need, into: Recalled) -> None:
         job = need.job
         fits, runs = partial(self._fits, job), [each.of_task(job.task) for each in self._entries]
-        for position, entries in chain(self._history(need), self._shelf.line_up(need, runs, into)):
+        for position, entries in chain(self._history(need), self._counter.match(need, runs, into)):
             into.correct(position, entries)
             if self.exact:
                 _as_recorded(position, entries, need.attempts, into)
@@ -105,7 +105,7 @@ class RecordedCalls(Source):
         if self.exact:
             into.calls = self._same_calls(into)
         else:
-            self._shelf.lend(need, runs, into, fits)
+            self._counter.take_from_later_batches(need, runs, into, fits)
         into.inherit((events for each in self._entries for events in each.audits(job.task)), need)
 
     def _fits(self, job: Job, model: str, options: str) -> bool:

@@ -70,7 +70,7 @@ class Reuse:
         """Put what `find` found into the trace and the batch."""
         recalled, progress, corrections = self.recalled, self.progress, self._corrections
         progress.table.history |= {progress.slots[at]: each for at, each in recalled.history.items()}
-        self._pass_over(self._unwanted, corrections)
+        self._settle_unasked(self._unwanted, corrections)
         await self._repeat(recalled, self._answers, self._failures)
         if corrections:
             progress.correct(corrections, [recalled.corrections[at].made for at in corrections])
@@ -91,7 +91,7 @@ class Reuse:
                 answers[position] = self.job.read(position, stored[position])
         return answers
 
-    def _pass_over(self, positions: set[int], corrections: dict[int, Answer]) -> None:
+    def _settle_unasked(self, positions: set[int], corrections: dict[int, Answer]) -> None:
         """Settle those that are unreadable, or that the batch has an answer to already."""
         progress, table = self.progress, self.progress.table
         unreadable, by_reason = dict(self.job.request.unreadable), defaultdict(list)
@@ -101,7 +101,7 @@ class Reuse:
                 by_reason[unreadable[position]].append(position)
             else:
                 result = table.results[slot]
-                progress.hand_over(
+                progress.deliver(
                     {position: self.job.read(position, table.value(slot))}, status, result and result.call
                 )
         for reason, same in by_reason.items():

@@ -45,7 +45,7 @@ def sub_calls(
     tree = kept.open({"step": False} | ({} if model is None else {"sub_model": model}), causes, ledger)
     if not kept.is_judge:
         tree.views.append(EarlierWork(tree))
-    with _running(tree, request.kind, ledger.home):
+    with _running(tree, request.kind, ledger.span):
         mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
 
 
@@ -65,28 +65,28 @@ def children(
     tree = kept.open(keywords, causes, ledger)
     settings, own = tree.settings, kept.for_children(keywords)
     files = (item for given in contexts for item in context.files_in(given))
-    with Kernels(settings, files, None) as kernels, _running(tree, "rlm_batch", ledger.home):
+    with Kernels(settings, files, None) as kernels, _running(tree, "rlm_batch", ledger.span):
         if settings.trace_dir and not tree.trace.run:
             tree.views.append(store.ChildTraces(tree, settings.trace_dir))
         run(Host(Caller(tree, settings), kernels, {}), own, keep=True)  # No block runs in this process.
 
 
 @contextmanager
-def _running(tree: Tree, kind: str, home: BatchSpan | None) -> Iterator[None]:
-    """A retry goes into the trace of the batch that it mends, which is its `home`."""
+def _running(tree: Tree, kind: str, mended: BatchSpan | None) -> Iterator[None]:
+    """A retry goes into the trace of the batch that it mends, which is its `mended`."""
     settings, spent = tree.settings, tree.budget.spent
     for notice in (*tree.announcements, tree.sub_route.info.caveat if kind == "llm" else ""):
         _announce(notice)
     with ExitStack() as stack:
-        if home:
-            tree.trace, tree.retrying = home.trace, home
-            tree.journal = stack.enter_context(closing(amend.Appender(home.trace)))
-            stack.callback(amend.write_notebook, home.trace)
+        if mended:
+            tree.trace, tree.retrying = mended.trace, mended
+            tree.journal = stack.enter_context(closing(amend.Appender(mended.trace)))
+            stack.callback(amend.write_notebook, mended.trace)
         elif settings.trace_dir and kind in ("llm_batch", "llm_map"):
             tree.journal = journal = stack.enter_context(_journal(settings.trace_dir))
             tree.trace.path = journal.folder
         elif settings.trace_dir and kind == "llm" and tree.cache:
-            stack.callback(_keep_if_bought, tree, settings.trace_dir)
+            stack.callback(_write_journal_if_paid, tree, settings.trace_dir)
         if kind != "llm":
             stack.enter_context(watch(tree, takes_input=compat.takes_input))
         else:
@@ -123,7 +123,7 @@ def _journal(trace_dir: Path) -> Journal:
     return journal
 
 
-def _keep_if_bought(tree: Tree, trace_dir: Path) -> None:
+def _write_journal_if_paid(tree: Tree, trace_dir: Path) -> None:
     """A single call has a journal only for the cache, and so needs none if that served it."""
     if tree.trace.usage.calls:
         with _journal(trace_dir) as journal:

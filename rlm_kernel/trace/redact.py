@@ -13,11 +13,11 @@ from .spans import Iteration
 from .trace import Trace
 
 _LEFT_OUT = "Left out, with the data."
-_KEPT_SETTINGS = ("model", "sandbox", "kernel", "price", "cell_timeout", "context_window")
+_COPIED_SETTINGS = ("model", "sandbox", "kernel", "price", "cell_timeout", "context_window")
 _FINISHES = ("stop", "length", "refusal", UNSTATED)
 # The fields that are copied, beside an event's place and time: numbers, our own words, models' names and the
 # user's notes. No other event or field gets through, unless `_rewritten` makes it anew.
-_KEPT: dict[type[ev.Event], str] = {
+_COPIED_FIELDS: dict[type[ev.Event], str] = {
     ev.RunStarted: "depth model sub_model limits index origin plain",
     ev.RunEnded: "status",
     ev.Notice: "of_files",
@@ -43,7 +43,7 @@ def without_data(events: list[ev.Event], trace: Trace) -> list[ev.Event]:
     words = {word for cell in cells for word in re.findall(r"\w+", cell.code)}
     kept = []
     for event in events:
-        if (names := _KEPT.get(type(event))) is not None:
+        if (names := _COPIED_FIELDS.get(type(event))) is not None:
             copied = {
                 name: item for name, item in vars(event).items() if name in f"parent time id {names}".split()
             }
@@ -120,7 +120,7 @@ def _start(event: ev.RunStarted, is_own: bool) -> dict[str, Any]:
     kept = (
         name
         for name in event.settings
-        if name.removeprefix("sub_") in _KEPT_SETTINGS or name.startswith("max_")
+        if name.removeprefix("sub_") in _COPIED_SETTINGS or name.startswith("max_")
     )
     found: dict[str, Any] = {"context": brief, "settings": {name: event.settings[name] for name in kept}}
     asked = {name: getattr(event, name) for name in ("query", "key", "returns", "schema", "tools")}

@@ -19,12 +19,12 @@ from .run_span import RunSpan
 from .spans import BatchSpan, Call, Cell, Iteration, Totals
 
 _alive: weakref.WeakSet[Trace] = weakref.WeakSet()
-_listing = threading.Lock()
+_alive_lock = threading.Lock()
 
 
 def copies_of(batch: BatchSpan) -> list[BatchSpan]:
     """The batch in every trace of this process that holds it: loaded twice, or repeated by a follow-up."""
-    with _listing:
+    with _alive_lock:
         found = [trace.spans.get(batch.id) for trace in _alive]
     return [each for each in found if isinstance(each, BatchSpan) and each.start.task == batch.start.task]
 
@@ -46,7 +46,7 @@ class Trace:
         self.run: RunSpan | None = None
         self.batches: list[BatchSpan] = []  # Those made outside any run.
         self.usage = Totals()  # Of the batches outside any run.
-        self.images = ImageStore(partial(_home, weakref.ref(self)))
+        self.images = ImageStore(partial(_folder_of, weakref.ref(self)))
         self.notes: list[str] = []  # The user's, that no request has carried yet.
         self.waiting: ev.Waiting | None = None
         self.delay: ev.Delayed | None = None
@@ -56,7 +56,7 @@ class Trace:
         # Called with each stored event. A view that outlives its run learns of corrections in this way.
         self.watchers: weakref.WeakSet[Callable[[ev.Event], None]] = weakref.WeakSet()
         self._attempts = _SecondAttempts()
-        with _listing:
+        with _alive_lock:
             _alive.add(self)
         for event in events:
             self.apply(event)
@@ -269,7 +269,7 @@ def _asked(batch: BatchSpan, slot: int) -> str:
     return repr((batch.table.records[slot], child and child.start.context))
 
 
-def _home(trace: Callable[[], Trace | None]) -> Path | None:
+def _folder_of(trace: Callable[[], Trace | None]) -> Path | None:
     return alive.path if (alive := trace()) else None
 
 
