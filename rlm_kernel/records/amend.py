@@ -17,11 +17,12 @@ from ..trace.spans import BatchSpan
 from ..trace.trace import Trace, copies_of
 from . import corrected, index
 
-_with_unsaved_events: weakref.WeakSet[Trace] = weakref.WeakSet()  # Those that have more than their lone file.
+# Traces that were loaded from a file with no journal, and have been added to since.
+_with_unsaved_events: weakref.WeakSet[Trace] = weakref.WeakSet()
 
 
 def unwritten(trace: Trace) -> str | None:
-    """Says so if the trace was loaded from a lone file, and has been added to since."""
+    """A warning, if the trace has events that the file it was loaded from lacks."""
     if trace.lone_file and trace in _with_unsaved_events:
         return (
             f"What you add to this run is not written to {trace.lone_file.name}. To keep it, save() the run."
@@ -87,7 +88,8 @@ def add(batch: BatchSpan, events: Iterable[ev.Event], *, notebook: bool = True) 
                 if isinstance(event, ev.RecordsCorrected):
                     corrected.note(trace.spans[batch.id], event.slots)
             appender.close()
-        written |= {trace.path} - {None}
+        if trace.path:
+            written.add(trace.path)
         if notebook:
             write_notebook(trace)
 

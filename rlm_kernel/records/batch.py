@@ -41,9 +41,8 @@ class _Use:
     """
 
     def __init__(self) -> None:
-        self._read: tuple[
-            tuple[int, Any], ...
-        ] = ()  # The latest slots that were read in a row, with their items.
+        # The latest slots that were read in a row, with their items.
+        self._read: tuple[tuple[int, Any], ...] = ()
         self._copies: tuple[tuple[int, int], ...] | None = None  # From and to, of those assigned since.
 
     def read(self, slot: int, item: Any) -> None:
@@ -70,12 +69,9 @@ class Batch(list[Any]):
 
     def _open(self, ledger: Ledger, results: Iterable[tuple[Any, Origin]]) -> None:
         stopped = "The batch was stopped before this item."
-        self.extend(
-            Failure(at, "not_sampled", NOT_SAMPLED, ledger.ask)
-            if origin
-            else Failure(at, "interrupted", stopped, ledger.ask)
-            for at, origin in enumerate(ledger.origins)
-        )
+        for at, origin in enumerate(ledger.origins):
+            kind, message = ("not_sampled", NOT_SAMPLED) if origin else ("interrupted", stopped)
+            self.append(Failure(at, kind, message, ledger.ask))
         vars(self).update(_ledger=ledger, _index=ledger.index, _by_record=list(self), _use=_Use())
         for record, (result, origin) in enumerate(results):
             self._put(record, [record], result, origin)
@@ -103,7 +99,7 @@ class Batch(list[Any]):
         assert self._ledger and self._by_record
         for record, value in corrections.items():
             in_place = record < len(self) and super().__getitem__(record) is self._by_record[record]
-            self._put(record, [record] * in_place, value, self._ledger.corrected(record))
+            self._put(record, [record] if in_place else [], value, self._ledger.corrected(record))
 
     @property
     def failures(self) -> list[Failure]:
@@ -133,7 +129,8 @@ class Batch(list[Any]):
             if origin.batch and ledger.batch is None:
                 ledger.attach(origin)
                 self._follow()
-            slots = moved[record] if (record := wanted[nth].index) in moved else (record,)
+            record = wanted[nth].index
+            slots = moved.get(record, [record])
             # The user may correct a record while it is being asked for.
             if origin.status == "corrected" or isinstance(list.__getitem__(self, slots[0]), Failure):
                 self._put(record, slots, result, origin)
@@ -151,8 +148,10 @@ class Batch(list[Any]):
                         f"The failure in slot {slot} comes from another batch, so this one does not know its "
                         "prompt. Call .retry() on each batch before you join them."
                     )
+        if not moved:
+            return {}
         slots: dict[int, list[int]] = {}
-        for slot, failure in enumerate(self) if moved else ():
+        for slot, failure in enumerate(self):
             if isinstance(failure, Failure):
                 slots.setdefault(failure.index, []).append(slot)
         return slots
@@ -182,19 +181,12 @@ class Batch(list[Any]):
         """
         pandas, ledger = require("pandas", "tables"), self._ordered_ledger()
         failed, origins = [isinstance(item, Failure) for item in self], ledger.origins
-        status = [
-            ("not_sampled" if item.kind == "not_sampled" else "failed")
-            if bad
-            else origin.status
-            if origin
-            else "corrected"
-            for item, bad, origin in zip(self, failed, origins, strict=True)
-        ]
+        status = [_status(item, origin) for item, origin in zip(self, origins, strict=True)]
         columns: dict[str, list[Any]] = {
             "record": [None if record is UNSTORED else record for record in ledger.records.at()],
             "value": [None if bad else item for bad, item in zip(failed, self, strict=True)],
             "status": status,
-            "call": [origin and origin.call for origin in origins],
+            "call": [origin.call if origin else None for origin in origins],
         }
         # Without dtype=object, pandas would turn whole numbers beside a missing value into floats.
         series = {name: pandas.Series(list(column), dtype=object) for name, column in columns.items()}
@@ -209,9 +201,10 @@ class Batch(list[Any]):
 
         >>> labels.audit(200)
         """
-        if (start := (ledger := self._ordered_ledger()).audit) is None:
+        ledger = self._ordered_ledger()
+        if ledger.audit is None:
             raise ConfigError("This batch is a copy that no longer knows its trace, so it cannot be audited.")
-        return start(ledger, n, judge, field, seed)
+        return ledger.audit(ledger, n, judge, field, seed)
 
     def counts(self, by: Any = None, *, field: str | None = None, confidence: float = 0.95) -> Any:
         """A DataFrame by label, and by group with `by`, of `labelled`, `estimate`, `low` and `high`.
@@ -223,7 +216,8 @@ class Batch(list[Any]):
         """
         ledger = self._ordered_ledger()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
-            first, within = failures[0], "rest=False" * (len(failures) < len(self.failures))
+            first = failures[0]
+            within = "rest=False" if len(failures) < len(self.failures) else ""
             raise CallError(
                 f"{len(failures):,} of these records have no answer, the first being item {first.index} "
                 f"({first.kind}): {first.message} Call .retry({within}), or .correct() them.",
@@ -350,9 +344,16 @@ class Batch(list[Any]):
 
 
 def new_batch(ledger: Ledger, results: Iterable[tuple[Any, Origin]] = ()) -> Batch:
-    """Each slot holds a `Failure` until its result is there. One that has an origin already is not in the sample."""
-    (batch := Batch())._open(ledger, results)
+    """A batch whose slots hold a `Failure` until their results come. One with an origin is not in the sample."""
+    batch = Batch()
+    batch._open(ledger, results)
     return batch
+
+
+def _status(item: Any, origin: Origin | None) -> str:
+    if isinstance(item, Failure):
+        return "not_sampled" if item.kind == "not_sampled" else "failed"
+    return origin.status if origin else "corrected"
 
 
 def _narrowed(column: Any) -> Any:

@@ -58,7 +58,10 @@ class BatchRunner:
         self._waiting: deque[list[int]] = deque()
 
     def run(self, parent: str | None, fill: Fill) -> None:
-        """All but the calls happens on the caller's thread, where the user can be asked and can interrupt."""
+        """Fill every slot.
+
+        All but the calls happens on the caller's thread, where the user can be asked and can interrupt.
+        """
         request, tree = self._request, self._caller.tree
         tree.check_caller()
         start = self._start(parent)
@@ -112,7 +115,10 @@ class BatchRunner:
             tree.cannot_call(kind, progress.causes[kind])
 
     def estimate(self, cell: str | None) -> CostEstimate:
-        """Sends nothing, and uses up nothing of the cache. Code in a `cell` that runs again gets the same figures."""
+        """What the request would cost. It sends nothing, and uses up nothing of the cache.
+
+        Code in a `cell` that runs again gets the same figures.
+        """
         job, tree, recalled = self._job, self._caller.tree, Recalled()
         key = digest("estimate", job.task, len(job.request.items))
         if figures := self._caller.source.estimate(key):
@@ -148,15 +154,18 @@ class BatchRunner:
                 f"max_total_tokens to {math.ceil(budget.spent.tokens + _MARGIN * tokens):,}."
             )
         allowed = math.ceil(100 * _MARGIN * cost) / 100
-        if is_over := cost > max(budget.cost_left, 0):
-            text += f", and max_cost leaves ${max(budget.cost_left, 0):.{2 if cost >= 0.1 else 4}f}"
+        is_over = cost > max(budget.cost_left, 0)
+        if is_over:
+            digits = 2 if cost >= 0.1 else 4
+            text += f", and max_cost leaves ${max(budget.cost_left, 0):.{digits}f}"
         if threshold is None or (found.cost is not None and cost <= threshold):
             if is_over:
                 raise BudgetError(f"{text}, {ways} max_cost to {budget.spent.cost + allowed:.2f}.")
             return
         text += f", and confirm_cost is {threshold:g}."
         offer = f" If you go on, it may spend up to ${allowed:.2f}." if is_over else ""
-        if not (agreed := tree.steering.confirm(self._progress.id, text + offer)):
+        agreed = tree.steering.confirm(self._progress.id, text + offer)
+        if not agreed:
             why = "Nobody can be asked here" if agreed is None else "The user declined"
             raise BudgetError(f"{text} {why}, {ways} confirm_cost{' and max_cost' if is_over else ''}.")
         if is_over:
@@ -192,6 +201,7 @@ class BatchRunner:
         return [at for at in self._readable() if progress.table.status(progress.slots[at]) in unanswered]
 
     def _distinct(self, positions: Sequence[int]) -> Sequence[int]:
+        """With `dedupe`, the first position of each group of identical records. The groups are kept."""
         if not self._request.dedupe:
             return positions
         same = defaultdict(list)
@@ -234,7 +244,7 @@ class BatchRunner:
         wanted, messages = self._job.wanted(position), [Message("user", self._prompt([position]))]
         details: dict[str, Any] = {
             "index": self._progress.slots[position],
-            "schema": wanted and schemas.structured(wanted.shown or {}),
+            "schema": schemas.structured(wanted.shown or {}) if wanted else None,
             "choices": self._form.choices,
             "is_free_text": wanted is None,
             "read": wanted.read if wanted else lambda text, _: Answer(text, text),
@@ -263,9 +273,11 @@ class BatchRunner:
         return await self._caller.call(self._progress.id, spec)
 
     def _answer(self, call: str, answers: dict[int, Answer]) -> None:
-        for first in [*answers] if self._twins else ():
-            # Each gets a value of its own, which may be a list that code goes on to change.
-            answers |= {twin: self._job.read(twin, answers[first].data) for twin in self._twins[first][1:]}
+        if self._twins:
+            for first in list(answers):
+                # Each gets a value of its own, which may be a list that code goes on to change.
+                for twin in self._twins[first][1:]:
+                    answers[twin] = self._job.read(twin, answers[first].data)
         self._progress.answer(answers, call)
 
     def _fail(self, positions: Sequence[int], end: ev.CallEnded) -> None:

@@ -154,7 +154,10 @@ def _store_corrections(batch: BatchSpan | None, data: dict[int, Any]) -> list[in
 
 
 class _Asker:
-    """Without `becomes_last`, as in a Recompute, its batch never takes the place of `rlm.last_batch`."""
+    """A ledger's `ask`: sends the records of some failures, and puts the results in their place.
+
+    Without `becomes_last`, as in a Recompute, its batch never takes the place of `rlm.last_batch`.
+    """
 
     def __init__(self, send: Send, *, asked: bool = False, becomes_last: bool = True) -> None:
         self._send, self._asked, self._becomes_last = send, asked, becomes_last
@@ -163,7 +166,8 @@ class _Asker:
         if limits:
             scope.refuse_in_model_code("retry() with a limit")
             ledger.limits.update(validate(limits))
-        causes, self._asked = {failure.kind for failure in wanted if self._asked}, True
+        causes = {failure.kind for failure in wanted} if self._asked else set()
+        self._asked = True
         slots, first = [failure.index for failure in wanted], ledger.span
         whole = ledger.batch is None and slots == list(range(len(ledger.records)))
         labels = indexes.labels(ledger.index, slots)
@@ -183,11 +187,8 @@ class _Asker:
             began = True
             put(nth, result, origin)
             unfilled[nth] = isinstance(result, Failure) and result.kind == "interrupted"
-            retry_elsewhere = (
-                origin.span
-                if first and origin.span and origin.span.trace.spans.get(first.id) is None
-                else None
-            )
+            is_elsewhere = first and origin.span and first.id not in origin.span.trace.spans
+            retry_elsewhere = origin.span if is_elsewhere else None
 
         before = scope.state.last_batch
         if self._becomes_last:
@@ -201,13 +202,11 @@ class _Asker:
                 if causes and not isinstance(error, CallError):
                     raise  # Nothing was asked, so the failures keep their causes.
             kind = "budget" if isinstance(error, BudgetError) else kind
+            message = getattr(error, "message", str(error))
             # Records that were refused as a whole stay outside the sample.
-            for nth in (
-                nth
-                for nth, is_open in enumerate(unfilled)
-                if is_open and (began or wanted[nth].kind != "not_sampled")
-            ):
-                put(nth, Failure(nth, kind, getattr(error, "message", str(error))), Origin("failed"))
+            for nth, is_open in enumerate(unfilled):
+                if is_open and (began or wanted[nth].kind != "not_sampled"):
+                    put(nth, Failure(nth, kind, message), Origin("failed"))
             raise
         finally:
             if first and retry_elsewhere and ledger.kind != "rlm_batch":
@@ -219,7 +218,7 @@ def _has_unsampled(failures: list[Failure]) -> bool:
 
 
 def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: list[int]) -> None:
-    """A retry in another run is a batch of that run. Its answers mend the first one too."""
+    """Give the `first` batch the answers of a retry that was made in another run, and so lies in that run's trace."""
     answers = (event for event in retry.results if isinstance(event, ev.RecordsAnswered))
     id = f"{retry.id}.copy"
     events: list[ev.Event] = [replace(retry.start, id=id, parent=first.id, mends=first.id, index=None)]
@@ -228,7 +227,7 @@ def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: list[int]) -
         records, labels = retry.table.records, retry.table.labels
         found: dict[str, Any] = {
             "records": [records[at] for at in new],
-            "labels": labels and [labels[at] for at in new],
+            "labels": [labels[at] for at in new] if labels else None,
             "layouts": [retry.table.layouts.get(at) for at in new] if retry.table.layouts else None,
         }
         events.append(ev.RecordsAdded(parent=id, slots=[slots[at] for at in new], **found))
@@ -259,7 +258,7 @@ def of_span(span: BatchSpan) -> Batch:
 def _ledger(span: BatchSpan) -> Ledger:
     start, table = span.start, span.table
     assert table is not None
-    index = start.index and indexes.rebuild(start.index, table.labels or [])
+    index = indexes.rebuild(start.index, table.labels or []) if start.index else None
     records = Records.of(list(table.records), span.trace.images.ids, table.layouts)
     return_type = None if start.schema is None else ReturnType(start.schema, patterns=False)
     ledger = Ledger(

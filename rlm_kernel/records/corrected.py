@@ -26,16 +26,17 @@ def fingerprint(record: Any) -> str:
 
 
 def note(batch: BatchSpan, slots: Iterable[int]) -> None:
-    """A failure is ignored, since the journal then fails and warns."""
+    """Note that these slots were corrected or restored. A failure is ignored, as the journal then fails and warns."""
     if (folder := batch.trace.path) is None or (table := batch.table) is None:
         return
-    lines = (
-        f"{_TAKEN_BACK * (slot not in table.corrections)}{fingerprint(table.records[slot])}\n"
-        for slot in slots
-    )
-    trace_dir = folder.parents[folder.parent.name == store.CALLS]
+    lines = []
+    for slot in slots:
+        mark = "" if slot in table.corrections else _TAKEN_BACK
+        lines.append(f"{mark}{fingerprint(table.records[slot])}\n")
+    trace_dir = folder.parents[1] if folder.parent.name == store.CALLS else folder.parent
     with suppress(OSError):
-        (task := store.make_folder(trace_dir, FOLDER) / digest(batch.start.task)).mkdir(exist_ok=True)
+        task = store.make_folder(trace_dir, FOLDER) / digest(batch.start.task)
+        task.mkdir(exist_ok=True)
         with (task / folder.name).open("a") as file:
             file.writelines(lines)
 

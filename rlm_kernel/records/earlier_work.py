@@ -16,7 +16,7 @@ _CACHE_IS_OFF = (
 
 
 class EarlierWork:
-    """Listens to the events of a tree."""
+    """A view of a tree that gives those notices as its batches begin and end."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree, self._told = tree, False

@@ -42,7 +42,9 @@ class CostEstimate:
     reused: int
 
     def __str__(self) -> str:
-        cost = "an unknown price" if self.cost is None else f"${self.cost:.{2 if self.cost >= 0.1 else 4}f}"
+        cost = "an unknown price"
+        if self.cost is not None:
+            cost = f"${self.cost:.2f}" if self.cost >= 0.1 else f"${self.cost:.4f}"
         tokens = f"{self.input_tokens:,} tokens in and {self.output_tokens:,} out"
         reused = f"; {plural(self.reused, 'record')} reused" if self.reused else ""
         return f"about {cost} ({plural(self.calls, 'call')}, {tokens}{reused})"
@@ -50,7 +52,7 @@ class CostEstimate:
 
 def tokens(text: str) -> float:
     """Close to what common tokenizers give: a token for a word, for three digits and for a run of marks."""
-    step = -(-len(text) // _MOST_CHARS) or 1
+    step = max(math.ceil(len(text) / _MOST_CHARS), 1)
     read = "".join(text[at : at + 1000] for at in range(0, len(text), 1000 * step))
     return len(_PIECE.findall(read)) * len(text) / max(len(read), 1)
 
@@ -93,7 +95,9 @@ def _reply(job: Job, pack: Sequence[int]) -> float:
     wanted = job.return_type
     schema = (wanted and wanted.shown) or {"type": "string"}
     text = min(max(tokens(packing.line(job.request.items[pack[0]])), _FREE_TEXT[0]), _FREE_TEXT[1])
-    around = 0 if len(pack) == 1 else 2 if wanted and wanted.is_brief else 7  # The id and its marks.
+    around = 0  # The id and its marks, which only a pack has.
+    if len(pack) > 1:
+        around = 2 if wanted and wanted.is_brief else 7
     return len(pack) * (around + _value(schema, schema, text, 0))
 
 

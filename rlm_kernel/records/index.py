@@ -52,6 +52,7 @@ _NEW = "INSERT INTO journals VALUES (NULL, ?, ?, -1, 1)"
 # other processes do to a folder of many calls is seen this many seconds later for each.
 _MANY_JOURNALS, _SECONDS_PER_JOURNAL = 200, 1e-4
 _next_listing: dict[Path, float] = {}
+_NOT_JOURNALS = {_FOLDER, corrected.FOLDER, store.CALLS, ".gitignore"}
 _AT_ONCE = 900  # SQLite limits the parameters of a statement.
 _checked: set[Path] = set()  # The folders whose every journal this process has compared with the index.
 
@@ -61,7 +62,7 @@ def address(task: str, key: str) -> bytes:
 
 
 def delete(trace_dir: Path) -> None:
-    """The index holds answers, so it must not outlive the journals that a user deletes."""
+    """Delete the index. It holds answers, so it must not outlive the journals that a user deletes."""
     for file in (locate(trace_dir) / _FOLDER).glob("cache-*.sqlite3"):
         file.unlink(missing_ok=True)
     corrected.prune(trace_dir)
@@ -69,10 +70,13 @@ def delete(trace_dir: Path) -> None:
 
 def note_change(folder: Path) -> None:
     """Have a journal read that is new, or has grown since its run ended."""
-    below = folder.parent.name == store.CALLS
-    if (file := folder.parents[below] / _FOLDER / _FILE).exists():
+    if folder.parent.name == store.CALLS:
+        trace_dir, place = folder.parents[1], (store.CALLS, folder.name)
+    else:
+        trace_dir, place = folder.parent, ("", folder.name)
+    file = trace_dir / _FOLDER / _FILE
+    if file.exists():
         with suppress(sqlite3.Error), closing(_connect(file)) as database:
-            place = (store.CALLS if below else "", folder.name)
             database.execute(f"{_NEW} ON CONFLICT (folder, name) DO UPDATE SET growing = 1", place)
 
 
@@ -81,7 +85,7 @@ def _connect(file: Path | str) -> sqlite3.Connection:
 
 
 class Index:
-    """Up to date when it is made. `notice` says if it had to be built in memory."""
+    """The index of one `trace_dir`, updated when it is opened. `notice` says if it had to be built in memory."""
 
     def __init__(self, trace_dir: Path) -> None:
         self._root, self._lock, self.notice = locate(trace_dir), threading.Lock(), ""
@@ -106,10 +110,9 @@ class Index:
         self._database.executescript(_TABLES)
         for folder in ("", store.CALLS):
             self._list(folder)
-        everything = self._root not in _checked
-        query = "SELECT id, folder, name, size, growing FROM journals" + (
-            "" if everything else " WHERE growing = 1"
-        )
+        query = "SELECT id, folder, name, size, growing FROM journals"
+        if self._root in _checked:
+            query += " WHERE growing = 1"
         for row in self._rows(query):
             self._update(*row)
         _checked.add(self._root)
@@ -127,18 +130,18 @@ class Index:
         )
 
     def call(self, id: int) -> Any:
-        return next(
-            iter(self._rows("SELECT model, options, records, ended FROM calls WHERE id = ?", [id])), None
-        )
+        rows = self._rows("SELECT model, options, records, ended FROM calls WHERE id = ?", [id])
+        return rows[0] if rows else None
 
     def records(self, addresses: list[bytes], *, largest_first: bool) -> Iterator[Any]:
         """Every slot that has held one of these records, in the order of its journal or of its batch's size."""
+        order = "batch_size DESC, records.rowid" if largest_first else "records.rowid"
         for at in range(0, len(addresses), _AT_ONCE):
             some = addresses[at : at + _AT_ONCE]
             yield from self._rows(
                 "SELECT address, name, run, batch_size, call, data, made, correction FROM records "
                 f"JOIN journals ON journals.id = journal WHERE address IN ({','.join('?' * len(some))}) "
-                f"ORDER BY {'batch_size DESC, ' * largest_first}records.rowid",
+                f"ORDER BY {order}",
                 some,
             )
 
@@ -163,12 +166,7 @@ class Index:
         settled = time.time_ns() - changed > (2 * 10**7 if changed % 10**9 else 2 * 10**9)
         with database:
             database.execute("BEGIN IMMEDIATE")
-            names = set(os.listdir(path) if changed else ()) - {
-                _FOLDER,
-                corrected.FOLDER,
-                store.CALLS,
-                ".gitignore",
-            }
+            names = set(os.listdir(path) if changed else ()) - _NOT_JOURNALS
             known = dict(self._rows("SELECT name, id FROM journals WHERE folder = ?", [folder]))
             for name in known.keys() - names:
                 self._forget(known[name])
@@ -226,21 +224,21 @@ class Index:
 
 
 def _top(span: Span) -> RunSpan | None:
-    """A follow-up's journal has several runs at its top, and each counts identical records for itself."""
+    """The outermost run around a span. A follow-up's journal has several, and each counts identical records anew."""
     while span.enclosing is not None:
         span = span.enclosing
     return span if isinstance(span, RunSpan) else None
 
 
 def _slots(batch: BatchSpan, calls: dict[str | None, int | None]) -> Iterator[tuple[Any, ...]]:
-    """Those with no answer are there too, since they count as identical records that came before."""
+    """A row for each stored record. Those with no answer count too, as identical records that came before."""
     table = batch.table
     assert table
     for slot in table.in_order():
         record, result = table.records[slot], table.results[slot]
         call = calls.get(result.call) if isinstance(result, ev.RecordsAnswered) else None
         correction = table.corrections.get(slot)
-        data = call and json.dumps(table.answers[slot])
+        data = json.dumps(table.answers[slot]) if call else None
         yield (
             address(table.start.task, record_key(record)),
             call,

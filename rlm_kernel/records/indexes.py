@@ -23,7 +23,7 @@ def _is_positions(index: Any) -> bool:
 
 
 def form(index: Any) -> IndexForm | None:
-    """None where the labels are only the positions."""
+    """The names and types of an index, or None where its labels are only the positions."""
     if _is_positions(index):
         return None
     levels = index.levels if index.nlevels > 1 else [index]
@@ -59,7 +59,7 @@ def _hashable(label: Any) -> Any:
 
 
 def require_positions(given: Any, count: int, name: str) -> None:
-    """Records with no index can be matched with a Series only if its labels are their positions."""
+    """Raise unless a Series' labels are positions. Only then can it be matched with records that have no index."""
     if list(given) != list(range(count)):
         raise ConfigError(
             f"The {count:,} records have no index, and that of {name} is not 0 to {count - 1} in order, so it could "

@@ -25,7 +25,7 @@ _FIXED_FOR_RETRIES = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL, "api
 
 
 class KeptSettings:
-    """Those of one batch, noted when it is first sent. It has one model if `calls_only`, and otherwise two.
+    """The settings of one batch, noted when it is first sent. It has one model if `calls_only`, and otherwise two.
 
     A retry's `causes` are the kinds of its failures. After `auth`, another key for the same server is taken.
     """
@@ -117,7 +117,7 @@ class KeptSettings:
                 self._settings, self._choices = given, choices
 
     def _with_batch_spending(self, settings: Settings, ledger: Ledger) -> Settings:
-        """What the batch spent in a run, or in another process, is known from its trace."""
+        """These settings, with what the batch has spent. Its trace tells of a run's or another process's part."""
         self._spending = spent = settings.spending or self._spending
         if ledger.span and spent.of_one_batch:
             attempts = ledger.span.attempts
@@ -174,8 +174,9 @@ def _keywords_of(run: RunSpan | None) -> Mapping[str, Any]:
 
 
 def _recorded_limits(ledger: Ledger) -> dict[str, Any]:
-    """Those of the batch's run. A trace may be anyone's, so it can only lower the user's."""
-    run, usual = ledger.span and ledger.span.trace.run, resolve({})
+    """The limits of the batch's run. A trace may be anyone's, so it can only lower the user's."""
+    run = ledger.span.trace.run if ledger.span else None
+    usual = resolve({})
     recorded = validate({name: run.start.settings.get(name) for name in LIMITS}) if run else {}
     return {
         name: own

@@ -29,9 +29,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Ledger:
-    """`ask` makes its calls, `keep` stores the user's corrections in the trace at `home`, and `audit` starts one.
+    """The records and type of one batch, with the functions by which its `Batch` acts on a trace.
 
-    `batch` is its id in that trace, which is all that code in another kernel knows of it.
+    `ask` makes its calls, `store_corrections` stores the user's corrections, and `audit` starts an audit.
+    `span` is the batch in its trace. `batch` is that span's id, which is all that code in another kernel knows of it.
     """
 
     kind: str
@@ -54,19 +55,13 @@ class Ledger:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has no trace and no model. Its type is a schema, since a class may have no pickle."""
-        plain = {origin: origin and Origin(origin.status, origin.call) for origin in set(self.origins)}
-        marked = self.return_type and self.return_type.marked
-        return _copy, (
-            self.kind,
-            self.records,
-            self.index,
-            marked,
-            [plain[each] for each in self.origins],
-            self.system,
-        )
+        plain = {origin: Origin(origin.status, origin.call) for origin in set(self.origins) if origin}
+        origins = [plain[origin] if origin else None for origin in self.origins]
+        marked = self.return_type.marked if self.return_type else None
+        return _copy, (self.kind, self.records, self.index, marked, origins, self.system)
 
     def attach(self, origin: Origin) -> None:
-        """Note the batch in the trace, when its first result comes."""
+        """Link this ledger and the batch's span to each other, when the first result comes."""
         self.batch, self.span = origin.batch, origin.span
         # A trace must not keep the contexts of children alive, which their `ask` holds.
         if origin.span and origin.span.table and self.kind in ("llm_batch", "llm_map"):
@@ -76,12 +71,14 @@ class Ledger:
         """The origin of a slot once it is corrected. It keeps the call that had answered."""
         table = self.span.table if self.span else None
         status = table.status(slot) if table and slot in table.restoring else "corrected"
-        return Origin(status, origin.call if (origin := self.origins[slot]) else None)
+        origin = self.origins[slot]
+        return Origin(status, origin.call if origin else None)
 
     def read(self, slot: int, data: Any) -> Any:
         """The value for an answer in the trace. A type that is known only by its schema may be too strict."""
-        with suppress(ReturnTypeError):
-            return wanted.answer(data).value if (wanted := self._wanted(slot)) else data
+        if wanted := self._wanted(slot):
+            with suppress(ReturnTypeError):
+                return wanted.answer(data).value
         return data
 
     def check(self, corrections: Any) -> dict[int, Answer]:
@@ -104,7 +101,7 @@ class Ledger:
         return checked
 
     def counts(self, answers: list[Any], by: Any, field_name: str | None, confidence: float) -> Any:
-        """`answers` are the batch's own, with no failures but for records outside its sample."""
+        """The frame of `Batch.counts`. `answers` has no failures but for records outside the sample."""
         if isinstance(confidence, bool) or not isinstance(confidence, float | int) or not 0 < confidence < 1:
             raise ConfigError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
         numpy, labelling = require("numpy", "tables"), Labelling(self.return_type, field_name)

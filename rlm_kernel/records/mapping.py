@@ -32,6 +32,8 @@ def runner(caller: Caller, request: BatchRequest, return_type: ReturnType | None
 
 
 class MapRunner(BatchRunner):
+    """Carries out one `llm_map`, with many records in each call."""
+
     def __init__(self, caller: Caller, request: BatchRequest, return_type: ReturnType | None) -> None:
         super().__init__(caller, request, return_type)
         # A replay pays nothing, and must have room for what its run did.
@@ -73,7 +75,7 @@ class MapRunner(BatchRunner):
         return super()._reply(answers) if len(answers) == 1 else packing.reply(answers, self._return_type)
 
     async def _work(self, worker: int) -> None:
-        """A map that takes several rounds anyway starts with a few packs, in case it cannot succeed."""
+        """Ask for packs until none waits. A long map starts with only a few, in case it cannot succeed."""
         if worker >= _FIRST_PACKS and len(self._waiting) + _FIRST_PACKS > self._caller.settings.concurrency:
             await self._under_way.wait()
         await super()._work(worker)
@@ -123,12 +125,14 @@ class MapRunner(BatchRunner):
             self._give_up(left)
         else:
             size = (len(pack) + 1) // 2
-            self._splits += [result.end] if left else []
+            if left:
+                self._splits.append(result.end)
             await background.together(
                 self._ask(left[at : at + size], unreserved=True) for at in range(0, len(left), size)
             )
 
     def _lose(self, end: ev.CallEnded) -> None:
+        """Count a call that failed whole. After several, a map that has no answer yet stops."""
         self._lost += 1
         if self._lost >= _PROBES and end.failure != "budget":
             self._stopped_by = end, "none of its first calls got an answer"
@@ -143,10 +147,11 @@ class MapRunner(BatchRunner):
             while not self._progress.new_answers and not self._stopped_by and (left or self._waiting):
                 nth = chance.randrange(-1 if left else 0, len(self._waiting))
                 pack = left if nth < 0 else self._waiting[nth]
-                position, whole = pack.pop(chance.randrange(len(pack))), nth >= 0 and not pack
-                if whole:
+                position = pack.pop(chance.randrange(len(pack)))
+                is_used_up = nth >= 0 and not pack  # Then the call that was reserved for that pack serves.
+                if is_used_up:
                     del self._waiting[nth]
-                end = await self._ask_alone(position, unreserved=not whole)
+                end = await self._ask_alone(position, unreserved=not is_used_up)
                 self._probes += 1
                 if self._probes == _PROBES:
                     self._stopped_by = end, "none of the records that it tried alone got an answer"

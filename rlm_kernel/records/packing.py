@@ -80,7 +80,10 @@ def reply_tokens(schema: Any, root: dict[str, Any], text: int, depth: int = 0) -
 
 
 def prompt(instruction: str, records: Sequence[Any], return_type: ReturnType | None) -> str:
-    """Labels, booleans and numbers are asked for in lines, since output costs most and JSON would triple it."""
+    """The prompt for a pack.
+
+    Labels, booleans and numbers are asked for in lines, since output costs most and JSON would triple it.
+    """
     lines = "\n".join(f"{record_id(position)} {line(record)}" for position, record in enumerate(records))
     form = 'JSON only, every id once: {"results":[{"id":ID,"value":VALUE}]}'
     if return_type and return_type.is_brief:
@@ -108,7 +111,10 @@ def reply_lines(count: int, return_type: ReturnType | None) -> Lines | None:
     leaves = schemas.leaves(_schema(return_type))
     kinds = {kind for leaf in leaves if not schemas.members(leaf) for kind in schemas.types(leaf)}
     labels = [value for leaf in leaves for _, value in schemas.members(leaf)]
-    labels += [True, False] * ("boolean" in kinds) + [None] * ("null" in kinds)
+    if "boolean" in kinds:
+        labels += [True, False]
+    if "null" in kinds:
+        labels.append(None)
     ids = tuple(map(record_id, range(count)))
     return Lines(ids, tuple(map(spelling, labels)), integers="integer" in kinds, fractions="number" in kinds)
 

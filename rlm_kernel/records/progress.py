@@ -22,9 +22,10 @@ _CHUNK = 10_000  # Records in one event, so that no line of a journal is huge.
 
 
 class BatchProgress:
-    """Its methods take positions in the request. A retry of a batch in this trace mends that batch.
+    """One attempt at a batch while it runs. A retry of a batch in this trace fills that batch's slots.
 
-    `new_answers` counts the answers that are not reused. `attempt` counts those of the run before this one.
+    Its methods take positions in the request. `new_answers` counts the answers that are not reused, and `attempt`
+    the attempts that the run made before this one.
     """
 
     def __init__(self, tree: Tree, start: ev.BatchStarted, place: Placement, fill: Fill) -> None:
@@ -41,7 +42,8 @@ class BatchProgress:
         else:
             start = replace(start, index=place.index)
         start = replace(start, sample=len(self.slots) if place.sampled else None)
-        self.attempt = sum(not each.is_late and not each.refused for each in mended.attempts) if mended else 0
+        earlier = mended.attempts if mended else []
+        self.attempt = sum(not each.is_late and not each.refused for each in earlier)
         self.new_answers = self._answered = 0
         self._failures: Counter[str] = Counter()
         self.causes: dict[str, str] = {}
@@ -61,8 +63,8 @@ class BatchProgress:
                     parent=self.id,
                     slots=[slots[nth] for nth in new],
                     records=[records[nth] for nth in new],
-                    labels=labels and [labels[nth] for nth in new],
-                    layouts=layouts and [layouts[nth] for nth in new],
+                    labels=[labels[nth] for nth in new] if labels else None,
+                    layouts=[layouts[nth] for nth in new] if layouts else None,
                 )
                 self._tree.emit(added)
         self._open = bytearray([1]) * len(records)
@@ -74,7 +76,8 @@ class BatchProgress:
             self._tree.emit(
                 ev.RecordsAnswered(parent=self.id, slots=slots, values=data, call=call, reused=reused)
             )
-            self.new_answers += 0 if reused else len(answers)
+            if not reused:
+                self.new_answers += len(answers)
             self.deliver(answers, "reused" if reused else "answered", call)
 
     def correct(self, answers: Mapping[int, Answer], made: list[float]) -> None:
@@ -85,7 +88,7 @@ class BatchProgress:
             )
             for position, answer in answers.items():
                 result = self.table.results[self.slots[position]]
-                self.deliver({position: answer}, "corrected", result and result.call)
+                self.deliver({position: answer}, "corrected", result.call if result else None)
 
     def deliver(self, answers: Mapping[int, Answer], status: str, call: str | None) -> None:
         """Give code these answers, which are in the trace."""
@@ -130,6 +133,7 @@ class BatchProgress:
 
 
 def _mended(tree: Tree, start: ev.BatchStarted, place: Placement) -> BatchSpan | None:
+    """The batch that a request retries, if this trace holds it and the request fits it."""
     batch = tree.trace.spans.get(place.mends)
     if not isinstance(batch, BatchSpan) or batch.mends or batch.start.task != start.task or not place.slots:
         return None

@@ -172,7 +172,9 @@ def label_counts(batch: BatchSpan) -> list[tuple[Field, dict[str, int]]]:
     if not batch.table or batch.mends or batch.kind not in ("llm_map", "llm_batch"):
         return []
     with batch.trace.lock:
-        tally = _tallies.get(batch) or _tallies.setdefault(batch, _Tally(batch))
+        if batch not in _tallies:
+            _tallies[batch] = _Tally(batch)
+        tally = _tallies[batch]
         counted = tally.counts(batch, batch.table) if tally.labelled else []
     return [
         (field, {label: counts[label] for label in map(text, field.labels or ())})
@@ -187,7 +189,8 @@ def news(run: RunSpan) -> str:
     total, made = sum(each.news() for each in run.chain()), [*chain(*map(_correction_times, run.chain()))]
     after = sum(time >= run.ended for time in made)
     late = [plural(after, "correction")] if after else []
-    late += [f"{plural(total - len(made), 'answer')} from a retry"] if total > len(made) else []
+    if total > len(made):
+        late.append(f"{plural(total - len(made), 'answer')} from a retry")
     end = "this answer" if run.status == "returned" else "the run's end"
     said = [f"{' and '.join(late)} came after {end}."] if late else []
     if during := len(made) - after:
@@ -199,7 +202,8 @@ def news(run: RunSpan) -> str:
 
 def news_and_advice(run: RunSpan) -> str:
     advice = "replay() computes it again" if run.status == "returned" else "resume() applies them"
-    return (said := news(run)) and f"{said} {advice}, and pays for no answer twice."
+    said = news(run)
+    return f"{said} {advice}, and pays for no answer twice." if said else ""
 
 
 def _correction_times(run: RunSpan) -> Iterator[float]:

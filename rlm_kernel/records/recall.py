@@ -21,13 +21,15 @@ from .table import Correction, RecordTable
 
 
 def record_key(record: Any) -> str:
-    """A text stands for itself, so that a million of them need no copies.
+    """The text by which identical records are known.
 
-    3.0 is 3, since one missing cell turns all of a column's whole numbers into floats.
+    A text is its own key, so that a million of them need no copies. 3.0 counts as 3, since one missing cell turns
+    all of a column's whole numbers into floats.
     """
     if isinstance(record, str) and not record.startswith("\0"):
         return mask(record)
-    if ".0" in (text := json.dumps(mask_json(record))):
+    text = json.dumps(mask_json(record))
+    if ".0" in text:
         text = json.dumps(json.loads(text, parse_float=_number))
     return "\0" + text
 
@@ -78,11 +80,13 @@ class Job:
         return list(map(record_key, self.request.items))
 
     def wanted(self, position: int) -> ReturnType | None:
-        return self.return_type and self.request.wanted(self.return_type, position)
+        """The type that this item's answer must have."""
+        return self.request.wanted(self.return_type, position) if self.return_type else None
 
     def read(self, position: int, data: Any) -> Answer:
         """Stored data as the value that was asked for. Raises `ReturnTypeError`."""
-        return wanted.answer(data) if (wanted := self.wanted(position)) else Answer(data, data)
+        wanted = self.wanted(position)
+        return wanted.answer(data) if wanted else Answer(data, data)
 
     def is_answered_by(self, model: str, options: str) -> bool:
         return (model, options) == (self.model["name"], self.options)
@@ -90,8 +94,9 @@ class Job:
 
 @dataclass(frozen=True)
 class Need:
-    """A job that is to fill these `slots` of a `batch`, after so many earlier `attempts`. An estimate has no batch.
+    """A search for the earlier results of a job's records.
 
+    The job is to fill these `slots` of a `batch`, after so many earlier `attempts`. An estimate has no batch.
     The `fresh` positions are being asked for the first time, and the others again.
     """
 
@@ -127,6 +132,8 @@ class EarlierCall:
 
 
 class Failed(NamedTuple):
+    """A record's failure in an earlier attempt."""
+
     kind: str
     message: str
     call: EarlierCall | None
@@ -158,34 +165,36 @@ class Recalled:
     corrections: dict[int, Correction] = field(default_factory=dict)
     calls: list[EarlierCall] = field(default_factory=list)
     history: dict[int, list[Entry]] = field(default_factory=dict)  # For a retry of those in `failures`.
-    audits: list[ev.AuditEvent] = field(default_factory=list)  # Those of `audited`, as one history.
-    audited: list[list[ev.AuditEvent]] = field(
-        default_factory=list
-    )  # Of each batch of the very same records.
+    # The audit events of each earlier batch of the very same records, and all of them merged into one history.
+    audited: list[list[ev.AuditEvent]] = field(default_factory=list)
+    audits: list[ev.AuditEvent] = field(default_factory=list)
     withdrawn: dict[int, float] = field(default_factory=dict, compare=False)
+    # What the search has used up, for `undo`.
     taken: list[Entry] = field(default_factory=list, compare=False)
     counted: list[tuple[Counter[Any], list[Any]]] = field(default_factory=list, compare=False)
 
     def count(self, counter: Counter[Any], key: Any) -> None:
+        """Add one to a counter, in a way that `undo` can take back."""
         counter[key] += 1
         self.counted.append((counter, [key]))
 
     def inherit(self, audits: Iterable[list[ev.AuditEvent]], need: Need) -> None:
-        """Take those of these audits that are of the same records."""
-        for events in audits if need.batch and not need.batch.mends else ():
-            if isinstance(first := events[0], ev.AuditBegun) and first.population == need.population:
-                self.audited.append(events)
+        """Take over those of these audits that are of the same records."""
+        if need.batch and not need.batch.mends:
+            for events in audits:
+                if isinstance(events[0], ev.AuditBegun) and events[0].population == need.population:
+                    self.audited.append(events)
         self.audits = checks.merged(self.audited)
 
     def undo(self) -> None:
-        """For a job that is not carried out after all: leave its sources as they were."""
+        """Leave the sources as they were before the search, for a job that is not carried out after all."""
         for entry in self.taken:
             entry.taken = False
         for counter, keys in self.counted:
             counter.subtract(keys)
 
     def correct(self, position: int, entries: Iterable[Entry]) -> None:
-        """The latest correction wins, unless the user took one back after it."""
+        """Give the record the latest correction of these entries, unless the user took one back after it."""
         for entry in entries:
             known = self.corrections.get(position)
             if entry.correction and (known is None or entry.correction.made > known.made):
@@ -197,12 +206,14 @@ class Recalled:
 
     def take(self, position: int, entries: Iterable[Entry], fits: Callable[[str, str], bool]) -> bool:
         """Give the record the first answer that no other has got, from a model and options that fit."""
-        for entry in () if position in self.answers else entries:
+        if position in self.answers:
+            return True
+        for entry in entries:
             if entry.call and not entry.taken and fits(entry.call.model, entry.call.options):
                 self.answers[position], entry.taken = (entry.data, entry.call), True
                 self.taken.append(entry)
-                break
-        return position in self.answers
+                return True
+        return False
 
 
 Occurrences = Mapping[str, Sequence[Entry]]  # Of one task in one run: the entries of each record, in order.
@@ -233,31 +244,36 @@ class RecordCounter:
             yield position, [run[key][nth] for run in runs if nth < len(run.get(key, ()))]
 
     def _correct_across_pilots(self, need: Need, runs: Sequence[Occurrences], into: Recalled) -> None:
-        """A pilot that only one of two runs made puts their records out of step.
+        """Give a batch that is larger than those before it the corrections of each earlier run's largest.
 
-        So a batch that is larger than those before it also gets the corrections of each run's largest.
+        Counting alone would miss them, since a pilot that only one of two runs made puts their records out of step.
         """
-        task, whole = need.job.task, need.batch and (need.batch.mends or need.batch)
+        task = need.job.task
+        whole = (need.batch.mends or need.batch) if need.batch else None
         size = whole.total if whole else len(need.job.keys)
         is_largest = size > max(+self._sizes[task], default=0)
         into.count(self._sizes[task], len(need.fresh))
-        for position in need.fresh if is_largest and runs else ():
+        if not (is_largest and runs):
+            return
+        for position in need.fresh:
             key = need.job.keys[position]
             found = [run[key] for run in runs if any(e.correction or e.withdrawn for e in run.get(key, ()))]
-            if found:
-                twin = self._twins[place := (whole.id if whole else None, key)]
-                into.count(self._twins, place)
-                for entries in found:
-                    by_size = sorted(entries, key=lambda entry: -entry.batch_size)
-                    first = entries[self.seen[task][key] :][:1]
-                    # Otherwise this is the pilot, and that run made it too.
-                    if not any(size <= entry.batch_size < by_size[0].batch_size for entry in first):
-                        into.correct(position, by_size[twin : twin + 1])
+            if not found:
+                continue
+            place = (whole.id if whole else None, key)
+            twin = self._twins[place]
+            into.count(self._twins, place)
+            for entries in found:
+                by_size = sorted(entries, key=lambda entry: -entry.batch_size)
+                first = entries[self.seen[task][key] :][:1]
+                is_the_same_pilot = any(size <= entry.batch_size < by_size[0].batch_size for entry in first)
+                if not is_the_same_pilot:
+                    into.correct(position, by_size[twin : twin + 1])
 
     def take_from_later_batches(
         self, need: Need, runs: Sequence[Occurrences], into: Recalled, fits: Callable[[str, str], bool]
     ) -> None:
-        """A record that failed may have been asked again in a later batch. Then that answer serves."""
+        """Give a record that failed the answer of a later batch, if the earlier run asked for it again there."""
         seen, spare = self.seen[need.job.task], {}
         for position in need.fresh:
             key = need.job.keys[position]
@@ -268,7 +284,7 @@ class RecordCounter:
 
 
 class Entries:
-    """The entries of the batches of one run."""
+    """What each slot of one run's batches came to. A batch is read when it is first asked for."""
 
     def __init__(self, batches: Iterable[BatchSpan]) -> None:
         self.batches: dict[str, list[BatchSpan]] = defaultdict(list)  # By task.
@@ -280,7 +296,9 @@ class Entries:
         self._by_task: dict[str, Occurrences] = {}
 
     def call(self, call: Call) -> EarlierCall:
-        return self._calls.get(call.id) or self._calls.setdefault(call.id, EarlierCall.of(call))
+        if call.id not in self._calls:
+            self._calls[call.id] = EarlierCall.of(call)
+        return self._calls[call.id]
 
     def of_task(self, task: str) -> Occurrences:
         if task not in self._by_task:
@@ -312,7 +330,7 @@ class Entries:
             )
             for slot in batch.table.in_order()
         }
-        before = 0
+        before = 0  # The attempts that the run's own code has made so far.
         for attempt in batch.attempts:
             calls = {call.id: self.call(call) for call in attempt.calls}
             for event in attempt.results:
@@ -327,5 +345,6 @@ class Entries:
                     failed = (Failed(event.kind, event.message, call),)
                     for slot in event.slots:
                         entries[slot].failures += (None,) * (before - len(entries[slot].failures)) + failed
-            before += not attempt.is_late and not attempt.refused
+            if not attempt.is_late and not attempt.refused:
+                before += 1
         return entries

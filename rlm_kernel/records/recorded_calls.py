@@ -19,6 +19,7 @@ from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, RecordCoun
 
 
 def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
+    """The batches that code made and their children, each with its key."""
     for batch in batches:
         if not batch.is_late:
             yield batch.start.key, batch
@@ -26,7 +27,7 @@ def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
 
 
 class Corrections(Source):
-    """For a follow-up: its calls are made anew, and the corrections to the runs before it still hold."""
+    """The source of a follow-up: its calls are made anew, and the corrections to the runs before it still hold."""
 
     def __init__(self, earlier: Sequence[RunSpan]) -> None:
         batches = (run.batch_spans() for run in earlier)
@@ -34,7 +35,8 @@ class Corrections(Source):
         self._counter = RecordCounter()
 
     def recall(self, need: Need, into: Recalled) -> None:
-        if any(runs := [run.of_task(need.job.task) for run in self._runs]):
+        runs = [run.of_task(need.job.task) for run in self._runs]
+        if any(runs):
             for position, entries in self._counter.match(need, runs, into):
                 into.correct(position, entries)
 
@@ -56,9 +58,10 @@ class RecordedCalls(Source):
         self._attempts, self._entries = attempts, [Entries(run.batch_spans()) for run in attempts]
         self._by_key: list[dict[str, list[Any]]] = []
         for run in attempts:
-            self._by_key.append(spans := defaultdict(list))
+            spans = defaultdict(list)
             for key, span in _keyed(run.batch_spans()):
                 spans[key].append(span)
+            self._by_key.append(spans)
 
     def place(self) -> Any:
         """How far the run has come, for `go_back`."""
@@ -68,9 +71,14 @@ class RecordedCalls(Source):
         self._seen, self._counter = copy.deepcopy(place)
         self._entries = [Entries(run.batch_spans()) for run in self._attempts]
 
+    def _count(self, key: str) -> int:
+        """Count a use of `key`, and give how many came before it."""
+        self._seen[key] += 1
+        return self._seen[key] - 1
+
     def _next(self, key: str) -> list[Any]:
         """What each attempt has for this use of `key`."""
-        nth, self._seen[key] = self._seen[key], self._seen[key] + 1
+        nth = self._count(key)
         return [spans[key][nth] for spans in self._by_key if nth < len(spans.get(key, ()))]
 
     def skip(self, batches: Iterable[BatchSpan]) -> None:
@@ -90,7 +98,7 @@ class RecordedCalls(Source):
     def estimate(self, key: str) -> dict[str, Any] | None:
         cells = (run.cells() for run in self._attempts)
         found = ([each for cell in run for each in cell.estimates if each.key == key] for run in cells)
-        nth, self._seen[key] = self._seen[key], self._seen[key] + 1
+        nth = self._count(key)
         return next((same[min(nth, len(same) - 1)].figures for same in found if same), None)
 
     def recall(self, need: Need, into: Recalled) -> None:
@@ -120,10 +128,8 @@ class RecordedCalls(Source):
             ]
             for position in sorted(set(range(len(need.slots))).difference(need.fresh)):
                 slot = need.slots[position]
-                yield (
-                    position,
-                    retry.table.history.get(slot) or [each[slot] for each in copied if slot in each],
-                )
+                entries = retry.table.history.get(slot) or [each[slot] for each in copied if slot in each]
+                yield position, entries
 
     def _same_calls(self, recalled: Recalled) -> list[EarlierCall]:
         """Every call of the attempt that this one repeats in full, those that failed included."""

@@ -12,14 +12,8 @@ from ..errors import ConfigError
 from ..trace.events import IndexForm, Layout
 from ..trace.spans import BatchSpan
 
-STORED = (
-    "kind",
-    "system",
-    "instruction",
-    "max_tokens",
-    "per_call",
-    "dedupe",
-)  # Also fields of `BatchStarted`.
+# The fields of a request that `BatchStarted` has too.
+STORED = ("kind", "system", "instruction", "max_tokens", "per_call", "dedupe")
 
 
 @dataclass(frozen=True)

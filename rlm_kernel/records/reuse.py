@@ -21,14 +21,19 @@ from .table import UNSTORED
 
 def share(recalled: Recalled, twins: Iterable[list[int]]) -> None:
     """Give each group of identical records the first answer that one of them has."""
-    for same in twins if recalled.answers else ():
+    if not recalled.answers:
+        return
+    for same in twins:
         if shared := next((recalled.answers[at] for at in same if at in recalled.answers), None):
             recalled.answers |= dict.fromkeys(same, shared)
 
 
 @dataclass
 class Reuse:
-    """`prompt` words a call for some positions, and `reply` one for their answers. `calls` counts those repeated."""
+    """The earlier results of one batch: `find` looks them up, and `settle` puts them in place.
+
+    `prompt` words a call for some positions, and `reply` one for their answers. `calls` counts those repeated.
+    """
 
     caller: Caller
     job: Job
@@ -46,11 +51,9 @@ class Reuse:
         """Give the positions that must still be asked for. Each group of `twins` shares one answer."""
         recalled, progress, records = self.recalled, self.progress, self.progress.table.records
         everything = range(len(progress.slots))
-        fresh = (
-            [at for at in everything if records[progress.slots[at]] is UNSTORED]
-            if progress.span.mends
-            else everything
-        )
+        fresh: Sequence[int] = everything
+        if progress.span.mends:
+            fresh = [at for at in everything if records[progress.slots[at]] is UNSTORED]
         need = Need(self.job, fresh, progress.span, progress.slots, progress.attempt)
         self.caller.source.recall(need, recalled)
         if (cache := self.caller.tree.cache) and not self.job.request.place.anew:
@@ -78,13 +81,14 @@ class Reuse:
         unasked = {
             progress.slots[at] for at in corrections.keys() - self._answers.keys() - recalled.failures.keys()
         }
-        for event in recalled.audits if recalled.audits and unasked <= set(recalled.audits[0].slots) else ():
-            self.caller.tree.emit(replace(event, parent=progress.id))
+        if recalled.audits and unasked <= set(recalled.audits[0].slots):
+            for event in recalled.audits:
+                self.caller.tree.emit(replace(event, parent=progress.id))
         if fatal := next((each for each in self._failures.values() if each.kind in FATAL), None):
             raise SetupError(fatal.message, fatal.kind)
 
     def _read(self, stored: dict[int, Any]) -> dict[int, Answer]:
-        """What a validator refuses today is asked for anew."""
+        """Stored data as answers. What a validator refuses today is left out, and so is asked for anew."""
         answers = {}
         for position in sorted(stored):
             with suppress(ReturnTypeError):
@@ -101,15 +105,15 @@ class Reuse:
                 by_reason[unreadable[position]].append(position)
             else:
                 result = table.results[slot]
-                progress.deliver(
-                    {position: self.job.read(position, table.value(slot))}, status, result and result.call
-                )
+                answer = self.job.read(position, table.value(slot))
+                progress.deliver({position: answer}, status, result.call if result else None)
         for reason, same in by_reason.items():
             progress.fail(same, "unreadable", reason)
 
     async def _repeat(
         self, recalled: Recalled, answers: dict[int, Answer], failures: dict[int, Failed]
     ) -> None:
+        """Put each earlier call into the trace, followed by the results that it gave."""
         answered: dict[EarlierCall | None, dict[int, Answer]] = defaultdict(dict)
         failed: dict[EarlierCall | None, dict[Failed, list[int]]] = defaultdict(lambda: defaultdict(list))
         for position, answer in answers.items():
@@ -129,7 +133,10 @@ class Reuse:
                 self.progress.fail(same, failure.kind, failure.message, id)
 
     def _show(self, call: EarlierCall, positions: list[int], taken: dict[int, Answer], *, whole: bool) -> str:
-        """A pack that this batch takes only a part of is shown as that part, so no other data gets into its trace."""
+        """Put an earlier call into the trace, and give its new id.
+
+        A pack that this batch takes only a part of is shown as that part, so no other data gets into its trace.
+        """
         tree, prompt, end, records = self.caller.tree, call.prompt, call.end, call.records
         keys = self.job.keys
         distinct = {keys[at]: at for at in positions}.values() if self.job.request.dedupe else positions

@@ -60,16 +60,15 @@ def read(given: Any, name: str, *, by_row: bool = False) -> Rows:
     if is_frame and not by_row:
         raise ConfigError(f"{name} cannot be a DataFrame. Pass one column, or use llm_map for rows.")
     if values.is_pandas(found):
-        return _from_pandas(
-            found.copy(), name, by_row
-        )  # The user may edit theirs before the rest is asked for.
+        # A copy, since the user may edit theirs before the rest is asked for.
+        return _from_pandas(found.copy(), name, by_row)
     if not isinstance(found, Rows | Iterable):
         raise ConfigError(f"{name} must be a list or another iterable, not a {type(given).__name__}.")
     return found if isinstance(found, Rows) else Rows.of(_listed(found, name))
 
 
 def _listed(given: Iterable[Any], name: str) -> list[Any]:
-    """Pillow's frames, or a figure that is drawn again and again, are one object, left in its last state."""
+    """The items as a list. Pillow's frames, or a figure that is drawn again and again, are one object and refused."""
     items: list[Any] = values.as_written(list(given), given)
     for item in (one for one, other in pairwise(items) if one is other and type(one) is not str):
         is_drawn = is_image(item) and not isinstance(item, Path)
@@ -151,7 +150,7 @@ def _from_pandas(table: Any, name: str, by_row: bool) -> Rows:
 
 
 def _needs_its_keys(column: Any) -> bool:
-    """A text, an image or a file stands for itself. A number, a date or a list means nothing without its key."""
+    """Whether a column must be sent with its index. Numbers, dates and lists must; texts, images and files need not."""
     if column.dtype.kind in "biufcmM":
         return True
     return not all(isinstance(item, str | os.PathLike) or is_image(item) for item in column.dropna().tolist())
@@ -206,10 +205,10 @@ class Records:
             documents.clear()
             try:
                 records.append(self._render_one(item, self.attachments))
-                if (self._quoted or documents) and (
-                    found := layout(item, records[-1], is_prompt=is_prompt, documents=documents)
-                ):
-                    self.layouts[slot] = found
+                if self._quoted or documents:
+                    found = layout(item, records[-1], is_prompt=is_prompt, documents=documents)
+                    if found:
+                        self.layouts[slot] = found
             except (Unreadable, RecursionError) as why:
                 records.append(head(values.preview(item), 200))
                 self.unreadable[slot] = (

@@ -41,7 +41,7 @@ def sub_calls(
     kept: KeptSettings,
     causes: set[str],
 ) -> None:
-    """`causes` are the kinds of the failures that are being retried, if any."""
+    """Make a request's calls. `causes` are the kinds of the failures that are being retried, if any."""
     tree = kept.open({"step": False} | ({} if model is None else {"sub_model": model}), causes, ledger)
     if not kept.is_judge:
         tree.views.append(EarlierWork(tree))
@@ -73,7 +73,7 @@ def children(
 
 @contextmanager
 def _running(tree: Tree, kind: str, mended: BatchSpan | None) -> Iterator[None]:
-    """A retry goes into the trace of the batch that it mends, which is its `mended`."""
+    """Give a tree its journal, views and clock while it runs. A retry goes into the trace of the `mended` batch."""
     settings, spent = tree.settings, tree.budget.spent
     for notice in (*tree.announcements, tree.sub_route.info.caveat if kind == "llm" else ""):
         _announce(notice)
@@ -110,7 +110,7 @@ def _how_to_go_on(refusal: str) -> str:
 
 
 def _announce(notice: str) -> None:
-    """Once in a process, since a loop would repeat it."""
+    """Print a notice once in a process, since a loop would repeat it."""
     if notice and notice not in _announced:
         _announced.add(notice)
         print(notice, file=sys.stderr)
@@ -124,7 +124,7 @@ def _journal(trace_dir: Path) -> Journal:
 
 
 def _write_journal_if_paid(tree: Tree, trace_dir: Path) -> None:
-    """A single call has a journal only for the cache, and so needs none if that served it."""
+    """Write a single call's journal. That is only for the cache, so a call that the cache served needs none."""
     if tree.trace.usage.calls:
         with _journal(trace_dir) as journal:
             if problem := journal.append("\n".join(map(ev.encode, tree.trace.events))):

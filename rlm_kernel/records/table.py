@@ -16,12 +16,14 @@ Status = Literal["answered", "reused", "corrected", "failed", "waiting", "not_sa
 
 
 class Correction(NamedTuple):
+    """A user's answer for a record, and the time at which it was `made`."""
+
     made: float
     data: Any
 
 
 class RecordTable:
-    """Each list has one entry for each slot. Records and answers are JSON data."""
+    """The records of one batch and what came of them. Each list has an entry for each slot, and holds JSON data."""
 
     def __init__(self, start: ev.BatchStarted) -> None:
         self.start = start
@@ -45,9 +47,8 @@ class RecordTable:
         # Only in the process that made the batch: its `Ledger`, and what earlier runs hold for failed slots.
         self.ledger: Any = None
         self.history: dict[int, Any] = {}
-        self.followers: list[
-            weakref.WeakMethod[Callable[[ev.RecordsCorrected], None]]
-        ] = []  # Of each `Batch`.
+        # For each `Batch` of these records, the method by which it learns of a correction.
+        self.followers: list[weakref.WeakMethod[Callable[[ev.RecordsCorrected], None]]] = []
 
     def label(self, slot: int) -> Any:
         return slot if self.labels is None else self.labels[slot]
@@ -73,9 +74,8 @@ class RecordTable:
         match event:
             case ev.AuditEvent():
                 self.audits.apply(event)
-                self._judged = set(
-                    event.slots if isinstance(event, ev.RecordsChecked) and not event.judge else ()
-                )
+                is_users_verdict = isinstance(event, ev.RecordsChecked) and not event.judge
+                self._judged = set(event.slots) if is_users_verdict else set()
             case ev.RecordsAdded():
                 self.added.append(event.slots)
                 self.stored += len(event.slots)
@@ -98,8 +98,9 @@ class RecordTable:
                 self._correct(event)
 
     def _correct(self, event: ev.RecordsCorrected) -> None:
-        """A verdict that returns to the model's own answer takes back the correction that an earlier one made."""
-        judged, self._judged = self._judged if event.made is None else set(), set()
+        """Store corrections. A verdict that returns to the model's own answer undoes an earlier verdict's."""
+        judged = self._judged if event.made is None else set()
+        self._judged = set()
         for nth, (slot, data) in enumerate(zip(event.slots, event.values, strict=True)):
             is_models = isinstance(self.results[slot], ev.RecordsAnswered) and data == self.answers[slot]
             if is_models and (event.undoes or (slot in judged and slot in self._by_verdict)):

@@ -14,9 +14,8 @@ from ..answers.returns import Answer, ReturnType
 from ..errors import ReturnTypeError
 from .packing import record_id
 
-Written = dict[
-    str, list[Any]
-]  # For each id, every value that came under it. One with no id gets a made-up one.
+# For each id in a reply, every value that came under it. A value with no id gets a made-up one.
+Written = dict[str, list[Any]]
 
 # A full stop or a dash after the id needs a space, or it would be part of a number.
 _LINE = re.compile(
@@ -79,6 +78,7 @@ def _has_one_value(given: list[Any]) -> bool:
 
 
 def in_json(reply: str, ended: bool) -> Written:
+    """The values of a reply in JSON by id, or none if it holds no JSON."""
     try:
         data = read_json(reply, ended=ended)
     except ReturnTypeError:
@@ -108,6 +108,7 @@ def _in_lines(reply: str, ended: bool) -> Written:
 
 
 def sole_answer(given: list[Any], return_type: ReturnType | None) -> Answer | None:
+    """The answer, if just one value was given and it fits."""
     match given:
         case [value] if return_type and value is not _NO_VALUE:
             try:

@@ -34,7 +34,10 @@ class TablePreview(TypedDict):
 
 
 class StoredQuote(TypedDict):
-    """With no `line` it is not in the context. `path` leads to it in the answer, if that holds it as a `Quote`."""
+    """A quote in an answer, with its place in the context. With no `line` it was not found there.
+
+    `path` leads to it in the answer, if that holds it as a `Quote`.
+    """
 
     text: str
     start: int | None
@@ -48,7 +51,10 @@ class StoredQuote(TypedDict):
 
 
 class Piece(TypedDict):
-    """The place in a whole of a record's nth `text`, but for so many characters `before` and `after`."""
+    """Where a part of a record lies in the file or text that it was cut from.
+
+    The part is the record's nth `text`, without so many characters `before` and `after`.
+    """
 
     text: int
     before: int
@@ -253,9 +259,8 @@ class BatchStarted(Started):
     system: str | None = None
     model: StoredModel | None = None
     task: str = ""  # A hash of what is asked about each record. Without one, the batch has no records.
-    mends: str | None = (
-        None  # The batch that it retries. That is its parent too, if the user retried it later.
-    )
+    # The batch that it retries. That is its parent too, if the user retried it later.
+    mends: str | None = None
     instruction: str = ""
     schema: dict[str, Any] | None = None
     options: str = ""  # A hash of `model_options`.
@@ -282,7 +287,7 @@ class RecordsAdded(RecordsEvent):
 
 @_event
 class RecordsAnswered(RecordsEvent):
-    """`call` is the id of the call, or of the child run, that gave the `values`. A child holds its own."""
+    """Records got their answers from `call`, which is the id of a call or of a child run. A child holds its own."""
 
     values: list[Any]
     call: str | None
@@ -298,7 +303,7 @@ class RecordsFailed(RecordsEvent):
 
 @_event
 class RecordsCorrected(RecordsEvent):
-    """`made` has the time of each correction, if they are earlier ones that the batch was given as it ran."""
+    """The user corrected records. `made` has the time of each, if the batch took them over from an earlier one."""
 
     values: list[Any]
     made: list[float] | None = None
@@ -307,7 +312,7 @@ class RecordsCorrected(RecordsEvent):
 
 @_event
 class AuditEvent(RecordsEvent):
-    """An audit is known by the `field` that it checks, its `judge` in words (none for the user) and its `seed`."""
+    """Part of an audit, which is known by the `field` that it checks, its `judge` (empty for the user) and its `seed`."""
 
     field: str | None
     judge: str
@@ -316,8 +321,9 @@ class AuditEvent(RecordsEvent):
 
 @_event
 class AuditBegun(AuditEvent):
-    """A batch's first says how things stood: its `slots` were corrected, `inherited` of them in other jobs.
+    """An audit began.
 
+    A batch's first says how things stood: its `slots` were corrected, `inherited` of them in other jobs.
     `sampled` records were in the batch, and `population` is a hash of them. `anew` drops the judge's verdicts.
     """
 
@@ -334,7 +340,7 @@ class RecordsChecked(AuditEvent):
 
 @_event
 class ImagesAdded(Event):
-    """They lie beside the journal. Only in a saved notebook does `data` hold them, by id, as base64."""
+    """Images were stored beside the journal. Only in a saved notebook does `data` hold them, by id, as base64."""
 
     ids: list[str]
     data: dict[str, str] = field(default_factory=dict)
@@ -404,9 +410,8 @@ class Waiting(Transient):
 
     reason: Literal["paused", "step", "consent"] | None
     code: str = ""
-    choices: dict[str, str] = field(
-        default_factory=dict
-    )  # The answers to a question, by key. The first is no.
+    # The answers to a question, by key. The first is no.
+    choices: dict[str, str] = field(default_factory=dict)
     ticket: str = ""
 
 

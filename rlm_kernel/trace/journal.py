@@ -22,16 +22,15 @@ from . import events as ev
 from . import upgrade
 
 NAME = "events.jsonl"
-_WRITER = (
-    ".writer"  # Added to a journal's name, for the file that names its process for as long as it is open.
-)
+# Added to a journal's name, for the file that names its process for as long as it is open.
+_WRITER = ".writer"
 _DAY = 86_400
 _HEADER = json.dumps({"format": ev.FORMAT, "writer": f"rlm-kernel {__version__}"})
 _APPENDING = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)  # A correction may be added in mid-run.
 
 
 def _lock(file: int, *, write: bool) -> bool | None:
-    """A writer holds this lock for as long as it lives, which tells a running run from a crashed one.
+    """Lock a journal. A writer holds the lock for as long as it lives, which tells a running run from a crashed one.
 
     Gives whether it was taken, or None where there are no locks, as on Windows and some network file systems.
     """
@@ -85,7 +84,7 @@ class Journal:
             rest = rest[os.write(self._file, rest) :]
 
     def _write_again(self, deleted: int) -> None:
-        """A deleted file can be read for as long as it is open."""
+        """Make the journal anew after it was deleted. The deleted file can be read for as long as it is open."""
         self._file = self._create()
         with open(deleted, "rb") as old:
             old.seek(0)
@@ -148,7 +147,7 @@ def is_ours(path: Path) -> bool:
 
 
 def is_running(path: str | Path) -> bool:
-    """The lock tells. Where the writer or this process cannot lock, the writer's process is looked for."""
+    """Whether a journal's writer is alive. The lock tells, and where there is none, its process is looked for."""
     with open(path, "rb", buffering=0) as file:
         if (is_free := _lock(file.fileno(), write=False)) is False:
             return True

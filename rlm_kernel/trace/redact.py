@@ -35,7 +35,10 @@ _COPIED_FIELDS: dict[type[ev.Event], str] = {
 
 
 def without_data(events: list[ev.Event], trace: Trace) -> list[ev.Event]:
-    """Only the user's own runs keep their question, code and answer. A child's are made from the data."""
+    """These events with the data taken out.
+
+    Only the user's own runs keep their question, code and answer. A child's are made from the data.
+    """
     own = [each for each in events if isinstance(each, ev.RunStarted) and each.parent == events[0].parent]
     runs = [trace.spans[start.id] for start in own]
     cells = [cell for run in runs for cell in run.cells() if not cell.console]
@@ -43,18 +46,19 @@ def without_data(events: list[ev.Event], trace: Trace) -> list[ev.Event]:
     words = {word for cell in cells for word in re.findall(r"\w+", cell.code)}
     kept = []
     for event in events:
-        if (names := _COPIED_FIELDS.get(type(event))) is not None:
-            copied = {
-                name: item for name, item in vars(event).items() if name in f"parent time id {names}".split()
-            }
-            kept.append(
-                type(event)(**copied | _rewritten(event, trace.spans.get(event.parent), shown, words))
-            )
+        if type(event) in _COPIED_FIELDS:
+            names = ["parent", "time", "id", *_COPIED_FIELDS[type(event)].split()]
+            fields = {name: item for name, item in vars(event).items() if name in names}
+            fields |= _rewritten(event, trace.spans.get(event.parent), shown, words)
+            kept.append(type(event)(**fields))
     return kept
 
 
 def _rewritten(event: ev.Event, span: Any, shown: set[str], words: set[str]) -> dict[str, Any]:
-    """`shown` has the ids of the runs and cells whose text stays, and `words` the words of that code."""
+    """The fields of an event that are made anew, with no data in them.
+
+    `shown` has the ids of the runs and cells whose text stays, and `words` the words of that code.
+    """
     match event:
         case ev.RunStarted():
             return _start(event, event.id in shown)
@@ -100,12 +104,12 @@ def _rewritten(event: ev.Event, span: Any, shown: set[str], words: set[str]) -> 
 
 
 def _names(variables: list[str], words: set[str]) -> list[str]:
-    """Code can name a variable after a value, so only a name that it spells out stays."""
+    """The names of variables that the code spells out. Any other may have been named after a value."""
     return list(dict.fromkeys(name if name in words else "unnamed" for name in variables))
 
 
 def _without_surroundings(value: ev.Value) -> ev.Value:
-    """The file, key or row that holds a quote is data too."""
+    """An answer without the file, key or row around each of its quotes, which are data too."""
     bare = []
     for quote in value.get("quotes", ()):
         place = {

@@ -25,9 +25,8 @@ class LiveObjects:
     """What a trace cannot hold of a run, and only the process that made it has."""
 
     value: Any = UNSET
-    stored: ev.Value | None = (
-        None  # The answer as the trace will hold it, from the moment that it is accepted.
-    )
+    # The answer as the trace will hold it, from the moment that it is accepted.
+    stored: ev.Value | None = None
     variables: dict[str, Any] | None = None
     edited: dict[str, Any] = field(default_factory=dict)  # The variables that it changed in place.
     namespace: dict[str, Any] | None = None
@@ -155,4 +154,6 @@ class RunSpan(Span):
         result = self.stored_value.get("preview", "") if self.stored_value else self.error or ""
         counts = f"{plural(len(self.iterations), 'iteration')}, {plural(len(self.calls), 'call')}"
         remarks = "".join(f" {text}" for text in (self.departure, *self.notices) if text)
-        return f"<Run {self.id} {self.status} ({counts}): {head(result, 200)}{remarks and ' |'}{remarks}>"
+        if remarks:
+            remarks = f" |{remarks}"
+        return f"<Run {self.id} {self.status} ({counts}): {head(result, 200)}{remarks}>"

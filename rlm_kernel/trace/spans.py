@@ -47,7 +47,7 @@ _NOTHING, _MADE, _REUSED = Totals(), Totals(calls=1), Totals(reused=1)
 
 @dataclass(frozen=True)
 class Usage:
-    """`root` is the run's own turns; `sub` is every other call below it, its children's turns included."""
+    """What a run used. `root` is its own turns, and `sub` every other call below it, its children's turns too."""
 
     root: Totals
     sub: Totals
@@ -86,7 +86,9 @@ class Call(Span):
     @property
     def status(self) -> str:
         """running, done or failed."""
-        return "running" if self.ended is None else "failed" if self.failure else "done"
+        if self.ended is None:
+            return "running"
+        return "failed" if self.failure else "done"
 
     @property
     def usage(self) -> Totals:
@@ -94,7 +96,9 @@ class Call(Span):
 
     @property
     def usage_at_start(self) -> Totals:
-        return _MADE if self.source == "live" else _NOTHING if self.source == "user" else _REUSED
+        if self.source == "live":
+            return _MADE
+        return _NOTHING if self.source == "user" else _REUSED
 
     @property
     def usage_at_end(self) -> Totals:
@@ -186,9 +190,9 @@ class BatchSpan(Span):
         """How many records of a batch lie outside its sample, and have not been asked for since."""
         if self.mends or not self.start.sample:
             return 0
-        return self.total - (
-            max(self.table.stored, self.start.sample) if self.table else self.answered + self.failed
-        )
+        if self.table is None:
+            return self.total - self.answered - self.failed
+        return self.total - max(self.table.stored, self.start.sample)
 
     @property
     def is_late(self) -> bool:
@@ -325,11 +329,12 @@ class Iteration(Span):
         return [call for cell in self.all_cells for call in cell.calls]
 
     def console_lines(self, after: int) -> list[Cell]:
-        """Those that the user typed when so many of its cells had run."""
+        """The console lines that the user typed when so many of its cells had run."""
         found, before = [], 0
         for cell in self.all_cells:
-            before += not cell.console
-            if cell.console and before == after:
+            if not cell.console:
+                before += 1
+            elif before == after:
                 found.append(cell)
         return found
 

@@ -35,9 +35,8 @@ class Trace:
     A follow-up's trace starts with the runs that it follows, so `run` is the latest one at the top.
     """
 
-    run_class: ClassVar[type[RunSpan]] = (
-        RunSpan  # `run/run.py` puts `Run` here, which adds the user's methods.
-    )
+    # `run/run.py` puts `Run` here, which adds the user's methods.
+    run_class: ClassVar[type[RunSpan]] = RunSpan
 
     def __init__(self, events: Iterable[ev.Event] = (), path: Path | None = None) -> None:
         self.path = path
@@ -160,12 +159,8 @@ class Trace:
     def _update(self, event: ev.Event, span: Any) -> None:
         match event:
             case ev.CallEnded():
-                span.ended, span.end, span.failure, span.error = (
-                    event.time,
-                    event,
-                    event.failure,
-                    event.error,
-                )
+                span.ended, span.end = event.time, event
+                span.failure, span.error = event.failure, event.error
                 span.reply, span.reasoning = event.reply, event.reasoning
                 self._count(span, span.usage_at_end)
                 self.delay = None
@@ -196,7 +191,8 @@ class Trace:
                 self._tell_of_notes(span, [event.text])
             case ev.NoteAdded():
                 span.notes.append(event.text)
-                del self.notes[: event.queued]
+                if event.queued:
+                    del self.notes[:1]
             case ev.Notice() if span is not None:
                 span.notices.append(event.text)
             case ev.Departed():
@@ -270,12 +266,14 @@ def _asked(batch: BatchSpan, slot: int) -> str:
 
 
 def _folder_of(trace: Callable[[], Trace | None]) -> Path | None:
-    return alive.path if (alive := trace()) else None
+    alive = trace()
+    return alive.path if alive else None
 
 
 def _undelivered(run: RunSpan, note: str) -> str:
     way = "ask() sends it" if run.status == "returned" else "resume() sends it, and so does ask()"
-    way = "export() again, and send it then" if run.start.exports else way
+    if run.start.exports:
+        way = "export() again, and send it then"
     return f"The note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 
 
