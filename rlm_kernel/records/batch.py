@@ -163,7 +163,7 @@ class Batch(list[Any]):
 
         >>> labels.correct({1234: "refund"})
         """
-        ledger = self._ordered_ledger()
+        ledger = self._lined_up()
         refuse_failures(corrections)
         answers = ledger.check(corrections)
         if answers and ledger.store_corrections:
@@ -179,7 +179,7 @@ class Batch(list[Any]):
 
         `status` is answered, reused, corrected, failed or not_sampled. `call` is the `id` of the call that answered.
         """
-        pandas, ledger = require("pandas", "tables"), self._ordered_ledger()
+        pandas, ledger = require("pandas", "tables"), self._lined_up()
         failed, origins = [isinstance(item, Failure) for item in self], ledger.origins
         status = [_status(item, origin) for item, origin in zip(self, origins, strict=True)]
         columns: dict[str, list[Any]] = {
@@ -201,7 +201,7 @@ class Batch(list[Any]):
 
         >>> labels.audit(200)
         """
-        ledger = self._ordered_ledger()
+        ledger = self._lined_up()
         if ledger.audit is None:
             raise ConfigError("This batch is a copy that no longer knows its trace, so it cannot be audited.")
         return ledger.audit(ledger, n, judge, field, seed)
@@ -214,7 +214,7 @@ class Batch(list[Any]):
 
         >>> labels.counts(by=tickets.month)
         """
-        ledger = self._ordered_ledger()
+        ledger = self._lined_up()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]
             within = "rest=False" if len(failures) < len(self.failures) else ""
@@ -225,7 +225,7 @@ class Batch(list[Any]):
             )
         return ledger.counts(list(self), by, field, confidence)
 
-    def _ordered_ledger(self) -> Ledger:
+    def _lined_up(self) -> Ledger:
         if self._ledger is None:
             raise ConfigError("This batch is a copy that no longer knows its records.")
         self._require_order(len(self) == len(self._ledger.records))

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from ..audit import checks
 from ..trace import events as ev
@@ -74,5 +74,5 @@ class Cache:
         return self._calls.get(call or 0)
 
 
-def _end(line: str | None) -> Any:
-    return ev.decode(line) if line else None
+def _end(line: str | None) -> ev.CallEnded | None:
+    return cast(ev.CallEnded, ev.decode(line)) if line else None

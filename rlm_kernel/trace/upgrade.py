@@ -205,13 +205,13 @@ def _questions(batch: _Batch) -> Iterator[_Question]:
     if batch.start.kind != "llm_map":
         yield from (_Question("", schema, suffix) for schema, suffix in types)
     elif packs:
-        instruction, schema, records = _split_pack(packs[0])
+        instruction, stated, records = _split_pack(packs[0])
         # A pack asked for text in the same words with `returns=str` as with no `returns`.
         is_typed = types[0][0] is not None if singles else re.search(r"returns=str\s*[,)]", batch.code)
         is_json = not all(isinstance(record, str) for record in records)
         question = _Question(instruction, None, "", is_json)
-        if schema != _TEXT or is_typed:
-            question = _Question(instruction, schema, types[0][1], is_json)
+        if stated != _TEXT or is_typed:
+            question = _Question(instruction, stated, types[0][1], is_json)
         yield from (question, question._replace(is_json=not is_json))
     else:
         first, *others = singles.values() or [""]

@@ -386,7 +386,7 @@ def test_a_long_loop_of_cached_calls_does_not_list_its_journals_each_time(server
     for n in range(250):
         llm(f"item {n}")
     listings, listdir = [], os.listdir
-    monkeypatch.setattr(index, "_REST", 1)
+    monkeypatch.setattr(index, "_SECONDS_PER_JOURNAL", 1)
     monkeypatch.setattr(os, "listdir", lambda path: listings.append(str(path)) or listdir(path))
     for n in range(250, 300):
         assert llm(f"item {n}") == llm(f"item {n}") == f"echo item {n}"
