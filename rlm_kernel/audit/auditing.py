@@ -30,7 +30,7 @@ def audit(ask_model: AskModel, ledger: Ledger, size: int, judge: Any, field: str
         if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
             raise ConfigError(f"{name} must be a whole number of at least {least}, not {number!r}.")
     labelling = Labelling(ledger.return_type, field)
-    if (batch := ledger.home) is None or (table := batch.table) is None:
+    if (batch := ledger.span) is None or (table := batch.table) is None:
         raise ConfigError(
             "This batch has no trace to keep an audit in: it is empty, a copy, or was never sent."
         )
