@@ -41,7 +41,7 @@ _PR_SET_PDEATHSIG = 1
 _VARIABLE_BYTES = 1_000_000
 _MOST_VARIABLES = 50
 _IMAGES_AT_ONCE = 16
-_open: dict[str, InProcessRepl] = {}
+_open_repls: dict[str, InProcessRepl] = {}
 
 
 def serve(protocol: int, tied: bool) -> None:
@@ -64,7 +64,7 @@ def serve(protocol: int, tied: bool) -> None:
         body = json.loads(content["body"])
         if op == "look":
             background.spawn(partial(connection.answer, Incoming(body, id=content["id"]), _look), "inspect")
-        elif repl := _open.get(body["token"]):
+        elif repl := _open_repls.get(body["token"]):
             repl.cancel() if op == "cancel" else repl.stop(Halt("interrupted", body["message"]))
 
     kernel.control_handlers[MESSAGE] = receive
@@ -74,7 +74,7 @@ def serve(protocol: int, tied: bool) -> None:
 def _look(request: Incoming) -> Packet:
     from ..views.inspect.reader import read
 
-    if (repl := _open.get(request.body["token"])) is None:
+    if (repl := _open_repls.get(request.body["token"])) is None:
         raise ConfigError("The run has just ended.")
     return Packet(repl.look(read, request.body["request"]))
 
@@ -88,7 +88,7 @@ class Guest:
         self._connection, self._bindings = connection, bindings
         self._namespace: dict[str, Any] = {}
         self._block = ""  # The host's request for the block that is running.
-        self._place = (os.getcwd(), dict(os.environ), list(sys.path))
+        self._initial_state = (os.getcwd(), dict(os.environ), list(sys.path))
 
     def serve(self, request: Incoming) -> None:
         handlers = {
@@ -100,7 +100,7 @@ class Guest:
         self._connection.answer(request, handlers[request.op])
 
     def _on_open(self, request: Incoming) -> Packet:
-        body = self._opening = request.body
+        body = self._open_request = request.body
         self.depth, self.max_depth = body["depth"], body["max_depth"]
         if "folder" in body:
             os.chdir(body["folder"])
@@ -108,7 +108,7 @@ class Guest:
         bindings = self._bindings or serialize.loads(request.buffers[0], "The context, a tool or returns")
         names = builtins.for_blocks(rlm, calls=body["calls"])
         rules = body["rules"] and Rules(list(map(tuple, body["rules"]["tools"])), body["rules"]["key_file"])
-        self._repl = _open[body["token"]] = InProcessRepl(
+        self._repl = _open_repls[body["token"]] = InProcessRepl(
             bindings, names, self, self._namespace, shared=False, rules=rules
         )
         self._repl.open()
@@ -123,7 +123,7 @@ class Guest:
             )
         finally:
             self._block = ""
-        buffers, answer = [], self._opening["answer"]
+        buffers, answer = [], self._open_request["answer"]
         if outcome.status == "returned":
             self.objects.value, return_type = outcome.value, self._repl.bindings.return_type
             try:
@@ -141,7 +141,7 @@ class Guest:
         return Packet(vars(replace(outcome, value=None)), buffers)
 
     def _on_close(self, request: Incoming) -> Packet:
-        _open.pop(self._opening["token"]).close(self.objects)
+        _open_repls.pop(self._open_request["token"]).close(self.objects)
         made = self.objects.variables if request.body["variables"] else None
         stored = {
             name: values.whole(value, _VARIABLE_BYTES)
@@ -153,12 +153,12 @@ class Guest:
         threads: list[threading.Thread] = vars(self).pop("_repl").threads if hasattr(self, "_repl") else []
         self._namespace.clear()
         self._namespace, self.objects = {}, LiveObjects()
-        folder, environment, sys.path[:] = self._place
+        folder, environment, sys.path[:] = self._initial_state
         with suppress(OSError):
             os.chdir(folder)
         os.environ.clear()
         os.environ.update(environment)
-        return Packet({"clean": not _open and not any(thread.is_alive() for thread in threads)})
+        return Packet({"clean": not _open_repls and not any(thread.is_alive() for thread in threads)})
 
     def _ask(self, op: str, packet: Packet, serve: Callable[[Incoming], None] | None = None) -> Packet:
         block, heard = self._block, False
@@ -225,7 +225,7 @@ class Guest:
 
     def tool(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         packet = Packet({"name": name})
-        if self._opening["sandboxed"]:
+        if self._open_request["sandboxed"]:
             packet.body["arguments"] = list(map(serialize.as_data, arguments))
             packet.body["options"] = {key: serialize.as_data(each) for key, each in options.items()}
         else:

@@ -101,8 +101,8 @@ class Host:
         """Run one child on this thread, in the REPL that `repl` makes for it."""
         caller = self._caller_for(child)
         with self._batch("rlm", [child], Placement(), lambda *_: None) as progress:
-            run = self._drive(caller, child, progress.id, 0, repl)
-            _settle(progress, 0, run, None)
+            run = self._run_child(caller, child, progress.id, 0, repl)
+            _record_result(progress, 0, run, None)
         self.caller.tree.check()
         return run
 
@@ -164,7 +164,7 @@ class Host:
             progress.add([child.question.query for child in children])
             yield progress
 
-    def _drive(
+    def _run_child(
         self, caller: Caller, child: Child, batch: str, index: int, repl: Callable[[Host], Repl]
     ) -> RunSpan:
         tree, plain = caller.tree, child.text is not None
@@ -185,12 +185,14 @@ class Host:
     ) -> None:
         with closing(self.kernels.lease(caller.tree, self.depth + 1, wait=child.text is None)) as lease:
             repl = partial(lease.child_repl, child, sealed=sealed)
-            run = self._drive(caller, child, progress.id, progress.slots[at], repl)
+            run = self._run_child(caller, child, progress.id, progress.slots[at], repl)
         is_sealed = sealed and child.text is None
-        _settle(progress, at, run, lease.sealed if is_sealed or run.status != "returned" else run.value)
+        _record_result(
+            progress, at, run, lease.sealed if is_sealed or run.status != "returned" else run.value
+        )
 
 
-def _settle(progress: BatchProgress, at: int, run: RunSpan, value: Any) -> None:
+def _record_result(progress: BatchProgress, at: int, run: RunSpan, value: Any) -> None:
     if run.status == "returned":
         progress.answer({at: Answer(None, value)}, run.id)
     else:

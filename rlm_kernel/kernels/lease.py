@@ -18,7 +18,7 @@ from ..repl.in_process import InProcessRepl
 from ..repl.protocol import Crashed, Repl
 from ..repl.scope import Child
 from ..repl.state.changes import Changes
-from ..repl.state.outside import Kept
+from ..repl.state.outside import Resource
 from ..run.loop.question import Bindings, Tools
 from ..run.tree import Tree
 from ..settings import Settings
@@ -54,7 +54,7 @@ class InProcess:
         enter: Callable[[], Mapping[str, Any] | None] = lambda: None,
         *,
         shared: bool = False,
-        puts_back: Sequence[Kept] = (),
+        puts_back: Sequence[Resource] = (),
     ):
         self.namespace, self.changes, self._enter, self.puts_back = namespace, changes, enter, puts_back
         self._shared = changes.shared if changes else shared
@@ -110,7 +110,7 @@ class Kernels:
         self.sandbox = Sandbox(files, piped, settings.sandbox_memory) if settings.sandbox else None
         self.tools: Tools = {}  # The user's, which run on the host when their run does not.
         self.most_idle = max(settings.max_children * (settings.max_depth - 1), settings.max_children) + 1
-        self._gates: dict[int, threading.Semaphore] = defaultdict(
+        self._semaphores: dict[int, threading.Semaphore] = defaultdict(
             lambda: threading.Semaphore(settings.max_children)
         )
         self._pool: Pool | None = None
@@ -138,10 +138,10 @@ class Kernels:
 
     def lease(self, tree: Tree, depth: int, *, wait: bool) -> KernelLease:
         with self._lock:
-            gate = self._gates[depth] if wait else None
-        while gate and not gate.acquire(timeout=0.05):
+            semaphore = self._semaphores[depth] if wait else None
+        while semaphore and not semaphore.acquire(timeout=0.05):
             tree.check()
-        return KernelLease(self, gate)
+        return KernelLease(self, semaphore)
 
     def __enter__(self) -> Kernels:
         return self
@@ -154,8 +154,8 @@ class Kernels:
 class KernelLease:
     """A kernel that is taken from the pool when it is first needed, and wiped before it goes back."""
 
-    def __init__(self, kernels: Kernels, gate: threading.Semaphore | None = None) -> None:
-        self._kernels, self._gate = kernels, gate
+    def __init__(self, kernels: Kernels, semaphore: threading.Semaphore | None = None) -> None:
+        self._kernels, self._semaphore = kernels, semaphore
         self._kernel: Kernel | None = None
         self._repl: RemoteRepl | None = None
 
@@ -192,5 +192,5 @@ class KernelLease:
                     clean = kernel.peer.ask("wipe", seconds=5).body.get("clean") is True
                 self._kernels.pool.give_back(kernel, self._kernels.most_idle) if clean else kernel.kill()
         finally:
-            if self._gate:
-                self._gate.release()
+            if self._semaphore:
+                self._semaphore.release()

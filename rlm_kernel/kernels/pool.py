@@ -38,7 +38,10 @@ _START_SECONDS = 120
 _BOOT = "__import__('rlm_kernel.kernels.guest', fromlist='_').serve({}, tied={})"
 _LAUNCH = ["-P", "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
 # A machine's IPython settings may name a kernel and extensions that wait for a front end, as Colab's do.
-_STOCK = ["--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel", "--IPKernelApp.extensions=[]"]
+_DEFAULT_KERNEL = [
+    "--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel",
+    "--IPKernelApp.extensions=[]",
+]
 _alive: set[Kernel] = set()
 
 
@@ -51,7 +54,7 @@ def _launcher(pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _manage(method: Callable[[], Awaitable[T]]) -> T:
+def _on_launcher_thread(method: Callable[[], Awaitable[T]]) -> T:
     """Call a manager's method on the launcher's thread, outside any block, which would own the process."""
 
     async def call() -> T:
@@ -78,7 +81,7 @@ class _Manager(AsyncKernelManager):
 
 def _own_spec(sandbox: Sandbox | None, folder: Path) -> KernelSpec:
     python = sandbox.command(folder) if sandbox else [sys.executable]
-    return KernelSpec(argv=[*python, *_LAUNCH, *_STOCK], language="python", interrupt_mode="message")
+    return KernelSpec(argv=[*python, *_LAUNCH, *_DEFAULT_KERNEL], language="python", interrupt_mode="message")
 
 
 def named_spec(name: str) -> KernelSpec:
@@ -133,7 +136,7 @@ class Kernel:
             environment = {"PATH": os.defpath}
         streams = {"stdout": subprocess.DEVNULL, "stderr": log}
         try:
-            _manage(partial(manager.start_kernel, env=environment, **streams))
+            _on_launcher_thread(partial(manager.start_kernel, env=environment, **streams))
         except OSError as error:
             raise ConfigError(f"Cannot start the kernel {self.name or ''}: {error}") from None
         self._process = getattr(manager.provisioner, "process", None)
@@ -175,7 +178,9 @@ class Kernel:
         return Peer(self.connection, self.session, self.kill)
 
     def is_alive(self) -> bool:
-        return bool(self._process.poll() is None if self._process else _manage(self._manager.is_alive))
+        return bool(
+            self._process.poll() is None if self._process else _on_launcher_thread(self._manager.is_alive)
+        )
 
     def _send(self, content: dict[str, Any], buffers: list[bytes]) -> None:
         with self._sending:
@@ -220,7 +225,7 @@ class Kernel:
             self._reader.join()
         if self.name is not None and self._sockets:  # Only its provisioner knows how to end it.
             with suppress(Exception):
-                _manage(partial(self._manager.shutdown_kernel, now=True))
+                _on_launcher_thread(partial(self._manager.shutdown_kernel, now=True))
         self._context.destroy()
         scratch.remove(self._folder)
         scratch.sweep()  # It had no time to remove its own.

@@ -113,12 +113,12 @@ class RemoteRepl:
             raise Crashed("The kernel was interrupted from outside.")
         if outcome.status == "returned":
             try:
-                outcome.value = self._take(outcome, reply)
+                outcome.value = self._read_answer(outcome, reply)
             except Exception as mismatch:  # A validator of the user's may raise anything.
                 outcome.status, outcome.error = "rejected", rejection(self.return_type, mismatch)
         return outcome
 
-    def _take(self, outcome: BlockResult, reply: Packet) -> Any:
+    def _read_answer(self, outcome: BlockResult, reply: Packet) -> Any:
         assert outcome.stored
         if self.answer == "pickled":
             return serialize.loads(reply.buffers[0], "The answer")
@@ -204,7 +204,12 @@ class Relay:
             done.wait(deadline - time.monotonic())
 
     def _serve(self, request: Incoming, done: threading.Event) -> None:
-        handlers = {"work": self._work, "child": self._child, "children": self._children, "tool": self._tool}
+        handlers = {
+            "work": self._sub_calls,
+            "child": self._child,
+            "children": self._children,
+            "tool": self._tool,
+        }
         handlers |= {"estimate": self._estimate, "images": self._images}
         if not self._host.kernels.sandbox:  # Its code needs none, and must learn nothing of the host's files.
             handlers["consent"] = self._consent
@@ -219,7 +224,7 @@ class Relay:
             f"The host serves at most {_MOST_AT_ONCE} requests at once. Use llm_batch, not threads."
         )
 
-    def _work(self, request: Incoming) -> Packet:
+    def _sub_calls(self, request: Incoming) -> Packet:
         results = SlotPacket()
         self._host.sub_calls(
             validate.parse(BatchRequest, request.body["request"]),
@@ -244,19 +249,21 @@ class Relay:
     def _child(self, request: Incoming) -> Packet:
         peer = Peer(self._peer.connection, request.id, self._peer.kill)
         run = self._host.nested(
-            self._read(request.body, b""), lambda host: RemoteRepl(lambda: peer, host, "kept")
+            self._read_child(request.body, b""), lambda host: RemoteRepl(lambda: peer, host, "kept")
         )
         return Packet({"events": list(map(ev.encode, run.events))})
 
     def _children(self, request: Incoming) -> Packet:
         results = SlotPacket()
-        children = [self._read(*each) for each in zip(request.body["children"], request.buffers, strict=True)]
+        children = [
+            self._read_child(*each) for each in zip(request.body["children"], request.buffers, strict=True)
+        ]
         self._host.children(
             children, validate.parse(Placement, request.body["place"]), results.fill, sealed=True
         )
         return results.packet
 
-    def _read(self, body: dict[str, Any], pickled: bytes) -> Child:
+    def _read_child(self, body: dict[str, Any], pickled: bytes) -> Child:
         question = validate.parse(Question, body["question"])
         if question.context.keys() != {"description", "fingerprint"}:  # A path there would be read on replay.
             raise ConfigError("A child's context must be described, not located.")

@@ -25,7 +25,7 @@ _SYSTEM += ["/etc/ld.so.cache", "/etc/alternatives", "/etc/fonts", "/etc/localti
 _ISOLATE = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
 _ISOLATE += ["--clearenv"]
 # The limit on a file's size is for the host's log, which is the sandbox's stderr.
-_CAPPED = f"""import os, resource as r, sys
+_START_WITH_LIMITS = f"""import os, resource as r, sys
 for limit, most in (r.RLIMIT_AS, int(sys.argv[1]) << 20), (r.RLIMIT_FSIZE, {_SCRATCH_BYTES}), (r.RLIMIT_CORE, 0):
     r.setrlimit(limit, (most, most))
 os.execv(sys.executable, [sys.executable, *sys.argv[2:]])"""
@@ -110,7 +110,7 @@ class Sandbox:
             *self._mounts,
             *_read_only(_python()),
             *("--bind", str(sockets), str(sockets), "--remount-ro", "/"),
-            *(sys.executable, "-I", "-c", _CAPPED, str(self._memory)),
+            *(sys.executable, "-I", "-c", _START_WITH_LIMITS, str(self._memory)),
         ]
 
 
@@ -119,7 +119,7 @@ def _cover_hidden(root: Path) -> Iterator[str]:
 
     No file of credentials can. A link that leads out finds nothing there.
     """
-    added = _added(root)
+    added = _tracked_by_git(root)
     for folder, folders, names in os.walk(root):
         below = Path(folder).relative_to(root)
         in_hidden, covered = any(map(is_hidden, below.parts)), set()
@@ -139,7 +139,7 @@ def _cover_hidden(root: Path) -> Iterator[str]:
         folders[:] = [name for name in folders if name not in covered]
 
 
-def _added(root: Path) -> set[str]:
+def _tracked_by_git(root: Path) -> set[str]:
     """The files that were added to git, and the folders that lead to them."""
     names = []
     if root.is_dir() and git.top_of(root):

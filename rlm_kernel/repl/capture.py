@@ -30,9 +30,9 @@ class Capture:
 
     def __init__(self, limit: int, changed: Callable[[], None]) -> None:
         self.limit = limit
-        self.fresh = False  # Whether anything came since `outputs` was last read.
+        self.has_unread = False  # Whether anything came since `outputs` was last read.
         self._changed = changed
-        self._ends = _Ends(limit // 2 + LONGEST)
+        self._ends = _HeadAndTail(limit // 2 + LONGEST)
         self._screen = Screen(self._ends.add)
         self._image_bytes = 0
         self._lock = threading.RLock()
@@ -41,7 +41,7 @@ class Capture:
         if text:
             with self._lock:
                 self._screen.write(name, text)
-                self._touch()
+                self._mark_unread()
 
     def display(self, bundle: Mapping[str, Any], kind: str = "display_data") -> None:
         data = inert(bundle, self.limit)
@@ -52,16 +52,16 @@ class Capture:
             self._screen.show(
                 (kind, data, min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._ends.side))
             )
-            self._touch()
+            self._mark_unread()
 
-    def _touch(self) -> None:
-        if not self.fresh:
-            self.fresh = True
+    def _mark_unread(self) -> None:
+        if not self.has_unread:
+            self.has_unread = True
             self._changed()
 
     def outputs(self) -> list[Output]:
         with self._lock:
-            self.fresh = False
+            self.has_unread = False
             visible, ends = self._screen.visible(), self._ends.copy()
         for piece in visible:
             ends.add(piece)
@@ -82,7 +82,7 @@ class Capture:
         return [output(name, content) for name, content, _ in _merged(start + between + end)]
 
 
-class _Ends:
+class _HeadAndTail:
     """The first and the last `side` characters of the pieces that were added, and the size of them all."""
 
     def __init__(self, side: int) -> None:
@@ -113,7 +113,7 @@ class _Ends:
             while self._tail_size - self.tail[0][2] >= self.side:
                 self._tail_size -= self.tail.popleft()[2]
 
-    def copy(self) -> _Ends:
+    def copy(self) -> _HeadAndTail:
         twin = copy.copy(self)
         twin.head, twin.tail = self.head.copy(), self.tail.copy()
         return twin

@@ -24,7 +24,7 @@ def changed(edits: list[Edit], code: str) -> tuple[list[str], list[str]]:
     return sorted(set(sure)), sorted(set(unsure).difference(sure))
 
 
-def remark(rebound: list[str]) -> str:
+def note_on_rebound(rebound: list[str]) -> str:
     """Of the names that every block starts with."""
     return "".join(
         f"Note: the next block gets the run's own {name} again. Change it in place, or use another name.\n"

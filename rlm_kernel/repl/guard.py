@@ -17,7 +17,7 @@ from .frames import is_in_block, outward
 
 T = TypeVar("T")
 HAS_ALARM = hasattr(signal, "SIGALRM")
-_AGAIN = 0.5  # Seconds that cleanup code gets before a swallowed stop is raised again.
+_CLEANUP_SECONDS = 0.5  # Seconds that cleanup code gets before a swallowed stop is raised again.
 
 
 class Stop(SystemExit):
@@ -54,7 +54,7 @@ def namespace_of_block(frame: FrameType | None) -> dict[str, Any] | None:
     return next((each.f_globals for each in _not_waiting(frame) if is_in_block(each)), None)
 
 
-def _raise_in(thread: int) -> None:
+def _raise_stop_in(thread: int) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Stop))
 
 
@@ -63,11 +63,11 @@ def stop_threads(threads: list[threading.Thread]) -> None:
     frames = sys._current_frames()
     for thread in threads:
         if any(map(is_in_block, outward(frames.get(thread.ident or 0)))):
-            _raise_in(thread.ident or 0)
+            _raise_stop_in(thread.ident or 0)
 
 
 _lock = threading.RLock()
-_on_main: list[Guard] = []  # Guards of nested runs on the main thread. The alarm serves the last.
+_on_main_thread: list[Guard] = []  # Guards of nested runs on the main thread. The alarm serves the last.
 
 
 class Guard:
@@ -92,13 +92,13 @@ class Guard:
                     signal.SIGALRM: signal.signal(signal.SIGALRM, lambda _, frame: self._alarm(frame)),
                     signal.SIGINT: signal.signal(signal.SIGINT, _interrupt),
                 }
-                _on_main.append(self)
+                _on_main_thread.append(self)
 
     def close(self) -> None:
         self.pending, self._unblock = None, lambda: None
-        if self in _on_main:
+        if self in _on_main_thread:
             with _lock:
-                _on_main.remove(self)
+                _on_main_thread.remove(self)
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 for number, handler in self._handlers.items():
                     signal.signal(number, signal.SIG_DFL if handler is None else handler)
@@ -147,35 +147,35 @@ class Guard:
         if self.pending is not None:
             raise self.pending.with_traceback(None)
 
-    def _arm(self, after: float = _AGAIN) -> None:
+    def _arm(self, after: float = _CLEANUP_SECONDS) -> None:
         with _lock:
             delay = None
             if self._running and self.pending is not None:
                 delay = after
             elif self._running and self._deadline is not None and not self._waiters:
                 delay = max(self._deadline - time.monotonic(), 0.001)
-            if _on_main and _on_main[-1] is self:
+            if _on_main_thread and _on_main_thread[-1] is self:
                 signal.setitimer(signal.ITIMER_REAL, min(delay or 0, 1e8))
-            elif delay is not None and self not in _on_main:
+            elif delay is not None and self not in _on_main_thread:
                 background.later(delay, self._tick)
 
-    def _due(self) -> bool:
+    def _is_stop_due(self) -> bool:
         late = self._deadline is not None and not self._waiters and time.monotonic() >= self._deadline
         if self._running and late and self.pending is None:
             self.pending = TimedOut()
         return self._running and self.pending is not None
 
     def _alarm(self, frame: FrameType | None) -> None:
-        due = self._due()
+        due = self._is_stop_due()
         self._arm()
         if due and _in_model_code(frame):
             self.check()
 
     def _tick(self) -> None:
-        if self._due():
+        if self._is_stop_due():
             self._unblock()
             if _in_model_code(sys._current_frames().get(self._thread)):
-                _raise_in(self._thread)
+                _raise_stop_in(self._thread)
             self._arm()
 
 
@@ -188,6 +188,6 @@ def sees_interrupts() -> bool:
 
 
 def _interrupt(*_: object) -> None:
-    for guard in _on_main:
-        guard.abort(KeyboardInterrupt(), after=_AGAIN)
+    for guard in _on_main_thread:
+        guard.abort(KeyboardInterrupt(), after=_CLEANUP_SECONDS)
     raise KeyboardInterrupt

@@ -81,7 +81,7 @@ class InProcessRepl(RunningRepl):
             self._tracker.wrap_tool(name, tool)
         patches.install(self.shell, self._stack)
         start = self._changes.folder if self._changes else ""
-        for needed in (workers.followed(), folder.restored(self, start), block_builtins()):
+        for needed in (workers.hooks_installed(), folder.restored(self, start), block_builtins()):
             self._stack.enter_context(needed)
         open_repls.append(self)
         self._stack.callback(open_repls.remove, self)
@@ -153,7 +153,7 @@ class InProcessRepl(RunningRepl):
         stays = self._tracker.take_back() if taken_back else []
         variables, needs = self._tracker.end(None if taken_back else compiled)
         if block.console:
-            self.capture.write("stderr", console_line.remark(self._tracker.rebound_of_ours()))
+            self.capture.write("stderr", console_line.note_on_rebound(self._tracker.rebound_of_ours()))
         outcome = BlockResult("ok", self.capture.outputs(), variables=variables, needs=needs, notices=notices)
         outcome.fingerprints = self._tracker.fingerprints()
         self.capture = Capture(1000, lambda: None)  # For threads that print between two blocks.
@@ -162,9 +162,9 @@ class InProcessRepl(RunningRepl):
         elif taken_back:
             outcome.status, outcome.error = "skipped", console_line.stopped(stop, block.timeout, stays)
         elif self._answer:
-            self._conclude(outcome, self._answer[0])
+            self._check_answer(outcome, self._answer[0])
         elif stop is not None:
-            shown = _explain(stop, error, block)
+            shown = _describe_stop(stop, error, block)
             outcome.status, outcome.error = "error", f"{shown['ename']}: {shown['evalue']}"
             outcome.outputs.append(shown)
         if block.console:
@@ -177,7 +177,7 @@ class InProcessRepl(RunningRepl):
 
     def _begin(self, block: Block, on_output: OnOutput) -> None:
         def show() -> None:
-            if (capture := alive()) is self.capture and capture.fresh:
+            if (capture := alive()) is self.capture and capture.has_unread:
                 on_output(capture.outputs())
 
         assert self._tracker
@@ -236,7 +236,7 @@ class InProcessRepl(RunningRepl):
             raise RLMError(children[0].message)
         return values.as_text(children[0])
 
-    def _conclude(self, outcome: BlockResult, value: Any) -> None:
+    def _check_answer(self, outcome: BlockResult, value: Any) -> None:
         return_type = self.bindings.return_type
         try:
             refuse_failures(value)
@@ -255,7 +255,7 @@ def rejection(return_type: ReturnType | None, reason: Exception) -> str:
     return f"RETURN was refused, as it needs {wanted}: {reason}. Fix that and RETURN again."
 
 
-def _explain(stop: BaseException, error: BaseException | None, block: Block) -> dict[str, Any]:
+def _describe_stop(stop: BaseException, error: BaseException | None, block: Block) -> dict[str, Any]:
     if isinstance(stop, TimedOut):
         name = "TimeoutError"
         message = f"The block was stopped after cell_timeout={block.timeout:g} s. Variables are kept."

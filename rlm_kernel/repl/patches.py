@@ -38,25 +38,29 @@ def install(shell: Any, stack: ExitStack) -> None:
         (getpass, "getpass", _no_input),
         (sys.stdin, "read", _no_input),
         (sys.stdin, "readline", _no_input),
-        (sys.stdin, "close", _nothing),
+        (sys.stdin, "close", _do_nothing),
         (sys, "breakpointhook", _no_input),
         (shell, "ask_exit", _exit),
         (shell, "showtraceback", _reraise),
         (shell, "transform_ast", _rewrite),
         (shell.display_formatter, "format", _format),
         (shell.display_pub, "publish", _publish),
-        (shell.display_pub, "clear_output", _nothing),
+        (shell.display_pub, "clear_output", _do_nothing),
         (shell.hooks, "show_in_pager", _page),
     ]
     if POSIX:
-        wanted += [(os, "system", _system), (shell, "system", _bang), (shell, "run_cell_magic", _script)]
-        wanted.append((shell, "getoutput", _bang_output))
+        wanted += [
+            (os, "system", _system),
+            (shell, "system", _shell_escape),
+            (shell, "run_cell_magic", _script),
+        ]
+        wanted.append((shell, "getoutput", _shell_escape_output))
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         wanted += [
             (stream, "write", partial(_write, name)),
-            (stream, "flush", _nothing),
-            (stream, "close", _nothing),
+            (stream, "flush", _do_nothing),
+            (stream, "close", _do_nothing),
         ]
         wanted.append((getattr(stream, "buffer", None), "write", partial(_write_bytes, name)))
     for target, name, hook in wanted:
@@ -65,7 +69,7 @@ def install(shell: Any, stack: ExitStack) -> None:
             stack.enter_context(hooks.shared((id(target), name), wrap))
 
 
-def _nothing(*_: Any, **__: Any) -> None:
+def _do_nothing(*_: Any, **__: Any) -> None:
     pass
 
 
@@ -118,7 +122,7 @@ def _system(_: RunningRepl, __: Any, command: str) -> int:
     return code << 8 if code >= 0 else -code
 
 
-def _bang(repl: RunningRepl, _: Any, command: str) -> None:
+def _shell_escape(repl: RunningRepl, _: Any, command: str) -> None:
     """`!command` without IPython's pseudo-terminal, which swallows interrupts and keeps all output."""
     code = subprocess.call(repl.shell.var_expand(command, depth=2), shell=True, executable=_BASH)
     repl.namespace["_exit_code"] = code
@@ -126,7 +130,7 @@ def _bang(repl: RunningRepl, _: Any, command: str) -> None:
         repl.write("stderr", f"[exit status {code}]\n")
 
 
-def _bang_output(repl: RunningRepl, _: Any, command: str, split: bool = True, depth: int = 0) -> Any:
+def _shell_escape_output(repl: RunningRepl, _: Any, command: str, split: bool = True, depth: int = 0) -> Any:
     """`lines = !command` likewise. Colab's own also prints the output, and asks the front end for an input box."""
     from IPython.utils.text import LSString, SList
 

@@ -99,7 +99,7 @@ class Screen:
             parts = _CONTROL.split(text) if any(char in text for char in "\r\b\x1b") else [text]
             for at, part in enumerate(parts):
                 if at % 2:
-                    _obey(cursor, part)
+                    _apply_control(cursor, part)
                 elif part:
                     self._print(name, cursor, part)
         self._scroll()
@@ -153,7 +153,7 @@ class Screen:
         self._lines = [line for line in self._lines if line in staying]
 
 
-def _obey(cursor: _Cursor, control: str) -> None:
+def _apply_control(cursor: _Cursor, control: str) -> None:
     """Move or erase as progress bars do. Colours and all other sequences are dropped."""
     count = int(control[2:-1]) if control[2:-1].isdigit() else 0
     match control[-1]:

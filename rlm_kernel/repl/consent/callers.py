@@ -41,7 +41,7 @@ _MACHINERY = (
     "socket.socketpair",
     "uuid.",
 )
-_ALSO_FOR = {"shell": ("matplotlib.animation.",), "secrets": ("urllib.request.getproxies",)}
+_MACHINERY_BY_ACTION = {"shell": ("matplotlib.animation.",), "secrets": ("urllib.request.getproxies",)}
 
 
 def runs_model_code(function: F) -> F:
@@ -80,7 +80,7 @@ def is_model_code(
     tools: Container[Function], action: Action | Literal["effect", "import"], caller: FrameType | None
 ) -> bool | None:
     """Whether model code is behind an action. The innermost frame that tells decides. None if no frame does."""
-    machinery = _MACHINERY + _ALSO_FOR.get(action, ())
+    machinery = _MACHINERY + _MACHINERY_BY_ACTION.get(action, ())
     # An installed library is free as it is imported. No module's effect is taken back, as it may not recur.
     import_is_free = action != "import"
     for frame in outward(caller):

@@ -20,15 +20,15 @@ from ..frames import is_in_block
 from .attempts import Attempt
 from .gate import Gate, gate_for
 
-_ALL = Attempt("read", "all the keys and passwords in the environment")
+_ALL_SECRETS = Attempt("read", "all the keys and passwords in the environment")
 _OUR_KEYS = re.compile(r"(?s)rlm_kernel.*\b(settings|masking|api_key)\b|\.objects\.keywords")
-_KIND = type(os.environ)
-_value, _names = _KIND.__getitem__, _KIND.__iter__
+_Environ = type(os.environ)
+_original_get, _original_iter = _Environ.__getitem__, _Environ.__iter__
 
 
 def install(stack: ExitStack) -> None:
     for name, hook in {"getitem": _get, "contains": _has, "iter": _list, "repr": _show}.items():
-        hooks.replace(stack, _KIND, f"__{name}__", hook)
+        hooks.replace(stack, _Environ, f"__{name}__", hook)
 
 
 def check_source(gate: Gate, code: str) -> None:
@@ -38,19 +38,19 @@ def check_source(gate: Gate, code: str) -> None:
 
 
 def _is_secret(environment: Any, name: Any) -> bool:
-    return is_secret_variable(os.fsdecode(name), os.fsdecode(_value(environment, name)))
+    return is_secret_variable(os.fsdecode(name), os.fsdecode(_original_get(environment, name)))
 
 
 def _get(environment: Any, name: Any) -> Any:
-    value, gate = _value(environment, name), gate_for("secrets", inspect.currentframe())
-    if gate and _is_secret(environment, name) and not gate.allows(_ALL):
+    value, gate = _original_get(environment, name), gate_for("secrets", inspect.currentframe())
+    if gate and _is_secret(environment, name) and not gate.allows(_ALL_SECRETS):
         gate.require(Attempt("read", f"${os.fsdecode(name)}"))
     return value
 
 
 def _has(environment: Any, name: Any) -> bool:
     try:
-        _value(environment, name)
+        _original_get(environment, name)
     except KeyError:
         return False
     return True
@@ -58,11 +58,11 @@ def _has(environment: Any, name: Any) -> bool:
 
 def _list(environment: Any) -> Iterator[Any]:
     gate = gate_for("secrets", inspect.currentframe())
-    return iter(_listed(environment, gate) if gate else list(_names(environment)))
+    return iter(_listed(environment, gate) if gate else list(_original_iter(environment)))
 
 
 def _listed(environment: Any, gate: Gate | None) -> list[Any]:
-    names = list(_names(environment))
+    names = list(_original_iter(environment))
     harmless = [name for name in names if not _is_secret(environment, name)]
     return names if gate and harmless != names and _may_list(gate) else harmless
 
@@ -73,9 +73,9 @@ def _may_list(gate: Gate) -> bool:
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, "os", "collections.abc"):
         frame = frame.f_back
     if not is_in_block(frame):
-        return gate.allows(_ALL)
+        return gate.allows(_ALL_SECRETS)
     try:
-        gate.require(_ALL)
+        gate.require(_ALL_SECRETS)
     except NotAllowedError as refusal:
         print(f"Note: They are left out of os.environ. {refusal}", file=sys.stderr)
         return False
@@ -85,4 +85,4 @@ def _may_list(gate: Gate) -> bool:
 def _show(environment: Any) -> str:
     """With no gate it may be our preview of a block's variable, so that has no secrets either."""
     shown = _listed(environment, gate_for("secrets", inspect.currentframe()))
-    return f"environ({ {name: _value(environment, name) for name in shown}!r})"
+    return f"environ({ {name: _original_get(environment, name) for name in shown}!r})"

@@ -39,7 +39,7 @@ _MAKE_A_TABLE = ("create", "to_table", "create_view", "to_view")
 _FILL_A_TABLE = (*_MAKE_A_TABLE, "insert_into", "to_sql", "append", "insert", "update")
 _CHANGE_TABLES = ("INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER", "COPY")
 _TEMPORARY = re.compile(r"\s*create\s+(or\s+replace\s+)?temp")
-_STARTS_ANEW = re.compile(r"\s*(create|drop)\b(?!.*\bif\s+not\s+exists)")
+_REPLACES_TABLE = re.compile(r"\s*(create|drop)\b(?!.*\bif\s+not\s+exists)")
 _TOKEN = re.compile(r"""(?s)('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/|(\?|\$\w+)""")
 _TARGET = re.compile(r"""(?i)\b(?:to|database)\s+['"]([^'"]+)""")
 _SOURCES = re.compile(r"(?i)\b(?:(?:from|join)\s+|(?:read_\w+|\w+_scan)\s*\(\s*)('[^']+'|\[[^]]+)")
@@ -48,11 +48,11 @@ _NAME = r'("[^"]+"|\w+)'
 _WRITTEN = re.compile(
     rf"\b(?:use|into|update|table|view|delete\s+from|truncate|copy)\s+(?:table\s+|if\s+(?:not\s+)?exists\s+)?{_NAME}"
 )
-_OWNERS = ("DuckDBPyConnection", "DuckDBPyRelation")
+_DUCKDB_CLASSES = ("DuckDBPyConnection", "DuckDBPyRelation")
 _WRITE: Verb = "write to the database"
 _DATABASES = "select lower(database_name), path, database_name = current_database() from duckdb_databases()"
 _TABLES = "select lower(table_name), table_catalog = 'temp' from information_schema.tables"
-_renamed: dict[str, str] = {}  # The readers and writers that blocks have imported under another name.
+_import_aliases: dict[str, str] = {}  # The readers and writers that blocks have imported under another name.
 
 callers.look_through(__name__)
 
@@ -63,7 +63,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_Call(self, call: ast.Call) -> ast.AST:
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
         name = (
-            name if _may_use_a_file(name) or isinstance(call.func, ast.Attribute) else _renamed.get(name, "")
+            name
+            if _may_use_a_file(name) or isinstance(call.func, ast.Attribute)
+            else _import_aliases.get(name, "")
         )
         is_of_a_list = name == "append" and len(call.args) == 1 and not call.keywords  # Loops stay fast.
         if is_of_a_list or not _may_use_a_file(name):
@@ -81,7 +83,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_alias(self, node: ast.alias) -> ast.AST:
         if node.asname and _may_use_a_file(node.name):
-            _renamed[node.asname] = node.name
+            _import_aliases[node.asname] = node.name
         return node
 
     def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
@@ -135,7 +137,7 @@ def _written(name: str, function: Any, arguments: tuple[Any, ...], options: dict
     given = (*arguments[:2], *map(options.get, _FILE_KEYWORDS + _OTHER_KEYWORDS))
     texts = next(filter(None, map(_paths, given)), [""])
     owners = (getattr(function, "__self__", None), *arguments, options.get("con"), options.get("connection"))
-    owner = next((each for each in owners if type(each).__name__ in _OWNERS), None)
+    owner = next((each for each in owners if type(each).__name__ in _DUCKDB_CLASSES), None)
     if name in _RUN_SQL:
         parameters = arguments[1] if len(arguments) > 1 else options.get("params", options.get("parameters"))
         return _check_sql(owner, texts[0], parameters)
@@ -196,26 +198,26 @@ def _check_sql(owner: Any, sql: str, parameters: Any) -> list[str]:
     duckdb, statements, targets = sys.modules["duckdb"], [], []
     with suppress(duckdb.Error):  # The call itself will report what is wrong.
         statements = duckdb.extract_statements(sql)
-    homes: dict[str, str] = {}  # The file of each name that the earlier statements bring in.
+    attached_files: dict[str, str] = {}  # The file of each name that the earlier statements bring in.
     current = ""
     for statement in statements:
-        kind, text = statement.type.name, _spelled_out(statement.query, parameters)
+        kind, text = statement.type.name, _with_parameters(statement.query, parameters)
         _announce_reads(re.findall("'([^']+)'", " ".join(_SOURCES.findall(text))))
         bare = re.sub("'[^']*'", "", text).lower()
         if kind in ("COPY", "EXPORT") and (found := _TARGET.findall(text)):
             targets.append(found[-1])
         elif attached := _ATTACH.match(text):
-            homes[(attached[2] or Path(attached[1]).stem).lower()] = attached[1]
+            attached_files[(attached[2] or Path(attached[1]).stem).lower()] = attached[1]
             note_if_new(attached[1])
         elif bare.split()[:1] == ["use"]:
             current = _first_name(bare)
         elif kind in _CHANGE_TABLES and text:  # PIVOT adds one with no text.
-            homes |= {_first_name(bare): ""} if _TEMPORARY.match(bare) else {}
-            _check_table(owner, bare, homes, current)
+            attached_files |= {_first_name(bare): ""} if _TEMPORARY.match(bare) else {}
+            _check_table(owner, bare, attached_files, current)
     return targets
 
 
-def _spelled_out(sql: str, parameters: Any) -> str:
+def _with_parameters(sql: str, parameters: Any) -> str:
     """Without comments, and with the paths among the parameters in their places."""
     values = parameters if isinstance(parameters, dict) else {}
     if isinstance(parameters, list | tuple):
@@ -236,12 +238,12 @@ def _first_name(sql: str) -> str:
     return found[1].strip('"') if (found := _WRITTEN.search(sql)) else ""
 
 
-def _check_table(owner: Any, sql: str, homes: dict[str, str], current: str = "") -> None:
+def _check_table(owner: Any, sql: str, attached_files: dict[str, str], current: str = "") -> None:
     """Ask for the file that holds the table. One in memory is free unless it is from before a rebuild."""
     if (gate := scope.gate()) is None:
         return
     name, databases = _first_name(sql), _rows(owner, _DATABASES)
-    files = {each: path for each, path, _ in databases} | homes
+    files = {each: path for each, path, _ in databases} | attached_files
     default = next((path for _, path, is_current in databases if is_current), None)
     path = files.get(name, files.get(current, default))
     is_file = path and os.path.isfile(path)
@@ -249,7 +251,7 @@ def _check_table(owner: Any, sql: str, homes: dict[str, str], current: str = "")
         return
     tables = dict(_rows(owner, _TABLES))
     words = [word.strip('"') for word in re.findall(_NAME, sql)]
-    if is_made := name in words and (name not in tables or _STARTS_ANEW.match(sql)):
+    if is_made := name in words and (name not in tables or _REPLACES_TABLE.match(sql)):
         words.remove(name)
     if is_file and not tables.get(name):
         gate.require(attempt)

@@ -26,7 +26,7 @@ class OwnFiles:
         self._start = working_folder()
         self._writing: dict[str, str | None] = {}  # Each with the run whose block may still change it.
         self._left: dict[str, str] = {}  # The fingerprints of the others.
-        self._of_users: dict[str | None, set[str]] = {}  # By run: what its block has changed with consent.
+        self._users_files: dict[str | None, set[str]] = {}  # By run: what its block has changed with consent.
         # Of the run that this one builds on: each fingerprint that a path had, and if that cell finished.
         self._inherited: dict[str, dict[str, bool]] = {}
 
@@ -43,7 +43,7 @@ class OwnFiles:
         self._writing[path] = run
 
     def add_users(self, path: str, run: str | None) -> None:
-        self._of_users.setdefault(run, set()).add(path)
+        self._users_files.setdefault(run, set()).add(path)
 
     def has(self, top: str, *, replaced: bool, repeated: bool) -> bool:
         """Whether a file, or a folder with all that is in it, is the run's own.
@@ -66,8 +66,8 @@ class OwnFiles:
     def end_block(self, run: str | None) -> dict[str, str] | None:
         """Note how a run's block has left the files that it wrote, and give that for the trace."""
         tops = [path for path, writer in list(self._writing.items()) if writer == run]
-        of_users = dict.fromkeys(sorted(self._of_users.pop(run, ())), _USERS)
-        if not (tops or of_users):
+        users_files = dict.fromkeys(sorted(self._users_files.pop(run, ())), _USERS)
+        if not (tops or users_files):
             return None
         paths = dict.fromkeys(
             path for top in tops for path in (paths_under(top) if top[-1] == os.sep else [top])
@@ -78,7 +78,7 @@ class OwnFiles:
         for path in tops:
             self._writing.pop(path, None)
         self._writing |= dict.fromkeys(_open_files() & left.keys(), run)
-        stored = list((left | of_users).items())[:_MOST_STORED]
+        stored = list((left | users_files).items())[:_MOST_STORED]
         return {self.name(path): fingerprint for path, fingerprint in stored} or None
 
     def name(self, path: str) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # The user's answers, each by the key that gives it.
 CHOICES = {"n": "No", "y": "Once", "r": "For this run", "k": "Until the kernel restarts"}
-_COVERS = {
+_WHAT_IT_ALLOWS = {
     "overwrite": "changing or deleting any file of yours",
     "network": "any connection",
     "shell": "any command, and a command can do all that you can",
@@ -138,7 +138,7 @@ class Permissions:
         """None if the user agrees, and otherwise why not."""
         action = attempt.action
         answer = self._steering.ask(
-            cell, f"{question}\nThe last two answers allow {_COVERS[action]}.", CHOICES
+            cell, f"{question}\nThe last two answers allow {_WHAT_IT_ALLOWS[action]}.", CHOICES
         )
         if answer is None:
             return f'Nobody can be asked, and the setting allow=["{action}"] (--allow {action}) is not given'

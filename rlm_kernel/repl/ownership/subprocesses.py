@@ -95,11 +95,11 @@ class Processes:
             if _signal(process, signal.SIGKILL if POSIX else signal.SIGTERM):
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
-        doomed = [each for each, block in self._adopted.copy().items() if everything or block == self._block]
-        for pool in doomed:
+        to_end = [each for each, block in self._adopted.copy().items() if everything or block == self._block]
+        for pool in to_end:
             if isinstance(pool, Pool):
                 background.spawn(pool.terminate, "cleanup").join(_POOL_GRACE)
-        for child in doomed:
+        for child in to_end:
             # An idle worker holds its pool's lock. Killing it would hang the pool, and Python's exit with it.
             if isinstance(child, BaseProcess) and (everything or "PoolWorker" not in child.name):
                 with suppress(ValueError):  # It was closed.

@@ -40,20 +40,20 @@ _until_exit = ExitStack()
 callers.look_through(__name__, definitions.__name__, subprocesses.__name__)
 
 
-def followed() -> AbstractContextManager[None]:
+def hooks_installed() -> AbstractContextManager[None]:
     """Keep the hooks in place. What a run leaves behind holds them too, as it may start more after the run."""
     return hooks.shared(__name__, _install)
 
 
 @contextmanager
 def working_for(owner: Owner) -> Iterator[None]:
-    with followed(), running.acting_as(owner):
+    with hooks_installed(), running.acting_as(owner):
         yield
 
 
 def _install(stack: ExitStack) -> None:
     def wrap(target: Any, name: str, hook: hooks.Hook) -> None:
-        hooks.wrap(stack, target, name, hook, _starter)
+        hooks.wrap(stack, target, name, hook, _owner_of_new_work)
 
     def follow(kind: type) -> None:
         if kind in (ThreadPoolExecutor, ProcessPoolExecutor) or (
@@ -86,7 +86,7 @@ def _install(stack: ExitStack) -> None:
         wrap(os, name, _posix_spawn)
 
 
-def _starter() -> Owner | None:
+def _owner_of_new_work() -> Owner | None:
     """To whom new work belongs, if not to the user. What a tool starts needs no consent."""
     owner = running.owner.get()
     if owner.gate and callers.is_in_tool(owner.gate.rules.tools):
@@ -99,7 +99,7 @@ def _is_lokys(code: Any) -> bool:
     return "loky" in code.__module__.split(".")
 
 
-class _Work:
+class _OwnedFunction:
     """A function that runs for its owner on any thread. In another process, it can make no model calls."""
 
     def __init__(self, owner: Owner, function: Callable[..., Any], pool: object = None) -> None:
@@ -118,7 +118,7 @@ class _Work:
         return partial, (_in_worker, self._owner.gate if POSIX else None, function)
 
 
-class _Task(_Work):
+class _Task(_OwnedFunction):
     """It does not begin once its block was stopped."""
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
@@ -154,7 +154,7 @@ def _callback(owner: Owner, function: Callable[[Any], object]) -> Callable[[Any]
 
     def call(result: Any) -> None:
         with suppress(SystemExit, Halt):
-            _Work(owner, reporting)(result)
+            _OwnedFunction(owner, reporting)(result)
 
     return call
 
@@ -183,7 +183,7 @@ def _make_pool(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **opt
             "this initializer sets. Do its work in the task, or pass its values as arguments."
         )
     if callable(initializer):
-        given["initializer"] = _Work(owner, initializer)
+        given["initializer"] = _OwnedFunction(owner, initializer)
     with running.acting_as(owner if repl else USER):
         original(*call.args, **call.kwargs)
     if repl:
@@ -239,7 +239,7 @@ def _start_process(owner: Owner, original: Any, process: BaseProcess) -> None:
         owner.repl.processes.adopt(process)
 
 
-class _Mark:
+class _ProcessMark:
     """Marks the process that unpickles it."""
 
     def __init__(self, gate: Gate | None) -> None:
@@ -252,12 +252,12 @@ class _Mark:
 def _mark_process(gate: Gate | None) -> None:
     scope.mark_process()
     running.owner.set(running.owner.get()._replace(gate=gate))
-    _until_exit.enter_context(followed())
+    _until_exit.enter_context(hooks_installed())
 
 
 def _prepare_process(owner: Owner, original: Any, name: str) -> Any:
     """A spawned process reads this first, even before it imports the user's script again."""
-    return original(name) | {scope.MARK: _Mark(owner.gate if POSIX else None)}
+    return original(name) | {scope.MARK: _ProcessMark(owner.gate if POSIX else None)}
 
 
 def _marked(variables: Any) -> dict[Any, Any]:

@@ -11,7 +11,7 @@ from ..names import MODULE
 from . import made, snapshot
 from .edits import Checkpoint, Edit, Watch, any_edited, users_names
 from .effects import Effects
-from .outside import Kept, way_back
+from .outside import Resource, way_back
 from .recorder import RANDOM, Recorder
 from .states import State, TooLarge
 
@@ -36,23 +36,23 @@ class Changes:
         self.cells_before = self.cells_done = 0
         # Since the run began. After an answer, only those that undo or a replay needs.
         self.edits: dict[str, Edit] = {}
-        self.of_users: list[Edit] = []  # Those that `undo()` is for.
+        self.users_edits: list[Edit] = []  # Those that `undo()` is for.
         self.cut_block: dict[str, Edit] = {}  # The edits of a block that was stopped.
         self.effects = Effects()  # What the run did outside its variables.
         self.cut_effects = Effects()
         self.folder = ""  # The working folder to go on in, if it is not today's.
         # The variables that the model knows of, as the run left them. None once the copies are gone.
         self.left: dict[str, Watch | None] = {}
-        self._of_runs: set[str] = set()  # The edited variables that earlier runs had made.
+        self._made_by_earlier_runs: set[str] = set()  # The edited variables that earlier runs had made.
         self.undone: set[str] = set()
-        self.tried = False  # Whether the user has asked to undo it.
+        self.undo_was_tried = False  # Whether the user has asked to undo it.
         self.moved_on = False  # Whether a follow-up or an undo has changed what the run left.
         # Once its copies are gone, the variables that it changed in place.
         self.freed: set[str] | None = None
         self._recorder: Recorder | None = None
         # Of a stopped run: its copies from the start, and the user's variables that it only read.
         self._copies: dict[str, list[State]] = {}
-        self._only_read: list[str] = []
+        self._read_only_inputs: list[str] = []
         self._start = Checkpoint({})  # What a resume knows of the run's start beyond today's variables.
         made.hand_over_edited(namespace)
 
@@ -66,26 +66,26 @@ class Changes:
         """Get ready to go on: take back the block that was stopped, or all that the run did."""
         made.hand_over_edited(self.namespace)
         self._start = Checkpoint({}) if whole_run else self._at_start()
-        for kept in self.effects.kept.values():
+        for kept in self.effects.resources.values():
             if kept.now() != kept.left:  # The user has changed it since, which no later rewind may destroy.
                 kept.free()
         for kept in way_back(self.outside(whole_run=whole_run))[0]:
             kept.put_back()
-        of_tools = (self.effects if whole_run else self.cut_effects).of_tools
+        reached_by_tools = (self.effects if whole_run else self.cut_effects).reached_by_tools
         for edit in reversed((self.edits if whole_run else self.cut_block).values()):
-            edit.before = [state for state in edit.before if id(state.subject) not in of_tools]
+            edit.before = [state for state in edit.before if id(state.subject) not in reached_by_tools]
             edit.revert(self.namespace)
         if whole_run:
-            self.edits, self.of_users, self.cells_done = {}, [], self.cells_before
+            self.edits, self.users_edits, self.cells_done = {}, [], self.cells_before
             self.folder, self.effects = self.effects.folder, Effects()
             self.effects.folder = self.folder
-        self.cut_block, self.cut_effects, self.tried = {}, Effects(), False
+        self.cut_block, self.cut_effects, self.undo_was_tried = {}, Effects(), False
         if self.earlier:
             self.earlier.moved_on = True
 
-    def outside(self, *, whole_run: bool) -> list[Kept]:
+    def outside(self, *, whole_run: bool) -> list[Resource]:
         """What the run, or its stopped block, changed outside its variables."""
-        kept = (self.effects if whole_run else self.cut_effects).kept.values()
+        kept = (self.effects if whole_run else self.cut_effects).resources.values()
         return [each for each in kept if each.before != each.left]
 
     def _at_start(self) -> Checkpoint:
@@ -118,28 +118,28 @@ class Changes:
             self.cut_effects.end()
             self.folder = self.cut_effects.folder
             self.cells_done -= 1
-        users = self._sort_out(recorder, run, self._watch(recorder))
+        users = self._find_users_edits(recorder, run, self._watch(recorder))
         for edit in self.edits.values():
             if edit.before or edit.beyond_undo:
                 names = (name for name in edit.aliases if name[0] != "_" and name in recorder.variables)
                 run.objects.edited = run.objects.edited | {name: recorder.variables[name] for name in names}
         if run.objects.stored is None:
             self._copies = {name: list(states.values()) for name, states in recorder.start.states.items()}
-            self._only_read = [name for name in users if name not in self.edits]
+            self._read_only_inputs = [name for name in users if name not in self.edits]
             watched = [*self.edits.values(), *self.cut_block.values()]
         else:
             in_place = (
                 e
                 for e in self.edits.values()
-                if (e.old is not UNSET or e.is_behind_code) and (e.before or e.lost)
+                if (e.old is not UNSET or e.is_reached_through_code) and (e.before or e.lost)
             )
-            kept, watched, self._copies = {*self.of_users, *in_place}, self.of_users, {}
+            kept, watched, self._copies = {*self.users_edits, *in_place}, self.users_edits, {}
             self.edits = {name: edit for name, edit in self.edits.items() if edit in kept}
-            outside = self.effects.kept.items()
-            self.effects.kept = {key: each for key, each in outside if each.is_input or each.is_users}
+            outside = self.effects.resources.items()
+            self.effects.resources = {key: each for key, each in outside if each.is_input or each.is_users}
         for edit in watched:
             if edit.name != RANDOM:
-                edit.watch(new_value=edit in self.of_users)
+                edit.watch(new_value=edit in self.users_edits)
 
     def _watch(self, recorder: Recorder) -> dict[str, Watch]:
         """Note how the run leaves its context, and the variables that it or the runs before it have used."""
@@ -158,12 +158,12 @@ class Changes:
                 found.append(name)
         return list(dict.fromkeys(found))
 
-    def _sort_out(self, recorder: Recorder, run: RunSpan, watches: dict[str, Watch]) -> list[str]:
+    def _find_users_edits(self, recorder: Recorder, run: RunSpan, watches: dict[str, Watch]) -> list[str]:
         """Find which edits are to the user's variables, and give those variables' names."""
         before = recorder.start.bindings
         # A resume cannot tell this anew, as the attempt before it has given those variables other values.
-        earlier = {*made.by_runs(self.namespace, before), *self._of_runs}
-        self._of_runs = earlier & self.edits.keys()
+        earlier = {*made.by_runs(self.namespace, before), *self._made_by_earlier_runs}
+        self._made_by_earlier_runs = earlier & self.edits.keys()
         users = [
             n for n in before if (self.users_context if n == "context" else self.shared and n not in earlier)
         ]
@@ -172,23 +172,23 @@ class Changes:
         seen = [edit for edit in self.edits.values() if edit.rebound or edit.before or edit.beyond_undo]
         named = [edit for name in users for edit in seen if name in edit.aliases]
         modules = [edit for edit in seen if self.users_context and edit.name.startswith(MODULE)]
-        self.of_users = list(dict.fromkeys(hiding + named + modules))
+        self.users_edits = list(dict.fromkeys(hiding + named + modules))
         if self.shared:
             names = (*earlier, *(edit.name for edit in new))
             made.note(self.namespace, names, watches, run)
         return users
 
     def has_something_to_undo(self) -> bool:
-        return bool(self.of_users or self.effects.users_files())
+        return bool(self.users_edits or self.effects.users_files())
 
     def free(self) -> None:
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
-        self.moved_on, self.tried = True, not self.has_something_to_undo()
+        self.moved_on, self.undo_was_tried = True, not self.has_something_to_undo()
         self.left = dict.fromkeys(self.left)
-        self.namespace, self.edits, self.cut_block, self.of_users, self._copies = {}, {}, {}, [], {}
-        self.cut_effects, self.effects.of_tools = Effects(), {}
-        for kept in self.effects.kept.values():
+        self.namespace, self.edits, self.cut_block, self.users_edits, self._copies = {}, {}, {}, [], {}
+        self.cut_effects, self.effects.reached_by_tools = Effects(), {}
+        for kept in self.effects.resources.values():
             kept.free()
 
     def revert(self, edits: list[Edit]) -> list[Edit]:
@@ -197,7 +197,7 @@ class Changes:
         for edit in reversed([edit for edit in self.edits.values() if edit in free]):
             edit.revert(self.namespace)
             del self.edits[edit.name]
-            self.of_users.remove(edit)
+            self.users_edits.remove(edit)
             self.undone.add(edit.name.removeprefix(MODULE))
             self.moved_on = True
         return free
@@ -205,13 +205,13 @@ class Changes:
     def rebound(self) -> list[str]:
         """The user's names that are still displaced, by this run or those that it follows up."""
         earlier = self.earlier.rebound() if self.earlier else []
-        return list(dict.fromkeys(earlier + [edit.name for edit in self.of_users if edit.rebound]))
+        return list(dict.fromkeys(earlier + [edit.name for edit in self.users_edits if edit.rebound]))
 
     def notices(self) -> Iterator[str]:
         yield from self.effects.notices()
-        if names := users_names(edit for edit in self.of_users if edit.before):
+        if names := users_names(edit for edit in self.users_edits if edit.before):
             yield f"It changed data of yours in place: {', '.join(names)}. undo() puts that back."
-        for edit in self.of_users:
+        for edit in self.users_edits:
             if state := edit.beyond_undo:
                 verb, why = "may have changed", f"it holds {state.describe()}"
                 if isinstance(state, TooLarge):
@@ -240,8 +240,10 @@ class Changes:
         found = {}
         for edit in edits.values():
             keys: list[int | str] = [id(state.subject) for state in edit.before]
-            for key in effects.of_tools.keys() & {*keys, *[edit.name] * edit.rebound}:
-                found[edit.aliases[0]] = f"which the tool {effects.of_tools[key][0]} may have changed too"
+            for key in effects.reached_by_tools.keys() & {*keys, *[edit.name] * edit.rebound}:
+                found[edit.aliases[0]] = (
+                    f"which the tool {effects.reached_by_tools[key][0]} may have changed too"
+                )
         return found
 
     def conflicts(self) -> list[str]:
@@ -251,4 +253,4 @@ class Changes:
 
     def edited_inputs(self) -> list[str]:
         """The user's variables that the run only read, and that have been changed in place since."""
-        return [name for name in self._only_read if any_edited(self._copies.get(name, ()))]
+        return [name for name in self._read_only_inputs if any_edited(self._copies.get(name, ()))]

@@ -15,25 +15,28 @@ from .snapshot import Snapshot, mutable
 
 
 def with_their_globals(
-    variables: dict[str, Any], home: Mapping[str, Any], then: Mapping[str, Any]
+    variables: dict[str, Any], original: Mapping[str, Any], then: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`variables`, and those of `home` that their functions use. `then` has the earlier values of some."""
+    """`variables`, and those of `original` that their functions use. `then` has the earlier values of some."""
     found, waiting = dict(variables), list(variables.values())
     for value in waiting:
-        if isinstance(value, FunctionType) and value.__globals__ is home:
-            used = {name: then.get(name, home[name]) for name in global_names(value.__code__) & home.keys()}
+        if isinstance(value, FunctionType) and value.__globals__ is original:
+            used = {
+                name: then.get(name, original[name])
+                for name in global_names(value.__code__) & original.keys()
+            }
             waiting += [used[name] for name in used.keys() - found.keys()]
             found = used | found
     return found
 
 
 def new_namespace(
-    variables: dict[str, Any], contexts: list[Any], home: Mapping[str, Any]
+    variables: dict[str, Any], contexts: list[Any], original: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[Any]]:
-    """Copies of both, which share what the originals share. Functions from `home` get the copies as globals."""
+    """Copies of both, which share what the originals share. Functions from `original` get the copies as globals."""
     namespace, contexts = _deep_copy((variables, contexts))
     for name, old in variables.items():
-        if isinstance(old, FunctionType) and old.__globals__ is home:
+        if isinstance(old, FunctionType) and old.__globals__ is original:
             new = namespace[name] = FunctionType(
                 old.__code__, namespace, old.__name__, old.__defaults__, old.__closure__
             )

@@ -54,7 +54,7 @@ class Edit:
         return next((state for state in self.lost if state.shows_edits), None)
 
     @property
-    def is_behind_code(self) -> bool:
+    def is_reached_through_code(self) -> bool:
         """Whether a module, a function or a class led to its objects. A new namespace shares those."""
         return self.name.startswith(MODULE) or isinstance(self.old, FunctionType | type)
 

@@ -27,7 +27,7 @@ class _Entry(NamedTuple):
 
 _recent: deque[_Entry] = deque()
 _alive: weakref.WeakValueDictionary[str, RunSpan] = weakref.WeakValueDictionary()  # By id.
-_unanswered: deque[RunSpan] = deque(maxlen=KEPT_RUNS)  # Held, so that they can be resumed by their ids.
+_resumable: deque[RunSpan] = deque(maxlen=KEPT_RUNS)  # Held, so that they can be resumed by their ids.
 # For a run that is loaded by its id: what it, and those before it, did to the user's objects.
 _by_run: dict[str, list[Changes]] = {}
 
@@ -38,11 +38,11 @@ def add(run: RunSpan, changes: Changes | None) -> None:
     if loaded := run.objects.resumed:  # It knows what has resumed it, which the next copy would not.
         _alive.setdefault(loaded.id, loaded)
     if run.status != "returned":
-        _unanswered.append(run)
+        _resumable.append(run)
     if changes is None:
         return
     earlier = _by_run.get(run.objects.resumed.id, []) if run.objects.resumed else []
-    if made := earlier + [changes] * bool(changes.of_users or changes.outside(whole_run=True)):
+    if made := earlier + [changes] * bool(changes.users_edits or changes.outside(whole_run=True)):
         _by_run[run.id] = made
     for entry in [entry for entry in _recent if entry.changes() is changes]:  # A resume takes its place.
         _recent.remove(entry)
@@ -64,17 +64,17 @@ def _after(earlier: Changes | None) -> list[Changes]:
 
 def latest_to_undo() -> Changes | None:
     """The newest run with something of the user's to put back, that they have not yet tried to undo."""
-    untried = (each for each in reversed(_after(None)) if not each.tried)
+    untried = (each for each in reversed(_after(None)) if not each.undo_was_tried)
     return next(filter(Changes.has_something_to_undo, untried), None)
 
 
 def undo(changes: Changes) -> list[str]:
     """Take back a run's edits and those of the runs that it follows up, and give the names."""
-    if changes.freed is not None and not changes.tried:
+    if changes.freed is not None and not changes.undo_was_tried:
         raise TraceError(f"This run can no longer be undone: copies are kept for the last {KEPT_RUNS} runs.")
-    changes.tried, edits = True, list(changes.of_users)
+    changes.undo_was_tried, edits = True, list(changes.users_edits)
     for later in reversed(_after(changes)):
-        later.revert([each for each in later.of_users if any(map(each.builds_on, edits))])
+        later.revert([each for each in later.users_edits if any(map(each.builds_on, edits))])
     undone = changes.revert(edits)
     files, left = changes.effects.undo()
     changes.moved_on |= bool(files)
@@ -104,4 +104,4 @@ def as_before(runs: list[Changes], *, only_behind_code: bool = False) -> Abstrac
     """For a while, give the user's objects the contents that they had before the first of these runs."""
     since = dict.fromkeys(each for changes in runs for each in (changes, *_after(changes)))
     edits = (edit for each in since for name, edit in each.edits.items() if name != RANDOM)
-    return rolled_back([edit for edit in edits if edit.is_behind_code or not only_behind_code])
+    return rolled_back([edit for edit in edits if edit.is_reached_through_code or not only_behind_code])

@@ -10,22 +10,22 @@ from ...trace.run_span import UNSET, RunSpan
 from .edits import Watch
 from .snapshot import mutable
 
-_MADE = "__rlm_made__"  # By name, a `Watch` of the value as the last run left it.
+_WATCHES = "__rlm_made__"  # By name, a `Watch` of the value as the last run left it.
 
 
 def by_runs(namespace: Mapping[str, Any], bindings: Mapping[str, Any]) -> list[str]:
     """Those of them that have the value in `bindings` that a run gave them."""
-    made = namespace.get(_MADE, {})
+    made = namespace.get(_WATCHES, {})
     return [name for name, watch in made.items() if bindings.get(name, UNSET) is watch.value]
 
 
 def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Watch], run: RunSpan) -> None:
     """At the end of a run, `names` are those that runs have made, of which it has `used` some."""
-    earlier, made = namespace.get(_MADE, {}), {}
+    earlier, made = namespace.get(_WATCHES, {}), {}
     for name in names:
         if name in namespace and not _is_answer(name, namespace[name], run):
             made[name] = used.get(name) or earlier.get(name) or Watch(namespace[name])
-    namespace[_MADE] = made
+    namespace[_WATCHES] = made
 
 
 def _is_answer(name: str, value: Any, run: RunSpan) -> bool:
@@ -38,7 +38,7 @@ def _is_answer(name: str, value: Any, run: RunSpan) -> bool:
 
 def hand_over_edited(namespace: dict[str, Any]) -> None:
     """Between two runs, only the user can have changed a variable in place."""
-    made = namespace.get(_MADE, {})
+    made = namespace.get(_WATCHES, {})
     for name in by_runs(namespace, namespace):
         if made[name].was_edited():
             made.pop(name, None)
@@ -47,4 +47,4 @@ def hand_over_edited(namespace: dict[str, Any]) -> None:
 def hand_over(namespace: dict[str, Any], name: str, value: Any) -> None:
     """Bind a variable that is the user's from now on, even if a run made its value."""
     namespace[name] = value
-    namespace.get(_MADE, {}).pop(name, None)
+    namespace.get(_WATCHES, {}).pop(name, None)

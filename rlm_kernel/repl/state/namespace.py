@@ -21,7 +21,7 @@ from .outside import way_back
 from .recorder import Recorder
 from .snapshot import fingerprint_of_variable
 
-_SHELLS_OWN = ("_", "__", "___", "_exit_code")
+_IPYTHON_NAMES = ("_", "__", "___", "_exit_code")
 _MOST_SHOWN = 50
 
 
@@ -42,7 +42,7 @@ class NamespaceTracker:
         changes: Changes | None,
     ):
         self._namespace, self._ours, self._shared = namespace, ours, shared
-        self._set_aside = {name: namespace[name] for name in (*ours, *_SHELLS_OWN) if name in namespace}
+        self._set_aside = {name: namespace[name] for name in (*ours, *_IPYTHON_NAMES) if name in namespace}
         self._shadowed = {
             name: value for name, value in self._set_aside.items() if name in ours and value is not ours[name]
         }
@@ -57,7 +57,9 @@ class NamespaceTracker:
         self._fingerprints: dict[str, str] = {}
         self._files: set[str] = set()  # Those whose fingerprints have been given.
         self._recorder = changes.recorder(self._with_context()) if changes else None
-        self._latest: Recorder | None = None  # Of the latest block. A console line has one in any namespace.
+        self._block_recorder: Recorder | None = (
+            None  # Of the latest block. A console line has one in any namespace.
+        )
 
     def _with_context(self) -> dict[str, Any]:
         return self._variables() | {"context": self._ours["context"]}
@@ -68,7 +70,7 @@ class NamespaceTracker:
             for name, value in list(self._namespace.items())
             if isinstance(name, str)
             and name not in self._ours
-            and name not in _SHELLS_OWN
+            and name not in _IPYTHON_NAMES
             and name[:2] != "__"
         }
 
@@ -105,26 +107,28 @@ class NamespaceTracker:
         self._namespace.update(self._ours)
         self._before = {name: (value, values.size(value)) for name, value in self._variables().items()}
         self._builtins = dict(vars(builtins))
-        self._latest = self._recorder
-        if console and not self._latest:
-            self._latest = Recorder(self._namespace, self._with_context(), Checkpoint({}), effects.Effects())
-        if self._latest:
-            self._latest.begin_block(self._with_context())
+        self._block_recorder = self._recorder
+        if console and not self._block_recorder:
+            self._block_recorder = Recorder(
+                self._namespace, self._with_context(), Checkpoint({}), effects.Effects()
+            )
+        if self._block_recorder:
+            self._block_recorder.begin_block(self._with_context())
 
     def protect(self, block: Compiled) -> effects.Listener | None:
         """Copy what the block names, and give what is to note its effects outside Python."""
-        if not self._latest:
+        if not self._block_recorder:
             return None
-        listener = self._latest.protect(block, self._tools)
-        for name in self._users.keys() & self._latest.first_read:
+        listener = self._block_recorder.protect(block, self._tools)
+        for name in self._users.keys() & self._block_recorder.first_read:
             if found := fingerprint_of_variable(self._users[name]):
                 self._fingerprints[name] = found
         return listener
 
     def edits(self) -> list[Edit]:
         """What the latest console line has done to the variables."""
-        assert self._latest and self._latest.block
-        return list(self._latest.block.edits(self._with_context()).values())
+        assert self._block_recorder and self._block_recorder.block
+        return list(self._block_recorder.block.edits(self._with_context()).values())
 
     def digests(self, names: list[str]) -> dict[str, str]:
         visible = self.visible()
@@ -135,14 +139,14 @@ class NamespaceTracker:
 
     def take_back(self) -> list[str]:
         """Undo the latest console line, so that it counts as no block. Gives what stays done outside Python."""
-        assert self._latest
-        (done := self._latest.block_effects).end()
-        steps, stuck = way_back(list(done.kept.values()))
+        assert self._block_recorder
+        (done := self._block_recorder.block_effects).end()
+        steps, stuck = way_back(list(done.resources.values()))
         for kept in steps:
             kept.put_back()
         for edit in reversed(self.edits()):
             edit.revert(self._namespace)
-        self._latest.blocks -= 1
+        self._block_recorder.blocks -= 1
         return [*done.words, *(f"changed {path}" for path in stuck)]
 
     def fingerprints(self) -> dict[str, str] | None:
@@ -188,7 +192,7 @@ class NamespaceTracker:
         if self._recorder:
             self._recorder.see(self._with_context())
         if self._shared:
-            for name in (*self._ours, *_SHELLS_OWN):
+            for name in (*self._ours, *_IPYTHON_NAMES):
                 namespace.pop(name, None)
             namespace.update(self._set_aside)
         objects.namespace = namespace

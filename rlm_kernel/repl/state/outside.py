@@ -16,7 +16,7 @@ from ..consent.own_files import file_fingerprint as file_fingerprint
 from . import snapshot
 
 
-class Kept:
+class Resource:
     """One thing outside: how it was `before` model code first changed it, and how the run `left` it."""
 
     is_input = True  # Whether the code read it first, so that any repetition must start from `before`.
@@ -38,7 +38,7 @@ class Kept:
         self.can_put_back = False
 
 
-class EnvironmentVariable(Kept):
+class EnvironmentVariable(Resource):
     def now(self) -> str | None:
         return os.environ.get(self.name)
 
@@ -49,7 +49,7 @@ class EnvironmentVariable(Kept):
             os.environ[self.name] = self.before
 
 
-class ImportPath(Kept):
+class ImportPath(Resource):
     def now(self) -> list[str]:
         return list(sys.path)
 
@@ -57,7 +57,7 @@ class ImportPath(Kept):
         sys.path[:] = self.before
 
 
-class FirstImport(Kept):
+class FirstImport(Resource):
     """No snapshot precedes the first import of a module of the user's, so it is imported anew."""
 
     is_input = False
@@ -72,7 +72,7 @@ class FirstImport(Kept):
         getattr(sys.modules.get(package), "__dict__", {}).pop(last, None)
 
 
-class File(Kept):
+class File(Resource):
     """A path, whatever is or is not there. Its bytes are copied if they fit in `room`."""
 
     is_input = False
@@ -112,7 +112,7 @@ class File(Kept):
         self.saved, self.can_put_back = b"", False
 
 
-def way_back(kept: Sequence[Kept]) -> tuple[list[Kept], dict[str, str]]:
+def way_back(kept: Sequence[Resource]) -> tuple[list[Resource], dict[str, str]]:
     """Given oldest first: what to put back, in order, and the files that stand in the way, with the reasons."""
     steps, stuck = [], {}
     planned: dict[tuple[type, str], Any] = {}
@@ -126,3 +126,6 @@ def way_back(kept: Sequence[Kept]) -> tuple[list[Kept], dict[str, str]]:
         elif each.needed:
             stuck[each.name] = "of which no copy is kept" if now == each.left else "which has changed since"
     return steps, stuck
+
+
+Kept = Resource

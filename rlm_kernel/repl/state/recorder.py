@@ -44,19 +44,21 @@ class Recorder:
         self.used: set[str] = set()  # The variables that its blocks have led to.
         self.first_read: list[str] = []  # Those that the latest block was first to read, as the run got them.
         self._namespace = namespace
-        self._covered: set[tuple[str, int]] = set()  # The values that `start` has copied, by name and id.
-        self._left_to_tools: set[str] = set()  # The variables that only the latest block's tools can rebind.
+        self._copied: set[tuple[str, int]] = set()  # The values that `start` has copied, by name and id.
+        self._rebound_by_tools: set[str] = (
+            set()
+        )  # The variables that only the latest block's tools can rebind.
         self._size = 0
 
     def begin_block(self, variables: dict[str, Any]) -> None:
         self.see(variables)
         self.block, self.block_effects, self.blocks = Checkpoint(variables), Effects(), self.blocks + 1
-        self.first_read, self._left_to_tools = [], set()
+        self.first_read, self._rebound_by_tools = [], set()
 
     def see(self, variables: dict[str, Any]) -> None:
         self.variables, self.folder = variables, working_folder()
         self.start.bindings["context"] = variables["context"]  # A follow-up may have another.
-        for name in self._left_to_tools & variables.keys():
+        for name in self._rebound_by_tools & variables.keys():
             assert self.block
             self.start.bindings[name] = self.block.bindings[name] = variables[name]
 
@@ -80,7 +82,7 @@ class Recorder:
         if not _LEAD_TO_IMPORT_PATH.isdisjoint(taken.mentions):
             listener.keep(ImportPath, "sys.path")
         for name, tool in called.items():
-            self._leave_to_tool(name, tool, listener, taken.mentions)
+            self._note_tools_reach(name, tool, listener, taken.mentions)
         return listener
 
     @staticmethod
@@ -105,7 +107,7 @@ class Recorder:
         """A variable is `unread` if the block binds it before it reads it."""
         assert self.block
         original = name not in self.block.bindings or self.start.bindings.get(name, UNSET) is value
-        first, size = original and (name, id(value)) not in self._covered, taken.size
+        first, size = original and (name, id(value)) not in self._copied, taken.size
         taken.add(name, value, snapshot.LIMIT - max(size, self._size if first else 0))
         states = taken.states[name]
         if unread:  # A state that cannot be put back would stand in the way of a resume for nothing.
@@ -113,14 +115,14 @@ class Recorder:
         if first:
             if name != RANDOM and not unread and not self._was_changed(name, value, states):
                 self.first_read.append(name)
-            self._covered.add((name, id(value)))
+            self._copied.add((name, id(value)))
             self._size += taken.size - size
             self._add_to_start(name, states)
 
     def _was_changed(self, name: str, value: Any, states: dict[int, State]) -> bool:
         """Whether the run may have changed a variable already, through another name, a view or a tool."""
         assert self.block
-        if name in self.effects.of_tools or id(value) in self.effects.of_tools:
+        if name in self.effects.reached_by_tools or id(value) in self.effects.reached_by_tools:
             return True
         keys = {id(value), *states}
         buffers = {state.buffer for state in states.values() if isinstance(state, Array)}
@@ -149,7 +151,7 @@ class Recorder:
                 elif id(table.saved) not in states:
                     states[id(table.saved)] = TooLarge(table.saved)
 
-    def _leave_to_tool(self, name: str, tool: Any, listener: Listener, mentions: set[str]) -> None:
+    def _note_tools_reach(self, name: str, tool: Any, listener: Listener, mentions: set[str]) -> None:
         """A tool's effects outside stay, so its memory of them must stay too. Note what that may be."""
         assert self.block
         reach, values = Snapshot(self._namespace), self.block.bindings | {name: tool}
@@ -157,9 +159,9 @@ class Recorder:
             if each in values:
                 reach.add(each, values[each])
         subjects = [state.subject for states in reach.states.values() for state in states.values()]
-        for effects in listener.both:
-            effects.of_tools |= {id(subject): (name, subject) for subject in subjects}
-            effects.of_tools |= dict.fromkeys(reach.rebinds, (name, None))
-        self._left_to_tools |= reach.rebinds - mentions
+        for effects in listener.block_and_run:
+            effects.reached_by_tools |= {id(subject): (name, subject) for subject in subjects}
+            effects.reached_by_tools |= dict.fromkeys(reach.rebinds, (name, None))
+        self._rebound_by_tools |= reach.rebinds - mentions
         listener.tools |= functions_of({name: tool})
-        listener.say(f"called the tool {name}")
+        listener.note_irreversible(f"called the tool {name}")

@@ -50,7 +50,7 @@ _IMMUTABLE_FROM = ("typing", "typing_extensions", "pyarrow", PACKAGE)
 _LIBRARIES = (OURS, *INSTALLED)
 _PLAIN_OBJECTS = (types.SimpleNamespace, UserDict, UserList, ChainMap)
 # The attributes through which a callable, or a view of a dict, leads to other objects.
-_LINKS = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget", "fset")
+_WRAPPED_ATTRIBUTES = ("__self__", "__func__", "__wrapped__", "func", "args", "keywords", "fget", "fset")
 WRAPPERS: tuple[Any, ...] = (types.MethodType, types.BuiltinFunctionType, functools.partial, property)
 WRAPPERS += (staticmethod, classmethod, type(functools.cache(len)), functools.cached_property)
 
@@ -110,14 +110,14 @@ class Snapshot:
     def _kind(self, subject: Any) -> type[State] | None:
         """None for an object that has no state of its own."""
         if (kind := type(subject)) not in self._kinds:
-            self._kinds[kind] = _kind_of_class(kind)
+            self._kinds[kind] = _state_class(kind)
         if (found := self._kinds[kind]) is states.Attributes and isinstance(
             subject, type | types.FunctionType
         ):
             return found if self._namespace is not None and _is_own_code(subject) else None
         if found is states.Array and not subject.flags.writeable:
             return None
-        return None if found is states.Uncopied and _is_spent(subject) else found
+        return None if found is states.Uncopied and _is_finished(subject) else found
 
     def _links(self, subject: Any) -> Iterator[Any]:
         """What an object leads to beside the parts of its state."""
@@ -146,19 +146,23 @@ class Snapshot:
             yield subject.__bases__ if isinstance(subject, type) else type(subject)
 
 
-def _globals(home: dict[str, Any], names: Iterable[str]) -> Iterator[Any]:
+def _globals(module_globals: dict[str, Any], names: Iterable[str]) -> Iterator[Any]:
     for name in sorted(name for name in names if name.isidentifier() and name[:2] != "__"):
-        yield home[name] if isinstance(home.get(name), types.ModuleType) else states.Global.of(home, name)
+        yield (
+            module_globals[name]
+            if isinstance(module_globals.get(name), types.ModuleType)
+            else states.Global.of(module_globals, name)
+        )
 
 
 def wrapped_by(wrapper: Any) -> list[Any]:
     """What one of `WRAPPERS` holds: a method's object and function, a partial's arguments, and so on."""
-    return [getattr(wrapper, name, None) for name in _LINKS]
+    return [getattr(wrapper, name, None) for name in _WRAPPED_ATTRIBUTES]
 
 
 def fingerprint_of_variable(value: Any) -> str | None:
     """As a context's, but it also looks inside arrays and instances. None if reading them raises."""
-    kind_of: Any = functools.cache(_kind_of_class)
+    kind_of: Any = functools.cache(_state_class)
 
     def contents(subject: Any) -> Any:
         kind = kind_of(type(subject))
@@ -190,7 +194,7 @@ def mutable(items: Iterable[Any]) -> list[Any]:
     return [item for item in items if type(item) not in _ATOMS]
 
 
-def _kind_of_class(kind: type) -> type[State] | None:
+def _state_class(kind: type) -> type[State] | None:
     generators = [loaded("numpy.random", name) for name in ("Generator", "RandomState")]
     stateless = (
         tuple,
@@ -226,7 +230,7 @@ def _kind_of_class(kind: type) -> type[State] | None:
     return states.Attributes if _is_own_code(kind) or dataclasses.is_dataclass(kind) else states.Uncopied
 
 
-def _is_spent(subject: Any) -> bool:
+def _is_finished(subject: Any) -> bool:
     """Whether it is a finished generator or a closed file, which can change no further."""
     if isinstance(subject, types.GeneratorType):
         return subject.gi_frame is None

@@ -175,12 +175,12 @@ class Global:
 
     _known: ClassVar[weakref.WeakValueDictionary[tuple[int, str], Global]] = weakref.WeakValueDictionary()
 
-    def __init__(self, home: dict[str, Any], name: str) -> None:
-        self.home, self.name = home, name
+    def __init__(self, module_globals: dict[str, Any], name: str) -> None:
+        self.module_globals, self.name = module_globals, name
 
     @classmethod
-    def of(cls, home: dict[str, Any], name: str) -> Global:
-        return cls._known.setdefault((id(home), name), cls(home, name))
+    def of(cls, module_globals: dict[str, Any], name: str) -> Global:
+        return cls._known.setdefault((id(module_globals), name), cls(module_globals, name))
 
 
 class Binding(Closure):
@@ -189,14 +189,14 @@ class Binding(Closure):
     __slots__ = ()
 
     def read(self, subject: Any) -> Any:
-        found = [subject.home[subject.name]] if subject.name in subject.home else []
+        found = [subject.module_globals[subject.name]] if subject.name in subject.module_globals else []
         return [value for value in found if not isinstance(value, ModuleType)]
 
     def restore(self) -> None:
         if self.saved:
-            self.subject.home[self.subject.name] = self.saved[0]
+            self.subject.module_globals[self.subject.name] = self.saved[0]
         else:
-            self.subject.home.pop(self.subject.name, None)
+            self.subject.module_globals.pop(self.subject.name, None)
 
 
 class Bytes(State):
