@@ -32,8 +32,12 @@ ENTRY_POINTS = [
 
 
 def hashes_of_examples(page):
+    """Of each block of Python, and each command of the product."""
     text = page.read_text(encoding="utf-8") if page.exists() else ""
-    examples = re.findall(r"^```(?:python|sh)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    examples = re.findall(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    for block in re.findall(r"^```sh\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
+        lines = block.replace("\\\n", "").splitlines()
+        examples += [line for line in lines if line.startswith(("rlm ", "rlm-kernel ", "python weekly.py "))]
     return {hashlib.sha256(example.encode()).hexdigest()[:12] for example in examples}
 
 
