@@ -97,7 +97,7 @@ class NewNamespace:
 
     def _files_to_restore(
         self, run: RunSpan, made: list[Changes], recorded: dict[str, str]
-    ) -> list[outside.Kept]:
+    ) -> list[outside.Resource]:
         """What to put back outside the variables. A run of another process has left only fingerprints."""
         kept = [each for changes in made for each in changes.outside(whole_run=True)]
         steps, stuck = outside.way_back([each for each in kept if self.exact or each.is_input])
