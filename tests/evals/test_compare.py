@@ -121,6 +121,7 @@ def test_an_interrupt_stops_every_lane(server, kernel):
     until(lambda: server.in_flight == 0)
 
 
+@pytest.mark.full_size
 def test_the_command_reads_stdin_and_prints_a_table_or_json(server):
     by_lane(server)
     done = command("rlm-kernel", "compare", "How many?", "--expected", "2", stdin=b"a b c")

@@ -76,6 +76,7 @@ def test_failures_score_zero_and_stay_in_the_mean(server):
     assert "no such thing" in found["t2"].error
 
 
+@pytest.mark.full_size
 def test_the_same_call_resumes_and_may_widen(server):
     server.turn, server.sub = LENGTH, "1"
     first = evaluate(tasks(3), limit=2)
@@ -138,6 +139,7 @@ def billed(server):
 
 
 @pytest.mark.parametrize("budget", [{"budget": 0.006}, {"budget_tokens": 6000}])
+@pytest.mark.quick_cases(1)
 def test_the_total_budget_holds_across_resumes_and_cuts_no_score(server, budget):
     server.sub = "1"
     many = [Task(f"t{n}", "One?", "x" * 2000, 1) for n in range(20)]
@@ -201,7 +203,7 @@ def test_no_order_of_calls_deaths_and_resumes_overspends(steps):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_a_stopped_command_keeps_its_results_and_its_spending(server, how):
     own(3)
     server.plays({"Length 1": [LENGTH], "Length": [HANG]})
@@ -223,6 +225,7 @@ def test_a_stopped_command_keeps_its_results_and_its_spending(server, how):
     assert re.search(r"rlm +3 +1\.000", done.stdout)
 
 
+@pytest.mark.full_size
 def test_the_command_fails_when_the_budget_runs_out(server):
     own(2)
     done = command("rlm-kernel", *OWN, "--strategies", "direct", "--budget", "0")

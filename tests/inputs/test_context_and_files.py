@@ -23,7 +23,7 @@ def read(server):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.quick_cases(2)
+@pytest.mark.quick_cases(1)
 def test_every_encoding_gives_the_same_text_by_path_or_pipe(read, encoding, ending):
     data = TEXT.replace("\n", ending).encode(encoding)
     Path("data.csv").write_bytes(data)
@@ -139,6 +139,7 @@ def test_a_workbook_keeps_its_values(read):
     assert read(Path("a.xlsx")) == '1234567890.12,00501,NA,,"a, b"\n'
 
 
+@pytest.mark.full_size
 def test_a_shell_block_reads_piped_input_as_python_does_wherever_the_trace_goes(server):
     server.script(repl("%%bash\nRETURN $(grep -c café $RLM_INPUT)"))
     assert command("rlm", "Go.", "--allow", "shell", stdin=TEXT.encode("utf-16")).stdout == "1\n"

@@ -130,6 +130,7 @@ def test_a_child_gets_tracked_and_no_sample_of_a_hidden_file(server, project):
 
 
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
+@pytest.mark.full_size
 def test_the_sandbox_shows_only_hidden_files_that_were_added(ask, project):
     grep = "__import__('os').popen(f'grep -rls -e hunter2 -e refs/heads {context.root}').read()"
     code = f"[[*context.tracked], context.tracked['.github/ci.yml'], isinstance(context.tracked['.notes'], str), {grep}]"

@@ -186,7 +186,7 @@ def test_a_stored_run_takes_a_follow_up_and_a_fork_without_paying_again(server):
     assert [seen.question for seen in server.requests] == ["How many?"]
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_the_command_replays_a_stored_run(server):
     done = command("rlm-kernel", "replay", stored("And once more?").id)
     assert (done.returncode, done.stdout, server.requests) == (0, "ONE TWO ONE AGAIN\n", []), done.stderr
@@ -289,6 +289,7 @@ def test_a_batch_outside_a_run_keeps_its_corrections_and_verdicts(server):
 
 
 @only("12349a3")
+@pytest.mark.full_size
 def test_an_exported_module_uses_the_stored_answers_and_corrections(server):
     pandas.DataFrame({"text": TICKETS, "days": range(7)}).to_csv("week.csv", index=False)
     environment = {name: value for name, value in os.environ.items() if name != "RLM_TRACE_DIR"}

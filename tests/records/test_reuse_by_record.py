@@ -96,6 +96,7 @@ def test_a_replay_applies_corrections_and_says_so(server, run):
     assert (again.replay().value, again.replay().departure, server.requests) == (112, None, [])
 
 
+@pytest.mark.full_size
 def test_a_correction_from_another_process_reaches_a_run_in_this_one(run):
     code = f"import rlm_kernel; rlm_kernel.rlm.load({run.id!r}).batches[0].correct({{0: 0}})"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -212,6 +213,7 @@ def test_run_all_applies_corrections(server, run):
     assert run_all(run.save("t.ipynb")) == "112" and not server.requests
 
 
+@pytest.mark.full_size
 def test_a_colleague_with_another_model_pays_only_for_what_they_add(server, run, monkeypatch):
     def edit(cells):
         cells[0].source = cells[0].source.replace("live = False", "live = True")
@@ -235,6 +237,7 @@ def failing_once(judge, bad, instruction=True):
 
 
 @pytest.mark.parametrize("sandbox", [{}, {"kernel": "rlm"}])
+@pytest.mark.quick_cases(1)
 def test_a_retry_in_a_run_mends_its_batch_and_replays_as_it_went(server, sandbox):
     server.sub = failing_once(len, ["bee"])
     server.script(repl(COUNTING[0], "print(len(labels.failures))"), repl("RETURN(sum(labels.retry()))"))
@@ -304,6 +307,7 @@ def test_the_index_follows_the_journals(server):
     assert command("rlm-kernel", "clean", "--yes").returncode == 0 and not index.exists()
 
 
+@pytest.mark.full_size
 def test_several_kernels_share_the_index(server, monkeypatch):
     monkeypatch.setenv("RLM_CACHE", "true")
     code = "import sys, rlm_kernel\nfor n in range(25): rlm_kernel.llm_batch([f'{sys.argv[1]} {n}'])"
@@ -381,6 +385,7 @@ def test_a_correction_to_a_lone_notebook_warns_that_it_must_be_saved(run):
     assert rlm.load(loaded.save("t.ipynb")).replay().value == 9
 
 
+@pytest.mark.full_size
 def test_a_long_loop_of_cached_calls_does_not_list_its_journals_each_time(server, monkeypatch):
     rlm.configure(cache=True)
     for n in range(250):

@@ -214,6 +214,7 @@ def test_past_the_limit_it_says_that_it_cannot_be_undone(monkeypatch):
         assert done.undo() == ["small"]
 
 
+@pytest.mark.full_size
 def test_copies_are_freed_after_ten_runs():
     namespace = {"array": np.zeros(3)}
     original, done = weakref.ref(namespace["array"]), in_namespace(namespace, "array = None")

@@ -115,6 +115,7 @@ def test_a_report_replaces_only_an_untouched_report(results, stamped):
         report.save(answered().save("trace.ipynb"))
 
 
+@pytest.mark.full_size
 def test_analyze_writes_beside_an_edited_report_and_refuses_a_named_notebook(results):
     edited = change(analyze(results).save("r.report.ipynb"))
     assert "beside it, in r.report-2.ipynb" in command("rlm-kernel", "analyze").stderr

@@ -76,6 +76,7 @@ def test_each_error_of_the_record_cell_is_one_sentence_that_leads_on(kernel):
     assert kernel.run(record).ok and kernel.value(block) == "1000001"
 
 
+@pytest.mark.full_size
 def test_live_takes_effect_without_the_record_cell_and_keeps_the_context(kernel, server):
     server.script(repl("RETURN(llm('a'))"))
     first, record, block = code_cells(saved(rlm.run("Go.", LARGE)))

@@ -90,6 +90,7 @@ def test_reused_answers_do_not_count_for_the_time_left(server):
 
 
 @pytest.mark.parametrize("end", ["saved", "refused", "stopped"])
+@pytest.mark.quick_cases(1)
 def test_an_export_reads_as_one_and_is_never_to_be_resumed(kernel, server, end):
     server.script(repl("RETURN(len(context))"))
     id = (
@@ -115,6 +116,7 @@ def test_an_export_reads_as_one_and_is_never_to_be_resumed(kernel, server, end):
     assert last_words and "resume" not in " ".join([text, picture["text/plain"], *last_words])
 
 
+@pytest.mark.full_size
 def test_the_line_shown_for_a_spent_budget_goes_on(server):
     server.script(HANG)
     text = shown(rlm.run("Slow", max_seconds=2)._repr_html_())
@@ -174,6 +176,7 @@ def test_a_stopped_batch_has_no_failures_and_its_resume_is_drawn_once(kernel, se
         assert sum("rlm" in each["metadata"] for each in kernel.run(code).of("display_data")) == pictures
 
 
+@pytest.mark.full_size
 def test_choosing_the_models_label_again_takes_the_correction_back(kernel, server):
     server.script(COUNT)
     server.sub = topics

@@ -28,6 +28,7 @@ def test_the_widget_gives_way_to_a_static_picture(kernel, server):
     assert (done.result, done.text) == ("42", "")
 
 
+@pytest.mark.full_size
 def test_an_interrupt_leaves_a_static_picture_too(kernel, server):
     server.script(HANG)
     request = kernel.start("rlm('Never')")
@@ -63,6 +64,7 @@ def test_a_click_is_taken_once_and_other_comms_go_their_usual_way(kernel, server
     assert kernel.value("slider.value") == "7"
 
 
+@pytest.mark.full_size
 def test_thousands_of_calls_make_few_messages_and_a_small_output(kernel, server):
     calls = sized(quick=3000, full=10_000)
     server.script(repl(f"RETURN(len(llm_batch([str(n) + ' ' + 'x' * 500 for n in range({calls})])))"))
@@ -75,6 +77,7 @@ def test_thousands_of_calls_make_few_messages_and_a_small_output(kernel, server)
     assert f"{calls:,} of {calls:,} prompts answered" in last_picture(done)["text/html"]
 
 
+@pytest.mark.full_size
 def test_a_picture_does_not_keep_the_context_alive(kernel, server):
     server.script(repl("RETURN(1)"), repl("RETURN(2)"))
     kernel.value("import gc, weakref\nclass Big: pass\nbig = Big()\nalive = weakref.ref(big)")
@@ -82,6 +85,7 @@ def test_a_picture_does_not_keep_the_context_alive(kernel, server):
     assert kernel.value("gc.collect()\nalive() is None") == "True"
 
 
+@pytest.mark.full_size
 def test_an_executed_notebook_exports_with_its_runs(server):
     server.script(repl("RETURN('forty' + '-two')"))
     cells = ["run = rlm.run('Export me')", "run", "found = llm_batch(['a', 'b'])"]
