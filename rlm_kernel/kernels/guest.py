@@ -7,7 +7,6 @@ import json
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -58,14 +57,18 @@ def serve(protocol: int, tied: bool) -> None:
 
     def receive(_: Any, __: Any, message: dict[str, Any]) -> None:
         content = message["content"]
-        if (op := content["op"]) not in ("stop", "cancel", "look"):  # These cannot wait for a block's end.
+        op = content["op"]
+        if op not in ("stop", "cancel", "look"):  # These cannot wait for a block's end.
             connection.receive(content, [bytes(part) for part in message["buffers"]])
             return
         body = json.loads(content["body"])
         if op == "look":
             background.spawn(partial(connection.answer, Incoming(body, id=content["id"]), _look), "inspect")
         elif repl := _open_repls.get(body["token"]):
-            repl.cancel() if op == "cancel" else repl.stop(Halt("interrupted", body["message"]))
+            if op == "cancel":
+                repl.cancel()
+            else:
+                repl.stop(Halt("interrupted", body["message"]))
 
     kernel.control_handlers[MESSAGE] = receive
     connection.call("", "session", Packet(), serve=Guest(connection).serve)
@@ -87,6 +90,7 @@ class Guest:
         self.objects = LiveObjects()
         self._connection, self._bindings = connection, bindings
         self._namespace: dict[str, Any] = {}
+        self._repl: InProcessRepl | None = None
         self._block = ""  # The host's request for the block that is running.
         self._initial_state = (os.getcwd(), dict(os.environ), list(sys.path))
 
@@ -107,7 +111,8 @@ class Guest:
             sys.path[:] = body["path"]
         bindings = self._bindings or serialize.loads(request.buffers[0], "The context, a tool or returns")
         names = builtins.for_blocks(rlm, calls=body["calls"])
-        rules = body["rules"] and Rules(list(map(tuple, body["rules"]["tools"])), body["rules"]["key_file"])
+        given = body["rules"]
+        rules = Rules(list(map(tuple, given["tools"])), given["key_file"]) if given else None
         self._repl = _open_repls[body["token"]] = InProcessRepl(
             bindings, names, self, self._namespace, shared=False, rules=rules
         )
@@ -115,6 +120,7 @@ class Guest:
         return Packet()
 
     def _on_execute(self, request: Incoming) -> Packet:
+        assert self._repl
         self._block = request.id
         try:
             outcome = self._repl.execute(
@@ -150,7 +156,8 @@ class Guest:
         return Packet({"variables": {name: value for name, value in stored.items() if "kind" in value}})
 
     def _on_wipe(self, request: Incoming) -> Packet:
-        threads: list[threading.Thread] = vars(self).pop("_repl").threads if hasattr(self, "_repl") else []
+        threads = self._repl.threads if self._repl else []
+        self._repl = None
         self._namespace.clear()
         self._namespace, self.objects = {}, LiveObjects()
         folder, environment, sys.path[:] = self._initial_state
@@ -178,7 +185,7 @@ class Guest:
         return self._connection.call(block, op, packet, hear, watch)
 
     def _send_images(self, ids: list[str]) -> None:
-        """Ahead of the request that needs them, and a few at a time, as a message has a limit."""
+        """Send images ahead of the request that needs them, a few at a time, as a message has a limit."""
         files = [(id, file) for id in ids if (file := store.find(store.spool(), id))]
         for at in range(0, len(files), _IMAGES_AT_ONCE):
             some = files[at : at + _IMAGES_AT_ONCE]
@@ -195,15 +202,15 @@ class Guest:
         return CostEstimate(**self._ask("estimate", _packet(request, return_type)).body)
 
     def refusal(self, attempt: Attempt, ask: bool) -> str | None:
-        refusal: str | None = self._ask("consent", Packet({"attempt": vars(attempt), "ask": ask})).body[
-            "refusal"
-        ]
+        reply = self._ask("consent", Packet({"attempt": vars(attempt), "ask": ask}))
+        refusal: str | None = reply.body["refusal"]
         return refusal
 
     def child(self, child: Child, bindings: Bindings) -> RunSpan:
         self._send_images(child.images)
         inner = Guest(self._connection, bindings)
-        run = Trace(map(ev.decode, self._ask("child", Packet(_body(child)), inner.serve).body["events"])).run
+        reply = self._ask("child", Packet(_body(child)), inner.serve)
+        run = Trace(map(ev.decode, reply.body["events"])).run
         assert run
         if run.status != "returned":
             inner.objects.value = UNSET
@@ -256,7 +263,8 @@ def _fill(reply: Packet, wanted: Callable[[int], ReturnType | None], fill: Fill)
             elif "sealed" in slot:
                 result = serialize.loads(reply.buffers[slot["sealed"]], "The answer")
             else:
-                result = return_type.convert(slot["data"]) if (return_type := wanted(at)) else slot["data"]
+                return_type = wanted(at)
+                result = return_type.convert(slot["data"]) if return_type else slot["data"]
         except (ReturnTypeError, ConfigError) as mismatch:
             result = Failure(at, "invalid", f"The reply does not fit: {mismatch}.")
         fill(at, result, Origin(*slot["origin"]))

@@ -41,7 +41,7 @@ class Workspace(Protocol):
 
 
 class InProcess:
-    """A namespace of this process. `changes` takes down what a run at the top does to it.
+    """A namespace of this process. `changes` records what a run at the top does to it.
 
     `enter` gets it ready once it is claimed, and gives the variables in it that are earlier runs' own.
     That `puts_back` some things outside it, so that cells can run again. `on_close` is unwound when the runs have ended.
@@ -99,7 +99,7 @@ class Kernels:
     """The kernels of one tree. Each depth has its own `max_children`, so a parent never waits for itself."""
 
     def __init__(self, settings: Settings, files: Iterable[Path], piped: str | None) -> None:
-        """Only a sandbox reads `files`, since finding them walks the whole context."""
+        """`files` are the context's. Only a sandbox reads them, since finding them walks the whole context."""
         if settings.sandbox and settings.kernel:
             raise ConfigError("sandbox and kernel cannot both be set: the sandbox runs this interpreter.")
         if settings.kernel:
@@ -178,7 +178,9 @@ class KernelLease:
             kernel = self._kernel = self._kernel or self._kernels.pool.take()
             return kernel.peer
 
-        answer: Any = "sealed" if sealed else "data" if self._kernels.sandbox else "pickled"
+        answer: Any = "data" if self._kernels.sandbox else "pickled"
+        if sealed:
+            answer = "sealed"
         plain = not (self._kernels.sandbox or self._kernels.name)
         place = {"folder": str(Path.cwd()), "path": sys.path} if plain else {}
         self._repl = RemoteRepl(connect, host, answer, pickled, return_type, place, context)
@@ -190,7 +192,10 @@ class KernelLease:
                 self._kernel, clean = None, False
                 with suppress(Crashed, RLMError):
                     clean = kernel.peer.ask("wipe", seconds=5).body.get("clean") is True
-                self._kernels.pool.give_back(kernel, self._kernels.most_idle) if clean else kernel.kill()
+                if clean:
+                    self._kernels.pool.give_back(kernel, self._kernels.most_idle)
+                else:
+                    kernel.kill()
         finally:
             if self._semaphore:
                 self._semaphore.release()

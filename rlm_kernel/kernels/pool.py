@@ -47,7 +47,7 @@ _alive: set[Kernel] = set()
 
 @cache
 def _launcher(pid: int) -> asyncio.AbstractEventLoop:
-    """Linux ties a child's life to the thread that started it, so one lasting thread starts them all."""
+    """The loop of the one lasting thread that starts all kernels, as Linux ties a child's life to its starter."""
     loop = asyncio.new_event_loop()
     background.spawn(loop.run_forever, "launcher")
     atexit.register(_kill_all, pid)
@@ -64,12 +64,13 @@ def _on_launcher_thread(method: Callable[[], Awaitable[T]]) -> T:
 
 
 def _kill_all(owner: int) -> None:
-    for kernel in list(_alive) if owner == os.getpid() else ():
-        kernel.kill()
+    if owner == os.getpid():
+        for kernel in list(_alive):
+            kernel.kill()
 
 
 class _Manager(AsyncKernelManager):
-    """The blocking manager of jupyter_client 7 would patch asyncio for the whole process, with nest_asyncio."""
+    """A kernel manager for a given spec. It is async, as jupyter_client 7's blocking one patches asyncio."""
 
     context = Instance(zmq.Context)  # So that its sockets block.
     spec: KernelSpec

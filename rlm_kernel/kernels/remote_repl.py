@@ -47,7 +47,7 @@ Answer = Literal["pickled", "sealed", "data", "kept"]
 
 @dataclass
 class RemoteRepl:
-    """`pickled` gives the run's bindings, and `place` the folder and import path to use there."""
+    """A `Repl` in another kernel. `pickled` gives the run's bindings, and `place` its folder and import path."""
 
     connect: Callable[[], Peer]
     host: Host
@@ -85,7 +85,9 @@ class RemoteRepl:
         def watch() -> None:
             nonlocal last, used
             now = time.monotonic()
-            last, used = now, used + (0 if relay.busy else now - last)
+            if not relay.busy:
+                used += now - last
+            last = now
             if self._stopped is not None and now > self._stopped + _GRACE:
                 peer.kill("The kernel did not stop and was killed.")
             elif block.timeout is not None and used > block.timeout + _GRACE:

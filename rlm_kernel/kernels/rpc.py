@@ -41,6 +41,8 @@ class Incoming(Packet):
 
 
 class Connection:
+    """One end of a connection. `broken` says why it can no longer be used, once that is so."""
+
     def __init__(self, send: Callable[[dict[str, Any], list[bytes]], None]) -> None:
         self.broken: str | None = None
         self._send = send
@@ -116,7 +118,7 @@ class Peer:
 
 
 def _body(content: dict[str, Any]) -> dict[str, Any]:
-    """A body travels as a string, since Jupyter's own encoder refuses huge integers and lone surrogates."""
+    """Parse a body. It travels as a string, since Jupyter's encoder refuses huge integers and lone surrogates."""
     with suppress(KeyError, TypeError, ValueError, RecursionError):
         if isinstance(body := json.loads(content["body"]), dict):
             return body

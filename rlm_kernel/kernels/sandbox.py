@@ -75,6 +75,8 @@ def _packages() -> list[str]:
 
 
 class Sandbox:
+    """One tree's sandbox, which can read `files` and `piped`, and has `memory` MB for each process."""
+
     def __init__(self, files: Iterable[Path], piped: str | None, memory: int) -> None:
         if reason := unavailable():
             raise ConfigError(f"sandbox=True is refused, and nothing ran: {reason}")
@@ -84,7 +86,8 @@ class Sandbox:
         roots = sorted(dict.fromkeys(map(locate, files)), key=lambda root: len(root.parts))
         for top in dict.fromkeys(git.top_of(root) for root in roots if root.is_dir()):
             # With no .git above it, a folder that code opens there would pass for one outside a repository.
-            self._mounts += ["--dir", str(top / ".git")] if top and top not in roots else []
+            if top and top not in roots:
+                self._mounts += ["--dir", str(top / ".git")]
         for root in roots:
             self._mounts += [*_read_only([str(root)]), *_cover_hidden(root)]
 
@@ -115,9 +118,9 @@ class Sandbox:
 
 
 def _cover_hidden(root: Path) -> Iterator[str]:
-    """Hidden files are where keys and traces tend to be, so only those that were added to git can be read.
+    """The arguments that mask a folder's hidden files, where keys and traces tend to be, unless git tracks them.
 
-    No file of credentials can. A link that leads out finds nothing there.
+    Files of credentials are always masked. A link that leads out finds nothing there.
     """
     added = _tracked_by_git(root)
     for folder, folders, names in os.walk(root):

@@ -37,18 +37,14 @@ def loads(data: bytes, what: str) -> Any:
 
 
 def pickle_bindings(bindings: Bindings, whose: str, *, sandboxed: bool) -> bytes:
-    """If `sandboxed`, the answer will be data, which the host turns into the class that was asked for."""
+    """Pickle a run's context, tools and return type. From a sandbox the answer is data, which the host converts."""
     return_type = bindings.return_type
     if sandboxed:
         bindings = replace(bindings, context=_located(bindings.context))
     if sandboxed and return_type:
         return_type.require_json("What leaves the sandbox")
-        bindings = replace(
-            bindings,
-            return_type=return_type
-            if return_type.is_frame
-            else ReturnType(return_type.marked, label=return_type.label),
-        )
+        if not return_type.is_frame:
+            bindings = replace(bindings, return_type=ReturnType(return_type.marked, label=return_type.label))
     try:
         return dumps(bindings, whose)
     except ConfigError:
@@ -59,7 +55,7 @@ def pickle_bindings(bindings: Bindings, whose: str, *, sandboxed: bool) -> bytes
 
 
 def _located(context: Any) -> Any:
-    """The sandbox has another working folder."""
+    """The context with absolute paths, as the sandbox has another working folder."""
 
     def absolute(item: Any) -> Any:
         return locate(item) if isinstance(item, Path) else item

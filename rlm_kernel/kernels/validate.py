@@ -105,8 +105,10 @@ def value(stored: Any) -> Any:
 
 
 def variables(given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        return {}
     found = {}
-    for name, stored in given.items() if isinstance(given, dict) else ():
+    for name, stored in given.items():
         with suppress(ConfigError):
             found[name] = value(stored)
     return found

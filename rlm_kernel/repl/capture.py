@@ -49,9 +49,8 @@ class Capture:
             self._image_bytes += sum(len(data.get(form, "")) for form in IMAGES)
             if self._image_bytes > _IMAGE_BYTES:
                 data = {form: item for form, item in data.items() if form not in IMAGES}
-            self._screen.show(
-                (kind, data, min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._ends.side))
-            )
+            size = min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._ends.side)
+            self._screen.show((kind, data, size))
             self._mark_unread()
 
     def _mark_unread(self) -> None:
@@ -66,17 +65,14 @@ class Capture:
         for piece in visible:
             ends.add(piece)
         first, last, total = ends.head, list(ends.tail), ends.total
-        if total <= self.limit + 2 * _DISPLAY_WEIGHT and total == sum(size for *_, size in first + last):
+        whole = total == sum(size for *_, size in first + last)
+        if whole and total <= self.limit + 2 * _DISPLAY_WEIGHT:
             return [output(name, content) for name, content, _ in _merged(first + last)]
         half = self.limit // 2
-        whole = total == sum(size for *_, size in first + last)
         start = _take(_merged(first), half, from_end=False)
         end = _take(_merged(first + last if whole else last), min(half, total - half), from_end=True)
-        end = [
-            piece
-            for piece in end
-            if not any(piece[1] is other[1] for other in start if isinstance(other[1], dict))
-        ]
+        displayed = {id(content) for _, content, _ in start if isinstance(content, dict)}
+        end = [piece for piece in end if id(piece[1]) not in displayed]
         left_out = total - sum(size for *_, size in start + end)
         between = [("stdout", gap(left_out), 0)] if left_out > 0 else []
         return [output(name, content) for name, content, _ in _merged(start + between + end)]
@@ -173,6 +169,7 @@ def inert(bundle: Mapping[str, Any], limit: int) -> dict[str, Any]:
 
 
 def bundle_of(value: Any, limit: int, formatter: Callable[..., Any]) -> dict[str, Any]:
+    """The MIME bundle that shows a value. `formatter` is IPython's."""
     if isinstance(value, str | bytes) and len(value) > limit:
         half = limit // 2 + LONGEST  # A repr of the whole could double the memory in use.
         start, end = (mask(repr(part)) for part in (value[:half], value[-half:]))
@@ -198,13 +195,12 @@ def error_output(name: str, message: str, lines: list[str] | None = None) -> Out
 
 def describe_error(error: BaseException, limit: int) -> Output:
     """An error with a traceback of model code and the place that raised, without the driver's frames."""
-    report = link = traceback.TracebackException.from_exception(error)
-    while True:
+    report = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = report
+    while link:
         cells = [frame for frame in link.stack if frame.filename.startswith(CELL_PREFIX)]
         raiser = [f for f in link.stack[-1:] if cells and f not in cells and not f.filename.startswith(OURS)]
         link.stack[:] = cells + raiser
-        if not (cause := link.__cause__ or link.__context__):
-            break
-        link = cause
+        link = link.__cause__ or link.__context__
     text = encodable(clip("".join(report.format()).rstrip(), limit))
     return error_output(type(error).__name__, encodable(head(str(report), 1000)), text.split("\n"))

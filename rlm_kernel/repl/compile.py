@@ -50,7 +50,9 @@ class Compiled:
         except SyntaxError:
             source, self._magic = shell.input_transformer_manager.transform_cell(code), True
             tree = None
-        tree = tree or ast.parse(source, name)
+        tree = tree or ast.parse(
+            source, name
+        )  # Outside `except`, so that its error is not chained to the first.
         linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
         if "except" in source or "with" in source:
             rethrow_stops(tree)
@@ -85,7 +87,7 @@ class Compiled:
 
     @contextmanager
     def _as_users(self, namespace: dict[str, Any]) -> Iterator[None]:
-        """Magics look for variables in the shell's namespace."""
+        """Make `namespace` the shell's for a while, since magics look for variables there."""
         users = self._shell.user_ns
         if self._magic and users is not namespace:
             self._shell.user_ns = namespace

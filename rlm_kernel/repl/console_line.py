@@ -25,7 +25,7 @@ def changed(edits: list[Edit], code: str) -> tuple[list[str], list[str]]:
 
 
 def note_on_rebound(rebound: list[str]) -> str:
-    """Of the names that every block starts with."""
+    """The note for a line that rebound names which every block starts with."""
     return "".join(
         f"Note: the next block gets the run's own {name} again. Change it in place, or use another name.\n"
         for name in rebound
@@ -33,7 +33,9 @@ def note_on_rebound(rebound: list[str]) -> str:
 
 
 def stopped(stop: BaseException | None, timeout: float | None, stays: list[str]) -> str:
-    why = (
-        f"It was stopped after cell_timeout={timeout:g} s" if isinstance(stop, TimedOut) else "You stopped it"
-    )
-    return f"{why}, so it was taken back." + (f" This was not: it {', '.join(stays)}." if stays else "")
+    """The message for a line that was taken back. `stays` has its effects that could not be."""
+    why = "You stopped it"
+    if isinstance(stop, TimedOut):
+        why = f"It was stopped after cell_timeout={timeout:g} s"
+    rest = f" This was not: it {', '.join(stays)}." if stays else ""
+    return f"{why}, so it was taken back.{rest}"

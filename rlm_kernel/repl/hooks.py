@@ -23,7 +23,7 @@ callers.look_through(__name__)
 
 @contextmanager
 def shared(key: Hashable, install: Callable[[ExitStack], object]) -> Iterator[None]:
-    """The first to enter with a key installs, and the last to leave undoes it."""
+    """Keep hooks installed while anyone needs them: the first to enter with a key installs, the last removes."""
     with _lock:
         if key not in _undo:
             with ExitStack() as stack:
@@ -42,11 +42,15 @@ def shared(key: Hashable, install: Callable[[ExitStack], object]) -> Iterator[No
 
 def replace(stack: ExitStack, target: Any, name: str, value: Any) -> None:
     """Set an attribute until `stack` closes. If someone else has replaced it by then, theirs stays."""
-    own = {key: item for key, item in vars(target).items() if key == name}
+    was_own, original = name in vars(target), vars(target).get(name)
 
     def restore() -> None:
-        if vars(target).get(name) is value:
-            setattr(target, name, own[name]) if own else delattr(target, name)
+        if vars(target).get(name) is not value:
+            return
+        if was_own:
+            setattr(target, name, original)
+        else:
+            delattr(target, name)
 
     setattr(target, name, value)
     stack.callback(restore)

@@ -113,7 +113,8 @@ class InProcessRepl(RunningRepl):
                 self.guard.abort(Cancelled())
 
     def look(self, read: Read, request: dict[str, Any]) -> dict[str, Any]:
-        if (tracker := self._tracker) is None:
+        tracker = self._tracker  # The run may end meanwhile, on its own thread.
+        if tracker is None:
             raise Crashed("The run is starting or ending.")
         return read(tracker.visible(), request)
 
@@ -170,14 +171,17 @@ class InProcessRepl(RunningRepl):
         if block.console:
             outcome.changed, outcome.maybe_changed = console_line.changed(self._tracker.edits(), block.code)
         listed = [*(each["name"] for each in variables), *needs, *outcome.changed]
-        outcome.digests = self._tracker.digests(listed + ["context"] * ("context" in block.code))
+        if "context" in block.code:
+            listed.append("context")
+        outcome.digests = self._tracker.digests(listed)
         if isinstance(self.guard.pending, Stop):
             self.guard.pending = None
         return outcome
 
     def _begin(self, block: Block, on_output: OnOutput) -> None:
         def show() -> None:
-            if (capture := alive()) is self.capture and capture.has_unread:
+            capture = alive()
+            if capture is self.capture and capture.has_unread:
                 on_output(capture.outputs())
 
         assert self._tracker

@@ -12,7 +12,7 @@ MODULE = "import "  # Before a module's name, where it stands among the names of
 
 @lru_cache(maxsize=32)
 def own_steps(code: CodeType) -> list[dis.Instruction]:
-    """Those that name something. Disassembling costs more than all else that is asked of a short block."""
+    """The instructions that name something. Cached, as disassembling is most of the cost of a short block."""
     steps = dis.get_instructions(code) if code.co_names else ()
     return [step for step in steps if step.opcode in dis.hasname]
 
@@ -37,7 +37,7 @@ def rebound_names(code: CodeType) -> frozenset[str]:
 
 @lru_cache(maxsize=256)
 def mentioned_names(code: CodeType) -> frozenset[str]:
-    """Its global variables, attributes and imports. A call of `.values()` is a dict's, and is left out."""
+    """The global variables, attributes and imports in some code. A call of `.values()` is a dict's, and is left out."""
     found = set()
     for step in _steps(code):
         if step.opname == "IMPORT_NAME":

@@ -51,14 +51,16 @@ class RunningRepl:
 
     @property
     def threads(self) -> list[threading.Thread]:
-        """Those that model code started, and those of pools while they do its tasks."""
+        """The threads that model code started, and those of pools while they do its tasks."""
         return list(self._threads)
 
     def adopt(self, thread: threading.Thread) -> None:
+        """Count a thread as the current block's, so that it is stopped with that."""
         self._threads[thread] = self.capture
 
     @contextmanager
     def borrowing(self, thread: threading.Thread) -> Iterator[None]:
+        """Adopt a pool's thread for the time of one task."""
         if thread in self._threads or thread is self._driver:
             yield
             return

@@ -42,6 +42,8 @@ class Child:
 
 
 class Scope(Protocol):
+    """What serves the calls of a run's code: the `Host`, or in another kernel the `Guest` that relays to it."""
+
     depth: int
     max_depth: int
 
@@ -66,6 +68,8 @@ class Scope(Protocol):
 
 @dataclass
 class State:
+    """What this process remembers between calls."""
+
     last: RunSpan | None = None
     last_batch: Batch | None = None
     ambient: Scope | None = None  # For code that is no block: that of a trace notebook.
@@ -91,11 +95,12 @@ def _caller() -> Owner:
 
 
 def gate() -> Gate | None:
+    """Where the calling code gets consent. None if it needs none."""
     return _caller().gate
 
 
 def gate_waited_for() -> Gate | None:
-    """That of the block for which the host is working."""
+    """The gate of the block for which the host is working."""
     return repl.gate if (repl := _waited_for_by.get()) else None
 
 

@@ -25,7 +25,7 @@ _PLAIN_RETURN = "\ufdd0"  # Stands for a "\r" that is data. Unicode reserves it 
 
 
 def as_printed(text: str) -> str:
-    """A bar begins its write by going back. Any other "\\r" is data, and must not hide the text before it."""
+    """Protect each "\\r" that is data, so that it hides no text. A progress bar begins its write with one."""
     return text if text.startswith(("\r", "\b", "\x1b")) else text.replace("\r", _PLAIN_RETURN)
 
 
@@ -62,7 +62,7 @@ class _Cursor:
 
 
 class Screen:
-    """What scrolls out of reach goes to `keep`, in order."""
+    """The latest lines of output, which can still be redrawn. What scrolls out of reach goes to `keep`, in order."""
 
     def __init__(self, keep: Callable[[Piece], None]) -> None:
         self._keep = keep

@@ -41,7 +41,7 @@ def send(request: dict[str, Any], address: str | None = None) -> str:
 
 
 class Commands:
-    """The run's side. It starts listening when a block first starts a process.
+    """The socket on which a run serves its commands. It starts listening when a block first starts a process.
 
     `answer` takes a request and gives the reply. `piped` is the path of what was piped to the run, if anything was.
     """

@@ -26,11 +26,12 @@ def llm_query_batched(prompts: Iterable[str], model: str | None = None, **option
 
 def SUBMIT(*values: Any, **fields: Any) -> None:
     """DSPy names the answer, as in `SUBMIT(answer=3)`. Several fields become a dict."""
-    RETURN(*values, *fields.values()) if len(fields) <= 1 else RETURN(*values, fields)  # type: ignore[call-arg]
+    named = [fields] if len(fields) > 1 else fields.values()
+    RETURN(*values, *named)
 
 
 def for_blocks(rlm: object, *, calls: bool) -> dict[str, Any]:
-    """Without `calls`, a block gets nothing that would call a model."""
+    """The names for a block's namespace. Without `calls`, there are none that would call a model."""
     names: dict[str, Any] = {"RETURN": RETURN, "FINAL": RETURN, "SUBMIT": SUBMIT, "partition": partition}
     if calls:
         names |= {"llm": llm, "llm_batch": llm_batch, "llm_map": llm_map, "Failure": Failure}
@@ -67,5 +68,8 @@ def RETURN(value: Any) -> NoReturn:
     if _Shown not in shell.custom_exceptions:
         shell.set_custom_exc((_Shown,), lambda *_, **__: None)
         shell.events.register("post_run_cell", pass_as_success)
-    print(None) if value is None else shell.displayhook(value)
+    if value is None:
+        print(None)
+    else:
+        shell.displayhook(value)
     raise _Shown

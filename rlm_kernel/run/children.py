@@ -83,7 +83,7 @@ def _describe(
     *,
     keep: bool = False,
 ) -> tuple[Child, Bindings]:
-    """Set `keep` for a child with no parent: no code will rebuild its context, so its trace must hold it."""
+    """A child and its bindings. Set `keep` if it has no parent to rebuild its context, so its trace must hold it."""
     from ..inputs import context
     from ..settings import validate
 

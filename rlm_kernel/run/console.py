@@ -21,7 +21,7 @@ class Line(NamedTuple):
 
 
 class Console:
-    """A line runs only between two blocks, since no replay could find a place in the middle of one again."""
+    """The queue of lines. One runs only between two blocks, since no replay could find a place within one again."""
 
     def __init__(self) -> None:
         self.queued: list[Line] = []

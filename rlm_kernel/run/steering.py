@@ -20,7 +20,7 @@ RunLine = Callable[[str], None]  # Runs a console line, on the thread of the run
 
 
 class Steering:
-    """`stop`, `pause`, `proceed`, `note`, `evaluate` and `decide` may be called from any thread."""
+    """One tree's controls. Any thread may call `stop`, `pause`, `proceed`, `note`, `evaluate` and `decide`."""
 
     def __init__(self, tree: Tree) -> None:
         self.pause_is_on = False
@@ -163,7 +163,7 @@ class Steering:
     def _wait(
         self, ready: Callable[[], bool], run: RunSpan | None = None, run_line: RunLine | None = None
     ) -> None:
-        """A line that was typed before the wait ended still runs before the run goes on."""
+        """Wait until `ready`, and run the user's lines meanwhile. One typed before the wait ended still runs."""
         resting = {run.id} if run and run.iterations else set()
         self.at_rest.update(resting)
         try:
@@ -171,7 +171,8 @@ class Steering:
                 self.tree.check()
                 with self._changed:
                     is_over = ready()
-                    if (code := self.console.take(run.id) if run and run.iterations else None) is None:
+                    code = self.console.take(run.id) if run and run.iterations else None
+                    if code is None:
                         if is_over:
                             return
                         self._changed.wait(0.1)

@@ -93,9 +93,10 @@ def _command(words: Any) -> str:
 
 
 def _connect(gate: Gate, event: str, arguments: tuple[Any, ...]) -> None:
-    """A look-up sends a name out. It is asked about in place of the connection, which has only a number."""
+    """Get consent to use the network. It is asked at the look-up, as the connection has only a number for a host."""
     address = arguments if event in _LOOKUPS else arguments[1]
-    host, port, *_ = (*address, None) if isinstance(address, tuple) else (address, None)
+    parts = address if isinstance(address, tuple) else (address,)
+    host, port = parts[0], parts[1] if len(parts) > 1 else None
     if event in _LOOKUPS and not port and host in ("localhost", "127.0.0.1", socket.gethostname()):
         return
     if host is None:
@@ -117,7 +118,7 @@ def _was_looked_up(gate: Gate, number: str, port: str) -> bool:
 
 
 def _of_files(event: str, arguments: tuple[Any, ...]) -> list[Attempt]:
-    """A file that is read keeps the name by which it was opened, as that may tell that it holds credentials."""
+    """The attempts in an event about files. A read keeps the name as opened, which may show it holds credentials."""
     if event == ANNOUNCED:
         return list(arguments)
     if isinstance(arguments[0], int):
@@ -151,7 +152,7 @@ def _opened(name: str, flags: int) -> list[Attempt]:
 
 
 def _holds_no_data(path: str) -> bool:
-    """As /dev/null or a pipe. A folder is opened for writing to make a temporary file in it."""
+    """Whether it is a device, a pipe, or a folder, which is opened for writing to make a temporary file in it."""
     mode = os.stat(path).st_mode if os.path.exists(path) else 0
     return stat.S_ISCHR(mode) or stat.S_ISFIFO(mode) or stat.S_ISDIR(mode)
 

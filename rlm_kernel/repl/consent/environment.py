@@ -27,12 +27,17 @@ _original_get, _original_iter = _Environ.__getitem__, _Environ.__iter__
 
 
 def install(stack: ExitStack) -> None:
-    for name, hook in {"getitem": _get, "contains": _has, "iter": _list, "repr": _show}.items():
-        hooks.replace(stack, _Environ, f"__{name}__", hook)
+    for name, hook in {
+        "__getitem__": _get,
+        "__contains__": _has,
+        "__iter__": _list,
+        "__repr__": _show,
+    }.items():
+        hooks.replace(stack, _Environ, name, hook)
 
 
 def check_source(gate: Gate, code: str) -> None:
-    """Nothing is heard when code reads the keys in our own settings, so ask before a block that names them."""
+    """Ask before a block that names our own settings, since reading the keys in them raises no audit event."""
     if known() and _OUR_KEYS.search(code):
         gate.require(Attempt("read", "the settings of rlm-kernel, which hold keys"))
 
@@ -42,7 +47,8 @@ def _is_secret(environment: Any, name: Any) -> bool:
 
 
 def _get(environment: Any, name: Any) -> Any:
-    value, gate = _original_get(environment, name), gate_for("secrets", inspect.currentframe())
+    value = _original_get(environment, name)
+    gate = gate_for("secrets", inspect.currentframe())
     if gate and _is_secret(environment, name) and not gate.allows(_ALL_SECRETS):
         gate.require(Attempt("read", f"${os.fsdecode(name)}"))
     return value
@@ -68,7 +74,7 @@ def _listed(environment: Any, gate: Gate | None) -> list[Any]:
 
 
 def _may_list(gate: Gate) -> bool:
-    """The user is asked only if the block itself lists them. Libraries do so in passing."""
+    """Whether a listing may have the secrets. The user is asked only if the block lists them, not a library."""
     frame: Any = inspect.currentframe()
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, "os", "collections.abc"):
         frame = frame.f_back
@@ -83,6 +89,6 @@ def _may_list(gate: Gate) -> bool:
 
 
 def _show(environment: Any) -> str:
-    """With no gate it may be our preview of a block's variable, so that has no secrets either."""
+    """The repr of `os.environ`. With no gate it may be our preview of a variable, so that has no secrets either."""
     shown = _listed(environment, gate_for("secrets", inspect.currentframe()))
     return f"environ({ {name: _original_get(environment, name) for name in shown}!r})"

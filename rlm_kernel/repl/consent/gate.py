@@ -17,13 +17,13 @@ from .callers import is_model_code, needs_no_consent
 
 
 class Gate:
-    """That of one REPL. `address` gives the socket on which its workers reach it."""
+    """Where the code of one REPL gets consent. `address` gives the socket on which its workers reach it."""
 
     def __init__(self, run: scope.Scope | None, address: Callable[[], str], rules: Rules) -> None:
         self.rules = rules
-        self.read: set[str] = set()  # To write one of these files again may be to add to it.
+        self.read: set[str] = set()  # Files that were read. To overwrite one may be to add to it.
         self.looked_up: set[tuple[str, str]] = set()  # The names and ports that the block was allowed.
-        self.tables: set[str] = set()  # Those in DuckDB's memory that this REPL has made.
+        self.tables: set[str] = set()  # The tables in DuckDB's memory that this REPL has made.
         self._run, self._address, self._pid = run, address, os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:

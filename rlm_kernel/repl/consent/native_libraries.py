@@ -62,11 +62,8 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
         name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-        name = (
-            name
-            if _may_use_a_file(name) or isinstance(call.func, ast.Attribute)
-            else _import_aliases.get(name, "")
-        )
+        if not _may_use_a_file(name) and not isinstance(call.func, ast.Attribute):
+            name = _import_aliases.get(name, "")
         is_of_a_list = name == "append" and len(call.args) == 1 and not call.keywords  # Loops stay fast.
         if is_of_a_list or not _may_use_a_file(name):
             return self.generic_visit(call)
@@ -155,7 +152,7 @@ def _written(name: str, function: Any, arguments: tuple[Any, ...], options: dict
 
 
 def _announce_write(file: str, call: object) -> None:
-    """To write to a folder may be to add parts. Which they are is known once `call` has been made and dropped."""
+    """Raise the audit events for a write. The files that it adds to a folder are known once `call` is dropped."""
     if not file or _connect_if_remote(file):
         return
     before = set(paths_under(path := os.path.realpath(os.path.expanduser(file))))
@@ -186,7 +183,7 @@ def _connect_if_remote(text: str) -> bool:
 
 
 def note_if_new(name: str) -> None:
-    """A database or a folder with nothing in it yet is the run's own."""
+    """Count a database or a folder as the run's own if there is nothing in it yet."""
     if name and not name.startswith(":") and (gate := scope.gate()):
         path = os.path.realpath(os.path.expanduser(name))
         if not (os.listdir(path) if os.path.isdir(path) else os.path.exists(path) and os.path.getsize(path)):
@@ -194,7 +191,7 @@ def note_if_new(name: str) -> None:
 
 
 def _check_sql(owner: Any, sql: str, parameters: Any) -> list[str]:
-    """Gives the paths that it copies to."""
+    """Get consent for what DuckDB statements read and change, and give the paths that they copy to."""
     duckdb, statements, targets = sys.modules["duckdb"], [], []
     with suppress(duckdb.Error):  # The call itself will report what is wrong.
         statements = duckdb.extract_statements(sql)
@@ -212,13 +209,14 @@ def _check_sql(owner: Any, sql: str, parameters: Any) -> list[str]:
         elif bare.split()[:1] == ["use"]:
             current = _first_name(bare)
         elif kind in _CHANGE_TABLES and text:  # PIVOT adds one with no text.
-            attached_files |= {_first_name(bare): ""} if _TEMPORARY.match(bare) else {}
+            if _TEMPORARY.match(bare):
+                attached_files[_first_name(bare)] = ""
             _check_table(owner, bare, attached_files, current)
     return targets
 
 
 def _with_parameters(sql: str, parameters: Any) -> str:
-    """Without comments, and with the paths among the parameters in their places."""
+    """The SQL without comments, and with the paths among the parameters in their places."""
     values = parameters if isinstance(parameters, dict) else {}
     if isinstance(parameters, list | tuple):
         values = {str(at): value for at, value in enumerate(parameters, 1)}
@@ -234,7 +232,7 @@ def _with_parameters(sql: str, parameters: Any) -> str:
 
 
 def _first_name(sql: str) -> str:
-    """That of the table which a statement changes, or of its database if that comes first."""
+    """The name of the table which a statement changes, or of its database if that comes first."""
     return found[1].strip('"') if (found := _WRITTEN.search(sql)) else ""
 
 
@@ -262,7 +260,7 @@ def _check_table(owner: Any, sql: str, attached_files: dict[str, str], current: 
 
 
 def _rows(owner: Any, sql: str) -> list[Any]:
-    """`owner` is a connection, a relation, or None for the default connection."""
+    """Run a query of our own. `owner` is a connection, a relation, or None for the default connection."""
     duckdb = sys.modules["duckdb"]
     with suppress(duckdb.Error):
         if isinstance(owner, duckdb.DuckDBPyRelation):

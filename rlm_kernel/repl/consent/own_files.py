@@ -20,7 +20,7 @@ _rewritten: dict[str, str] = {}
 
 
 class OwnFiles:
-    """Those of one tree. All paths are absolute, but for those in events, which start where the run began."""
+    """The files that one tree made. Paths are absolute, except in events, where they start at the run's folder."""
 
     def __init__(self) -> None:
         self._start = working_folder()
@@ -60,7 +60,7 @@ class OwnFiles:
         return True
 
     def _is_being_written(self, path: str) -> bool:
-        """A path that ends in a separator is a temporary folder. All in it counts, whatever has written it."""
+        """Whether a block is writing it, or it lies in a block's temporary folder, whose path ends in a separator."""
         return path in self._writing or any(f"{each}{os.sep}" in self._writing for each in Path(path).parents)
 
     def end_block(self, run: str | None) -> dict[str, str] | None:
@@ -86,7 +86,7 @@ class OwnFiles:
 
 
 def _open_files() -> set[str]:
-    """A later block can write to these through a handle or a connection that it already has."""
+    """The files open for writing, which a later block can change through a handle that it already has."""
     import psutil
 
     with suppress(psutil.Error, OSError):

@@ -32,7 +32,7 @@ _until_restart: set[tuple[Action, bool]] = set()
 
 
 class Permissions:
-    """Those of one tree: its `allow`, the files that are its own, and what the user has answered."""
+    """What one tree may do, by its `allow`, the files that are its own, and what the user has answered."""
 
     def __init__(self, steering: Steering) -> None:
         self.files = OwnFiles()
@@ -57,7 +57,8 @@ class Permissions:
         repeated = repeated or (attempt.target == IN_MEMORY and self._is_in_stopped_block())
         if self._is_own(attempt, run.id if run else None, repeated):
             return None
-        cell = cells[-1].id if run and (cells := run.cells()) else None
+        cells = run.cells() if run else []
+        cell = cells[-1].id if cells else None
         key = cell, attempt.action, attempt.target
         if ask:
             with self._steering.turn(cell):  # Meanwhile the user may answer the same for another thread.
@@ -91,22 +92,22 @@ class Permissions:
         self._answers.clear()
 
     def _is_in_stopped_block(self) -> bool:
-        """Whether a resume is running it again."""
-        if not ((run := self._steering.tree.trace.run) and (earlier := run.objects.resumed)):
+        """Whether the block under way is one that was stopped, and that a resume is running again."""
+        run = self._steering.tree.trace.run
+        if not (run and run.objects.resumed and run.cells()):
             return False
-        return any(
-            not then.finished and then.code == now.code
-            for then in earlier.cells()
-            for now in run.cells()[-1:]
-        )
+        code = run.cells()[-1].code
+        return any(not cell.finished and cell.code == code for cell in run.objects.resumed.cells())
 
     def _is_own(self, attempt: Attempt, run: str | None, repeated: bool) -> bool:
         verb, path = attempt.verb, attempt.target
         if verb == "read":
             was_passed = any(map(Path(path).is_relative_to, self.passed))
             return was_passed or self.files.has(path, replaced=True, repeated=False)
-        if attempt.action != "overwrite" or path == IN_MEMORY:
-            return path == IN_MEMORY and not repeated
+        if path == IN_MEMORY:
+            return not repeated
+        if attempt.action != "overwrite":
+            return False
         replaced = verb in ("overwrite", "delete")
         if verb == "create" or self.files.has(path, replaced=replaced, repeated=repeated):
             self.files.add(path, run)

@@ -17,7 +17,7 @@ _OF_FILES = ("create", "overwrite", "change", "delete")  # A database cannot be 
 
 
 class SetAside:
-    """Those of one tree. The code works on a copy at the file's own path, until `put_back` at the cell's end.
+    """The files that one tree has moved aside. The code works on a copy at the file's own path, until `put_back`.
 
     If `everything` is set, as for export's check, no change to a file lasts.
     """
@@ -62,7 +62,7 @@ class SetAside:
             shutil.copy2(aside, path, follow_symlinks=False)
 
     def put_back(self) -> list[str]:
-        """Gives a notice for each file."""
+        """Return the real files to their places, as the cell ends, and give a notice for each."""
         notices = []
         while self._aside:
             path, aside = self._aside.popitem()

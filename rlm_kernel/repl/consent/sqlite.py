@@ -62,7 +62,7 @@ def _connect(_: Any, original: Any, /, *arguments: Any, **options: Any) -> Any:
 
 
 class _Authorizer:
-    """SQLite asks it about each part of a statement. The authorizer that was set `earlier` is asked first."""
+    """An authorizer, which SQLite asks about each part of a statement. One that was set `earlier` is asked first."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         before = gc.get_referents(connection)  # There is no other way to get the authorizer that is set.
@@ -82,8 +82,10 @@ class _Authorizer:
             return int(verdict)
         # Merely to read a virtual table counts as an update of sqlite_master.
         writes = code in _CHANGES_SCHEMA or (code in _CHANGES_ROWS and not first.startswith("sqlite_"))
-        gate = (writes or code == sqlite3.SQLITE_ATTACH) and gate_for("overwrite", inspect.currentframe())
-        if not gate:
+        if not writes and code != sqlite3.SQLITE_ATTACH:
+            return sqlite3.SQLITE_OK
+        gate = gate_for("overwrite", inspect.currentframe())
+        if gate is None:
             return sqlite3.SQLITE_OK
         if code == sqlite3.SQLITE_ATTACH:  # SQLite does not say under which name.
             self._attached = "" if first == ":memory:" else first or ""

@@ -56,7 +56,7 @@ class _Moves:
         self.runs.append(run)
 
     def take_back(self, run: object) -> None:
-        """Where another has moved since, the process stays, and that one inherits the way back."""
+        """Undo a run's moves. If another has moved since, the process stays, and that one will go back for both."""
         kept, back = [], None
         for mover, left in self._moves:
             if mover is run:
@@ -76,7 +76,7 @@ _moves = _Moves()
 
 @contextmanager
 def restored(run: object, start: str) -> Iterator[None]:
-    """If `start` is set, the run begins in that folder."""
+    """Take back the run's changes of folder when it ends. If `start` is set, it begins in that folder."""
     with hooks.shared(_moves, _moves.watch):
         with _moves.lock:
             _moves.enter(run, start)

@@ -22,6 +22,8 @@ _POOL_GRACE = 2  # Seconds that a pool gets to end its workers itself.
 
 
 class Processes:
+    """The processes and pools that one REPL's blocks have started, and the pipes for their output."""
+
     def __init__(
         self, write: Callable[[str, str], None], environment: Callable[[dict[str, str]], dict[str, str]]
     ):

@@ -56,9 +56,8 @@ def _install(stack: ExitStack) -> None:
         hooks.wrap(stack, target, name, hook, _owner_of_new_work)
 
     def follow(kind: type) -> None:
-        if kind in (ThreadPoolExecutor, ProcessPoolExecutor) or (
-            _is_lokys(kind) and Executor in kind.__bases__
-        ):
+        is_lokys_executor = _is_lokys(kind) and Executor in kind.__bases__
+        if kind in (ThreadPoolExecutor, ProcessPoolExecutor) or is_lokys_executor:
             wrap(kind, "__init__", _make_pool)
             wrap(kind, "submit", _submit)
 
@@ -95,7 +94,7 @@ def _owner_of_new_work() -> Owner | None:
 
 
 def _is_lokys(code: Any) -> bool:
-    """joblib keeps one set of loky workers for the whole process, so no run may claim or end them."""
+    """Whether it is from loky. joblib keeps one set of its workers for the process, so no run may end them."""
     return "loky" in code.__module__.split(".")
 
 
@@ -119,7 +118,7 @@ class _OwnedFunction:
 
 
 class _Task(_OwnedFunction):
-    """It does not begin once its block was stopped."""
+    """A pool's task, which does not begin once its block was stopped."""
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         if self._owner.repl and self._block in self._owner.repl.aborted:
@@ -128,7 +127,7 @@ class _Task(_OwnedFunction):
 
 
 class _PoolTask(_Task):
-    """A `Pool` passes on only an `Exception`. Anything else ends its worker, and the result never comes."""
+    """A task for a `Pool`, which passes on only an `Exception`. Anything else would end its worker."""
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         try:
@@ -144,7 +143,7 @@ def _in_worker(gate: Gate | None, function: Callable[..., Any], /, *arguments: A
 
 
 def _callback(owner: Owner, function: Callable[[Any], object]) -> Callable[[Any], None]:
-    """It runs on the thread that delivers all of a pool's results, which no error of model code may end."""
+    """Wrap a callback, so that no error of model code ends the thread that delivers all of a pool's results."""
 
     def reporting(result: Any) -> None:
         try:
@@ -160,7 +159,7 @@ def _callback(owner: Owner, function: Callable[[Any], object]) -> Callable[[Any]
 
 
 def _items(owner: Owner, items: Iterable[Any]) -> Iterator[Any]:
-    """`imap` reads its items on a thread of the pool's."""
+    """The items, read for their owner, as `imap` reads them on a thread of the pool's."""
     source, take, end = _PoolTask(owner, iter)(items), _PoolTask(owner, next), object()
     while (item := take(source, end)) is not end:
         yield item
@@ -169,12 +168,11 @@ def _items(owner: Owner, items: Iterable[Any]) -> Iterator[Any]:
 def _make_pool(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **options: Any) -> None:
     call = inspect.signature(original).bind(pool, *arguments, **options)
     given = call.arguments
-    stays = isinstance(pool, ThreadPool | ThreadPoolExecutor) or _is_lokys(original)
-    repl, initializer = None if stays else owner.repl, given.get("initializer")
-    if (
-        repl
-        and (given.get("context") or given.get("mp_context") or multiprocessing).get_start_method() == "fork"
-    ):
+    outlives_run = isinstance(pool, ThreadPool | ThreadPoolExecutor) or _is_lokys(original)
+    repl = None if outlives_run else owner.repl
+    initializer = given.get("initializer")
+    context = given.get("context") or given.get("mp_context") or multiprocessing
+    if repl and context.get_start_method() == "fork":
         _forked_from_blocks.add(pool)
     elif repl and definitions.is_from_block(initializer):
         compat.abandon(pool)
@@ -261,7 +259,7 @@ def _prepare_process(owner: Owner, original: Any, name: str) -> Any:
 
 
 def _marked(variables: Any) -> dict[Any, Any]:
-    """For model code, `os.environ` lists keys and passwords only with consent."""
+    """The environment for a new process. For model code, `os.environ` lists secrets only with consent."""
     return {**(os.environ if variables is None else variables), scope.MARK: "1"}
 
 

@@ -17,9 +17,11 @@ from .states import State, TooLarge
 
 
 class Changes:
-    """A resume in the same namespace goes on with this object. A follow-up has its own, after the `earlier`.
+    """The edits that a run made to its variables, and its effects outside them.
 
-    If `shared`, the namespace is the user's. If `users_context`, so is the context, which otherwise is a copy.
+    A resume in the same namespace goes on with the same object. A follow-up has its own, which points to the
+    `earlier` run's. If `shared` is set, the namespace is the user's. If `users_context` is set, so is the
+    context, which otherwise is a copy.
     """
 
     def __init__(
@@ -34,9 +36,9 @@ class Changes:
         self.shared, self.users_context = shared, users_context
         # How many cells have their work in the namespace, those of earlier runs included: at its start, and now.
         self.cells_before = self.cells_done = 0
-        # Since the run began. After an answer, only those that undo or a replay needs.
+        # By variable, since the run began. Once it has answered, only those that undo or a replay needs.
         self.edits: dict[str, Edit] = {}
-        self.users_edits: list[Edit] = []  # Those that `undo()` is for.
+        self.users_edits: list[Edit] = []  # The edits to the user's variables, which `undo()` takes back.
         self.cut_block: dict[str, Edit] = {}  # The edits of a block that was stopped.
         self.effects = Effects()  # What the run did outside its variables.
         self.cut_effects = Effects()
@@ -66,11 +68,12 @@ class Changes:
         """Get ready to go on: take back the block that was stopped, or all that the run did."""
         made.hand_over_edited(self.namespace)
         self._start = Checkpoint({}) if whole_run else self._at_start()
-        for kept in self.effects.resources.values():
-            if kept.now() != kept.left:  # The user has changed it since, which no later rewind may destroy.
-                kept.free()
-        for kept in way_back(self.outside(whole_run=whole_run))[0]:
-            kept.put_back()
+        for resource in self.effects.resources.values():
+            if resource.now() != resource.left:  # The user has changed it since, which no rewind may destroy.
+                resource.free()
+        to_restore, _ = way_back(self.outside(whole_run=whole_run))
+        for resource in to_restore:
+            resource.put_back()
         reached_by_tools = (self.effects if whole_run else self.cut_effects).reached_by_tools
         for edit in reversed((self.edits if whole_run else self.cut_block).values()):
             edit.before = [state for state in edit.before if id(state.subject) not in reached_by_tools]
@@ -85,8 +88,8 @@ class Changes:
 
     def outside(self, *, whole_run: bool) -> list[Resource]:
         """What the run, or its stopped block, changed outside its variables."""
-        kept = (self.effects if whole_run else self.cut_effects).resources.values()
-        return [each for each in kept if each.before != each.left]
+        effects = self.effects if whole_run else self.cut_effects
+        return [each for each in effects.resources.values() if each.before != each.left]
 
     def _at_start(self) -> Checkpoint:
         """How things stood before the run, but for what the user has changed since it stopped."""
@@ -111,10 +114,8 @@ class Changes:
         self.folder = recorder.folder if run.objects.stored is None else ""
         self.cells_done += recorder.blocks
         if recorder.block and self.cells_done > run.cells_run():
-            self.cut_block, self.cut_effects = (
-                recorder.block.edits(recorder.variables),
-                recorder.block_effects,
-            )
+            self.cut_block = recorder.block.edits(recorder.variables)
+            self.cut_effects = recorder.block_effects
             self.cut_effects.end()
             self.folder = self.cut_effects.folder
             self.cells_done -= 1
@@ -128,18 +129,21 @@ class Changes:
             self._read_only_inputs = [name for name in users if name not in self.edits]
             watched = [*self.edits.values(), *self.cut_block.values()]
         else:
-            in_place = (
-                e
-                for e in self.edits.values()
-                if (e.old is not UNSET or e.is_reached_through_code) and (e.before or e.lost)
-            )
-            kept, watched, self._copies = {*self.users_edits, *in_place}, self.users_edits, {}
-            self.edits = {name: edit for name, edit in self.edits.items() if edit in kept}
-            outside = self.effects.resources.items()
-            self.effects.resources = {key: each for key, each in outside if each.is_input or each.is_users}
+            self._drop_what_only_a_resume_needs()
+            watched = self.users_edits
         for edit in watched:
             if edit.name != RANDOM:
                 edit.watch(new_value=edit in self.users_edits)
+
+    def _drop_what_only_a_resume_needs(self) -> None:
+        """Undo needs the edits to the user's variables. A replay needs those made in place to older objects."""
+        self._copies = {}
+        for name, edit in list(self.edits.items()):
+            existed = edit.old is not UNSET or edit.is_reached_through_code
+            if edit not in self.users_edits and not (existed and (edit.before or edit.lost)):
+                del self.edits[name]
+        resources = self.effects.resources.items()
+        self.effects.resources = {key: each for key, each in resources if each.is_input or each.is_users}
 
     def _watch(self, recorder: Recorder) -> dict[str, Watch]:
         """Note how the run leaves its context, and the variables that it or the runs before it have used."""
@@ -164,32 +168,36 @@ class Changes:
         # A resume cannot tell this anew, as the attempt before it has given those variables other values.
         earlier = {*made.by_runs(self.namespace, before), *self._made_by_earlier_runs}
         self._made_by_earlier_runs = earlier & self.edits.keys()
-        users = [
-            n for n in before if (self.users_context if n == "context" else self.shared and n not in earlier)
-        ]
+        users = [name for name in before if self._is_users(name, earlier)]
         new = [edit for edit in self.edits.values() if self.shared and edit.old is UNSET and edit.rebound]
-        hiding = [edit for edit in new if edit.name in vars(builtins)]
+        hiding_builtins = [edit for edit in new if edit.name in vars(builtins)]
         seen = [edit for edit in self.edits.values() if edit.rebound or edit.before or edit.beyond_undo]
         named = [edit for name in users for edit in seen if name in edit.aliases]
         modules = [edit for edit in seen if self.users_context and edit.name.startswith(MODULE)]
-        self.users_edits = list(dict.fromkeys(hiding + named + modules))
+        self.users_edits = list(dict.fromkeys(hiding_builtins + named + modules))
         if self.shared:
             names = (*earlier, *(edit.name for edit in new))
             made.note(self.namespace, names, watches, run)
         return users
 
+    def _is_users(self, name: str, made_by_runs: set[str]) -> bool:
+        if name == "context":
+            return self.users_context
+        return self.shared and name not in made_by_runs
+
     def has_something_to_undo(self) -> bool:
         return bool(self.users_edits or self.effects.users_files())
 
     def free(self) -> None:
+        """Drop all copies, and remember only the names of what can then no longer be put back."""
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
         self.moved_on, self.undo_was_tried = True, not self.has_something_to_undo()
         self.left = dict.fromkeys(self.left)
         self.namespace, self.edits, self.cut_block, self.users_edits, self._copies = {}, {}, {}, [], {}
         self.cut_effects, self.effects.reached_by_tools = Effects(), {}
-        for kept in self.effects.resources.values():
-            kept.free()
+        for resource in self.effects.resources.values():
+            resource.free()
 
     def revert(self, edits: list[Edit]) -> list[Edit]:
         """Take back those of the edits that nothing has been built on since, and give them."""
@@ -235,12 +243,14 @@ class Changes:
         return found
 
     def shared_with_tools(self, *, whole_run: bool) -> dict[str, str]:
-        """The variables that either a tool or the code itself has changed, so that neither way back is safe."""
+        """The variables that either a tool or the code itself has changed, so that it is unsafe to put them back."""
         edits, effects = (self.edits, self.effects) if whole_run else (self.cut_block, self.cut_effects)
         found = {}
         for edit in edits.values():
-            keys: list[int | str] = [id(state.subject) for state in edit.before]
-            for key in effects.reached_by_tools.keys() & {*keys, *[edit.name] * edit.rebound}:
+            keys: set[int | str] = {id(state.subject) for state in edit.before}
+            if edit.rebound:
+                keys.add(edit.name)
+            for key in effects.reached_by_tools.keys() & keys:
                 found[edit.aliases[0]] = (
                     f"which the tool {effects.reached_by_tools[key][0]} may have changed too"
                 )

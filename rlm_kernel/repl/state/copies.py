@@ -45,7 +45,7 @@ def new_namespace(
 
 
 def _deep_copy(value: Any) -> Any:
-    """Code, and objects that cannot be copied, are shared."""
+    """A deep copy, which shares code and the objects that cannot be copied."""
     found = list(Snapshot().walk(value, float("inf")))
     memo: dict[int, Any] = {}
     for subject, state in found:
@@ -61,7 +61,8 @@ def _deep_copy(value: Any) -> Any:
     for table in (state.saved for _, state in found if isinstance(state, states.Pandas)):
         for at, cells in states.object_columns(table).items():  # pandas itself shares the lists in its cells.
             if mutable(cells):
-                table.iloc[(slice(None), at)[: table.ndim]] = copy.deepcopy(cells, memo)
+                column = slice(None) if table.ndim == 1 else (slice(None), at)
+                table.iloc[column] = copy.deepcopy(cells, memo)
     return copy.deepcopy(value, memo)
 
 
@@ -69,9 +70,12 @@ def _arrays(arrays: list[states.Array]) -> dict[int, Any]:
     """A copy of each array by its id. Views of one buffer become views of one copy of it."""
     made, views = {id(state.subject): state.saved for state in arrays}, defaultdict(list)
     for array in (state.subject for state in arrays):
-        if type(base := array if array.base is None else array.base) is type(array) and base.flags.forc:
+        base = array if array.base is None else array.base
+        if type(base) is type(array) and base.flags.forc:
             views[id(base)].append((base, array))
-    for same in (same for same in views.values() if len(same) > 1):
+    for same in views.values():
+        if len(same) == 1:
+            continue
         buffer = same[0][0].ravel(order="K").copy()
         for base, array in same:
             offset = array.ctypes.data - base.ctypes.data

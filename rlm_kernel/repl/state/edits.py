@@ -40,7 +40,7 @@ class Edit:
     old: Any
     new: Any
     aliases: list[str]  # Every name that `old` had.
-    before: list[State]  # Of the objects that changed.
+    before: list[State]  # The earlier states of the objects that changed.
     lost: list[Uncopied]  # Objects that may have changed, and cannot be put back.
     after: Watch = field(default_factory=lambda: Watch(None))  # Of its objects, as the run left them.
 
@@ -66,11 +66,13 @@ class Edit:
         self.after = Watch(tuple(subjects), room=None)
 
     def is_as_left(self, namespace: Mapping[str, Any]) -> bool:
-        """Whether taking it back would destroy nothing that was done since."""
+        """Whether the variable is as the run left it, so that to revert the edit destroys no later work."""
         now = namespace.get(self.name, UNSET)
         if self.rebound and now is UNSET and not self.before:
             return True
-        return not (self.rebound and now is not self.new) and not self.after.was_edited()
+        if self.rebound and now is not self.new:
+            return False
+        return not self.after.was_edited()
 
     def builds_on(self, earlier: Edit) -> bool:
         """Whether it must be taken back before an edit of an earlier run can be."""
@@ -87,8 +89,13 @@ class Edit:
 
 def users_names(edits: Iterable[Edit]) -> list[str]:
     """What the user calls the edited variables. It is `context` only if they have no name of their own for it."""
-    own = ([e.name] if e.name != "context" else [name for name in e.aliases if name[0] != "_"] for e in edits)
-    return list(dict.fromkeys(names[0].removeprefix(MODULE) for names in own))
+    names = []
+    for edit in edits:
+        name = edit.name
+        if name == "context":
+            name = next(alias for alias in edit.aliases if not alias.startswith("_"))
+        names.append(name.removeprefix(MODULE))
+    return list(dict.fromkeys(names))
 
 
 def _restore(states: list[State]) -> None:

@@ -28,11 +28,11 @@ EVENTS = {*_IRREVERSIBLE, *_RESOURCE_BY_EVENT}
 
 
 class Effects:
-    """Those of one block, or of a whole run."""
+    """What one block, or a whole run, did to files, the environment and imports."""
 
     def __init__(self) -> None:
         self.folder = working_folder()  # Where it began.
-        self.words: dict[str, None] = {}  # What cannot be taken back. It is a dict for the sake of its order.
+        self.words: dict[str, None] = {}  # Phrases for what cannot be taken back, as an ordered set.
         self.resources: dict[tuple[type, str], Resource] = {}
         self.read: set[str] = set()
         self.room = snapshot.LIMIT  # For copies of files.
@@ -50,7 +50,7 @@ class Effects:
                 self.keep_file(path, replaced=verb == "overwrite")
 
     def keep_file(self, path: str, *, replaced: bool) -> Resource:
-        """If it is `replaced` whole and was not read, then to do that twice does no harm."""
+        """Copy a file that is about to change. If it is `replaced` whole and unread, a resume needs no copy."""
         if (File, path) not in self.resources:
             file = self.resources[File, path] = File(path, self.room)
             file.is_input = path in self.read and file.before is not None
@@ -59,7 +59,7 @@ class Effects:
         return self.resources[File, path]
 
     def keep_users_file(self, attempt: Attempt) -> None:
-        """Model code in any process is about to change it. A database cannot be put back under its connections."""
+        """Copy a user's file before model code changes it. A database cannot be put back under its connections."""
         if attempt.verb == "write to the database":
             return
         for path in paths_under(attempt.target):
@@ -68,7 +68,7 @@ class Effects:
             self.keep_file(path, replaced=attempt.verb == "overwrite").is_users = True
 
     def users_files(self) -> list[Resource]:
-        """Those that the run has changed or deleted, in that order."""
+        """The user's files that the run has changed or deleted, oldest change first."""
         return [each for each in self.resources.values() if each.is_users and each.before != each.left]
 
     def notices(self) -> Iterator[str]:
@@ -81,12 +81,15 @@ class Effects:
     def undo(self) -> tuple[list[str], list[str]]:
         """Put the user's files back. Gives their names, and for each one that is left as it is, why."""
         files = self.users_files()
-        for file in (steps := way_back(files)[0]):
+        steps, _ = way_back(files)
+        for file in steps:
             file.put_back()
         stuck = [each for each in files if each.now() != each.before]
-        reasons = {True: "has changed since the run", False: "could not be copied"}
-        left = zip(self._names(stuck), stuck, strict=True)
-        return self._names(reversed(steps)), [f"{name} {reasons[file.can_put_back]}" for name, file in left]
+        reasons = [
+            f"{name} has changed since the run" if file.can_put_back else f"{name} could not be copied"
+            for name, file in zip(self._names(stuck), stuck, strict=True)
+        ]
+        return self._names(reversed(steps)), reasons
 
     def _names(self, files: Iterable[Resource]) -> list[str]:
         return [each.name.removeprefix(self.folder + os.sep) for each in files]

@@ -19,7 +19,7 @@ KEPT_RUNS = 10
 
 
 class _Entry(NamedTuple):
-    """A run with nothing to undo is held weakly, so that its data goes when its `Run` does."""
+    """A recent run. Only one with something to undo is `held`, so that any other's data goes with its `Run`."""
 
     changes: weakref.ref[Changes]
     held: RunSpan | None
@@ -42,8 +42,10 @@ def add(run: RunSpan, changes: Changes | None) -> None:
     if changes is None:
         return
     earlier = _by_run.get(run.objects.resumed.id, []) if run.objects.resumed else []
-    if made := earlier + [changes] * bool(changes.users_edits or changes.outside(whole_run=True)):
-        _by_run[run.id] = made
+    if changes.users_edits or changes.outside(whole_run=True):
+        _by_run[run.id] = [*earlier, changes]
+    elif earlier:
+        _by_run[run.id] = earlier
     for entry in [entry for entry in _recent if entry.changes() is changes]:  # A resume takes its place.
         _recent.remove(entry)
     _recent.append(_Entry(weakref.ref(changes), run if changes.has_something_to_undo() else None))
@@ -59,7 +61,9 @@ def find(id: str) -> RunSpan | None:
 def _after(earlier: Changes | None) -> list[Changes]:
     """The recent runs' changes that came after these, oldest first. With None, all of them."""
     recent = [changes for entry in list(_recent) if (changes := entry.changes())]
-    return recent if earlier is None else recent[recent.index(earlier) + 1 :] if earlier in recent else []
+    if earlier is None:
+        return recent
+    return recent[recent.index(earlier) + 1 :] if earlier in recent else []
 
 
 def latest_to_undo() -> Changes | None:
@@ -93,7 +97,8 @@ def of_runs(runs: Iterable[RunSpan]) -> list[Changes]:
     found: list[Changes] = []
     for run in runs:
         changes, position = run.objects.changes, len(found)
-        found += [] if changes else _by_run.get(run.id, [])
+        if changes is None:
+            found += _by_run.get(run.id, [])
         while changes and changes not in found:
             found.insert(position, changes)
             changes = changes.earlier

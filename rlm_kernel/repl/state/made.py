@@ -1,4 +1,7 @@
-"""Which variables of a shared namespace runs made, and the user has not taken over."""
+"""Tracks which variables in the user's namespace were made by runs, and so may be replaced with no notice.
+
+One becomes the user's once they rebind it or change it in place.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +17,13 @@ _WATCHES = "__rlm_made__"  # By name, a `Watch` of the value as the last run lef
 
 
 def by_runs(namespace: Mapping[str, Any], bindings: Mapping[str, Any]) -> list[str]:
-    """Those of them that have the value in `bindings` that a run gave them."""
+    """The names of the variables that runs made, and whose values in `bindings` are still those."""
     made = namespace.get(_WATCHES, {})
     return [name for name, watch in made.items() if bindings.get(name, UNSET) is watch.value]
 
 
 def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Watch], run: RunSpan) -> None:
-    """At the end of a run, `names` are those that runs have made, of which it has `used` some."""
+    """Record, as a run ends, the `names` that runs have made. `used` has new watches of those that it used."""
     earlier, made = namespace.get(_WATCHES, {}), {}
     for name in names:
         if name in namespace and not _is_answer(name, namespace[name], run):
@@ -29,7 +32,7 @@ def note(namespace: dict[str, Any], names: Iterable[str], used: Mapping[str, Wat
 
 
 def _is_answer(name: str, value: Any, run: RunSpan) -> bool:
-    """`clean = rlm(...)` leaves no mark where the run has bound `clean` to its answer, so it is assumed."""
+    """Whether a variable holds the run's answer. That is the user's, as `clean = rlm(...)` would change nothing."""
     answer = run.objects.value
     if not mutable([value]):  # Equal numbers may be one object by chance.
         return value is answer and bool(re.search(rf"\(\s*{re.escape(name)}\s*\)", run.cells()[-1].code))
@@ -37,7 +40,7 @@ def _is_answer(name: str, value: Any, run: RunSpan) -> bool:
 
 
 def hand_over_edited(namespace: dict[str, Any]) -> None:
-    """Between two runs, only the user can have changed a variable in place."""
+    """Give the user the variables that were changed in place since the last run, as only they can have done it."""
     made = namespace.get(_WATCHES, {})
     for name in by_runs(namespace, namespace):
         if made[name].was_edited():

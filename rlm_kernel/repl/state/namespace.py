@@ -26,7 +26,9 @@ _MOST_SHOWN = 50
 
 
 class NamespaceTracker:
-    """`ours` are the names that each block starts with. If the namespace is `shared` with the user, they
+    """One run's view of a namespace: which variables are the user's, and which its blocks read and bind.
+
+    `ours` are the names that each block starts with. If the namespace is `shared` with the user, they
     leave it when the run ends.
 
     `hidden` are bindings in it that are not the user's: the shell's, and those of the runs
@@ -83,7 +85,7 @@ class NamespaceTracker:
         }
 
     def wrap_tool(self, name: str, tool: Callable[..., Any]) -> None:
-        """A tool from this namespace must still find the user's own `llm` or `context` there."""
+        """Register a tool. One from this namespace must still find the user's own `llm` or `context` there."""
         self._tools[name] = tool
         code = getattr(tool, "__code__", None)
         if code is None or getattr(tool, "__globals__", None) is not self._namespace or not self._shadowed:
@@ -140,17 +142,18 @@ class NamespaceTracker:
     def take_back(self) -> list[str]:
         """Undo the latest console line, so that it counts as no block. Gives what stays done outside Python."""
         assert self._block_recorder
-        (done := self._block_recorder.block_effects).end()
+        done = self._block_recorder.block_effects
+        done.end()
         steps, stuck = way_back(list(done.resources.values()))
-        for kept in steps:
-            kept.put_back()
+        for resource in steps:
+            resource.put_back()
         for edit in reversed(self.edits()):
             edit.revert(self._namespace)
         self._block_recorder.blocks -= 1
         return [*done.words, *(f"changed {path}" for path in stuck)]
 
     def fingerprints(self) -> dict[str, str] | None:
-        """Of the user's variables that the block was first to read, and of files that were read and then changed."""
+        """The fingerprints of the user's variables that the block was first to read, and of files read and changed."""
         found, self._fingerprints = self._fingerprints, {}
         if self._recorder:
             files = self._recorder.effects.inputs()
@@ -159,7 +162,7 @@ class NamespaceTracker:
         return dict(sorted(found.items())) or None
 
     def restore_builtins(self) -> None:
-        """A rebound `builtins.len` would break the kernel itself, so this uses none of them."""
+        """Undo a block's changes to `builtins`, which would break the kernel. So this must use none itself."""
         builtins.__dict__.update(self._builtins)
 
     def end(self, block: Compiled | None) -> tuple[list[Variable], dict[str, str]]:
@@ -202,10 +205,6 @@ class NamespaceTracker:
 
 
 def _kind(value: Any) -> str:
-    return (
-        f"module {value.__name__}"
-        if isinstance(value, ModuleType)
-        else "str"
-        if isinstance(value, Passage)
-        else type(value).__name__
-    )
+    if isinstance(value, ModuleType):
+        return f"module {value.__name__}"
+    return "str" if isinstance(value, Passage) else type(value).__name__

@@ -17,7 +17,7 @@ from . import snapshot
 
 
 class Resource:
-    """One thing outside: how it was `before` model code first changed it, and how the run `left` it."""
+    """A file, a setting or an import: how it was `before` model code first changed it, and how the run `left` it."""
 
     is_input = True  # Whether the code read it first, so that any repetition must start from `before`.
     needed = False  # Whether a resume must refuse if it cannot be put back.
@@ -58,7 +58,7 @@ class ImportPath(Resource):
 
 
 class FirstImport(Resource):
-    """No snapshot precedes the first import of a module of the user's, so it is imported anew."""
+    """A module of the user's that a block was first to import. With no snapshot of it, it is imported anew."""
 
     is_input = False
 
@@ -84,7 +84,8 @@ class File(Resource):
         if self.before not in (None, FOLDER):
             self.can_put_back = False
             with suppress(OSError):
-                if self.before != OTHER and (found := os.stat(name)).st_size <= room:
+                found = os.stat(name)
+                if self.before != OTHER and found.st_size <= room:
                     self.saved, self._mode = Path(name).read_bytes(), stat.S_IMODE(found.st_mode)
                     self.can_put_back = True
 
@@ -112,13 +113,16 @@ class File(Resource):
         self.saved, self.can_put_back = b"", False
 
 
-def way_back(kept: Sequence[Resource]) -> tuple[list[Resource], dict[str, str]]:
-    """Given oldest first: what to put back, in order, and the files that stand in the way, with the reasons."""
+def way_back(resources: Sequence[Resource]) -> tuple[list[Resource], dict[str, str]]:
+    """Which of the resources (oldest first) to put back, in order, and for each that blocks a rerun, why."""
     steps, stuck = [], {}
     planned: dict[tuple[type, str], Any] = {}
-    for each in (each for each in reversed(kept) if each.before != each.left):
+    for each in reversed(resources):
+        if each.before == each.left:
+            continue
         key = type(each), each.name
-        if (now := planned[key] if key in planned else each.now()) == each.before:
+        now = planned[key] if key in planned else each.now()
+        if now == each.before:
             continue
         if now == each.left and each.can_put_back:
             steps.append(each)

@@ -12,14 +12,8 @@ from ..guard import Guard, Stop, TimedOut
 
 T = TypeVar("T")
 _SECONDS = 5.0
-_PLAIN = (
-    str,
-    bytes,
-    int,
-    float,
-    bool,
-    type(None),
-)  # These have no code of their own, and a guard takes time.
+# These have no code of their own, and a guard takes time.
+_PLAIN = (str, bytes, int, float, bool, type(None))
 
 
 def of_variable(value: Any) -> str:
@@ -32,7 +26,7 @@ def of_answer(value: Any) -> Value:
 
 
 def _in_time(describe: Callable[[Any], T], value: Any) -> T | None:
-    """It is stopped as a block is, and so runs on the block's thread, to which a connection may be tied."""
+    """`describe(value)`, or None if that is slow. It runs on the block's thread, to which a connection may be tied."""
     if type(value) in _PLAIN:
         return describe(value)
     with closing(Guard(lambda: None)) as guard, suppress(Stop):

@@ -56,6 +56,7 @@ class Recorder:
         self.first_read, self._rebound_by_tools = [], set()
 
     def see(self, variables: dict[str, Any]) -> None:
+        """Note the variables as they are now. What only a tool can have rebound counts as never changed."""
         self.variables, self.folder = variables, working_folder()
         self.start.bindings["context"] = variables["context"]  # A follow-up may have another.
         for name in self._rebound_by_tools & variables.keys():
@@ -66,8 +67,7 @@ class Recorder:
         """Copy what the block's names lead to, and give what is to hear its other effects."""
         assert self.block
         used, read_first = block.uses()
-        draws = (random.random, getattr(sys.modules.get("numpy.random"), "rand", None))
-        values = {**self.block.bindings, RANDOM: tuple(getattr(draw, "__self__", None) for draw in draws)}
+        values = {**self.block.bindings, RANDOM: _global_generators()}
         taken = Snapshot(self._namespace, block.mentions())
         self.block.states, called = taken.states, {}
         for name in self._reached(deque([RANDOM, *used]), values, taken):
@@ -100,16 +100,20 @@ class Recorder:
                 names.extendleft(sorted(taken.uses - seen))
         imported = (name.removeprefix(MODULE) for name in sorted(taken.mentions) if name.startswith(MODULE))
         for module in [*modules, *filter(snapshot.is_own_module, map(sys.modules.get, imported))]:
-            values[name := MODULE + module.__name__] = module
+            name = MODULE + module.__name__
+            values[name] = module
             yield name
 
     def _copy(self, taken: Snapshot, name: str, value: Any, *, unread: bool) -> None:
-        """A variable is `unread` if the block binds it before it reads it."""
+        """Copy one variable for the block, and for the run if this is the first use of the value that it began with.
+
+        It is `unread` if the block binds it before it reads it.
+        """
         assert self.block
         original = name not in self.block.bindings or self.start.bindings.get(name, UNSET) is value
-        first, size = original and (name, id(value)) not in self._copied, taken.size
-        taken.add(name, value, snapshot.LIMIT - max(size, self._size if first else 0))
-        states = taken.states[name]
+        first = original and (name, id(value)) not in self._copied
+        size = taken.size
+        states = taken.add(name, value, snapshot.LIMIT - max(size, self._size if first else 0))
         if unread:  # A state that cannot be put back would stand in the way of a resume for nothing.
             states = taken.states[name] = {key: s for key, s in states.items() if not isinstance(s, Uncopied)}
         if first:
@@ -127,15 +131,17 @@ class Recorder:
         keys = {id(value), *states}
         buffers = {state.buffer for state in states.values() if isinstance(state, Array)}
         for each, known in self.start.states.items():
-            views = (key for key, s in known.items() if isinstance(s, Array) and s.buffer in buffers)
+            related = known.keys() & keys
+            if buffers:
+                related |= {key for key, s in known.items() if isinstance(s, Array) and s.buffer in buffers}
             fresh = self.block.states.get(each, {})
-            for key in (known.keys() & keys).union(views if buffers else ()):
+            for key in related:
                 if known[key] is not fresh.get(key) and known[key].has_changed():
                     return True
         return False
 
     def _add_to_start(self, name: str, states: dict[int, State]) -> None:
-        """An object that another name has led to already keeps that earlier state."""
+        """Add states to the run's checkpoint. An object that another name has led to keeps its earlier state."""
         known = {key for each in self.start.states.values() for key in each.keys() & states.keys()}
         fresh = {key: state for key, state in states.items() if key not in known}
         self.start.states[name] = self.start.states.get(name, {}) | fresh
@@ -152,7 +158,7 @@ class Recorder:
                     states[id(table.saved)] = TooLarge(table.saved)
 
     def _note_tools_reach(self, name: str, tool: Any, listener: Listener, mentions: set[str]) -> None:
-        """A tool's effects outside stay, so its memory of them must stay too. Note what that may be."""
+        """Note what a tool can reach. Its effects outside are not taken back, so its memory of them must stay too."""
         assert self.block
         reach, values = Snapshot(self._namespace), self.block.bindings | {name: tool}
         for each in self._reached(deque([name]), values, reach):
@@ -165,3 +171,9 @@ class Recorder:
         self._rebound_by_tools |= reach.rebinds - mentions
         listener.tools |= functions_of({name: tool})
         listener.note_irreversible(f"called the tool {name}")
+
+
+def _global_generators() -> tuple[Any, ...]:
+    """The random number generators behind `random.random` and, if it is imported, `numpy.random.rand`."""
+    methods = (random.random, getattr(sys.modules.get("numpy.random"), "rand", None))
+    return tuple(getattr(method, "__self__", None) for method in methods)

@@ -32,20 +32,11 @@ LIMIT = 100_000_000  # Bytes of copies in one snapshot.
 _OVERHEAD = 150  # Bytes that a state takes beside its copy.
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-_IMMUTABLE: tuple[Any, ...] = (
-    str,
-    bytes,
-    numbers.Number,
-    range,
-    slice,
-    enum.Enum,
-    PurePath,
-    uuid.UUID,
-    re.Pattern,
-)
-_IMMUTABLE += (re.Match, datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, types.ModuleType)
+_IMMUTABLE: tuple[Any, ...] = (str, bytes, numbers.Number, range, slice, enum.Enum, PurePath, uuid.UUID)
+_IMMUTABLE += (re.Pattern, re.Match, datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo)
 _IMMUTABLE += (types.GenericAlias, types.UnionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_IMMUTABLE += (types.MemberDescriptorType, types.GetSetDescriptorType, random.SystemRandom)
+_IMMUTABLE += (types.MemberDescriptorType, types.GetSetDescriptorType, types.ModuleType, random.SystemRandom)
+_DICT_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _IMMUTABLE_FROM = ("typing", "typing_extensions", "pyarrow", PACKAGE)
 _LIBRARIES = (OURS, *INSTALLED)
 _PLAIN_OBJECTS = (types.SimpleNamespace, UserDict, UserList, ChainMap)
@@ -56,7 +47,9 @@ WRAPPERS += (staticmethod, classmethod, type(functools.cache(len)), functools.ca
 
 
 class Snapshot:
-    """`states` has each object once, by identity, under the first variable that led to it.
+    """The states of all mutable objects that some variables lead to.
+
+    `states` has each object once, by identity, under the first variable that led to it.
 
     Given the `namespace` that code runs in, it also follows functions and classes to the data that they use,
     and a module of the user's to those of its variables that the code `mentions`.
@@ -75,12 +68,9 @@ class Snapshot:
     def add(self, name: str, value: Any, room: int | None = None) -> dict[int, State]:
         """Copy what `value` leads to, if that fits in `room`."""
         before = self.size
+        limit = before + (LIMIT if room is None else room)
         try:
-            found = {
-                id(s): state
-                for s, state in self.walk(value, before + (LIMIT if room is None else room))
-                if state
-            }
+            found = {id(subject): state for subject, state in self.walk(value, limit) if state}
             self._seen.update(found)
         except OverflowError:
             found, self.size = {id(value): states.TooLarge(value)}, before
@@ -92,7 +82,8 @@ class Snapshot:
         passed, waiting = {}, mutable([value])
         while waiting:
             subject, state = waiting.pop(), None
-            if (key := id(subject)) in self._seen or key in passed:
+            key = id(subject)
+            if key in self._seen or key in passed:
                 continue
             passed[key] = subject  # Held, so that no temporary object's id is given out again.
             if kind := self._kind(subject):
@@ -100,7 +91,8 @@ class Snapshot:
                 if self.size > most:
                     raise OverflowError
                 try:
-                    waiting += mutable((state := kind(subject)).parts())
+                    state = kind(subject)
+                    waiting += mutable(state.parts())
                 except Exception:  # A subclass may refuse to be read in the usual way.
                     state = states.Uncopied(subject)
             if type(subject) not in (list, dict):
@@ -108,12 +100,11 @@ class Snapshot:
             yield subject, state
 
     def _kind(self, subject: Any) -> type[State] | None:
-        """None for an object that has no state of its own."""
-        if (kind := type(subject)) not in self._kinds:
-            self._kinds[kind] = _state_class(kind)
-        if (found := self._kinds[kind]) is states.Attributes and isinstance(
-            subject, type | types.FunctionType
-        ):
+        """The class of state that fits an object. None if it has no state of its own."""
+        if type(subject) not in self._kinds:
+            self._kinds[type(subject)] = _state_class(type(subject))
+        found = self._kinds[type(subject)]
+        if found is states.Attributes and isinstance(subject, type | types.FunctionType):
             return found if self._namespace is not None and _is_own_code(subject) else None
         if found is states.Array and not subject.flags.writeable:
             return None
@@ -161,7 +152,10 @@ def wrapped_by(wrapper: Any) -> list[Any]:
 
 
 def fingerprint_of_variable(value: Any) -> str | None:
-    """As a context's, but it also looks inside arrays and instances. None if reading them raises."""
+    """A hash for the trace, by which another process can recognise a variable. None if reading it raises.
+
+    It is a context's fingerprint, except that it also looks inside arrays and instances.
+    """
     kind_of: Any = functools.cache(_state_class)
 
     def contents(subject: Any) -> Any:
@@ -191,20 +185,13 @@ def fingerprint_of_variable(value: Any) -> str | None:
 
 
 def mutable(items: Iterable[Any]) -> list[Any]:
+    """The items that are not plain scalars, and so may be or hold something mutable."""
     return [item for item in items if type(item) not in _ATOMS]
 
 
 def _state_class(kind: type) -> type[State] | None:
     generators = [loaded("numpy.random", name) for name in ("Generator", "RandomState")]
-    stateless = (
-        tuple,
-        frozenset,
-        type({}.keys()),
-        type({}.values()),
-        type({}.items()),
-        *WRAPPERS,
-        *_IMMUTABLE,
-    )
+    stateless = (tuple, frozenset, *_DICT_VIEWS, *WRAPPERS, *_IMMUTABLE)
     scalars = [loaded("numpy", name) for name in ("generic", "dtype", "ufunc")]
     scalars += [loaded("pandas", name) for name in ("Index", "Period", "Interval")]
     known: list[tuple[Any, type[State] | None]] = [
@@ -238,6 +225,7 @@ def _is_finished(subject: Any) -> bool:
 
 
 def is_own_module(subject: Any) -> TypeGuard[types.ModuleType]:
+    """Whether it is a module of the user's, as opposed to an installed one or ours."""
     file = vars(subject).get("__file__") if type(subject) is types.ModuleType else None
     return isinstance(file, str) and not file.startswith(_LIBRARIES)
 

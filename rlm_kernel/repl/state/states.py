@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NamedTuple
 from ... import values
 from ...values.digest import digest_of_pickle
 
-# Through these, code can write to a table's data without pandas copying it first.
+# Through these attributes, code can write to a table's data without pandas copying it first.
 RAW_ACCESS = frozenset({"array", "values", "_values", "to_numpy", "asarray", "asanyarray", "__array__"})
 
 
