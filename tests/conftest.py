@@ -30,7 +30,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "full_size: runs only with TESTS_FULL_SIZE=1")
     config.addinivalue_line("markers", "quick_cases(n): only n of its cases run without TESTS_FULL_SIZE=1")
     # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _spread(cases, count):

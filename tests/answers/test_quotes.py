@@ -244,6 +244,7 @@ def test_quotes_in_an_untyped_frame_are_shown_as_text_and_lose_their_surrounding
     assert "line 3" in bare and "per request" not in bare + Path("bare.ipynb").read_text()
 
 
+@pytest.mark.full_size
 def test_a_question_on_a_repository_is_answered_by_file_and_line_and_an_invented_citation_is_refused(
     folder, server, kernel
 ):

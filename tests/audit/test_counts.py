@@ -120,6 +120,7 @@ def test_groups_that_do_not_fit_the_records_are_refused(label, by, said):
 
 
 @pytest.mark.parametrize("when", ["before", "after", "between"])
+@pytest.mark.quick_cases(1)
 def test_rows_that_the_user_picked_out_do_not_bias_the_estimate(label, when):
     rlm.configure(trace_dir=None)
     picked, estimates = NOISY.truth[(NOISY.truth == "b") & (NOISY.said == "a")][:60], []
@@ -279,6 +280,7 @@ def test_a_replay_with_a_correction_draws_the_same_sample(label, server):
 
 
 @pytest.mark.parametrize("model", [None, "endpoint/other"])
+@pytest.mark.full_size
 def test_corrections_from_an_audit_of_other_data_do_not_bias_a_new_one(label, model):
     """The data differ in one record, so the same draw meets all the records that were corrected."""
     changed, estimates = NOISY.assign(text=[*NOISY.text[:-1], NOISY.text.iloc[-1] + "!"]), []
@@ -362,6 +364,7 @@ def test_model_code_cannot_audit(label, server):
 
 
 @pytest.mark.parametrize(("name", "checked"), [("trec", 50), ("trec", 200), ("refunds", 200)])
+@pytest.mark.quick_cases(1)
 def test_the_intervals_cover_the_true_counts(name, checked):
     """A quick form of the benchmark, on confusions of real labels."""
     if not (path := ROOT.parent / "shared/cases/confusions.json").exists():

@@ -99,6 +99,7 @@ def test_ctrl_c_then_runs_show_resume_replay_and_clean(server):
     assert Path(".rlm/other").exists() and command("rlm-kernel", "replay").stdout == "aB2000000\n"
 
 
+@pytest.mark.full_size
 def test_the_command_that_ctrl_c_prints_goes_on(server, monkeypatch):
     monkeypatch.delenv("RLM_API_BASE")
     monkeypatch.setenv("RLM_API_KEY", "sk-mine")

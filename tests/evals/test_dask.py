@@ -61,6 +61,7 @@ def billed(server, most):
     return sum(sum(map(len, seen.texts)) // 4 + 1 + most for seen in server.requests)
 
 
+@pytest.mark.full_size
 def test_a_worker_is_killed_midway(server, cluster):
     client, workers = cluster
     killed = threading.Event()

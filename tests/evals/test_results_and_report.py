@@ -155,6 +155,7 @@ def test_text_from_data_and_models_stays_text():
     assert not any("nope" in cell.source for cell in cells)
 
 
+@pytest.mark.full_size
 def test_the_command_saves_a_notebook_of_the_latest_results_that_runs_again(server):
     pytest.importorskip("matplotlib")
     from nbclient import NotebookClient

@@ -74,6 +74,7 @@ def test_generated_tasks_stay_the_same_so_that_old_results_resume():
     assert hashes(sniah(lengths="2K", count=1, seed=1)) != hashes(sniah(lengths="2K", count=1))
 
 
+@pytest.mark.full_size
 def test_a_haystack_of_100_mb_is_made_only_when_it_is_needed():
     task = sniah(lengths="100M", count=1000)[0]
     assert len(task.context()) == 100 * 2**20

@@ -189,6 +189,7 @@ def test_text_is_the_same_wherever_its_pieces_end(end, length, encoding):
     assert files.decode(text.encode(encoding)) == text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+@pytest.mark.full_size
 def test_windows_1252_is_noticed_by_path_and_by_pipe(read):
     Path("a.txt").write_bytes(STRAY)
     said = "it is not valid UTF-8 at byte 140,000, so it was read as Windows-1252"

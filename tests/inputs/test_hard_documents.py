@@ -58,6 +58,7 @@ def test_excels_escapes_become_their_characters():
 
 
 @on_linux
+@pytest.mark.full_size
 def test_a_workbook_takes_little_more_memory_than_its_text():
     rows = f"<row>{'<c><v>1234</v></c>' * 20}</row>" * sized(quick=10_000, full=50_000)
     assert added_megabytes(xlsx("a.xlsx", rows)) < 55
@@ -70,6 +71,7 @@ def test_a_word_file_of_countless_elements_is_refused():
 
 
 @on_linux
+@pytest.mark.full_size
 def test_a_large_image_is_held_only_once():
     side = sized(quick=6000, full=10_900)
     Image.new("RGBA", (side, side), (200, 0, 0, 100)).save("a.png", compress_level=1)

@@ -102,6 +102,7 @@ def test_a_tracked_folder_that_has_become_a_link_leads_out(server, tmp_path):
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
 @pytest.mark.parametrize("project", ["repository"], indirect=True)
 @pytest.mark.parametrize(("allow", "readable"), [([], set()), (["secrets"], WITHHELD)])
+@pytest.mark.quick_cases(1)
 def test_the_sandbox_agrees(server, project, allow, readable):
     server.turn = repl(
         "import os\nRETURN(os.popen(f'cd {context.root}; grep -Rls 4711 *  .env').read().split())"

@@ -50,6 +50,7 @@ def test_a_question_is_answered_and_undone(notebook, server):
     assert notebook.value("df['n'].tolist(), rlm('Shout.', 'hi')") == "([1, 2], 'HI')"
 
 
+@pytest.mark.full_size
 def test_a_magic_with_no_question_says_so(notebook, server):
     assert notebook.run("text = 'a'").ok
     assert notebook.run("%%rlm text").reply["ename"] == "ConfigError"
@@ -75,6 +76,7 @@ def test_progress_is_a_picture_that_is_replaced_and_a_stopped_run_resumes(notebo
     assert not stopped.of("comm_msg") and not resumed.of("comm_msg")
 
 
+@pytest.mark.full_size
 def test_a_map_shows_its_records_and_a_correction_replaces_the_picture(notebook):
     done = notebook.run(LABEL)
     assert all(set(data) <= PICTURE for data in outputs(done))
@@ -115,6 +117,7 @@ def test_step_mode_asks_in_the_input_box(notebook, server):
     assert notebook.finish(request).result == "42"
 
 
+@pytest.mark.full_size
 def test_a_blocks_commands_and_plots_go_to_the_model_and_not_to_the_front_end(notebook, server):
     # What `lines = !echo {word}` stands for. IPython 7 as released cannot read that form on Python 3.12 and later.
     commands = "word = 'kept'\n!echo shown\nlines = get_ipython().getoutput('echo {word}')"
@@ -127,6 +130,7 @@ def test_a_blocks_commands_and_plots_go_to_the_model_and_not_to_the_front_end(no
     assert notebook.run("!echo mine").of("colab_request")
 
 
+@pytest.mark.full_size
 def test_children_get_stock_kernels_and_leave_asyncio_alone(notebook, server):
     kind = "type(get_ipython().kernel).__module__, 'shell' in get_ipython().magics_manager.magics['cell']"
     server.sub = lambda seen: seen.prompt.upper()
@@ -143,6 +147,7 @@ def test_children_get_stock_kernels_and_leave_asyncio_alone(notebook, server):
     assert notebook.value("before == (asyncio.run, asyncio.Task)") == "True"
 
 
+@pytest.mark.full_size
 def test_a_saved_trace_replays_and_runs_cell_by_cell_with_no_request(notebook, server):
     server.script(repl(f"from typing import Literal\n{LABEL}"), repl("RETURN(labels.count('odd'))"))
     assert notebook.value("%%rlm\nHow many are odd?") == "20"

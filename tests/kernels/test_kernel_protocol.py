@@ -6,6 +6,7 @@ from typing import ClassVar
 from unittest import mock
 
 import jupyter_kernel_test
+import pytest
 
 from helpers import BIN, Notebook
 
@@ -47,6 +48,7 @@ class TestProtocol(jupyter_kernel_test.KernelTests):
         assert "%%rlm" in info["banner"]
 
 
+@pytest.mark.full_size
 def test_modules_beside_the_notebook_import_but_do_not_shadow_the_standard_library(tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit")
     (tmp_path / "mine.py").write_text("answer = 42")

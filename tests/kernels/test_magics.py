@@ -14,6 +14,7 @@ def test_the_cell_magic_answers_into_a_variable(kernel, server):
     assert "How many {x} $x?" in server.turns[0].prompt and "Iteration 1 of 4" in server.turns[0].prompt
 
 
+@pytest.mark.full_size
 def test_several_inputs_become_a_dict_and_returns_may_hold_spaces(kernel, server, tmp_path):
     (tmp_path / "my notes.txt").write_text("from a file")
     server.script(repl("RETURN('c')"), repl("seen = context\nRETURN('a b')"))
@@ -87,6 +88,7 @@ def test_an_interrupt_stops_requests_and_keeps_finished_calls(kernel, server):
     assert (len(server.subs), len(server.turns)) == (105, 1)
 
 
+@pytest.mark.full_size
 def test_an_interrupted_batch_is_completed_by_retry(kernel, server):
     server.sub = lambda seen: seen.prompt if int(seen.prompt) < 10 else HANG
     request = kernel.start("llm_batch(map(str, range(100)))")
@@ -98,6 +100,7 @@ def test_an_interrupted_batch_is_completed_by_retry(kernel, server):
     assert len(server.subs) == 132
 
 
+@pytest.mark.full_size
 def test_resume_does_not_count_half_a_loop_twice(kernel, server):
     server.sub = lambda seen: seen.prompt if seen.prompt != "3" else HANG
     server.script(repl("found = []", "for n in range(5): found.append(llm(str(n)))\nRETURN(''.join(found))"))

@@ -134,6 +134,7 @@ def test_the_whole_tree_is_sandboxed_and_tools_run_on_the_host(server):
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_only_data_comes_out(server, tmp_path):
     @dataclass
     class Total:
@@ -158,6 +159,7 @@ def test_only_data_comes_out(server, tmp_path):
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_tables_cross_both_ways_and_a_follow_up_rebuilds_its_variables(server):
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"a": [1, 2]}, index=["x", "y"])
@@ -208,6 +210,7 @@ def test_a_named_kernel_in_a_second_environment_works_over_tcp(server, tmp_path,
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_a_tools_own_calls_and_children_belong_to_the_sandboxed_run(server):
     server.plays(
         {
@@ -232,6 +235,7 @@ def test_a_batch_of_runs_keeps_tools_on_the_host_and_replays_in_the_sandbox(serv
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_waiting_on_a_tool_counts_against_the_timeout(server):
     server.script(repl("while True: nap()"), repl("RETURN(None)"))
     run = rlm.run("Go.", sandbox=True, cell_timeout=1, tools={"nap": lambda: time.sleep(0.2)})

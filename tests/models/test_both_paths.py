@@ -84,6 +84,7 @@ def both(server, name, request, monkeypatch):
 
 
 @pytest.mark.parametrize("profile", PROVIDERS)
+@pytest.mark.quick_cases(2)
 def test_both_send_the_same_and_read_the_same(provider, profile, monkeypatch):
     server = provider(profile, other_models=[OTHER_MODELS[profile]])
     server.limit(requests=10_000, tokens=10**9)

@@ -266,6 +266,7 @@ def test_packs_shrink_to_a_small_servers_window(provider, profile):
 
 @pytest.mark.parametrize("byok", [False, True])
 @pytest.mark.parametrize("limit", [{}, {"max_cost": 2}])
+@pytest.mark.quick_cases(1)
 def test_max_cost_holds_for_a_model_whose_only_price_is_in_its_replies(provider, byok, limit):
     server = provider("openrouter", model=UNLISTED, byok=byok, price=(30, 150))
     server.sub = Say("fine", thinks=400)

@@ -47,7 +47,7 @@ def failing_after(server, answers, fault, seconds):
 @pytest.mark.parametrize("hints", [True, False])
 @pytest.mark.parametrize("kind", ["fixed", "sliding", "bucket"])
 @pytest.mark.parametrize("limit", [{"requests": 40}, {"tokens": 4000}])
-@pytest.mark.quick_cases(3)
+@pytest.mark.quick_cases(2)
 def test_no_item_fails_under_a_rate_limit(server, limit, kind, hints):
     server.limit(**limit, window=0.6, kind=kind, hints=hints)
     server.sub = Say("fine", delay=0.02)
@@ -65,6 +65,7 @@ def test_each_providers_limit_is_waited_out_by_calls_and_turns(provider, profile
     assert rlm("Go.", retries=1) == 0
 
 
+@pytest.mark.full_size
 def test_headers_pace_the_requests_so_that_few_are_refused(server):
     server.limit(requests=40, window=1, kind="bucket")
     assert not llm_batch(["x"] * 120).failures
@@ -87,6 +88,7 @@ def test_an_outage_is_waited_out_in_whole_packs(server, fault):
     assert len(server.requests) <= 150 and {len(seen.records) for seen in server.requests} == {5}
 
 
+@pytest.mark.full_size
 def test_a_turn_waits_out_an_outage_of_a_server_that_had_answered(server):
     server.script(repl("down()"), repl("RETURN(1)"))
     assert rlm("Go.", tools={"down": lambda: server.outage(3)}, retries=1) == 1
@@ -156,6 +158,7 @@ def test_batches_on_threads_share_the_concurrency(server):
     assert server.most_in_flight == 4
 
 
+@pytest.mark.full_size
 def test_a_wait_holds_for_other_batches_with_that_key_only(server):
     server.sub = lambda seen: (
         Status(429, headers={"Retry-After": "3"}) if len(server.requests) == 1 else "fine"
@@ -220,7 +223,7 @@ def test_a_single_call_says_why_it_waits(server, capsys):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_under_random_faults_each_item_is_answered_once_and_no_place_is_lost(server, seed):
     chance, answered = random.Random(seed), []
     faults = [Status(429), Status(429, headers={"retry-after-ms": "30"}), Status(500), Status(503), RESET]

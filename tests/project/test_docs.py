@@ -82,7 +82,7 @@ def write_the_files_that_examples_name():
     + sorted(ROOT.glob("tests/fixtures/12349a3-manual/*.md")),
     ids=lambda page: page.name,
 )
-@pytest.mark.quick_cases(4)
+@pytest.mark.quick_cases(3)
 def test_the_examples_run(page, kernel, server):
     """The recipes have test_recipes.py, which checks their results too."""
     if page.name == "evaluation.md":

@@ -169,6 +169,7 @@ def test_replay_fork_and_resume_pay_only_for_what_is_new():
     assert nbformat.read("by-topic.ipynb", 4).metadata.rlm
 
 
+@pytest.mark.full_size
 def test_children_account_for_every_note_of_the_three_modules():
     _, (answer, depths, size, read, comments) = take(
         6,
@@ -211,6 +212,7 @@ def test_four_times_the_tasks_halve_the_interval_as_the_exercise_says():
     assert 0.4 < width[15] / width[4] < 0.65
 
 
+@pytest.mark.full_size
 def test_an_accurate_labeller_misses_half_of_the_refunds_and_the_audit_covers_them(server):
     with open("banking.csv", encoding="utf-8", newline="") as file:
         pairs = Counter((row["truth"], row["labeller"]) for row in csv.DictReader(file))
@@ -275,7 +277,7 @@ def read_for_the_learner(seen):
     ],
     ids=range(1, 8),
 )
-@pytest.mark.quick_cases(2)
+@pytest.mark.quick_cases(1)
 def test_a_lesson_uses_the_learner_s_model(server, number, expression, expected):
     server.turn = lambda seen: repl(next(TURNS[start] for start in TURNS if seen.question.startswith(start)))
     server.sub = read_for_the_learner
@@ -308,7 +310,7 @@ def test_the_quickstart_runs_against_each_provider(provider, profile, monkeypatc
         ({}, "course.start(); rlm.configure(model='openai/later')", "Your model: openai/later"),
     ],
 )
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_the_stand_in_gives_way_to_a_key_or_a_chosen_model(environment, before, expected):
     kernel = Notebook(env=environment)
     try:

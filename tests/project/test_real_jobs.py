@@ -58,7 +58,7 @@ def ask(request, server):
     return in_a_notebook if request.param == "notebook" else in_a_terminal
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_a_table_with_a_checked_source_for_each_value_from_mixed_documents(ask, server):
     openpyxl = pytest.importorskip("openpyxl")
     pytest.importorskip("pypdfium2")

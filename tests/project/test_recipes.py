@@ -144,6 +144,7 @@ def test_extract_from_documents_with_quotes(kernel, server):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.full_size
 def test_ask_a_repository(server):
     for name in ("net/client.py", "node_modules/client.py"):
         Path(name).parent.mkdir()
@@ -182,6 +183,7 @@ def test_pair_a_strong_root_with_a_cheap_sub_model(provider):
     assert {seen.body["model"] for seen in server.subs} == {"claude-haiku-4-5"}
 
 
+@pytest.mark.full_size
 def test_run_it_every_week(server, tmp_path, monkeypatch, request):
     pytest.importorskip("pandas", reason="needs the tables extra")
     Path("reports").mkdir()

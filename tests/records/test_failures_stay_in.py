@@ -190,6 +190,7 @@ def test_what_the_manual_says_cannot_notice_a_failure(batch):
 
 
 @pytest.mark.parametrize("mend", ["", ".retry()"])
+@pytest.mark.quick_cases(1)
 def test_a_run_says_that_its_count_may_hold_a_failure(server, mend):
     replies = iter(["yes", Say(""), "yes"])
     server.sub = lambda seen: next(replies)
@@ -206,6 +207,7 @@ def test_retry_refuses_an_unknown_limit_even_with_nothing_to_ask(server):
         llm_batch(["a"]).retry(max_cots=3)
 
 
+@pytest.mark.full_size
 def test_the_model_reads_why_a_batch_is_no_column(server, batch):
     convert = repl("import pandas; column = pandas.Series(llm_batch(['bad']))")
     server.script(convert, convert, repl("RETURN(1)"))

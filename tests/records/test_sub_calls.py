@@ -202,6 +202,7 @@ def test_retry_after_is_honoured(server):
     assert server.requests[1].time - server.requests[0].time >= 1.2
 
 
+@pytest.mark.full_size
 def test_concurrency_falls_under_429s_and_recovers(server):
     working, peaks = [0], []
 

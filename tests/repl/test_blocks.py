@@ -53,7 +53,7 @@ def observe(request, tmp_path_factory):
         "with ThreadPoolExecutor() as pool: pool.submit(spin).result()",
     ],
 )
-@pytest.mark.quick_cases(7)
+@pytest.mark.quick_cases(4)
 def test_a_block_that_never_ends_times_out(observe, code):
     assert "cell_timeout=0.3" in observe(code, 0.3)
     assert observe.answer == "still here"

@@ -329,6 +329,7 @@ def test_ordinary_work_asks_nothing(blocks, user, monkeypatch):
     assert went_well(run(*blocks)) and not user.asked
 
 
+@pytest.mark.full_size
 def test_the_first_plot_builds_its_font_cache_unasked(tmp_path):
     code = "import matplotlib.pyplot as plt; plt.plot([1]); plt.savefig('a.png'); plt.savefig('a.png')"
     program = (
@@ -362,7 +363,7 @@ def test_consent_to_one_action_is_none_to_another(user):
 
 
 @pytest.mark.parametrize("code", [WRITE, OVERWRITES["fork"]])
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_the_clock_stands_still_while_the_user_thinks(user, code):
     user.answers = [lambda: time.sleep(2) or "y"]
     assert went_well(run(code, cell_timeout=1.5)) and Path("users.csv").read_text() != USERS

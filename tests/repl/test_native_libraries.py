@@ -98,6 +98,7 @@ def test_ordinary_work_asks_nothing(code):
     assert run(code).cells()[0].status == "ok"
 
 
+@pytest.mark.full_size
 def test_a_table_in_memory_is_not_changed_twice_unasked():
     update = "duckdb.sql('update sales set a = a * 100')"
     assert refused(stopped(f"{update}; llm('q')").resume())

@@ -22,6 +22,7 @@ def temporary(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.full_size
 def test_piped_input_stays_while_its_command_lives_and_goes_after_it_was_killed(server, temporary):
     (others := temporary / "rlm-notes").mkdir()
     server.script(repl(WAIT), repl("RETURN(1)"), repl("RETURN(2)"))
@@ -38,6 +39,7 @@ def test_piped_input_stays_while_its_command_lives_and_goes_after_it_was_killed(
     assert list(temporary.iterdir()) == [others]
 
 
+@pytest.mark.full_size
 def test_the_folders_of_a_kernel_go_when_it_is_ended():
     code = "from rlm_kernel.inputs.images.store import spool\nfrom ipykernel import get_connection_file\n"
     code += "RETURN([str(spool()), get_connection_file()])"

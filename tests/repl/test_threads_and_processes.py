@@ -235,7 +235,7 @@ def test_a_process_that_the_user_starts_during_a_run_outlives_it(server):
 
 
 @pytest.mark.parametrize("before", [True, False])
-@pytest.mark.quick_cases(1)
+@pytest.mark.full_size
 def test_joblib_works_in_each_block_and_run_and_for_the_user(server, before):
     pytest.importorskip("joblib")
     total = JOBLIB + "total = sum(Parallel(2)(delayed(abs)(-each) for each in range(5)))\n"

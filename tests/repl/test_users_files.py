@@ -164,6 +164,7 @@ def test_a_replay_asks_once_before_it_puts_back_a_file_that_the_run_read_and_cha
 
 
 @pytest.mark.parametrize("code", [LABEL, "open('sales.csv', 'w').write('new')"])
+@pytest.mark.quick_cases(1)
 def test_run_all_on_a_trace_notebook_leaves_the_users_edits(run, code):
     path = run(code, allow="overwrite").path / "trace.ipynb"
     for file in (sales, labels):

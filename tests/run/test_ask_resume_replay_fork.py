@@ -205,6 +205,7 @@ def test_resume_counts_nothing_twice_whatever_the_cut_cell_had_changed(server, f
     assert rlm.last.resume().value == expected and len(server.subs) == 5
 
 
+@pytest.mark.full_size
 def test_resume_runs_only_the_cut_cell_when_that_is_safe(server):
     server.script(
         repl("open('ran', 'a').write('x'); pieces = ['a', 'b']"),

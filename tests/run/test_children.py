@@ -82,6 +82,7 @@ def test_contexts_tools_and_values_cross_or_say_why_not(server):
         rlm_batch(["fine", ("bad", (n for n in ()))])
 
 
+@pytest.mark.full_size
 def test_a_child_that_fails_crashes_or_hangs_costs_its_siblings_nothing(server):
     scripts = {
         "Root": [
@@ -137,6 +138,7 @@ def test_no_kernel_outlives_a_killed_host(server):
     until(lambda: all(is_gone(kernel.pid) for kernel in kernels))
 
 
+@pytest.mark.full_size
 def test_a_pipeline_joins_the_runs_tree_and_budget(server):
     script = """%%bash
 shout=$(head -n 1 "$RLM_INPUT" | rlm-kernel llm "Shout:")

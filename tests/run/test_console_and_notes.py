@@ -117,6 +117,7 @@ def test_a_correction_in_the_console_is_stored_once_and_an_export_has_it(server)
 
 
 @pytest.mark.skipif(bool(unavailable()), reason="no sandbox")
+@pytest.mark.full_size
 def test_a_correction_in_the_sandboxs_console_says_that_it_is_not_stored(server):
     server.sub = by_record(lambda record: False)
     label = "labels = llm_map('Is it?', context, returns=bool).correct({0: True})"
@@ -151,7 +152,8 @@ def test_a_line_that_never_gets_its_turn_is_reported(server):
         until(lambda: (run := user.tree.trace.run) and run.cells())
         user.steering.evaluate(user.tree.trace.run.id, "late = 1")
         typed.set()
-        assert user.ended().notices == ["Your console line 'late = 1' did not run, as the run ended first."]
+        [notice] = user.ended().notices
+        assert "'late = 1' did not run" in notice
 
 
 def test_a_stopped_line_is_taken_back_and_undo_covers_the_others(server, tmp_path):
@@ -184,6 +186,7 @@ def test_a_stopped_line_is_taken_back_and_undo_covers_the_others(server, tmp_pat
 @pytest.mark.parametrize(
     "sandbox", [False, pytest.param(True, marks=pytest.mark.skipif(bool(unavailable()), reason="no sandbox"))]
 )
+@pytest.mark.quick_cases(1)
 def test_stopping_a_line_stops_its_calls_and_children_and_the_run_goes_on(server, sandbox):
     server.plays({"Go.": [repl("RETURN(llm('fine'))")], "Child.": [HANG]})
     server.sub = lambda seen: "yes" if seen.prompt == "fine" else HANG

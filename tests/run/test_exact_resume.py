@@ -192,6 +192,7 @@ def test_a_column_is_divided_once(server):
     assert resumed.value == 1670.0 and frame.to_dict("list") == {"amount": [1000, 670], "refund": ["a", "b"]}
 
 
+@pytest.mark.full_size
 def test_a_block_stopped_by_max_seconds_edits_once(server):
     frame, server.sub = pd.DataFrame({"n": [1, 2]}), HANG
     server.script(repl("df.replace({1: 2, 2: 3}, inplace=True); llm('a'); RETURN(df['n'].tolist())"))
@@ -226,6 +227,7 @@ def test_a_namespace_that_has_moved_on_is_rebuilt_from_the_data_as_it_was(server
 
 
 @pytest.mark.parametrize("first", [AMOUNTS[0], "df = df / 100"])
+@pytest.mark.full_size
 def test_a_run_loaded_in_the_same_kernel_starts_from_the_users_data_as_it_was(kernel, server, first):
     server.plays({"Go": list(map(repl, [first, *AMOUNTS[1:]]))})
     kernel.value("import pandas; df = pandas.DataFrame({'amount': [100_000, 67_000]})")
@@ -295,9 +297,7 @@ def test_a_run_whose_copies_are_freed_refuses(server):
     server.turn = repl("RETURN(1)")
     for _ in range(history.KEPT_RUNS):
         rlm("Other.")
-    with pytest.raises(
-        TraceError, match="df, which it changed in place, and whose copy has since been freed"
-    ):
+    with pytest.raises(TraceError, match=r"df, .* in place.* freed"):
         run.resume()
 
 

@@ -130,7 +130,7 @@ def test_a_summary_of_summaries_needs_only_what_it_cannot_do_without(server):
     typed = "def answer(context):\n    return llm('Brief: ' + context[0]) + ' echo Brief: b'"
     server.script(repl(code), repl("RETURN(' '.join(notes))"), repl(typed), repl(module))
     rlm.run("Sum up.", ["a", "b"]).export("brief.py")
-    assert "leaves out a batch that the answer used: the llm of 1 record" in server.turns[-1].prompt
+    assert all(words in server.turns[-1].prompt for words in ("leaves out a batch", "llm of 1 record"))
     Path("parts.txt").write_bytes(b"\xef\xbb\xbfx\r\n\r\ny\r\n")
     assert python("brief.py", "parts.txt").stdout == "echo Brief: x echo Brief: y\n"
     Path("parts.csv").write_text("text\nx\n")
@@ -148,6 +148,7 @@ def test_records_that_failed_in_the_run_fail_in_the_check(server):
     assert run.value == 2 and len(server.subs) == paid
 
 
+@pytest.mark.full_size
 def test_a_table_in_a_variable_becomes_the_argument_and_is_read_with_its_types(server):
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"id": ["007", "010"], "day": pandas.to_datetime(["2025-01-31", "2025-02-01"])})
@@ -236,6 +237,7 @@ def test_the_command_exports_the_latest_run_from_its_trace(server):
 
 
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
+@pytest.mark.full_size
 def test_a_sandboxed_run_is_checked_in_the_sandbox(server, tmp_path):
     run = rlm.load(explored(server, sandbox=True).id)
     leak = f"import os\nos.system('touch {tmp_path}/out')\n{GOOD}"

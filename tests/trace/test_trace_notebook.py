@@ -88,6 +88,7 @@ def test_run_all_reaches_the_answer_past_failed_cells(server, monkeypatch, kerne
     assert len(server.requests) == sent
 
 
+@pytest.mark.full_size
 def test_an_edit_stops_unless_live_and_then_only_new_calls_are_sent(server):
     server.script(repl("RETURN(llm_batch(['a', 'b']))"))
     run = rlm.run("Go.")
@@ -101,6 +102,7 @@ def test_an_edit_stops_unless_live_and_then_only_new_calls_are_sent(server):
     assert sorted(seen.prompt for seen in server.subs) == ["a", "b", "c"]
 
 
+@pytest.mark.full_size
 def test_the_first_cell_says_what_to_supply_and_checks_the_fingerprint(server):
     def half(n):
         return n // 2

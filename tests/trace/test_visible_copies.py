@@ -80,6 +80,7 @@ def test_clean_deletes_untouched_copies_and_nothing_beside_them():
     assert not one.parent.exists() and not two.exists() and two.with_name("notes.txt").exists()
 
 
+@pytest.mark.full_size
 def test_run_all_in_a_copy_works_where_the_run_did():
     copy = reach(labelled())
     done = NotebookClient(nbformat.read(copy, 4), resources={"metadata": {"path": copy.parent}}).execute()

@@ -58,6 +58,7 @@ def test_a_review_hides_the_answer_takes_keys_and_goes_on_after_a_kill(server):
     assert run.replay().value == 6 and run.batches[0].counts().low.tolist() == [6, 6]
 
 
+@pytest.mark.full_size
 def test_many_labels_are_found_by_typing_and_a_repeat_is_not_shown_again(server):
     run = stored(server, ["same"] * 5, [f"{kind}_{n}" for kind in ("card", "cash") for n in range(6)])
     screen = terminal(BIN / "rlm-kernel", "audit")
@@ -69,6 +70,7 @@ def test_many_labels_are_found_by_typing_and_a_repeat_is_not_shown_again(server)
     assert run.batches[0] == ["cash_2"] * 5
 
 
+@pytest.mark.full_size
 def test_the_command_takes_a_model_as_judge_and_needs_one_with_no_terminal(server):
     stored(server, list("abcd"))
     assert "needs you" in command("rlm-kernel", "audit").stderr

@@ -121,6 +121,7 @@ def test_a_polars_frame_opens_by_pages(kernel, server):
     assert "21–30 of 30 rows" in words(page.rows(page.open("frame"), page=9))  # noqa: RUF001
 
 
+@pytest.mark.full_size
 def test_opening_uses_up_nothing_and_survives_any_repr(kernel, server):
     server.script(repl(TRAPS.strip()), repl("RETURN(1)"))
     page = Page(kernel, "run = rlm.run('Go.')")
@@ -180,6 +181,7 @@ def test_the_sandbox_and_its_children_open_while_their_kernels_live(kernel, serv
 
 
 @pytest.mark.skipif(bool(unavailable()), reason=f"no sandbox: {unavailable()}")
+@pytest.mark.full_size
 def test_a_sandbox_that_answers_with_more_than_a_page_is_refused(kernel, server):
     code = (
         "import rlm_kernel.views.inspect.reader as reader\nx = 1\n"

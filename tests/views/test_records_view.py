@@ -116,6 +116,7 @@ def test_a_corrected_row_keeps_its_place_in_a_filter_and_an_order(run):
     assert 4 not in rows(run.page(**queries[0])) + rows(run.page(**queries[1]))
 
 
+@pytest.mark.full_size
 def test_a_record_is_searched_across_spacing_and_shown_without_its_index_and_in_its_direction(kernel, server):
     server.sub = topics
     texts = ["The kettle.\r\n  I want it", "The kettle.", "שלום עולם!"]
@@ -128,6 +129,7 @@ def test_a_record_is_searched_across_spacing_and_shown_without_its_index_and_in_
     assert "text: <bdi>שלום <mark>עולם</mark>!</bdi> · n: " in widget.page(text="עולם")
 
 
+@pytest.mark.full_size
 def test_a_run_from_a_notebook_says_only_of_new_corrections_that_they_are_not_in_it(run, kernel):
     run.ask("correct", row=1, column=2, choice=0)
     loaded = Widget(kernel, "rlm.load(run.save('kept.ipynb'))")
@@ -136,6 +138,7 @@ def test_a_run_from_a_notebook_says_only_of_new_corrections_that_they_are_not_in
     assert "save() the run" in loaded.shows("not written to kept.ipynb")
 
 
+@pytest.mark.full_size
 def test_retries_for_one_reason_are_one_line_and_failures_point_to_retry(kernel, server):
     server.script(*[Status(429, "slow down", {"retry-after": "0"})] * 3, repl("RETURN(1)"))
     shown = words(rlm.run("Go.")._repr_html_())
@@ -164,6 +167,7 @@ def test_recompute_makes_no_call_and_leaves_the_latest_run_and_batch_alone(run, 
     assert len(server.requests) == sent
 
 
+@pytest.mark.full_size
 def test_recompute_gives_the_new_answer_to_the_magics_variable(kernel, server):
     server.script(COUNT)
     server.sub = topics
@@ -188,6 +192,7 @@ def test_recompute_says_when_it_needs_a_call_that_was_never_made(kernel, server)
     assert [seen.prompt for seen in server.requests[sent:] if not seen.is_turn] == ["Explain 26"]
 
 
+@pytest.mark.full_size
 def test_a_widget_whose_run_was_collected_still_takes_corrections(kernel, server):
     server.script(COUNT, repl("RETURN(0)"))
     server.sub = topics
@@ -242,6 +247,7 @@ found = llm_map("Sort", [{"text": "same"}] * 3, returns=Ticket)"""
     assert kernel.value("found[1]") == "Ticket(size=<Size.LARGE: 2>, urgent=False)"
 
 
+@pytest.mark.full_size
 def test_a_loaded_table_answer_is_searched_and_sorted_as_a_whole(kernel, server):
     columns = "{'n': range(50), 'wait': pandas.to_timedelta(range(50), unit='D')}"
     server.script(repl(f"import pandas\nRETURN(pandas.DataFrame({columns}))"))
@@ -275,6 +281,7 @@ def test_a_list_of_unlike_rows_is_shown_as_text(kernel, server):
     assert "Answer list [{'a': 1}, {'a': 2, 'b': 3}]" in words(widget.html)
 
 
+@pytest.mark.full_size
 def test_many_records_make_few_messages_and_a_small_picture(kernel, server):
     server.sub = topics
     done = kernel.run(TOPIC + "_ = llm_map('Topic?', [f'{n} hello' for n in range(20_000)], returns=Topic)")

@@ -60,6 +60,7 @@ def test_a_review_shows_at_once_and_only_once(kernel, code):
     assert "Record 1 of 8" in page.shows("1 refund 2 other")
 
 
+@pytest.mark.full_size
 def test_a_second_press_does_not_judge_the_next_record(kernel):
     page = Page(kernel, LABELS + "a = topics.audit(8)")
     page.send(review="give", code=0, turn=page.turn)
@@ -81,6 +82,7 @@ def test_the_models_answers_stay_hidden_until_the_end_and_the_saved_output_follo
     assert len(kernel.run("a").of("display_data")) == 1
 
 
+@pytest.mark.full_size
 def test_a_review_under_an_answer_keeps_its_basis_and_its_notebook_current(kernel, server):
     server.script(COUNT)
     page = Page(kernel, f"run = rlm.run('Refunds?', {TICKETS})")
@@ -97,6 +99,7 @@ def test_a_review_under_an_answer_keeps_its_basis_and_its_notebook_current(kerne
     assert "95% interval" in words(page.ask("findings", of='ask="findings" data-id'))
 
 
+@pytest.mark.full_size
 def test_a_verdict_that_is_taken_back_leaves_no_correction(kernel, server):
     server.script(COUNT)
     page = Page(kernel, f"run = rlm.run('Refunds?', {TICKETS}, quiet=True)\na = topics.audit(8)")
@@ -112,6 +115,7 @@ def test_a_verdict_that_is_taken_back_leaves_no_correction(kernel, server):
     assert kernel.value("run.news(), a.checked") == "(0, 1)"
 
 
+@pytest.mark.full_size
 def test_verdicts_on_a_run_and_on_its_replay_add_up_in_the_cache(kernel, server):
     server.script(COUNT)
     kernel.value(
@@ -128,6 +132,7 @@ def test_verdicts_on_a_run_and_on_its_replay_add_up_in_the_cache(kernel, server)
     assert "The counts leave out 11 verdicts" in other.text
 
 
+@pytest.mark.full_size
 def test_each_widget_has_the_line_that_goes_on_without_its_kernel(kernel, server):
     def last_words(code):
         page = Page(kernel, code)

@@ -3,6 +3,8 @@
 import json
 from html.parser import HTMLParser
 
+import pytest
+
 from loopback import Say, Status, repl
 from rlm_kernel import Scripted, rlm
 
@@ -120,6 +122,7 @@ def test_markup_stays_text(server):
     assert not [name for name in page.attributes if name.startswith("on")]
 
 
+@pytest.mark.full_size
 def test_a_huge_run_still_fits_a_saved_notebook(server):
     noisy = repl("print('é<\\n' * 6000)\nfound = llm_batch(['<' * 3000] * 10)")
     server.script(*[noisy] * 39, repl("RETURN('the' + ' end')"))

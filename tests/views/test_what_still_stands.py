@@ -108,6 +108,7 @@ def test_nothing_that_is_saved_calls_its_reader_you():
     assert "Mind the gap." in rlm.load(run.id).notices[-1]
 
 
+@pytest.mark.full_size
 def test_the_saved_picture_of_a_comparison_follows_a_correction(server, kernel):
     server.turn = repl("RETURN(sum(llm_batch(context.split(), returns=bool)))")
     server.sub = "true"
