@@ -130,6 +130,3 @@ def way_back(resources: Sequence[Resource]) -> tuple[list[Resource], dict[str, s
         elif each.needed:
             stuck[each.name] = "of which no copy is kept" if now == each.left else "which has changed since"
     return steps, stuck
-
-
-Kept = Resource
