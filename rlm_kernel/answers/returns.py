@@ -250,16 +250,6 @@ class ReturnType:
             if fitted.distance is Distance.UNREAD:
                 raise _refusal(fitted)
 
-    def validate(self, data: Any, *, strict: bool) -> Any:
-        """Plain JSON data, as the type or the schema takes it with no help from us."""
-        if self._adapter is None:
-            return _valid(self._as_written, data)
-        if not self.is_frame:
-            return self._adapter.validate_json(json.dumps(data), strict=strict)
-        if not (isinstance(data, list) and all(isinstance(row, dict) for row in data)):
-            raise ReturnTypeError("a table is an array of objects, one for each row")
-        return self.returns(data)
-
     def _read(self, data: Any, *, convert: bool) -> Any:
         value = self._validated(data, convert=convert)
         if self.texts is None:
@@ -283,7 +273,11 @@ class ReturnType:
             if fitter.needs_python:
                 strict = not convert and distance is Distance.MISFIT
                 return self._adapter.validate_python(fitted, strict=strict)
-            return self.validate(fitted, strict=not convert)
+            if not self.is_frame:
+                return self._adapter.validate_json(json.dumps(fitted), strict=not convert)
+            if not (isinstance(fitted, list) and all(isinstance(row, dict) for row in fitted)):
+                raise ReturnTypeError("a table is an array of objects, one for each row")
+            return self.returns(fitted)
         except ReturnTypeError:
             raise
         except Exception as error:  # A validator of the user's may raise anything, and fails only this value.
