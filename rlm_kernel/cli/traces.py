@@ -73,10 +73,7 @@ def runs(trace_dir: str | None, as_json: bool) -> None:
         put(repr(found))
         return
     for run in found:
-        try:
-            put(json.dumps(run.summary()))
-        except TraceError as error:
-            click.echo(printable(f"A run is left out. {error}"), err=True)
+        put(json.dumps(run.summary()))
 
 
 @click.command(cls=Command)

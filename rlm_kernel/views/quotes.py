@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..answers.quotes import wording
 from ..answers.quotes.answers import MOST_SHOWN
 from ..trace.events import StoredQuote, Value
-from .html.markup import Content, Html, fold, tag
+from .html.markup import Content, Html, faint, fold, tag
 
 _OPEN = 5
 _MOST_IN_A_CELL = 3
@@ -34,7 +34,6 @@ def in_cell(quotes: list[StoredQuote], data: object, plain: Content) -> Content:
 def of_answer(value: Value) -> Html | None:
     quotes, rest = wording.first(value, MOST_SHOWN)
     drawn = list(map(draw, quotes))
-    more = drawn[_OPEN:] and fold(
-        "aside", "More quotes", tag("div.quotes", drawn[_OPEN:], tag("p.faint", rest) if rest else None)
-    )
+    folded = drawn[_OPEN:]
+    more = fold("aside", "More quotes", tag("div.quotes", folded, faint(rest))) if folded else None
     return tag("div.quotes", drawn[:_OPEN], more) if drawn else None

@@ -15,7 +15,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from .format import printable
-from .html.markup import Content, Html, tag
+from .html.markup import Content, Html, faint, tag
 from .html.snapshot import framed
 
 _PIPE_WIDTH = 200  # Wide, because a reader of a pipe can wrap long lines but cannot rejoin wrapped ones.
@@ -51,7 +51,7 @@ class TextTable:
             "div.sheet",
             tag("div.line", tag("b.gist", self.title), buttons),
             tag("div.scroll", tag("table", names, rows)) if self.rows else None,
-            tag("p.faint", self.note) if self.note else None,
+            faint(self.note),
             (tag("p.remark", remark) for remark in self.remarks),
         )
 

@@ -15,7 +15,7 @@ from ...support.text import clip, plural
 from ...trace.spans import BatchSpan
 from .. import format, thumbnails
 from ..html import basis, record_detail, table
-from ..html.markup import Content, Html, button, spaced, tag
+from ..html.markup import Content, Html, button, faint, spaced, tag, text_box
 from . import chart, report
 
 _KEYS = 9  # With more labels than this, they are searched.
@@ -104,7 +104,7 @@ class Reviewer:
                 # Below the labels, so that they stay under the pointer whatever its length.
                 tag(
                     "div.record",
-                    tag("p.faint", names) if names else None,
+                    faint(names),
                     thumbnails.in_text(findings.batch.trace.images, str(record), thumbnails.LARGE),
                     table.prose(clip(record_detail.in_full(record), _RECORD_CHARS), record),
                     data_key=slot,
@@ -143,8 +143,7 @@ class Reviewer:
             )
             for code, name in enumerate(self.review.findings.labelling.names)
         )
-        label = "Type part of a label, then Enter"
-        search = tag("input.entry", type="text", placeholder=label, aria_label=label) if searched else None
+        search = text_box("Type part of a label, then Enter") if searched else None
         return tag("div.choices.passing", search, tag("div.labels", choices))
 
 

@@ -87,6 +87,15 @@ def badge(text: str, tone: str = "plain") -> Html:
     return tag(f"span.badge.{tone}", text)
 
 
+def text_box(label: str, kind: str = "text", selector: str = "input.entry", **attributes: object) -> Html:
+    return tag(selector, type=kind, placeholder=label, aria_label=label, **attributes)
+
+
+def faint(text: str | None) -> Html | None:
+    """A paragraph of secondary text, or nothing if there is no text."""
+    return tag("p.faint", text) if text else None
+
+
 def passing(text: str) -> Html | None:
     """What is true only while the kernel lives. The widget hides this class once it is gone."""
     return tag("span.passing", text) if text else None

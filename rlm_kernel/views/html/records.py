@@ -8,7 +8,7 @@ from ...trace.spans import BatchSpan
 from .. import format
 from ..tables import records
 from . import table
-from .markup import Html, fold, join, spaced, tag
+from .markup import Html, faint, fold, join, spaced, tag
 
 _BARS = 8  # With more labels than this, the commonest are shown and the rest fold away.
 _MOST_SAVED_BARS = 100
@@ -21,7 +21,7 @@ def live(batch: BatchSpan) -> Html:
     homeless = sheet.table.corrections and trace.path is None and trace.lone_file is None
     unsaved = _NO_FOLDER if homeless else amend.unwritten(trace)
     shown = table.live(sheet, batch.id, _counts(batch, live=True))
-    return join([instruction(batch), shown, tag("p.faint", unsaved) if unsaved else None])
+    return join([instruction(batch), shown, faint(unsaved)])
 
 
 def static(batch: BatchSpan, most: int) -> Html:

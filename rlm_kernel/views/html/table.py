@@ -13,7 +13,7 @@ from ...trace.events import TablePreview
 from .. import quotes, thumbnails
 from ..tables.frames import PreviewSheet
 from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase
-from .markup import Content, Html, badge, isolated, join, tag
+from .markup import Content, Html, badge, faint, isolated, join, tag, text_box
 
 _CELL_CHARS = 240
 _SHORT = 24  # A column of texts no longer than this does not wrap.
@@ -32,13 +32,12 @@ def preview(data: TablePreview) -> Html:
 
 
 def static(sheet: Sheet, rows: Sequence[int], caption: str) -> Html:
-    return tag("div.table", _rows(sheet, rows, None), tag("p.faint", caption) if caption else None)
+    return tag("div.table", _rows(sheet, rows, None), faint(caption))
 
 
 def live(sheet: Sheet, id: str, above: Content = None) -> Html:
     """The first page, which widgets/table.js replaces once the user asks for anything else."""
-    label = f"Search {plural(len(sheet.listed()), sheet.noun)}"
-    search = tag("input.entry", type="search", placeholder=label, aria_label=label)
+    search = text_box(f"Search {plural(len(sheet.listed()), sheet.noun)}", "search")
     only = [
         tag("label", tag("input", type="checkbox", data_only=name), f"Only {name} ({count:,})", data_key=name)
         for name, count in sheet.statuses().items()

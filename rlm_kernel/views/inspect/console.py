@@ -8,7 +8,7 @@ from ...run.tree import Tree
 from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from .. import format
-from ..html.markup import Content, Html, badge, button, fold, spaced, tag
+from ..html.markup import Content, Html, badge, button, faint, fold, spaced, tag, text_box
 
 
 def line(cell: Cell, drawn: Content) -> Html:
@@ -44,22 +44,14 @@ def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
     shown: list[Content] = []
     for cell in [cell for cell in run.cells()[-1:] if cell.console]:
         told = "The model will be told of this change." if cell.changed or cell.maybe_changed else None
-        shown += [tag("div.cell", draw(cell), data_key=cell.id), tag("p.faint", told) if told else None]
+        shown += [tag("div.cell", draw(cell), data_key=cell.id), faint(told)]
     shown += [tag("p.faint", "Waits its turn: ", tag("code", each.code)) for each in console.queued]
     if console.queued and run.id not in steering.at_rest:
         shown.append(_why_it_waits(tree, run))
     whose = f"the child “{format.line(run.query, 40)}”" if run.depth else "the run"
+    as_typed = {"spellcheck": "false", "autocomplete": "off", "autocapitalize": "off"}
     label = f"Python, in the namespace of {whose}"
-    entry = tag(
-        "input.entry.python",
-        type="text",
-        placeholder=label,
-        aria_label=label,
-        data_enter="evaluate",
-        spellcheck="false",
-        autocomplete="off",
-        autocapitalize="off",
-    )
+    entry = text_box(label, "text", "input.entry.python", data_enter="evaluate", **as_typed)
     cancel = button("Cancel", "cancel", title="Stop the line and take it back", data_key="cancel")
     form = spaced(
         entry, button("Evaluate", "evaluate"), cancel if console.queued or console.is_running else None

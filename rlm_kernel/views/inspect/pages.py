@@ -18,7 +18,7 @@ from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ...trace.trace import Trace
 from ..html import table
-from ..html.markup import Content, Html, block, button, join, marked, tag
+from ..html.markup import Content, Html, block, button, faint, join, marked, tag, text_box
 from ..tables.sheet import Query, Sheet, phrase
 from . import parts, rows
 from .reader import read
@@ -119,12 +119,11 @@ def _draw(part: parts.Part, target: parts.Target) -> Content:
             whole = target.model_dump(include={"span", "name", "path"}) | {"between": (0, part.size)}
             return [
                 table.live(_PageSheet(part), id),
-                tag("p.faint", part.remark) if part.remark else None,
+                faint(part.remark),
                 rows.row("As a tree", "", "", whole) if part.is_list and part.size else None,
             ]
         case parts.Text() if part.length > 500:
-            label = f"Search {plural(part.length, 'character')}"
-            tools = tag("div.tools", tag("input.entry", type="search", placeholder=label, aria_label=label))
+            tools = tag("div.tools", text_box(f"Search {plural(part.length, 'character')}", "search"))
             attributes = {"data_table": id, "data_version": "fixed", "data_choices": "{}"}
             first = tag("div.page", _page(part, Query()))
             return tag("div.table", tools, first, data_key=f"table{id}", **attributes)
@@ -133,10 +132,7 @@ def _draw(part: parts.Part, target: parts.Target) -> Content:
         case parts.Tree():
             return [_draw(part.head, target), _tree(part, target)]
         case parts.Words():
-            return [
-                block(part.text) if part.text else None,
-                tag("p.faint", part.remark) if part.remark else None,
-            ]
+            return [block(part.text) if part.text else None, faint(part.remark)]
         case parts.Picture():
             return tag("img", src=f"data:image/png;base64,{part.png}", alt=f"A picture of {target.name}")
     return tag("p.problem", part.text)
@@ -221,9 +217,6 @@ class _PageSheet(Sheet):
 
     def cell(self, row: int, column: int) -> str:
         return "".join(self._cells.get(row, [])[column : column + 1])
-
-    def column(self, column: int) -> Sequence[Any]:
-        return [self.cell(row, column) for row in self._cells]
 
     def statuses(self) -> dict[str, int]:
         return {"failed": self._failed} if self._failed else {}

@@ -81,9 +81,6 @@ class _Records(Sheet):
             return _cell(answer) if column == 2 else ABSENT
         return _cell(_fields(answer).get(self._names[column - 2], ABSENT))
 
-    def column(self, column: int) -> Sequence[Any]:
-        return [self.cell(row, column) for row in range(self.size)]
-
     def status(self, row: int) -> str:
         answer = self._answers[row]
         return "failed" if is_a(answer, Failure) and answer.kind != "not_sampled" else ""

@@ -11,7 +11,7 @@ from ...trace.listing import Summary
 from ...trace.run_span import RunSpan
 from .. import format
 from ..html import snapshot
-from ..html.markup import Html, badge, button, spaced, tag
+from ..html.markup import Html, badge, button, spaced, tag, text_box
 
 PAGE = 20
 _ORIGINS = {"ask": "follow-up", "resume": "resumed", "replay": "replay", "fork": "fork", "export": "export"}
@@ -58,8 +58,7 @@ def picture(rows: Sequence[Row]) -> str:
 
 def browser(rows: Sequence[Row]) -> Html:
     """What widgets/runs/runs.js puts in the picture's place."""
-    hint = "Search questions, answers, dates and status"
-    search = tag("input.search", type="search", placeholder=hint, aria_label=hint)
+    search = text_box("Search questions, answers, dates and status", "search", "input.search")
     top = tag("div.line.top", tag("b", plural(len(rows), "run")), search)
     return tag("div.runs", top, tag("div.listed", page(rows, "", 0)))
 

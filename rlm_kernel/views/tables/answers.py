@@ -38,9 +38,6 @@ class RowsSheet(Sheet):
         field = item.get(name) if isinstance(item, dict) else getattr(item, name, None)
         return mask_json(values.jsonable(field, fallback=values.preview))
 
-    def column(self, column: int) -> Sequence[Any]:
-        return [self.cell(row, column) for row in range(self.size)]
-
     def quotes(self, row: int) -> dict[int, list[StoredQuote]]:
         return self._quotes.get(row, {})
 

@@ -20,9 +20,6 @@ class PreviewSheet(Sheet):
     def cell(self, row: int, column: int) -> Any:
         return self._rows[row][column]
 
-    def column(self, column: int) -> Sequence[Any]:
-        return [row[column] for row in self._rows]
-
 
 class FrameSheet(Sheet):
     def __init__(self, value: Any) -> None:

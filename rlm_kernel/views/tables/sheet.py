@@ -59,8 +59,8 @@ class Sheet(ABC):
     @abstractmethod
     def cell(self, row: int, column: int) -> Any: ...
 
-    @abstractmethod
-    def column(self, column: int) -> Sequence[Any]: ...
+    def column(self, column: int) -> Sequence[Any]:
+        return [self.cell(row, column) for row in range(self.size)]
 
     def listed(self) -> Sequence[int]:
         """The rows that are shown and searched, unless a status asks for others."""

@@ -8,7 +8,7 @@ from ...run.tree import Tree
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from .. import format
-from ..html.markup import Html, button, spaced, tag
+from ..html.markup import Html, button, spaced, tag, text_box
 from ..html.renderer import RunRenderer
 from ..inspect import console
 
@@ -46,8 +46,7 @@ def panels(tree: Tree) -> dict[str, Html]:
         found[f"review{waiting.ticket}"] = _review(waiting, tree.trace.spans[waiting.parent].enclosing)
     if run and not run.start.plain and not tree.retrying and not tree.halted:
         queued = [tag("p.note", tag("b.passing", "For the next turn: "), note) for note in tree.trace.notes]
-        label = "A note for the model's next turn"
-        entry = tag("input.entry", type="text", placeholder=label, aria_label=label, data_enter="note")
+        entry = text_box("A note for the model's next turn", data_enter="note")
         form = tag("div.line", entry, button("Send", "note"), data_key="entry")
         found["notes"] = tag("div.panel", queued, form)
     return found
