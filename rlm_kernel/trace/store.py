@@ -36,12 +36,12 @@ def journal(trace_dir: Path, name: str) -> Journal:
 def keep_input(piped: Path, folder: Path) -> Path:
     """Copy piped input into a run's folder. A failure is ignored, since the journal then fails and warns."""
     with suppress(OSError):
-        kept = make_folder(folder.parent, folder.name) / PIPED
+        copy = make_folder(folder.parent, folder.name) / PIPED
         if why_too_large(piped.stat().st_size):
             with suppress(OSError):  # A link takes no time or space, but cannot cross file systems.
-                kept.hardlink_to(piped)
-                return kept
-        return Path(shutil.copyfile(piped, kept))
+                copy.hardlink_to(piped)
+                return copy
+        return Path(shutil.copyfile(piped, copy))
     return piped
 
 
@@ -56,8 +56,8 @@ def write_notebook(run: RunSpan, folder: Path) -> str | None:
     return notice
 
 
-def notebook_within_reach(folder: Path, home: Path) -> Path:
-    """The notebook of the run in `folder`, at a place that a notebook in `home` can link to."""
+def notebook_within_reach(folder: Path, start: Path) -> Path:
+    """The notebook of the run in `folder`, at a place that a notebook in `start` can link to."""
     problem = None
     if visible.notebook_in(folder) is None:  # It was killed, or is still going.
         if (folder / NAME).exists() and is_running(folder / NAME):
@@ -66,9 +66,9 @@ def notebook_within_reach(folder: Path, home: Path) -> Path:
     if (notebook := visible.notebook_in(folder)) is None:
         raise TraceError(problem)
     try:
-        return visible.reach(notebook, home)
+        return visible.reach(notebook, start)
     except OSError as error:
-        raise TraceError(f"Cannot copy {notebook} to {home / visible.FOLDER}: {error.strerror}.") from None
+        raise TraceError(f"Cannot copy {notebook} to {start / visible.FOLDER}: {error.strerror}.") from None
 
 
 def receive(files: dict[str, bytes], folder: Path) -> str | None:

@@ -17,8 +17,8 @@ from .notebook import ipynb
 from .private import make_folder
 
 FOLDER = "rlm-traces"
-_ORIGINAL = ".original"  # In a copy's folder: the way to the run's.
-_COPIES = "copies.txt"  # In the run's folder: the way to each copy's, one a line.
+_ORIGINAL = ".original"  # In a copy's folder: the path to the run's.
+_COPIES = "copies.txt"  # In the run's folder: the path to each copy's, one a line.
 
 
 def notebook_folder() -> Path | None:
@@ -34,23 +34,23 @@ def notebook_in(folder: Path) -> Path | None:
     return numbered[max(numbered)] if numbered else None
 
 
-def is_served(path: Path, home: Path) -> bool:
-    """Whether a server that serves the folder `home` is sure to serve `path`."""
-    return not any(part.startswith(".") for part in Path(os.path.relpath(path, home)).parts)
+def is_served(path: Path, start: Path) -> bool:
+    """Whether a server that serves the folder `start` is sure to serve `path`."""
+    return not any(part.startswith(".") for part in Path(os.path.relpath(path, start)).parts)
 
 
-def reach(notebook: Path, home: Path) -> Path:
-    """A run's notebook or a copy of it, for a link from a notebook in `home`. Raises `OSError`."""
-    if is_served(notebook, home):
+def reach(notebook: Path, start: Path) -> Path:
+    """A run's notebook or a copy of it, for a link from a notebook in `start`. Raises `OSError`."""
+    if is_served(notebook, start):
         return notebook
     folder = notebook.parent
-    place = (home.parent if original(home) else home / FOLDER) / folder.name
+    place = (start.parent if original(start) else start / FOLDER) / folder.name
     if original(place) != folder.resolve():
         make_folder(place.parent, place.name)
-        (place / _ORIGINAL).write_bytes(_way(place, folder))
+        (place / _ORIGINAL).write_bytes(_relative_path(place, folder))
     if place.resolve() not in copies(folder):
         with suppress(OSError), (folder / _COPIES).open("ab") as file:  # The run's folder may be read-only.
-            file.write(_way(folder, place) + b"\n")
+            file.write(_relative_path(folder, place) + b"\n")
     return _copy(notebook, place)
 
 
@@ -72,14 +72,14 @@ def original(place: Path) -> Path | None:
 def copies(folder: Path) -> list[Path]:
     """The folders of a run's copies. Each must name the run too, since they get written to and deleted."""
     with suppress(OSError, ValueError):
-        ways = (folder / _COPIES).read_bytes().splitlines()
-        places = dict.fromkeys((folder / os.fsdecode(way)).resolve() for way in ways)
+        lines = (folder / _COPIES).read_bytes().splitlines()
+        places = dict.fromkeys((folder / os.fsdecode(line)).resolve() for line in lines)
         return [each for each in places if each.parent.name == FOLDER and original(each) == folder.resolve()]
     return []
 
 
 def delete_copies(folder: Path) -> None:
-    """The caller has seen that none is edited. Other files that the user put beside one stay."""
+    """Delete a run's copies, which the caller has found unedited. Other files that the user put beside one stay."""
     for place in copies(folder):
         shutil.rmtree(place / ".ipynb_checkpoints", ignore_errors=True)
         for path in [*place.glob("*.ipynb"), place / _ORIGINAL]:
@@ -88,8 +88,8 @@ def delete_copies(folder: Path) -> None:
             shutil.rmtree(place)
 
 
-def _way(start: Path, end: Path) -> bytes:
-    """Relative, so that it holds when the project is moved."""
+def _relative_path(start: Path, end: Path) -> bytes:
+    """A path to store, which still holds when the project is moved."""
     return os.fsencode(os.path.relpath(end.resolve(), start.resolve()))
 
 

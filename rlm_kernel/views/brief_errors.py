@@ -7,7 +7,7 @@ Error = TypeVar("Error", bound=BaseException)
 
 
 def without_traceback(error: Error) -> Error:
-    """For an error whose traceback would hold nothing that its reader wrote."""
+    """Hide the traceback of an error, where that would hold nothing that the user wrote."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     error._render_traceback_ = partial(list, [text])  # type: ignore[attr-defined]
     return error

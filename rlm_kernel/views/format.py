@@ -36,7 +36,7 @@ STATUS = {
 }
 UNDER_WAY = ("running", "paused", "step", "consent")
 _LABELS = 8
-_ALIKE = 32  # Characters. A narrow row shows little more of a child's question.
+_SHARED_START = 32  # Characters. A narrow row shows little more of a child's question.
 _SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")
 _CAUSES = 3  # Of one kind of failure.
 _NUMBER = re.compile(r"(HTTP \d+)|\b[^\W\d]*+\d[\w.-]*")  # A word with a digit, unless it is a status code.
@@ -73,7 +73,9 @@ def count(number: float | None) -> str:
 def money(usd: float | None) -> str:
     if usd is None:
         return "unknown"
-    return "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:,.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
 def tokens(used: Totals) -> str:
@@ -83,21 +85,25 @@ def tokens(used: Totals) -> str:
 
 
 def state(run: RunSpan) -> str:
-    """A key of `STATUS`."""
+    """The run's status, or what it waits for, as a key of `STATUS`."""
     waiting = run.trace.waiting if run.status == "running" and run is run.trace.run else None
-    return (waiting and waiting.reason) or run.status
+    return waiting.reason if waiting and waiting.reason else run.status
 
 
 def lasting(state: str) -> str:
-    """The state for what is saved, which outlasts its moment and so never claims that anything is running."""
+    """The state to show in saved output, which is read later and so never claims that anything is running."""
     return "unfinished" if state in UNDER_WAY else state
 
 
 def result(run: RunSpan) -> str:
     if not run.stored_value:
         return run.error or ""
+    return marked_estimate(run.stored_value.get("preview", ""), is_estimate(run))
+
+
+def marked_estimate(answer: str, is_estimate: bool) -> str:
     # The mark comes first, since a long answer is cut.
-    return "(estimate) " * is_estimate(run) + run.stored_value.get("preview", "")
+    return f"(estimate) {answer}" if is_estimate else answer
 
 
 def is_estimate(run: RunSpan) -> bool:
@@ -125,10 +131,10 @@ def failed(batch: BatchSpan) -> int:
 
 
 def child_names(children: Sequence[RunSpan]) -> dict[str, str]:
-    """By id, each child's slot and question. Where questions begin alike, what tells them apart comes first."""
+    """A name for each child, by id: its slot, what tells it from others that begin alike, and its question."""
     groups: dict[str, list[RunSpan]] = {}
     for child in children:
-        groups.setdefault(child.query[:_ALIKE], []).append(child)
+        groups.setdefault(child.query[:_SHARED_START], []).append(child)
     names = {}
     for group in groups.values():
         for child, own in zip(group, _differences(group), strict=True):
@@ -146,13 +152,13 @@ def _slot(child: RunSpan) -> str:
 
 
 def _differences(children: list[RunSpan]) -> list[str]:
-    """Their questions, or else samples of their contexts, from the word at which these first differ."""
+    """What tells children apart: their questions, or else their contexts, from the first word that differs."""
     descriptions = (child.start.context.get("description", "") for child in children)
     samples = (found[1] if (found := _SAMPLE.search(text)) else text for text in descriptions)
     for each in ((child.query for child in children), samples):
         if len(set(texts := list(each))) > 1:
             start = commonprefix(texts).rfind(" ") + 1  # noqa: RUF071
-            return [line(text if start < _ALIKE // 2 else f"…{text[start:]}", 60) for text in texts]
+            return [line(text if start < _SHARED_START // 2 else f"…{text[start:]}", 60) for text in texts]
     return [""] * len(children)
 
 
@@ -173,21 +179,28 @@ def progress(*batches: BatchSpan, timed: bool = True) -> str:
     total = sum(map(asked, batches))
     answered, failures = sum(batch.answered for batch in batches), sum(map(failed, batches))
     noun = {"llm_map": "record", "rlm": "child run", "rlm_batch": "child run"}.get(batches[0].kind, "prompt")
-    text = f"{answered:,} of {plural(total, noun)} answered"
     stopped = sum(map(unfinished, batches))
-    text += f", {failures:,} failed" if failures else ""
-    if again := sum(batch.failed for batch in batches) - failures - stopped:
-        text += f", {again:,} left to a later attempt"
-    text += ", left to a later attempt" if all(batch.was_tried_again for batch in batches) else ""
-    text += f", {stopped:,} not finished" if stopped else ""
-    text += f", {left_out:,} not sampled" if (left_out := sum(b.not_sampled for b in batches)) else ""
-    if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
-        text += f", {corrected:,} corrected"
-    return text + (time_left(batches[-1]) if timed else "")
+    postponed = sum(batch.failed for batch in batches) - failures - stopped
+    left_out, changed = sum(batch.not_sampled for batch in batches), corrected(batches)
+    parts = [
+        f"{answered:,} of {plural(total, noun)} answered",
+        f"{failures:,} failed" if failures else "",
+        f"{postponed:,} left to a later attempt" if postponed else "",
+        "left to a later attempt" if all(batch.was_tried_again for batch in batches) else "",
+        f"{stopped:,} not finished" if stopped else "",
+        f"{left_out:,} not sampled" if left_out else "",
+        f"{changed:,} corrected" if changed else "",
+    ]
+    return ", ".join(filter(None, parts)) + (time_left(batches[-1]) if timed else "")
+
+
+def corrected(batches: Iterable[BatchSpan]) -> int:
+    """How many answers the user has corrected. A retry shares its records with the first attempt."""
+    return sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends)
 
 
 def time_left(batch: BatchSpan) -> str:
-    """By the pace of the answers that were asked for. Reused ones took no time."""
+    """The end of a line of progress that estimates the time left. Reused answers do not count for the pace."""
     if batch.ended is not None or (settled := batch.answered + batch.failed) >= asked(batch):
         return ""
     reused = sum(
@@ -201,8 +214,8 @@ def time_left(batch: BatchSpan) -> str:
 
 def retries(reasons: list[str]) -> list[str]:
     """Each reason once, with how often a call was retried for it."""
-    alike = _alike((reason, 1) for reason in reasons)
-    return [f"Retried{f' {times:,} times' * (times > 1)}: {reason}" for reason, times in alike]
+    alike = _merged((reason, 1) for reason in reasons)
+    return [f"Retried {times:,} times: {why}" if times > 1 else f"Retried: {why}" for why, times in alike]
 
 
 def causes(*batches: BatchSpan) -> list[str]:
@@ -213,7 +226,7 @@ def causes(*batches: BatchSpan) -> list[str]:
             by_kind.setdefault(kind, []).append((message, count))
     lines = []
     for kind, messages in by_kind.items():
-        ranked = sorted(_alike(messages), key=lambda pair: -pair[1])
+        ranked = sorted(_merged(messages), key=lambda pair: -pair[1])
         lines += [f"{count:,} {kind}: {message}" for message, count in ranked[:_CAUSES]]
         if rest := sum(count for _, count in ranked[_CAUSES:]):
             lines.append(f"{rest:,} more {kind}, with other messages")
@@ -228,7 +241,7 @@ def _failures(batch: BatchSpan) -> Iterator[tuple[str, str, int]]:
         yield event.kind, event.message[:400], len(slots)
 
 
-def _alike(counted: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+def _merged(counted: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
     """Add up messages that differ only in a wait, a request's id or the like. The first stands for them all."""
     first: dict[str, str] = {}
     totals: Counter[str] = Counter()
@@ -257,7 +270,7 @@ def remarks(run: RunSpan) -> Iterator[str]:
     if run.departure:
         yield f"It differs from the earlier run. {run.departure}"
     if run.rebound:
-        yield (f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. undo() puts them back.")
+        yield f"It rebound or deleted variables of yours: {', '.join(run.rebound)}. undo() puts them back."
 
 
 def status(run: RunSpan, state: str) -> str:
@@ -305,10 +318,11 @@ def label_counts(batch: BatchSpan) -> list[str]:
     for field, counts in readable.label_counts(batch):
         used = sorted(filter(counts.get, counts), key=lambda label: -counts[label])
         parts = [f"{line(label, 40)} {counts[label]:,}" for label in used[:_LABELS]]
-        parts += [plural(len(used) - _LABELS, "more label")] if used[_LABELS:] else []
-        lines += (
-            [("" if field.key is None else f"{line(field.name, 40)}: ") + ", ".join(parts)] if used else []
-        )
+        if len(used) > _LABELS:
+            parts.append(plural(len(used) - _LABELS, "more label"))
+        if used:
+            prefix = "" if field.key is None else f"{line(field.name, 40)}: "
+            lines.append(prefix + ", ".join(parts))
     return lines
 
 

@@ -15,8 +15,9 @@ def hears_clicks() -> bool:
 
 
 def draws_widgets() -> bool:
-    """Colab keeps each cell's output in a frame of its own, and fetches a widget's code from other sites.
+    """Whether the front end can show our widgets, which is so everywhere but on Colab.
 
-    A widget could neither adopt its saved picture there nor hear a click during a cell, so it is not offered.
+    Colab keeps each cell's output in a frame of its own, and fetches a widget's code from other sites. A widget
+    could neither adopt its saved picture there nor hear a click during a cell.
     """
     return not any(kind.__module__.startswith("google.colab.") for kind in type(current_kernel()).__mro__)

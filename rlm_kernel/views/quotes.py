@@ -16,15 +16,17 @@ def draw(quote: StoredQuote, *, brief: bool = False) -> Html:
     before, text, after = wording.parts(quote)
     if brief:
         before, after = before.rpartition("\n")[2], after.partition("\n")[0]
-        before = "…" * (len(before) > _AROUND_IN_A_CELL) + before[-_AROUND_IN_A_CELL:]
-        after = after[:_AROUND_IN_A_CELL] + "…" * (len(after) > _AROUND_IN_A_CELL)
+        if len(before) > _AROUND_IN_A_CELL:
+            before = f"…{before[-_AROUND_IN_A_CELL:]}"
+        if len(after) > _AROUND_IN_A_CELL:
+            after = f"{after[:_AROUND_IN_A_CELL]}…"
     marked = tag("span.missing", text) if quote["line"] is None else tag("mark", text)
     passage = tag("div.passage", before, marked, after)
     return tag("div.quote", tag("div.place", wording.place(quote)), passage)
 
 
 def in_cell(quotes: list[StoredQuote], data: object, plain: Content) -> Content:
-    """The `plain` cell stays above them unless they are all that it holds."""
+    """A table's cell with its quotes. Its `plain` content stays above them, unless they are all that it holds."""
     texts, rest = [quote["text"] for quote in quotes], len(quotes) - _MOST_IN_A_CELL
     drawn = [draw(quote, brief=True) for quote in quotes[:_MOST_IN_A_CELL]]
     more = tag("div.faint", f"and {rest:,} more") if rest > 0 else None

@@ -40,7 +40,7 @@ def ask_for_consent(tree: Tree, takes_input: Callable[[Any], bool]) -> Consent:
 
 
 def watch_call(tree: Tree, takes_input: Callable[[Any], bool]) -> None:
-    """A single call has no widget, and shows only what holds it up."""
+    """Watch a single call, which has no widget and shows only what holds it up."""
     ask_for_consent(tree, takes_input)
     if not tree.settings.quiet:
         tree.views.append(log.Waits(tree.trace))
@@ -53,18 +53,17 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
     `takes_input` says whether a kernel's front end can be prompted.
     `progress` is for a command, which prints the answer itself and wants progress lines in a log.
     """
-    if take := unwatched.taker.get():
+    if on_start := unwatched.on_start.get():
         unwatched.trees.add(tree)
-        take(tree)
+        on_start(tree)
         yield
         return
     kernel, steering, dialogue = current_kernel(), tree.steering, None
     if tree.settings.step:
-        dialogue = (
-            step_prompt.in_kernel(steering, kernel, takes_input(kernel))
-            if kernel
-            else step_prompt.on_terminal(steering)
-        )
+        if kernel:
+            dialogue = step_prompt.in_kernel(steering, kernel, takes_input(kernel))
+        else:
+            dialogue = step_prompt.on_terminal(steering)
         steering.prompt = dialogue
     consent = ask_for_consent(tree, takes_input)
     with ExitStack() as stack:
@@ -94,7 +93,7 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
 
 
 def _ask(steering: Steering, drawn: Event, typed: Consent, patience: float, *question: Any) -> str | None:
-    """By the widget's buttons if a front end has drawn it. One that takes no input is not waited for."""
+    """Ask for consent by the widget's buttons if a front end has drawn it, or else by a typed answer."""
     deadline = time.monotonic() + (patience if typed.ask else 0)
     while time.monotonic() < deadline and not drawn.wait(0.1):
         steering.tree.check()

@@ -30,7 +30,7 @@ class FileLink(NamedTuple):
 
 @dataclass
 class TextTable:
-    """`prose` has the positions of the left-aligned columns. `note` and the highlighted `remarks` go below."""
+    """A titled table. `prose` lists the left-aligned columns. `note` and the highlighted `remarks` go below."""
 
     title: str
     columns: list[str]

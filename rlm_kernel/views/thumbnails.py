@@ -18,7 +18,7 @@ _MOST = 6
 
 
 def in_text(images: ImageStore | None, text: str, side: int = SMALL) -> Html | None:
-    """Large ones are for the live widget. There every image of the text opens at its full size."""
+    """Thumbnails of the images that a text marks. Large ones are for the live widget, and open at full size."""
     if not images or not images.ids:
         return None
     if side == SMALL:
@@ -34,7 +34,7 @@ def in_text(images: ImageStore | None, text: str, side: int = SMALL) -> Html | N
 
 
 def in_full(images: ImageStore, id: str) -> Html:
-    """It is the summary of an empty fold, which the styles magnify while that is open."""
+    """An image at full size, as the summary of an empty fold, which the styles magnify while it is open."""
     return fold("zoom", _one(images, id, prepare.LONGEST_SIDE), title="Click to zoom in or out")
 
 

@@ -6,5 +6,6 @@ from contextvars import ContextVar
 
 from ..run.tree import Tree
 
-taker: ContextVar[Callable[[Tree], None] | None] = ContextVar("rlm_taker", default=None)
-trees: weakref.WeakSet[Tree] = weakref.WeakSet()  # Those that were taken.
+# While it is set, a new tree is handed to this function in place of being shown.
+on_start: ContextVar[Callable[[Tree], None] | None] = ContextVar("rlm_taker", default=None)
+trees: weakref.WeakSet[Tree] = weakref.WeakSet()  # Those that were handed over.

@@ -12,7 +12,7 @@ _MOST_ROWS = 300
 
 
 def draw(findings: Findings, *, with_raw: bool) -> Html:
-    """`with_raw` adds the model's own counts, which would sway someone who is still judging."""
+    """Draw the chart. `with_raw` adds the model's own counts, which would sway someone who is still judging."""
     names, counts, raw = findings.labelling.names, findings.counts(), findings.raw()
     estimates, lows, highs = counts.estimate[0], counts.low[0], counts.high[0]
     # The axis changes only by halves, so that an interval is seen to narrow.
@@ -41,7 +41,9 @@ def draw(findings: Findings, *, with_raw: bool) -> Html:
         )
 
     def table(codes: list[int]) -> Html:
-        columns = ["Label", *["Model's count"] * with_raw, "Corrected", "95% interval"]
+        columns = ["Label", "Corrected", "95% interval"]
+        if with_raw:
+            columns.insert(1, "Model's count")
         scale = tag("th.plot", tag("div", tag("span", "0"), " ", tag("span", format.count(axis))))
         top = tag("thead", tag("tr", (tag("th", name) for name in columns), scale))
         return tag("table.estimates", top, tag("tbody", map(row, codes)))

@@ -20,7 +20,7 @@ _MOST_DISAGREEMENTS = 200
 
 
 def saved(findings: Findings, remark: str = "") -> str:
-    """HTML that needs no script or kernel."""
+    """The report as HTML that needs no script or kernel."""
     body = join([draw(findings), tag("p.audit-note.faint", remark) if remark else None])
     return snapshot.framed(body, "table", "audit")
 
@@ -57,7 +57,7 @@ def agreement(findings: Findings) -> Html:
 
 
 def _confusion(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | None:
-    """`cells` count the records by verdict and by the model's label."""
+    """The confusion matrix, whose `cells` count the records by verdict and by the model's label."""
     names, whose = findings.labelling.names, findings.checks.whose
     codes, above = list(range(len(names))), list[Content]()
     if is_large := len(names) > _WHOLE_MATRIX:

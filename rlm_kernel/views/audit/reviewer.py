@@ -24,7 +24,7 @@ _FEWEST = 5  # With fewer verdicts, the chart would show little but the model's 
 
 
 class Reviewer:
-    """widgets/review.js is its other half. One that is `closable` lies within a run's widget."""
+    """A review on the page, where widgets/review.js takes the keys. A `closable` one lies in a run's widget."""
 
     def __init__(self, review: Review, *, closable: bool = False) -> None:
         self.review, self._closable = review, closable
@@ -33,20 +33,19 @@ class Reviewer:
 
     @classmethod
     def of(cls, batch: BatchSpan, field: str | None) -> Reviewer:
-        """As `audit()` does, for the next hundred."""
+        """Begin a review of the next hundred records, as `audit()` does."""
         store, labelling = partial(amend.add, batch, notebook=False), audits.labelling_of(batch, field)
         checks = audits.begin(batch, field, "", 0, store)
         size = (len(checks.verdicts) // basis.REVIEWED + 1) * basis.REVIEWED
         return cls(Review(Findings(batch, checks, labelling), size, store), closable=True)
 
     def act(self, message: dict[str, Any]) -> None:
-        """A message names the turn that the user saw, so a second press cannot judge the next record."""
+        """Take a verdict or a move. It names the turn that the user saw, so a second press judges no second record."""
         if message.get("turn") != self._turn:
             return
+        names = self.review.findings.labelling.names
         match message:
-            case {"review": "give", "code": int(code)} if (
-                0 <= code < len(self.review.findings.labelling.names)
-            ):
+            case {"review": "give", "code": int(code)} if code in range(len(names)):
                 self.review.give(code)
             case {"review": "skip"}:
                 self.review.skip()
@@ -55,7 +54,8 @@ class Reviewer:
         self._turn_page()
 
     def sections(self) -> dict[str, Html]:
-        if self._drawn[0] != (state := (self._turn, len(self.review.findings.batch.trace.events))):
+        state = (self._turn, len(self.review.findings.batch.trace.events))
+        if self._drawn[0] != state:
             try:
                 self._drawn = (state, self._findings())
             except ConfigError as lacking:  # Verdicts need neither NumPy nor pandas, and counts do.
@@ -67,7 +67,7 @@ class Reviewer:
         self._card = self._draw_card()
 
     def _findings(self) -> Html:
-        """Until the end, nothing is shown from which the model's answer to one record could be read."""
+        """The findings so far. Until the end they show nothing that gives away the model's answer to a record."""
         review, findings = self.review, self.review.findings
         if review.slot is None:
             return report.draw(findings)
@@ -84,13 +84,12 @@ class Reviewer:
         review, findings, slot = self.review, self.review.findings, self.review.slot
         place = "Review finished" if slot is None else f"Record {review.at + 1:,} of {len(review.slots):,}"
         searched = len(findings.labelling.names) > _KEYS
+        at_start = "true" if review.at == 0 else None
         top = spaced(
             tag("b", place, role="status"),
             tag("progress", value=review.at, max=len(review.slots) or 1, aria_label="Progress"),
             tag("span.grow.faint", f"{review.skipped:,} skipped" if review.skipped else ""),
-            _control(
-                "←", "Back", data_review="back", data_key="back", aria_disabled=not review.at and "true"
-            ),
+            _control("←", "Back", data_review="back", data_key="back", aria_disabled=at_start),
             None if slot is None else _control("→", "Skip", data_review="skip", data_key="skip"),
             button("Close", "close-review", data_key="close") if self._closable else None,
         )
@@ -112,7 +111,7 @@ class Reviewer:
                 tag(
                     "p.hint.faint.passing",
                     tag("span.unfocused", "Click here to use the keys. "),
-                    self._promise(),
+                    self._how_it_is_saved(),
                 ),
             ]
         elif review.skipped:
@@ -123,9 +122,10 @@ class Reviewer:
         attributes = {"data_turn": self._turn, "data_lm_suppress_shortcuts": True, "aria_label": "Review"}
         return tag("div.card", tag("div.line", top), body, tabindex=0, role="group", **attributes)
 
-    def _promise(self) -> str:
+    def _how_it_is_saved(self) -> str:
         kept = "Each verdict is saved at once."
-        if lone := (trace := self.review.findings.batch.trace).lone_file:
+        trace = self.review.findings.batch.trace
+        if lone := trace.lone_file:
             kept = f"New verdicts are not written to {lone.name}. To keep them, save() the run."
         elif trace.path is None:
             kept = "This trace has no folder, so the verdicts are not on disk."

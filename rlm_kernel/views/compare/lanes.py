@@ -16,7 +16,7 @@ _COLUMNS = ["Lane", "Status", "Answer", "Score", "Root tokens", "Sub tokens", "T
 
 @dataclass
 class Lane:
-    """`score` is set once the run has ended, if there is an expected answer; `problem` if scoring failed."""
+    """One strategy's run. `score` is set at its end if there is an expected answer, or `problem` if that fails."""
 
     name: str
     tree: Tree
@@ -46,8 +46,9 @@ def table(query: str, lanes: list[Lane], expected: str | None) -> TextTable:
             run = lane.tree.trace.run
             rows.append(_row(lane, run) if run else [lane.name, "Starting", *[""] * (len(columns) - 2)])
             remarks += [*format.delay(lane.tree.trace), *(run.notices if run else ())]
-            problem = lane.problem or (run and run.status != "interrupted" and run.error)
-        remarks += [f"{lane.name}: {format.line(problem, 400)}"] if problem else ()
+            error = run.error if run and run.status != "interrupted" else None
+        if problem := lane.problem or error:
+            remarks.append(f"{lane.name}: {format.line(problem, 400)}")
     if expected is None:
         columns, rows = columns[:3] + columns[4:], [row[:3] + row[4:] for row in rows]
     note = "" if expected is None else f"Expected: {expected}"

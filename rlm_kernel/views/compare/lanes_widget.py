@@ -39,10 +39,10 @@ class ComparisonView(View):
         return gone.notice("Each lane below says how to get its run back.")
 
     def snapshot(self) -> str:
-        return _lasting(self._draw())._repr_html_()
+        return _for_saving(self._draw())._repr_html_()
 
     def text(self) -> str:
-        return repr(_lasting(self._draw()))
+        return repr(_for_saving(self._draw()))
 
     def act(self, message: Message) -> None:
         if message.get("action") == "stop":
@@ -54,7 +54,7 @@ class ComparisonView(View):
         return ComparisonView([], lambda: table)
 
 
-def _lasting(table: TextTable) -> TextTable:
+def _for_saving(table: TextTable) -> TextTable:
     said = dict.fromkeys(_UNDER_WAY, format.STATUS["unfinished"])
     return replace(
         table, rows=[[name, said.get(str(status), status), *rest] for name, status, *rest in table.rows]
@@ -77,7 +77,7 @@ def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
     titles = [*map(_heading, lanes)]
 
     def bundle() -> dict[str, Any]:
-        """It outlives the comparison, so it must not hold the lanes and their data."""
+        """The saved output. This function outlives the comparison, so it must not hold the lanes' data."""
         pairs = zip(titles, widgets, strict=True)
         columns = (tag("div", title, Html(widget.html())) for title, widget in pairs)
         return {"text/plain": table.view.text(), "text/html": table.html() + tag("div.lanes", columns)}

@@ -48,17 +48,15 @@ def outcome(run: RunSpan, *, live: bool) -> Html:
     return _answer("Answer", stored, sheet, run.id, format.is_estimate(run), live=live)
 
 
-def news(run: RunSpan, again: Recomputed | None, *, live: bool) -> Html:
+def later_changes(run: RunSpan, again: Recomputed | None, *, live: bool) -> Html:
+    """What was corrected or retried after the answer, with the Recompute button or what that gave."""
     if not (said := readable.news(run)):
         return Html()
     current = again is not None and again.events == len(run.trace.events)
     offer = None
     if again and again.is_running:
-        offer = (
-            spaced(tag("span.faint.passing", "Recomputing…"), button("Stop", "stop-recompute"))
-            if live
-            else None
-        )
+        if live:
+            offer = spaced(tag("span.faint.passing", "Recomputing…"), button("Stop", "stop-recompute"))
     elif not live or run.status != "returned":
         said = said if current else readable.news_and_advice(run)
     elif not (current and again and again.value):
@@ -86,11 +84,11 @@ def _answer(
     elif "table" in stored:
         shown = table.preview(stored["table"])
     elif sheet:
-        caption = f"The start of {plural(sheet.size, 'row')}" * (sheet.size > _SAVED_ROWS)
+        caption = f"The start of {plural(sheet.size, 'row')}" if sheet.size > _SAVED_ROWS else ""
         shown = table.static(sheet, range(min(sheet.size, _SAVED_ROWS)), caption)
+    elif len(text) <= _SHORT and "\n" not in text:
+        shown = block(text or "''", "pre.short")
     else:
-        short = len(text) <= _SHORT and "\n" not in text
-        prose = stored.get("type") in ("str", "Quote")
-        shown = block(text or "''", "pre.short" if short else "pre.prose" if prose else "pre.text")
+        shown = block(text, "pre.prose" if stored.get("type") in ("str", "Quote") else "pre.text")
     label = spaced(title, tag("code", stored.get("type")), badge("estimate", "warn") if is_estimate else None)
     return tag("div.answer", tag("div.label", label), shown, quotes.of_answer(stored))

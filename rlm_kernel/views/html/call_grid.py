@@ -13,7 +13,7 @@ from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Call
 from .. import format, thumbnails
-from .markup import Html, Stretch, badge, block, fold, join, marked, passing, spaced, tag
+from .markup import Html, TextRange, badge, block, fold, join, marked, passing, spaced, tag
 
 _SHOWN_APART = 4  # With more batches than this in a cell, those of one kind share a grid.
 _UNDER_WAY = ("retrying", "running", "queued")
@@ -44,7 +44,7 @@ class Grid:
 
     @property
     def is_retry(self) -> bool:
-        """Whether it mends batches of an earlier cell, whose own grids have its calls and children."""
+        """Whether it retries batches of an earlier cell, whose own grids have its calls and children."""
         return self.batches[0].mends is not None
 
     @property
@@ -84,12 +84,11 @@ class Grid:
         problems = format.causes(*batches)
         problems += dict.fromkeys(f"Refused: {batch.refusal}" for batch in batches if batch.refusal)
         left = passing(format.time_left(batches[-1])) if running else None
+        bar = tag("progress.passing", value=settled, max=total or 1, aria_label="Progress")
         title = spaced(
             tag("code", self.name),
             tag("span.grow", format.progress(*batches, timed=False), left),
-            tag("progress.passing", value=settled, max=total or 1, aria_label="Progress")
-            if running
-            else None,
+            bar if running else None,
             tag("span.faint", format.duration(seconds)),
         )
         shown = (tag("p.problem", format.line(problem, 440)) for problem in problems[:12])
@@ -99,11 +98,11 @@ class Grid:
         """The state of each call. A failed one is mended once all its slots have answers."""
         mended = {call for batch in self.batches for call in _mended(batch)}
         return [
-            "mended" if (own := _state(call)) == "failed" and call.id in mended else self._said(own)
+            "mended" if (own := _state(call)) == "failed" and call.id in mended else self._shown_state(own)
             for call in self.calls
         ]
 
-    def _said(self, state: str) -> str:
+    def _shown_state(self, state: str) -> str:
         return "unfinished" if self.lasting and state in _UNDER_WAY else state
 
     def stretches(self) -> list[tuple[str, int]]:
@@ -115,7 +114,9 @@ class Grid:
             for batch in self.batches
             if batch.ended is None and batch.kind in ("llm", "llm_batch")
         )
-        return [*found, (self._said("queued"), unsettled - under_way)] if unsettled > under_way else found
+        return (
+            [*found, (self._shown_state("queued"), unsettled - under_way)] if unsettled > under_way else found
+        )
 
     def summary(self) -> Html:
         """The calls in a few words, for a fold that holds them."""
@@ -195,13 +196,13 @@ def _mended(batch: BatchSpan) -> set[str | None]:
 
 
 def _slot(call: Call) -> int | None:
-    """A pack has none, and nor has a call of `llm`, which is in no list."""
+    """The position in its batch that a call answers. None for a pack, and for `llm`, which makes no list."""
     return None if getattr(call.enclosing, "kind", "llm") == "llm" else call.index
 
 
-def _marks(states: list[str], kept: list[int]) -> Iterator[Html]:
-    """The marks at the `kept` positions, and between them how many are left out."""
-    for before, at in pairwise([-1, *kept, len(states)]):
+def _marks(states: list[str], drawn: list[int]) -> Iterator[Html]:
+    """The marks at the `drawn` positions, and between them how many are left out."""
+    for before, at in pairwise([-1, *drawn, len(states)]):
         if left_out := at - before - 1:
             yield tag("span.faint", f"+{left_out:,}", title=f"{plural(left_out, 'call')} not drawn")
         if at < len(states):
@@ -232,7 +233,7 @@ def _row(position: int, call: Call, state: str, prompt: bool) -> Html:
 def describe(
     call: Call,
     chars: int,
-    marks: Mapping[str, Callable[[str], list[Stretch]]] = {},
+    marks: Mapping[str, Callable[[str], list[TextRange]]] = {},
     *,
     prompt: bool = True,
     state: str | None = None,
@@ -244,8 +245,11 @@ def describe(
         return tag("pre.text", marked(text, marks[name](text))) if name in marks else block(text)
 
     used, slot = call.usage, _slot(call)
-    facts = [plural(call.records, "record")] if call.records > 1 else [f"slot {slot}"] * (slot is not None)
-    facts += [call.model, format.duration(call.seconds)]
+    facts = [call.model, format.duration(call.seconds)]
+    if call.records > 1:
+        facts.insert(0, plural(call.records, "record"))
+    elif slot is not None:
+        facts.insert(0, f"slot {slot}")
     if call.ended is not None and call.source == "live":
         facts += [format.tokens(used), format.money(used.cost)]
     if call.retries:

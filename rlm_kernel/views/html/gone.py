@@ -33,8 +33,10 @@ def of_trace(trace: Trace) -> Html:
 def of_review(review: Review) -> Html:
     batch, checks = review.findings.batch, review.findings.checks
     options = [f"{len(review.slots)}"]
-    options += [f"field={checks.field_name!r}"] * (checks.field_name is not None)
-    options += [f"seed={checks.seed}"] * bool(checks.seed)
+    if checks.field_name is not None:
+        options.append(f"field={checks.field_name!r}")
+    if checks.seed:
+        options.append(f"seed={checks.seed}")
     audit, run = f".audit({', '.join(options)})", batch.trace.run
     if batch.trace.path and not run:
         again = spaced(_CACHE, "and make the batch again, then", Code(audit))

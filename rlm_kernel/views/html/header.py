@@ -56,14 +56,14 @@ def of_run(run: RunSpan, buttons: Content = None, *, live: bool) -> Html:
 def batches_state(trace: Trace, only: BatchSpan | None) -> str:
     batches = format.lone_batches(trace, only)
     if not batches or any(attempt.ended is None for batch in batches for attempt in batch.attempts):
-        return (trace.waiting and trace.waiting.reason) or "running"
+        return trace.waiting.reason if trace.waiting and trace.waiting.reason else "running"
     if any(map(format.unfinished, batches)):
         return "interrupted"
     return "incomplete" if any(batch.failed or batch.refusal for batch in batches) else "returned"
 
 
 def of_batches(trace: Trace, only: BatchSpan | None, buttons: Content = None, *, live: bool) -> Html:
-    """For batches outside a run, or `only` for one that is retried: then the figures are of its late retries."""
+    """The header of batches outside a run. If `only` one is retried, the figures are those of its late retries."""
     batches, used = format.lone_batches(trace, only), trace.usage
     if only:
         used = sum((call.usage for each in only.retries if each.is_late for call in each.calls), Totals())

@@ -22,7 +22,7 @@ class Html(str):
 
 
 Content = str | Iterable["Content"] | None
-Stretch = tuple[int, int]  # Where a part of a text starts and ends.
+TextRange = tuple[int, int]  # Where a part of a text starts and ends.
 
 _RIGHT_TO_LEFT = re.compile(
     r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
@@ -97,7 +97,7 @@ def faint(text: str | None) -> Html | None:
 
 
 def passing(text: str) -> Html | None:
-    """What is true only while the kernel lives. The widget hides this class once it is gone."""
+    """Text that holds only while the kernel lives. The widget hides its class once the kernel is gone."""
     return tag("span.passing", text) if text else None
 
 
@@ -105,7 +105,7 @@ def block(text: str, selector: str = "pre.text") -> Html:
     return tag(selector, text.rstrip("\n"))
 
 
-def marked(text: str, stretches: Iterable[Stretch]) -> Html:
+def marked(text: str, stretches: Iterable[TextRange]) -> Html:
     parts: list[Content] = []
     at = 0
     for start, end in stretches:
@@ -115,7 +115,7 @@ def marked(text: str, stretches: Iterable[Stretch]) -> Html:
     return join([parts, text[at:]])
 
 
-def isolated(text: str, data: object, stretches: Sequence[Stretch] = ()) -> Html:
+def isolated(text: str, data: object, stretches: Sequence[TextRange] = ()) -> Html:
     """As `marked`, for the text of `data`. Each of its fields runs in the direction of its own script."""
     if not _RIGHT_TO_LEFT.search(text):
         return marked(text, stretches)
@@ -127,9 +127,10 @@ def isolated(text: str, data: object, stretches: Sequence[Stretch] = ()) -> Html
     names = "|".join(re.escape(str(name)) for name in data) if isinstance(data, dict) else ""
     parts: list[Content] = []
     at = 0
-    for name in re.finditer(rf"(?:^| · |\n)(?:{names}): ", text) if names else ():
-        parts += [tag("bdi", part(at, name.start())), part(*name.span())]
-        at = name.end()
+    if names:
+        for name in re.finditer(rf"(?:^| · |\n)(?:{names}): ", text):
+            parts += [tag("bdi", part(at, name.start())), part(*name.span())]
+            at = name.end()
     return tag("span", parts, tag("bdi", part(at, len(text))), dir="ltr" if names else None)
 
 

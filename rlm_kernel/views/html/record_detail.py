@@ -15,7 +15,7 @@ from ...trace import events as ev
 from ...trace.spans import BatchSpan, Call
 from .. import quotes, thumbnails
 from . import call_grid
-from .markup import Html, Stretch, join, tag
+from .markup import Html, TextRange, join, tag
 from .table import entry
 
 _CALL_CHARS = 200_000
@@ -74,15 +74,17 @@ def _ids(prompt: str, table: RecordTable, slot: int, settled: list[int]) -> list
     return [ids[same.index(slot)]] if len(ids) == len(same) else ids
 
 
-def _lines(text: str, ids: list[str]) -> list[Stretch]:
+def _lines(text: str, ids: list[str]) -> list[TextRange]:
     pattern = rf"(?m)^[^\w\n]*(?:{'|'.join(ids)})\b.*"
     return [found.span() for found in re.finditer(pattern, text)] if ids else []
 
 
-def _results(reply: str, ids: list[str]) -> list[Stretch]:
+def _results(reply: str, ids: list[str]) -> list[TextRange]:
     """The results with these ids, in a reply of JSON or of lines."""
+    if not ids:
+        return []
     stretches = []
-    for found in re.finditer(rf'\{{\s*"id"\s*:\s*"?(?:{"|".join(ids)})\b', reply) if ids else ():
+    for found in re.finditer(rf'\{{\s*"id"\s*:\s*"?(?:{"|".join(ids)})\b', reply):
         end = found.end()
         with suppress(ValueError, RecursionError):
             end = json.JSONDecoder().raw_decode(reply, found.start())[1]

@@ -18,8 +18,8 @@ _NO_FOLDER = "This trace has no folder, so its corrections are not on disk."
 def live(batch: BatchSpan) -> Html:
     sheet = records.of_batch(batch)
     trace = batch.trace
-    homeless = sheet.table.corrections and trace.path is None and trace.lone_file is None
-    unsaved = _NO_FOLDER if homeless else amend.unwritten(trace)
+    is_in_memory_only = sheet.table.corrections and trace.path is None and trace.lone_file is None
+    unsaved = _NO_FOLDER if is_in_memory_only else amend.unwritten(trace)
     shown = table.live(sheet, batch.id, _counts(batch, live=True))
     return join([instruction(batch), shown, faint(unsaved)])
 
@@ -56,7 +56,7 @@ def _counts(batch: BatchSpan, *, live: bool) -> Html:
 
 
 def _bar(label: str, count: int, most: int, total: int, column: int | None) -> Html:
-    """With the `column` of its field, it is a button that filters the table."""
+    """One label's bar. Given the `column` of its field, it is a button that filters the table."""
     parts = spaced(
         tag("span.gist", format.line(label, 80)),
         tag("span.track", tag("i.bar", style=f"width:{100 * count / most:.1f}%") if count else None),

@@ -46,9 +46,10 @@ class SizeLimits:
 
 @dataclass
 class RunRenderer:
-    """If `live` is set the HTML is for the widget, which fetches calls, messages and most children on demand.
+    """Draws the parts of a trace, for a snapshot unless `live` is set.
 
-    `only` is a batch to draw alone, as when the user retries it.
+    Live HTML is for the widget, which fetches calls, messages and most children on demand. `only` is a batch to
+    draw alone, as when the user retries it.
     """
 
     trace: Trace
@@ -76,7 +77,7 @@ class RunRenderer:
             answer.outcome(run, live=self.live),
             rests_on,
             self._findings(run),
-            answer.news(run, self.recomputed, live=self.live),
+            answer.later_changes(run, self.recomputed, live=self.live),
             tag("p.remark", format.under_way(run)) if run.ended is None and not self.live else None,
         )
         parts = {
@@ -115,12 +116,12 @@ class RunRenderer:
         return join(self._cell(cell))
 
     @property
-    def _is_lasting(self) -> bool:
-        """Where no widget is drawn, snapshots are all that shows progress."""
+    def _is_read_later(self) -> bool:
+        """Whether to leave out waits and progress. They stay where no widget is drawn, as nothing else shows them."""
         return not self.live and draws_widgets()
 
     def _delay(self) -> list[str]:
-        return [] if self._is_lasting else format.delay(self.trace)
+        return [] if self._is_read_later else format.delay(self.trace)
 
     @property
     def _is_export(self) -> bool:
@@ -139,7 +140,7 @@ class RunRenderer:
         above = self.trace.run.notices if self.trace.run else format.batch_remarks(self.trace)
         return [text for text in format.remarks(run) if text not in above]
 
-    def _cached(self, span: RunSpan | Iteration, variant: object, draw: Callable[[], Html]) -> Html:
+    def _drawn_once(self, span: RunSpan | Iteration, variant: object, draw: Callable[[], Html]) -> Html:
         if span.ended is None:
             return draw()
         if (span.id, variant) not in self._finished:
@@ -151,10 +152,10 @@ class RunRenderer:
         if (left_out := len(run.iterations) - self.limits.iterations) > 0:
             text = f"{plural(left_out, 'iteration')} before these are in the trace."
             steps["left-out"] = tag("p.body.faint", text)
-        in_view = _latest(run)
+        in_view = _in_view(run)
         for each in run.iterations[-self.limits.iterations :]:
             opened = each in in_view and run.status != "returned"
-            steps[each.id] = self._cached(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
+            steps[each.id] = self._drawn_once(each, opened, lambda: self._iteration(each, opened))  # noqa: B023
         has_variables = self.live and run.iterations and not self._is_export
         return steps | ({"variables": variables.of_run(run)} if has_variables else {})
 
@@ -242,7 +243,7 @@ class RunRenderer:
 
     def _batches(self, batches: list[BatchSpan]) -> Iterator[Html]:
         limits = self.limits
-        for grid in Grid.of(batches, lasting=self._is_lasting):
+        for grid in Grid.of(batches, lasting=self._is_read_later):
             if grid.is_retry:
                 where = tag("p.faint", "Its answers and calls are with the batch that it mends.")
                 yield tag("div.batch", grid.heading(), where, data_key=grid.id)
@@ -256,7 +257,7 @@ class RunRenderer:
             yield tag("div.batch", grid.heading(), calls, rows, more, data_key=grid.id)
 
     def _contents(self, grid: Grid) -> Content:
-        """Records come first where there are any, and then their calls are folded away."""
+        """A grid's records, if it has any, with its calls folded away below them; or else its calls."""
         limits, tables = self.limits, list(filter(readable.reads_as_records, grid.batches))
         if self.live:
             calls = grid.live(alone=self.only is not None and grid.id == self.only.id)
@@ -284,7 +285,7 @@ class RunRenderer:
         return records.static(batch, most) if self.limits.marks else Html()
 
     def _records_row(self, batch: BatchSpan) -> Html:
-        left = None if self._is_lasting else passing(format.time_left(batch))
+        left = None if self._is_read_later else passing(format.time_left(batch))
         summary = spaced(
             tag("span.gist", format.line(batch.start.instruction or batch.kind)),
             tag("span.faint", format.progress(batch, timed=False), left),
@@ -294,7 +295,7 @@ class RunRenderer:
         return fold("row", summary, tag("div", self._records(batch)))
 
     def _version(self, span: RunSpan | BatchSpan) -> int | None:
-        """None while a span runs. Afterwards a correction or a retry can still change it."""
+        """What tells the page to fetch a fold again after a correction or a retry. None while the span runs."""
         return None if span.ended is None else len(self.trace.events)
 
     def _child_row(self, run: RunSpan, name: str = "", position: int = 0) -> Html:
@@ -305,7 +306,7 @@ class RunRenderer:
             state = run.status if self.live else format.lasting(run.status)
             summary = spaced(
                 tag("span.status", data_state=state, title=format.STATUS[state], role="img"),
-                tag("span.gist.name", _apart(name or format.line(run.query))),
+                tag("span.gist.name", _in_own_directions(name or format.line(run.query))),
                 None if has_failed else result,
                 tag("span.faint.time", format.duration(run.seconds)),
                 tag("span.problem.reason", format.line(so_far, 600)) if has_failed else None,
@@ -320,7 +321,7 @@ class RunRenderer:
                     return tag("div.row.line", summary)
             return fold("row", summary, self.child(run), data_key=run.id)
 
-        return self._cached(run, name, draw)
+        return self._drawn_once(run, name, draw)
 
     def _waits(self, run: RunSpan) -> bool:
         """Whether a block of this run, or of one below it, waits for the user."""
@@ -337,26 +338,25 @@ class RunRenderer:
         times = timeline.draw(run, self.limits.marks // 10) if run.iterations and self.limits.marks else None
         origin = format.origin(run)
         path = links.to_trace(run)
+        about = fold("aside", "Context", block(self._cut(context or "")), pictures, data_key="context")
         return tag(
             "div.foot",
             fold("aside", "Timeline", times, data_key="timeline") if times else None,
-            fold("aside", "Context", block(self._cut(context)), pictures, data_key="context")
-            if context
-            else None,
+            about if context else None,
             fold("aside", "Earlier questions", earlier, data_key="earlier") if earlier else None,
             tag("span.path.faint", spaced(origin, "·" if origin and path else None, path)),
         )
 
 
-def _latest(run: RunSpan) -> list[Iteration]:
+def _in_view(run: RunSpan) -> list[Iteration]:
     """The last iteration, and those with the last result and output, by which the next block is judged."""
     ran = [each for each in run.iterations if any(cell.finished for cell in each.cells)]
     printed = [each for each in ran if any(cell.finished and cell.outputs for cell in each.cells)]
     return [*run.iterations[-1:], *ran[-1:], *printed[-1:]]
 
 
-def _apart(name: str) -> Html:
-    """The parts of a child's name keep their order, whichever way each of them runs."""
+def _in_own_directions(name: str) -> Html:
+    """A child's name, whose parts keep their order whichever way each of them is written."""
     return Html(" · ".join(tag("bdi", part) for part in name.split(" · ")))
 
 
@@ -382,7 +382,7 @@ def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
         yield badge(plural(children, "child run"))
     if failed := sum(format.failed(batch) for batch in batches if not batch.mends):
         yield badge(f"{failed:,} failed", "bad")
-    if corrected := sum(len(batch.table.corrections) for batch in batches if batch.table and not batch.mends):
+    if corrected := format.corrected(batches):
         yield badge(f"{corrected:,} corrected", "yours")
     marks = _CELL_BADGES | ({"rejected": ("module refused", "warn")} if is_export else {})
     for mark in dict.fromkeys(marks[cell.status] for cell in cells if cell.status in marks):

@@ -92,7 +92,7 @@ def _control(label: Content, **attributes: object) -> Html:
 
 
 def _rows(sheet: Sheet, rows: Sequence[int], query: Query | None, detail: Detail | None = None) -> Html:
-    """With no `query` there is nothing to click."""
+    """The table of these rows. With no `query` it has nothing to click."""
     columns = range(min(len(sheet.columns), COLUMNS + 1))
     data = {row: [sheet.cell(row, at) for at in columns] for row in rows}
     texts = [list(map(text, data[row])) for row in rows]
@@ -101,22 +101,22 @@ def _rows(sheet: Sheet, rows: Sequence[int], query: Query | None, detail: Detail
     quoted = {row: sheet.quotes(row) for row in rows}
     styles = [".words" if any(at in each for each in quoted.values()) else styles[at] for at in columns]
     noted = any(map(sheet.note, rows))
+    wanted = query.text if query else ""
 
     def line(row: int, cells: list[str]) -> Iterator[Html]:
-        shown: list[Content] = [
-            _excerpt(*each, query.text if query else "") for each in zip(cells, data[row], strict=True)
-        ]
-        for at in columns if sheet.images and sheet.images.ids else ():
+        shown: list[Content] = [_excerpt(*each, wanted) for each in zip(cells, data[row], strict=True)]
+        for at in columns:
             if pictures := thumbnails.in_text(sheet.images, cells[at]):
                 words = marks.MARK.sub("", cells[at]).strip()
-                shown[at] = [pictures, _excerpt(words, data[row][at], query.text if query else "")]
+                shown[at] = [pictures, _excerpt(words, data[row][at], wanted)]
         for at, found in quoted[row].items():
             if at in columns:
                 shown[at] = quotes.in_cell(found, data[row][at], shown[at])
         is_open = query is not None and query.opened == row
         if query:
             shown[0] = _control(shown[0], aria_expanded=str(is_open).lower(), title="Open this row")
-        for at in choices.keys() & columns if sheet.can_change(row) else ():
+        editable = choices.keys() & columns if sheet.can_change(row) else set()
+        for at in editable:
             name = f"{sheet.columns[at]} of {head(cells[0], 60)}"
             shown[at] = tag("select", data_column=at, data_value=cells[at], aria_label=name, data_own=True)
         tags = (tag(f"{'td' if at else 'th'}{styles[at]}", cell) for at, cell in enumerate(shown))
@@ -132,7 +132,7 @@ def _rows(sheet: Sheet, rows: Sequence[int], query: Query | None, detail: Detail
 
 
 def _style(texts: list[str]) -> str:
-    """Numbers stand to the right, and words to the left."""
+    """A column's class: numbers are aligned right and words left, and only long texts wrap."""
     if any(texts) and all(len(each) <= _SHORT and _NUMBER.fullmatch(each) for each in texts):
         return ""
     return ".brief" if all(len(each) <= _SHORT for each in texts) else ".words"
@@ -141,9 +141,9 @@ def _style(texts: list[str]) -> str:
 def _heading(name: str, column: int, style: str, query: Query | None) -> Html:
     if query is None:
         return tag(f"th{style}", head(name, 100))
-    order = query.sort == column and ("descending" if query.descending else "ascending")
+    order = "descending" if query.descending else "ascending"
     control = _control(head(name, 100), data_sort=column, aria_label=f"Sort by {head(name, 100) or 'index'}")
-    return tag(f"th{style}", control, aria_sort=order)
+    return tag(f"th{style}", control, aria_sort=order if query.sort == column else None)
 
 
 def _excerpt(whole: str, data: object, wanted: str) -> Html:

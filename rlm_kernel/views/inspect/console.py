@@ -62,11 +62,9 @@ def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
 
 def _why_it_waits(tree: Tree, run: RunSpan) -> Html:
     in_block = any(cell.ended is None for cell in run.cells()[-1:])
-    why = "Lines run between blocks, and the run is in the middle of a block."
-    why = why if in_block else "The run has not reached its next block yet."
-    go = (
-        button("Go to its end" if in_block else "Go there", "finish-block")
-        if tree.steering.pause_is_on
-        else None
-    )
+    if in_block:
+        why, label = "Lines run between blocks, and the run is in the middle of a block.", "Go to its end"
+    else:
+        why, label = "The run has not reached its next block yet.", "Go there"
+    go = button(label, "finish-block") if tree.steering.pause_is_on else None
     return tag("div.line", tag("span.grow", why), go, data_key="why")

@@ -29,14 +29,14 @@ _FETCHING = ("__iter__", "__getitem__", "__len__", "__next__", "__await__", "__a
 
 
 class Contents(NamedTuple):
-    """`between` gives the label of each entry in a range, and a function that gives its value."""
+    """What a container holds. `between` gives each entry in a range: its label, and a function for its value."""
 
     size: int
     between: Callable[[int, int], Iterable[tuple[str, Callable[[], Any]]]]
 
 
 def is_a(value: object, *kinds: Any) -> bool:
-    """`isinstance` asks an object for its `__class__`, which a lazy proxy answers by loading itself."""
+    """Like `isinstance`, but never asks for `__class__`, which a lazy proxy answers by loading itself."""
     return issubclass(type(value), kinds)
 
 
@@ -74,18 +74,33 @@ def brief(value: Any, limit: int = 200, depth: int = 3) -> str:
     if not is_a(value, *_CONTAINERS) and not is_record(value):
         return f"<{name}>"
     parts, left = [], limit
-    for label, get in found.between(0, min(found.size, limit // 3)) if depth else ():
-        named = "" if is_a(value, *_CONTAINERS[1:]) else f"{label}: " if is_a(value, dict) else f"{label}="
-        parts.append(named + brief(get(), max(left, 20), depth - 1))
-        if (left := left - len(parts[-1]) - 2) <= 0:
+    shown = min(found.size, limit // 3) if depth else 0
+    for label, get in found.between(0, shown):
+        parts.append(_prefix(value, label) + brief(get(), max(left, 20), depth - 1))
+        left -= len(parts[-1]) + 2
+        if left <= 0:
             break
-    ends = "{}" if is_a(value, dict, set, frozenset) else "[]" if is_a(value, list, deque) else "()"
-    inside = ", ".join(parts + ["…"] * (len(parts) < found.size))
-    return head(f"{'' if is_a(value, *_CONTAINERS) else name}{ends[0]}{inside}{ends[1]}", limit)
+    if len(parts) < found.size:
+        parts.append("…")
+    return head(_enclosed(value, ", ".join(parts)), limit)
+
+
+def _prefix(holder: object, label: str) -> str:
+    if is_a(holder, dict):
+        return f"{label}: "
+    return "" if is_a(holder, *_CONTAINERS) else f"{label}="
+
+
+def _enclosed(holder: object, inside: str) -> str:
+    if is_a(holder, dict, set, frozenset):
+        return f"{{{inside}}}"
+    if is_a(holder, list, deque):
+        return f"[{inside}]"
+    return f"({inside})" if is_a(holder, tuple) else f"{type(holder).__name__}({inside})"
 
 
 def contents(value: Any) -> Contents | None:
-    """A subclass's own methods are passed by, since they may count, load or add entries."""
+    """The entries of a container. A subclass's own methods are not called: they may load or add entries."""
     if is_a(value, Folder):
         return Contents(len(value), lambda a, b: ((key, _getter(value, key)) for key in islice(value, a, b)))
     if is_a(value, dict):
@@ -126,7 +141,7 @@ def is_record(value: object) -> bool:
 
 
 def attributes(value: object) -> dict[str, Any]:
-    """Those that are stored. A property is code, and is not run."""
+    """The public attributes that an object stores. A property is code, and is not run."""
     found: dict[str, Any] = {}
     for base in reversed(type(value).__mro__):
         for name, member in vars(base).items():

@@ -14,6 +14,7 @@ from ...repl.protocol import Crashed
 from ...run.loop import namespaces
 from ...support.masking import mask_json
 from ...support.text import head, plural
+from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ...trace.trace import Trace
@@ -29,7 +30,7 @@ _CHANGED = f"{_NOW}. It has changed since you opened it."
 
 
 def answer(trace: Trace, message: dict[str, Any]) -> Html | None:
-    """For an opened fold, or for the `rows` of a table or a text that lies in one."""
+    """The HTML of an opened variable, or of one page of a table or a text in it."""
     if message["ask"] == "prepare":
         return None
     target = parts.Target.model_validate_json(message["id"].removeprefix(rows.PREFIX))
@@ -57,7 +58,7 @@ def _is_busy(trace: Trace) -> bool:
 
 
 def _is_in_a_block(run: RunSpan) -> bool:
-    """A block that waits for its children is not at work itself."""
+    """Whether model code is running. A block that waits for its children is not at work itself."""
     if not any(cell.ended is None for cell in run.cells()[-1:]):
         return False
     children = [child for child in run.children if child.ended is None]
@@ -93,15 +94,20 @@ def _age(run: RunSpan, span: RunSpan | Cell, name: str, reading: parts.Reading) 
     later = [cell for cell in cells[cells.index(span) + 1 :] if cell.status != "skipped"]
     left = next((each for each in span.variables if each["name"] == name), None)
     if then or (left and left["size"] and left["size"] != reading.size):
-        was = left and (
-            left["size"] if left["size"] != reading.size else "" if left["size"] else left["preview"]
-        )
-        return f"{_NOW}, not as this block left it{f' ({head(was, 60)})' if was else ''}.{_last_change(later, name)}"
+        was = f" ({head(earlier, 60)})" if left and (earlier := _what_it_was(left, reading)) else ""
+        return f"{_NOW}, not as this block left it{was}.{_last_change(later, name)}"
     if change := _last_change(later, name):
         return f"{_NOW}.{change}"
     if run.ended is None and all(cell.console and not cell.changed + cell.maybe_changed for cell in later):
         return ""
     return f"{_NOW}. It may have changed since this block."
+
+
+def _what_it_was(variable: ev.Variable, now: parts.Reading) -> str:
+    """Its earlier size if that has changed, or its earlier preview if it has no size."""
+    if variable["size"] != now.size:
+        return variable["size"]
+    return "" if variable["size"] else variable["preview"]
 
 
 def _last_change(later: list[Cell], name: str) -> str:
@@ -155,7 +161,7 @@ def _page(part: parts.Part, query: Query) -> Html:
 def _text(part: parts.Text, query: Query) -> Html:
     place = f"{part.start + 1:,}–{part.start + len(part.text):,} of {part.length:,}"  # noqa: RUF001
     if query.text:
-        count = f"{part.pages:,}{' or more' * part.has_more}"
+        count = f"{part.pages:,} or more" if part.has_more else f"{part.pages:,}"
         place = f"Match {part.page + 1:,} of {count}" if part.pages else "0 found"
     said = f"Line {part.line:,} · {place}" if part.pages else place
     found = re.finditer(phrase(query.text), part.text, re.IGNORECASE) if query.text else ()
@@ -171,7 +177,7 @@ def _text(part: parts.Text, query: Query) -> Html:
 
 
 def _tree(part: parts.Tree, target: parts.Target) -> Html:
-    """A long one is split into ranges, and those again, so that any entry is a few clicks away."""
+    """A container's entries. Many are split into ranges, and those again, so that each is a few clicks away."""
     place = target.model_dump(include={"span", "name", "path"})
     if (count := part.stop - part.start) > parts.ENTRIES:
         step = parts.ENTRIES

@@ -42,7 +42,7 @@ class Words(BaseModel):
 
 
 class Text(BaseModel):
-    """With a search, the `pages` are its matches."""
+    """One page of a text. With a search, the `pages` are its matches."""
 
     kind: Literal["text"] = "text"
     text: Annotated[str, Field(max_length=TEXT_CHARS)]
@@ -64,7 +64,7 @@ class Entry(BaseModel):
 
 
 class Tree(BaseModel):
-    """It has no `entries` if there are more than fit in a page."""
+    """A range of a container's entries. It has no `entries` if there are more than fit in a page."""
 
     kind: Literal["tree"] = "tree"
     start: Count
@@ -74,7 +74,7 @@ class Tree(BaseModel):
 
 
 class Rows(BaseModel):
-    """`rows` are one page of those `found`, and begin with the `first`."""
+    """One page of a table: `rows` are of those `found`, and begin with the `first`."""
 
     kind: Literal["rows"] = "rows"
     columns: Annotated[list[Label], Field(min_length=1, max_length=MOST_COLUMNS + 1)]
@@ -105,7 +105,7 @@ Part = Words | Text | Tree | Rows | Picture | Problem
 
 
 class Reading(BaseModel):
-    """`size` and `digest` are those of the whole variable."""
+    """The answer to a `Request`. `size` and `digest` are those of the whole variable."""
 
     part: Annotated[Part, Field(discriminator="kind")]
     size: Label = ""

@@ -46,7 +46,7 @@ def of_run(run: RunSpan) -> Html:
 
 
 def row(label: str, about: Content, preview: str, target: dict[str, object] | None) -> Html:
-    """With no `target` the row says it all, and does not open."""
+    """A value's row, which opens to show its `target` if it has one."""
     line = spaced(tag("span.name", label), tag("span.faint.about", about), tag("span.gist", preview))
     if target is None:
         return tag("div.value.line", line)

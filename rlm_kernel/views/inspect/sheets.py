@@ -24,7 +24,7 @@ from .reprs import is_trusted
 
 
 def _cell(value: Any) -> Any:
-    """What can be searched, sorted and written without running code of its own."""
+    """A value in a form that can be searched, sorted and written without running code of its own."""
     if type(value) in (str, int, float, bool, type(None)) or value is ABSENT:
         return value
     if is_a(value, Failure):
@@ -45,7 +45,7 @@ class _Frame(FrameSheet):
 
 
 class _Columns(Sheet):
-    """`read` gives some rows of a column, which is counted from 0 without the index."""
+    """A sheet that is read by columns. `read` gives some rows of one, counted from 0 without the index."""
 
     def __init__(
         self, names: Sequence[object], size: int, read: Callable[[int, slice], Sequence[Any]]
@@ -61,7 +61,7 @@ class _Columns(Sheet):
 
 
 class _Records(Sheet):
-    """What the list holds now, which code may have changed since the trace saw it."""
+    """A batch as its list is now, which code may have changed since the trace saw it."""
 
     def __init__(self, batch: Batch) -> None:
         ledger = batch._lined_up()
@@ -73,9 +73,11 @@ class _Records(Sheet):
         super().__init__(["index", "record", *map(str, self._names or ["answer"])], len(batch), "record")
 
     def cell(self, row: int, column: int) -> Any:
-        if column < 2:
+        if column == 0:
+            return _cell(self._index[row])
+        if column == 1:
             record = self._records[row]
-            return _cell(self._index[row]) if column == 0 else ABSENT if record is UNSTORED else text(record)
+            return ABSENT if record is UNSTORED else text(record)
         answer = self._answers[row]
         if is_a(answer, Failure) or not self._names:
             return _cell(answer) if column == 2 else ABSENT
@@ -90,7 +92,9 @@ class _Records(Sheet):
 
 
 def _fields(answer: Any) -> dict[Any, Any]:
-    return answer if type(answer) is dict else objects.attributes(answer) if objects.is_record(answer) else {}
+    if type(answer) is dict:
+        return answer
+    return objects.attributes(answer) if objects.is_record(answer) else {}
 
 
 def is_table(value: Any) -> bool:
@@ -163,7 +167,7 @@ def page(sheet: Sheet, query: Query) -> parts.Rows:
 
 
 def _excerpt(cell: Any, query: Query) -> str:
-    """Its start, and what the search found if that lies beyond."""
+    """A cell's start, and what the search found if that lies beyond."""
     whole = text(cell)
     found = re.search(phrase(query.text), whole, re.IGNORECASE) if query.text else None
     if found is None or found.end() <= parts.CELL_CHARS:

@@ -18,7 +18,7 @@ from . import links, rows
 
 
 class RunBrowser(Widget):
-    """It is never displayed, but takes the place of its picture, so that a saved notebook has no dead widget."""
+    """The live list. It takes the place of the saved one, so that a saved notebook has no dead widget."""
 
     _esm = script(ASSETS / name for name in ("kernel.js", "links.js", "runs/runs.js"))
     opening = traitlets.Unicode().tag(sync=True)  # So that it shows even if the kernel is busy by then.
@@ -48,10 +48,10 @@ class RunBrowser(Widget):
             case {"ask": "run", "key": int(key)}:
                 return {"html": _explorer(self._folder(key))}
             case {"ask": "notebook", "key": int(key)}:
-                home = visible.notebook_folder() or Path.cwd()
-                path = store.notebook_within_reach(self._folder(key), home)
+                start_folder = visible.notebook_folder() or Path.cwd()
+                path = store.notebook_within_reach(self._folder(key), start_folder)
                 return {
-                    "href": links.href(path, home),
+                    "href": links.href(path, start_folder),
                     "html": tag("p", "Its notebook is ", tag("code", str(path))),
                 }
         return {}

@@ -14,8 +14,8 @@ from ..front_end import current_kernel
 from ..html.markup import Html, spaced, tag
 
 
-def href(path: Path, home: Path) -> str:
-    return f"./{quote(os.fsencode(Path(os.path.relpath(path, home)).as_posix()))}"
+def href(path: Path, start: Path) -> str:
+    return f"./{quote(os.fsencode(Path(os.path.relpath(path, start)).as_posix()))}"
 
 
 def home() -> Path | None:

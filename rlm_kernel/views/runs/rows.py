@@ -29,11 +29,6 @@ def newest_first(runs: Iterable[RunSpan]) -> list[Row]:
     return sorted(rows, key=lambda row: (row.summary.started, row.key), reverse=True)
 
 
-def answer(run: Summary) -> str:
-    # The mark comes first, since a long answer is cut.
-    return f"(estimate) {run.answer}" if run.is_estimate else run.answer or ""
-
-
 def matching(rows: Sequence[Row], search: str) -> Sequence[Row]:
     """The rows that have every word of `search`, in any case."""
     words = search.casefold().split()
@@ -92,7 +87,8 @@ def _row(row: Row, live: bool) -> Html:
     if run.model == "scripted":
         marks.append("scripted")
     query = tag("span.clamp", format.line(run.query, 200), dir="auto")
-    said = format.line(answer(run) if run.answer is not None else run.error or "", 200)
+    result = (run.error or "") if run.answer is None else format.marked_estimate(run.answer, run.is_estimate)
+    said = format.line(result, 200)
     last = tag("td.id", tag("code", run.id[-6:], title=run.id))
     if live:
         query = tag("button.opener", query, type="button", data_action="run", aria_expanded="false")

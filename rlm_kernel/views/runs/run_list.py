@@ -7,6 +7,7 @@ from typing import TypeVar
 from ...support.text import head
 from ...trace.listing import Summary
 from ...trace.run_span import RunSpan
+from ..format import marked_estimate
 from ..front_end import current_kernel, draws_widgets
 from . import rows
 
@@ -28,7 +29,7 @@ class Runs(list[R]):
         return rows.picture(rows.newest_first(self))
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """A notebook saves this, so it has the newest runs only."""
+        """The output for a notebook. It is saved there, so it has only the newest runs."""
         if not (self and current_kernel()):
             return {}
         text = repr(Runs(self[-rows.PAGE :]))
@@ -44,6 +45,6 @@ class Runs(list[R]):
 def _line(run: Summary) -> list[str]:
     origin = f"{run.origin['kind']} of {run.origin['run'][-6:]}" if run.origin else ""
     cost = "unknown" if run.cost is None else f"${run.cost:.4f}"
-    query, answer = head(run.query, 50), head(rows.answer(run), 30)
+    query, answer = head(run.query, 50), head(marked_estimate(run.answer or "", run.is_estimate), 30)
     cells = [run.id, origin, run.status, run.model, run.iterations, run.calls, cost, query, answer]
     return ["".join(char if char.isprintable() else " " for char in str(cell)) for cell in cells]

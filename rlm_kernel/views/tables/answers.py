@@ -46,7 +46,7 @@ _sheets: weakref.WeakKeyDictionary[RunSpan, Sheet | None] = weakref.WeakKeyDicti
 
 
 def of_answer(run: RunSpan) -> Sheet | None:
-    """There is none unless the trace or this process still has the answer."""
+    """The run's answer as a sheet, if it is a table that the trace or this process still has."""
     if (stored := run.stored_value) is None:
         return None
     if run not in _sheets:

@@ -37,11 +37,11 @@ class FrameSheet(Sheet):
         return self._frame.iloc[:, column - 1] if column else self._frame.index
 
     def _sorted(self, rows: Sequence[int], query: Query) -> Sequence[int]:
-        """pandas knows the order of dates, durations and categories."""
-        if query.sort is not None and (series := self._series(query.sort)).dtype.name not in (
-            "object",
-            "str",
-        ):
+        """Sort with pandas, which knows the order of dates, durations and categories."""
+        if query.sort is None:
+            return rows
+        series = self._series(query.sort)
+        if series.dtype.name not in ("object", "str"):
             with suppress(TypeError, NotImplementedError):
                 series = series if query.sort else series.to_series()
                 chosen = series.reset_index(drop=True).take(rows)

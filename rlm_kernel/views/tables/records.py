@@ -75,8 +75,11 @@ class RecordSheet(Sheet):
     def statuses(self) -> dict[str, int]:
         stopped = self.batch.failures.get("interrupted", 0)
         counts = {"failed": self.batch.failed - stopped, "corrected": len(self.table.corrections)}
-        counts |= {_UNFINISHED: stopped} if stopped else {}
-        return counts | ({UNLISTED: left_out} if (left_out := self.batch.not_sampled) else {})
+        if stopped:
+            counts[_UNFINISHED] = stopped
+        if self.batch.not_sampled:
+            counts[UNLISTED] = self.batch.not_sampled
+        return counts
 
     def status(self, row: int) -> str:
         status, result = self.table.status(row), self.table.results[row]
@@ -93,7 +96,7 @@ class RecordSheet(Sheet):
         return (self.fields[column - FIRST_FIELD].labels or [])[choice] if choice >= 0 else ABSENT
 
     def can_change(self, row: int) -> bool:
-        """One field makes no answer, so a record needs one already unless its answer is a bare label."""
+        """Whether a row's labels can be changed. To change one field of an answer, there must be an answer."""
         if self.fields[0].key is None:
             return self.status(row) not in ("waiting", "not_sampled")
         return type(readable.answer(self.table, row)) is dict

@@ -39,11 +39,13 @@ class Query:
 def phrase(wanted: str) -> str:
     """A pattern that finds the text with any spacing between its words, as a table shows all spacing alike."""
     words = r"\s+".join(map(re.escape, wanted.split()))
-    return r"\s" * wanted[:1].isspace() + words + r"\s" * bool(words and wanted[-1].isspace())
+    before = r"\s" if wanted[:1].isspace() else ""
+    after = r"\s" if words and wanted[-1].isspace() else ""
+    return before + words + after
 
 
 class Sheet(ABC):
-    """Rows by position. Column 0 is the index. `version` changes whenever a cell does."""
+    """A table whose rows go by position. Column 0 is the index. `version` changes whenever a cell does."""
 
     images: ImageStore | None = None  # Those that its cells have marks for.
 
@@ -71,7 +73,7 @@ class Sheet(ABC):
         return {}
 
     def quotes(self, row: int) -> dict[int, list[StoredQuote]]:
-        """By column."""
+        """A row's quotes, by column."""
         return {}
 
     def status(self, row: int) -> str:
@@ -105,13 +107,10 @@ class Sheet(ABC):
     def _filtered(self, query: Query, version: str) -> Sequence[int]:
         rows = self.listed()
         if query.only == UNLISTED:
-            # They hold nothing that a search or a label could find.
+            if query.text or query.label is not None:
+                return []  # They hold nothing that a search or a label could find.
             inside = set(rows)
-            return (
-                []
-                if query.text or query.label is not None
-                else [row for row in range(self.size) if row not in inside]
-            )
+            return [row for row in range(self.size) if row not in inside]
         if wanted := query.text.casefold():
             word, search = max(wanted.split(), key=len, default=""), re.compile(phrase(wanted)).search
             texts, is_word = zip(rows, self._texts(version), strict=False), word == wanted

@@ -20,9 +20,9 @@ _RECORD_CHARS = 4000
 _LISTED = 12
 
 
-def review(under_way: Review) -> None:
-    """It ends at the last record, or when the user quits. Each verdict is stored as it is given."""
-    findings, names = under_way.findings, under_way.findings.labelling.names
+def review(session: Review) -> None:
+    """Ask for a verdict on each record, until the last or until the user quits. Each is stored at once."""
+    findings, names = session.findings, session.findings.labelling.names
     with open(TTY, "w", errors="replace") as screen, open(TTY, errors="replace") as keys:
 
         def say(text: str, end: str = "\n") -> None:
@@ -33,20 +33,22 @@ def review(under_way: Review) -> None:
         )
         by_key = len(names) <= _KEYS
         with _single_keys(keys) if by_key else nullcontext(), suppress(EOFError):
-            while (slot := under_way.slot) is not None:
-                before = "" if (code := under_way.verdict()) is None else f", where you said {names[code]}"
-                say(f"\n--- Record {under_way.at + 1:,} of {len(under_way.slots):,}{before}")
+            while (slot := session.slot) is not None:
+                before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
+                say(f"\n--- Record {session.at + 1:,} of {len(session.slots):,}{before}")
                 say(clip(readable.text(findings.table.records[slot]), _RECORD_CHARS))
                 choice = (_pressed if by_key else _typed)(names, keys, say)
                 if isinstance(choice, int):
-                    under_way.give(choice)
+                    session.give(choice)
                     say(f"{names[choice]}. {agreement(findings)}")
+                elif choice == "b":
+                    session.back()
                 else:
-                    under_way.back() if choice == "b" else under_way.skip()
+                    session.skip()
         say(f"\n{report(findings)}")
-        if under_way.skipped:
+        if session.skipped:
             say(
-                f"You skipped {plural(under_way.skipped, 'record')}. If they are the hard ones, counts are biased."
+                f"You skipped {plural(session.skipped, 'record')}. If they are the hard ones, counts are biased."
             )
 
 
@@ -78,7 +80,7 @@ def _pressed(names: list[str], keys: TextIO, say: Callable[..., None]) -> int | 
 
 
 def _key(keys: TextIO) -> str:
-    """An arrow or an editing key is a sequence with digits and letters in it, none of which was typed."""
+    """Read one key. An arrow or an editing key comes as a sequence of characters, which is passed over."""
     if (key := keys.read(1)) != "\x1b":
         return key.lower()
     if (kind := keys.read(1)) in ("[", "O"):
@@ -88,7 +90,7 @@ def _key(keys: TextIO) -> str:
 
 
 def _typed(names: list[str], keys: TextIO, say: Callable[..., None]) -> int | str:
-    """A whole label counts at once. Part of one lists those that have it, to be chosen by number."""
+    """Ask for a label by name. Part of one lists those that have it, to be chosen by number."""
     listed: list[int] = []
     while True:
         say("A label or part of one; or /b back, /s skip, /q quit: ", end="")
@@ -100,8 +102,9 @@ def _typed(names: list[str], keys: TextIO, say: Callable[..., None]) -> int | st
             return listed[int(text) - 1]
         words = text.replace("_", " ").split()
         listed = [code for code, name in enumerate(names) if all(word in name.casefold() for word in words)]
-        if len(exact := [code for code in listed if names[code].casefold() == text] or listed) == 1:
-            return exact[0]
+        best = [code for code in listed if names[code].casefold() == text] or listed
+        if len(best) == 1:
+            return best[0]
         say("\n".join(f"  {at}. {names[code]}" for at, code in enumerate(listed, 1)) or "No label has that.")
 
 

@@ -31,15 +31,13 @@ class Consent:
         return cls(partial(step_prompt.ask_on_terminal, steering) if attended else None)
 
     def __call__(self, _span: str | None, question: str, choices: dict[str, str]) -> str | None:
-        """An empty line is no. Anything else that is not a choice's key or name is asked again."""
+        """Ask until a choice's key or name is typed, and give its key. An empty line is no."""
         if self.ask is None:
             return None
         listed = ", ".join(f"[{key}] {name.lower()}" for key, name in choices.items())
-        text = (
-            f"{printable(question)}\nAllow it? {listed}: "
-            if len(choices) > 2
-            else f"{question} Go on? [y/N] "
-        )
+        text = f"{question} Go on? [y/N] "
+        if len(choices) > 2:
+            text = f"{printable(question)}\nAllow it? {listed}: "
         known = {word: key for key, name in choices.items() for word in (key, name.lower())}
         known |= {"yes": "y", "no": "n", "": "n"}
         with self.around():

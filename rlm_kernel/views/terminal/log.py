@@ -104,9 +104,11 @@ class Lines:
         elif isinstance(event, ev.BatchStarted) and event.model:
             yield event.model["caveat"]
         elif isinstance(event, ev.RunEnded) and self._level == "progress":
-            yield from format.remarks(run := self._trace.spans[event.parent])
-            yield "" if run.depth else format.basis(run)
-            yield from () if run.depth else wording.lines(run.stored_value)
+            run = self._trace.spans[event.parent]
+            yield from format.remarks(run)
+            if run.depth == 0:
+                yield format.basis(run)
+                yield from wording.lines(run.stored_value)
 
     def _progress(self, event: ev.Event) -> str:
         span: Any = self._trace.spans.get(event.parent)

@@ -60,8 +60,9 @@ def add_batches(branch: Branch, batches: list[BatchSpan]) -> None:
         ended = all(attempt.ended for attempt in last.attempts)
         bar = "" if ended else f"{'━' * filled}{'·' * (_BAR - filled)} "
         node = branch.add(row((f"{grid.name} ", "cyan"), (bar, "blue"), format.progress(*grid.batches)))
-        for counts in format.label_counts(last) if len(grid.batches) == 1 else ():
-            node.add(row(counts))
+        if len(grid.batches) == 1:
+            for counts in format.label_counts(last):
+                node.add(row(counts))
         for cause in filter(None, (last.refusal, *format.causes(*grid.batches))):
             node.add(row((format.line(cause, 200), "red")))
         children = grid.children
@@ -153,5 +154,6 @@ class Screen:
             below[:0] = [(text, "") for text in wording.lines(run.stored_value)]
             if self._alone and run.ended:
                 below.insert(0, (format.line(format.result(run), 400), "bold"))
-                below += [(f"Trace: {format.place(run.path)}", "dim")] if run.path else []
+                if run.path:
+                    below.append((f"Trace: {format.place(run.path)}", "dim"))
             return Group(branch, *(Text(format.printable(text), style) for text, style in below))

@@ -73,7 +73,8 @@ def act(tree: Tree, message: dict[str, Any]) -> None:
         case {"action": "pause"}:
             steering.pause()
         case {"action": "proceed" | "step" as action}:
-            steering.stepping |= action == "step"
+            if action == "step":
+                steering.stepping = True
             steering.proceed()
         case {"action": "note", "text": str(text)}:
             steering.note(text)
@@ -88,5 +89,6 @@ def act(tree: Tree, message: dict[str, Any]) -> None:
         case {"action": str(action), "ticket": str(ticket)} if action.startswith("answer-"):
             steering.decide(ticket, action.removeprefix("answer-"))
         case {"action": "run" | "finish" as action, "ticket": str(ticket), "text": str(code)}:
-            steering.stepping &= action == "run"
+            if action == "finish":
+                steering.stepping = False
             steering.decide(ticket, code)

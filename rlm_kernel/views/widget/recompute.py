@@ -12,7 +12,7 @@ from ...trace.run_span import RunSpan
 from .. import format
 from ..html.answer import Recomputed
 from ..tables import answers
-from ..unwatched import taker
+from ..unwatched import on_start
 
 
 class _Recomputable(Protocol):
@@ -22,7 +22,7 @@ class _Recomputable(Protocol):
 
 
 class Recomputer:
-    """`changed` is called whenever there is a new `result`."""
+    """Makes one replay at a time, and calls `changed` whenever there is a new `result`."""
 
     def __init__(self, changed: Callable[[], None]) -> None:
         self.result: Recomputed | None = None
@@ -40,7 +40,7 @@ class Recomputer:
             tree.steering.stop()
 
     def _work(self, run: RunSpan, events: int) -> None:
-        taker.set(lambda tree: setattr(self, "_tree", tree))
+        on_start.set(lambda tree: setattr(self, "_tree", tree))
         try:
             self.result = self._outcome(run, cast(_Recomputable, run).recompute(), events)
         except (Exception, KeyboardInterrupt) as error:

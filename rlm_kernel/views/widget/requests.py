@@ -27,7 +27,7 @@ _CALL_CHARS = 200_000
 
 
 def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> object:
-    """Raises `LookupError` for what is not in the trace."""
+    """Answer one request of the page. Raises `LookupError` for what is not in the trace."""
     what, id = message["ask"], message["id"]
     if id.startswith(rows.PREFIX):
         from ..inspect import pages
@@ -55,7 +55,7 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
             return records.live(span)
         grid = call_grid.Grid([span])
         if not message.get("alone"):
-            grid = {each.id: each for each in call_grid.Grid.of(_beside(span))}[id]
+            grid = {each.id: each for each in call_grid.Grid.of(_batches_beside(span))}[id]
         if what == "find":
             return grid.find(message["text"])
         calls, at = grid.calls, message["position"]
@@ -70,7 +70,7 @@ def _findings(run: RunSpan) -> Html:
         return tag("p.problem", str(lacking))
 
 
-def _beside(batch: BatchSpan) -> list[BatchSpan]:
+def _batches_beside(batch: BatchSpan) -> list[BatchSpan]:
     holder: Any = batch.enclosing or batch.trace
     return list(holder.own_batches if isinstance(holder, RunSpan) else holder.batches)
 
@@ -91,7 +91,7 @@ def _rows(trace: Trace, again: Recomputed | None, id: str, query: Query) -> Html
 
 
 def _correct(batch: BatchSpan, row: int, column: int, choice: int) -> str:
-    """Gives the reason if the answer was not changed."""
+    """Store the label that the user chose. Gives the reason if the answer was not changed."""
     sheet = of_batch(batch)
     if not sheet.can_change(row):
         return "This record has no answer to change."

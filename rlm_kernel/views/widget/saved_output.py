@@ -15,24 +15,24 @@ from ..front_end import draws_widgets
 
 
 class SavedOutput:
-    """`picture` is the widget's id on the page, and `send` reaches its script."""
+    """A widget's output in its cell. `picture` is the widget's id on the page, and `send` reaches its script."""
 
     def __init__(self, picture: str, send: Callable[[dict[str, Any]], None]) -> None:
         self._picture, self._send, self._handle = picture, send, DisplayHandle()
         self._latest: tuple[int, dict[str, Any]] = (0, {})
 
     def display(self, bundle: dict[str, Any]) -> None:
-        self._handle.display(bundle, raw=True, metadata=self._keep(bundle))
+        self._handle.display(bundle, raw=True, metadata=self._next_version(bundle))
 
     def update(self, bundle: dict[str, Any]) -> None:
-        metadata = self._keep(bundle)
+        metadata = self._next_version(bundle)
         self._handle.update(bundle, raw=True, metadata=metadata)
         if draws_widgets():
             self._send({"version": metadata["rlm"]["version"]})
 
     def offer(self, bundle: dict[str, Any]) -> None:
         """Update the output only in a page that can adopt it, for a kernel too busy to hear whether this one can."""
-        self._keep(bundle)
+        self._next_version(bundle)
         self.resend(0)
 
     def resend(self, known: int) -> None:
@@ -42,8 +42,9 @@ class SavedOutput:
             output = {"output_type": "display_data", "data": bundle, "metadata": self._metadata(version)}
             self._send({"version": version, "output": output})
 
-    def _keep(self, bundle: dict[str, Any]) -> dict[str, Any]:
-        self._latest = version, _ = self._latest[0] + 1, bundle
+    def _next_version(self, bundle: dict[str, Any]) -> dict[str, Any]:
+        version = self._latest[0] + 1
+        self._latest = (version, bundle)
         return self._metadata(version)
 
     def _metadata(self, version: int) -> dict[str, Any]:
