@@ -73,12 +73,10 @@ def load_again(given: Any, recorded: Context) -> Any:
 
 def is_its_folder(given: Any, recorded: Context) -> bool:
     """Whether this is the path of the stored run's folder, which the user may go on with though it has changed."""
-    return isinstance(given, Path) and given.is_dir() and given.resolve() == _folder(recorded)
-
-
-def _folder(recorded: Context) -> Path | None:
     source = recorded.get("source")
-    return Path(source).resolve() if isinstance(source, str) and Path(source).is_dir() else None
+    if not isinstance(given, Path) or not isinstance(source, str):
+        return False
+    return given.is_dir() and given.resolve() == Path(source).resolve()
 
 
 def accept(given: Any, recorded: Context) -> Any:

@@ -127,7 +127,6 @@ def test_a_dict_of_tables_is_saved_and_loaded(table):
     (pandas.testing.assert_frame_equal if made.ndim == 2 else pandas.testing.assert_series_equal)(
         loaded, made
     )
-    assert nbformat.read("t.ipynb", 4).cells[0].source.count("<table>") == 2
     assert rlm.load(run.save("bare.ipynb", data=False)).value["rows"].equals(rows)
 
 

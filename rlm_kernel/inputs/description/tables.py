@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -10,9 +10,7 @@ from ... import values
 from ...support.text import head, plural
 
 _COLUMNS, _ROWS = 40, 3
-_CELLS = 35_000_000  # Missing values are counted in this many cells, and sampled in the rest.
-_OBJECT = 30  # Checking a Python object takes as long as this many cells.
-_SAMPLE = 10_000
+_CELLS = 2_000_000  # In a larger pandas table, missing values are counted in a sample of about this size.
 
 
 def describe(value: Any, room: int) -> str | None:
@@ -57,32 +55,12 @@ def _pandas(value: Any, room: int) -> list[str]:
     ]
 
 
-def _count_missing(columns: list[Any]) -> list[int | str]:
-    counts: list[int | str] = [0] * len(columns)
-    left = _CELLS
-    for cost, at in sorted((_cost(column), at) for at, column in enumerate(columns)):
-        column = columns[at]
-        left -= cost
-        if left >= 0 or len(column) < 2 * _SAMPLE:
-            counts[at] = _count(column) if cost else 0
-        else:
-            sample = column.iloc[:: len(column) // _SAMPLE]
-            counts[at] = f"{_count(sample)} of {len(sample)} sampled"
-    return counts
-
-
-def _count(column: Any) -> int:
-    import numpy
-
-    return int(numpy.count_nonzero(column.isna().to_numpy()))
-
-
-def _cost(column: Any) -> int:
-    dtype = column.dtype
-    if isinstance(dtype, values.loaded("numpy", "dtype")) and dtype.kind in "iub":
-        return 0  # These cannot hold a missing value.
-    holds_objects = dtype.name == "object" or getattr(dtype, "storage", "") == "python"
-    return len(column) * (_OBJECT if holds_objects else 1)
+def _count_missing(columns: list[Any]) -> Iterator[int | str]:
+    for column in columns:
+        step = len(column) * len(columns) // _CELLS + 1
+        sample = column.iloc[::step]
+        count = int(sample.isna().to_numpy().sum())
+        yield count if step == 1 else f"{count} of {len(sample)} sampled"
 
 
 def _polars(value: Any, room: int) -> list[str]:
@@ -115,12 +93,9 @@ def _arrow(value: Any, room: int) -> list[str]:
 
 
 def _arrow_array(value: Any, room: int) -> list[str]:
-    return [
-        f" of {plural(len(value), 'item')}",
-        f"Type: {head(str(value.type), room)}",
-        f"Sample: {values.preview(value.slice(0, 10).to_pylist(), room // 2)}",
-        f"Missing values: {value.null_count or 'none'}",
-    ]
+    import pyarrow
+
+    return _arrow(pyarrow.table({"value": value}), room)
 
 
 def _arrow_lazy(value: Any, room: int) -> list[str]:
@@ -131,10 +106,6 @@ def _arrow_lazy(value: Any, room: int) -> list[str]:
 def _dask(value: Any, room: int) -> list[str]:
     columns = [(value.name, value.dtype)] if value.ndim == 1 else value.dtypes.items()
     return [f" in {plural(value.npartitions, 'partition')}, not yet computed", _columns(columns, room)]
-
-
-def _dask_array(value: Any, room: int) -> list[str]:
-    return [f" of shape {value.shape}, not yet computed", f"Type: {head(str(value.dtype), room)}"]
 
 
 def _duckdb(value: Any, room: int) -> list[str]:
@@ -156,7 +127,6 @@ _KINDS: list[tuple[str, str, str, Callable[[Any, int], list[str]]]] = [
     ("pyarrow", "pyarrow", "RecordBatchReader", _arrow_lazy),
     ("pyarrow.dataset", "pyarrow", "Dataset", _arrow_lazy),
     ("dask.dataframe", "Dask", "DataFrame Series", _dask),
-    ("dask.array", "Dask", "Array", _dask_array),
     ("duckdb", "DuckDB", "DuckDBPyRelation", _duckdb),
     ("numpy", "NumPy", "ndarray", _numpy),
 ]

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from ...errors import CallError, Halt
+import base64
+from contextlib import suppress
+
+from ...errors import CallError, ConfigError, Halt
+from ...inputs.images import prepare
 from ...models.caller import Caller, CallSpec
 from ...models.route import Route
 from ...support.text import byte_length, clip, digest, without_addresses
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
+from ...trace.spans import Iteration
 from . import prompt
-from .plots import Plots
 from .question import Question
 
 _STUB = 300  # How many characters are left of a shortened message.
+_PLOTS_AT_ONCE, _PLOTS_IN_ALL = 4, 12  # Each is paid for again in every later turn.
 _SHORTENED = "[Shortened to fit the window. The variables are still there.]\n"
 
 
@@ -26,7 +31,7 @@ class Conversation:
         self.key: str = earlier.key if earlier else ""  # A hash of the history, for the cache.
         # The positions of the system prompt and the questions, which are never shortened.
         self.kept: set[int] = earlier.kept if earlier else set()
-        self.plots: Plots = earlier.plots if earlier else Plots(caller.tree, route)
+        self.plots: list[str] = earlier.plots if earlier else []  # The ids of those shown to the model.
 
     def open(self, question: Question) -> str:
         """Add the system prompt if the history is new, and return the message that asks the question."""
@@ -50,6 +55,24 @@ class Conversation:
         added = self.history[-1].content
         self.key = digest(self.key, role, without_addresses(added))
 
+    def add_plots(self, iteration: Iteration) -> str:
+        """Show the model the iteration's plots, if it takes images. Returns the text to add to its report."""
+        if not self.route.info.takes_images:
+            return ""
+        shown = (output.get("data", {}) for cell in iteration.cells for output in cell.outputs)
+        drawn = [data for each in shown if (data := each.get("image/png") or each.get("image/jpeg"))]
+        prepared = []
+        for data in drawn[-_PLOTS_AT_ONCE:]:
+            with suppress(ConfigError, ValueError):  # Code can display any bytes as an image.
+                prepared.append(prepare.of_bytes(base64.b64decode(data), "a plot"))
+        if not prepared:
+            return ""
+        ids = [each.id for each in prepared]
+        self.plots += ids
+        self.caller.tree.emit(ev.ImagesAdded(parent=iteration.id, ids=ids))
+        part = f" (only {len(prepared)} of {len(drawn)}, from the end)" if len(prepared) < len(drawn) else ""
+        return "\n".join([f"\n\nThe images that were displayed{part}:", *(each.mark for each in prepared)])
+
     def ask_model(self, iteration: str) -> None:
         """Get the model's next reply into the iteration, or raise."""
         route, max_tokens, is_child = self.route, self.caller.settings.max_tokens, self.run.depth > 0
@@ -59,7 +82,7 @@ class Conversation:
                 # Well below, so that the provider's cache holds for a while.
                 self._shorten(room * 2 // 3, room)
         while True:
-            history, images = list(self.history), self.plots.latest()
+            history, images = list(self.history), set(self.plots[-_PLOTS_IN_ALL:])
             spec = CallSpec(
                 route, history, max_tokens, self.key, root=True, unreserved=is_child, images=images
             )

@@ -79,7 +79,7 @@ class Loop:
     def _report(self, iteration: Iteration, blocks: int, notes: list[str]) -> str:
         """What to tell the model of an iteration."""
         observation = prompt.observation(iteration.all_cells, blocks, notes)
-        return observation + self._conversation.plots.drawn_in(iteration)
+        return observation + self._conversation.add_plots(iteration)
 
     def _ask(self, number: int, message: str, aside: str) -> Iteration:
         """Start an iteration: send the message, the user's notes and what is left of the budget."""

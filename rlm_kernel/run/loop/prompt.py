@@ -109,7 +109,7 @@ def _described(question: Question, settings: Settings, model: ModelInfo) -> str:
         return in_sandbox(description) if settings.sandbox else description
     size, _, rest = description.partition("\n")
     detail = rest.partition("\n")[0]
-    if question.is_text_or_list:
+    if size.startswith(("a str ", "a list ")):
         detail = head(detail, _COMPACT_SAMPLE) if detail.startswith("Sample:") else ""
     return "\n".join(head(line, _COMPACT_LINE) for line in (size, detail) if line)
 

@@ -41,7 +41,6 @@ class Question:
     returns: str | None = None
     schema: dict[str, Any] | None = None
     tools: dict[str, str] = field(default_factory=dict)  # The signature and docstring of each.
-    is_text_or_list: bool = False  # Then a sample alone describes its context, with no keys or columns.
     notices: list[str] = field(default_factory=list)  # For the user, on what its context leaves out.
 
     @classmethod
@@ -55,10 +54,9 @@ class Question:
         parts = context.values() if isinstance(context, dict) else context
         refuse_failures_as_text(parts if isinstance(context, dict | list | tuple) else [context])
         tools = {name: describe_tool(name, tool) for name, tool in bindings.tools.items()}
-        is_text_or_list = isinstance(bindings.context, str) or type(bindings.context) is list
         returns, schema = (wanted.description, wanted.marked) if wanted else (None, None)
         notices = [*description.notices(context), *stored.get("remarks", ())]
-        return cls(check_query(query), stored, returns, schema, tools, is_text_or_list, notices)
+        return cls(check_query(query), stored, returns, schema, tools, notices)
 
     @property
     def key(self) -> str:

@@ -226,12 +226,9 @@ def _is_correction(event: ev.Event) -> bool:
 
 
 def _with_cause(difference: str | None, then: Cell, original: RunSpan) -> str | None:
-    """Add to a difference that the user's corrections or audit may have caused it."""
+    """Add to a difference that the user's corrections may have caused it."""
     amended = sum(batch.news for batch in then.batches)
     if not amended:
-        audited = any(batch.table and batch.table.audits.all() for batch in original.batch_spans())
-        if difference and audited:
-            return f"{difference}, perhaps because counts() has your audit to go by"
         return difference
     cause = f"it was given {plural(amended, 'answer')} that you corrected or retried since it last ran"
     if difference:

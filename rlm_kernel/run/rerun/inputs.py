@@ -25,7 +25,7 @@ from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ..loop.question import Tools, name_tools
 
-FIRST_CELL = "the first code cell, and run all cells again"
+_CONFIGURE = "or set it with rlm_kernel.rlm.configure()."  # A trace notebook has no call to pass it to.
 
 
 def settings(
@@ -34,12 +34,10 @@ def settings(
     *,
     offline: bool = False,
     same_model: bool = False,
-    in_notebook: bool = False,
 ) -> Settings:
     """The settings of a rerun: `keywords`, then those of the run's own call, today's, and those in its trace.
 
     If `offline` is set, no model will be asked. If `same_model` is set, the run keeps its models.
-    `in_notebook` words errors for a trace notebook, whose reader has no call to pass anything to.
     """
     asked, today, recorded = validate(keywords), resolve({}).given, run.start.settings
     call_keywords, from_trace = dict(run.objects.keywords), run.objects.traced
@@ -74,24 +72,12 @@ def settings(
         routes = []
     for base, key in routes:
         if kept.get(base) and getattr(found, key) and not call_keywords.keys() & {base, key}:
-            if in_notebook:
-                raise ConfigError(
-                    f"To send your {key} to this run's server, {_configure(f'{base}={kept[base]!r}')}"
-                )
             raise ConfigError(
-                f"Run {run.id} used the server {kept[base]}. To send your {key} there, pass {base}."
+                f"Run {run.id} used the server {kept[base]}. To send your {key} there, pass {base}, {_CONFIGURE}"
             )
     if not offline and run.model == "scripted" and found.model is None:
-        if in_notebook:
-            raise ConfigError(
-                f"This run's model was scripted, so to send new calls, {_configure('model=...')}"
-            )
-        raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
+        raise ConfigError(f"The replies of a scripted model are not in its trace: pass model=, {_CONFIGURE}")
     return found
-
-
-def _configure(setting: str) -> str:
-    return f"add `from rlm_kernel import rlm; rlm.configure({setting})` to {FIRST_CELL}."
 
 
 def context(
@@ -106,11 +92,9 @@ def context(
     if not isinstance(earlier, list | tuple):
         raise ConfigError(f"earlier_contexts takes a list of contexts, not a {type(earlier).__name__}.")
     stored = recorded(holder(run))
-    is_earlier = replaced or stored["fingerprint"] != last.start.context["fingerprint"]
-    argument = "earlier_contexts=[...]" if is_earlier else "context="
-    hint = f"Supply it as {argument}."
-    if is_earlier:
-        hint = f"Run {run.id} needs its own to rebuild its variables. {hint}"
+    hint = "Supply it as context=."
+    if replaced or stored["fingerprint"] != last.start.context["fingerprint"]:
+        hint = f"Run {run.id} needs its own to rebuild its variables. Supply it as earlier_contexts=[...]."
     if bindings := run.objects.bindings:
         if alive:
             return bindings.context
@@ -120,8 +104,7 @@ def context(
             if not lost and contexts.matches(bindings.context, stored):
                 return bindings.context
         if lost:
-            hint = f"The run used context, {lost[0]}. Pass it as it was before the run: {argument}"
-            hint += "" if is_earlier else "..."
+            hint = f"The run used context, {lost[0]}, so it is needed as it was before the run. {hint}"
     for given in earlier:
         found = contexts.load_again(given, stored)
         if contexts.matches(found, stored):
@@ -202,7 +185,7 @@ def lost_its_class(run: RunSpan) -> bool:
     return start.returns != ReturnType(start.schema).label  # Which is what a schema of the user's own gives.
 
 
-def tools(run: RunSpan, given: Any, *, in_notebook: bool = False) -> Tools:
+def tools(run: RunSpan, given: Any) -> Tools:
     """The run's tools, from those `given`, the live run or the user's session."""
     shell, bindings = users_shell(), run.objects.bindings
     known = (bindings.tools if bindings else {}) | name_tools(given)
@@ -210,17 +193,11 @@ def tools(run: RunSpan, given: Any, *, in_notebook: bool = False) -> Tools:
         if shell and callable(shell.user_ns.get(name)):
             known[name] = shell.user_ns[name]
         elif any(name in cell.code for cell in run.cells()):
-            if in_notebook:
-                raise TraceError(f"This file does not hold the tool {name}, so define it in {FIRST_CELL}.")
-            raise TraceError(
-                f"Run {run.id} used the tool {name}, which is not in its trace. Supply it as tools=."
-            )
+            raise TraceError(f"The trace does not hold the tool {name}, so define it or supply it as tools=.")
     return known
 
 
-def variables(
-    cells: Iterable[Cell], sources: Sequence[Mapping[str, Any]], *, in_notebook: bool = False
-) -> dict[str, Any]:
+def variables(cells: Iterable[Cell], sources: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The user's variables that the cells read. Modules are imported again."""
     found, missing = {}, []
     for name, kind in {name: kind for cell in cells for name, kind in cell.needs.items()}.items():
@@ -233,11 +210,9 @@ def variables(
                 missing.append(f"{name} ({kind})")
         else:
             missing.append(f"{name} ({kind})")
-    if missing and in_notebook:
-        raise TraceError(f"This file does not hold {', '.join(missing)}, so define each in {FIRST_CELL}.")
     if missing:
         raise TraceError(
-            f"The code read variables of the user's, which are not in the trace: {', '.join(missing)}. "
-            "Define them, or supply them as namespace={name: value}."
+            f"The trace does not hold your variables {', '.join(missing)}, "
+            "so define each or supply them as namespace={name: value}."
         )
     return found

@@ -35,6 +35,7 @@ from ..loop.recorded_turns import RecordedTurns
 from ..rlm import rlm
 from . import inputs
 
+_FIRST_CELL = "the first code cell, and run all cells again"
 # Code that behaves as it did only under a run's guard: it may catch RETURN, start processes or use a loop.
 _GUARDED = re.compile(
     r"\b(except|suppress|await|asyncio|subprocess|system|Thread\w*|input|exit)\b|^\s*[!%]", re.M
@@ -90,7 +91,7 @@ class Playback:
         run.start.settings.pop("sandbox", None)  # The notebook warns of this.
         self._bindings = {each.id: self._gather(each, beside) for each in run.chain()}
         cells = [cell for _, _, cell in self._cells]
-        shell.user_ns.update(inputs.variables(cells, [shell.user_ns], in_notebook=True))
+        shell.user_ns.update(inputs.variables(cells, [shell.user_ns]))
         self._wants_live = bool(live)
         self._why_offline: RLMError | None = None  # Though the reader has set `live` since.
         self._must_rebind = False  # The first code cell has run again, and set `context` to what it supplies.
@@ -115,7 +116,7 @@ class Playback:
     def _connect(self) -> None:
         run, live = self._last, self._wants_live
         given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None}
-        settings = inputs.settings(run, given, offline=not live, in_notebook=True)
+        settings = inputs.settings(run, given, offline=not live)
         self._tree = routes.online(settings) if live else routes.offline(settings, run)
         for notice in self._tree.announcements:
             print(notice, file=sys.stderr)
@@ -138,7 +139,7 @@ class Playback:
 
     def _gather(self, run: RunSpan, beside: list[Path]) -> Bindings:
         context = self._context(run, beside)
-        piped, tools = inputs.piped(run, context), inputs.tools(run, None, in_notebook=True)
+        piped, tools = inputs.piped(run, context), inputs.tools(run, None)
         return Bindings(context, tools, None, str(piped) if piped else None)
 
     def _context(self, run: RunSpan, beside: list[Path]) -> Any:
@@ -156,12 +157,10 @@ class Playback:
                 ) from None
         what = f"the run's context ({contexts.first_line(recorded).rstrip('.:')})"
         if given is not None:
-            raise TraceError(
-                f"{name} lacks the fingerprint of {what}, so set it to that in {inputs.FIRST_CELL}."
-            )
+            raise TraceError(f"{name} lacks the fingerprint of {what}, so set it in {_FIRST_CELL}.")
         files = " and ".join(ipynb.file_names(recorded).values())
         put = f"put {files} as it was then beside this notebook or " if files else ""
-        raise TraceError(f"This file does not hold {what}, so {put}set {name} in {inputs.FIRST_CELL}.")
+        raise TraceError(f"This file does not hold {what}, so {put}set {name} in {_FIRST_CELL}.")
 
     def _explain(self, error: BaseException) -> None:
         """Show an error of ours by its message alone, and for a call that was not recorded, what to do here."""

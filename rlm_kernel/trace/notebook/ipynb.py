@@ -135,8 +135,7 @@ def _id(cell: Cell) -> str:
 
 def wanted_contexts(run: RunSpan) -> dict[str, str]:
     """For each context that the trace does not hold, by fingerprint, the variable in which to supply it."""
-    contexts = [each.start.context for each in run.chain()]
-    contexts = [] if run.start.exports else contexts
+    contexts = [] if run.start.exports else [each.start.context for each in run.chain()]
     held = {context["fingerprint"] for context in contexts if "value" in context}
     missing = dict.fromkeys(each["fingerprint"] for each in contexts if each["fingerprint"] not in held)
     return {key: f"context_{at}" if at > 1 else "context" for at, key in enumerate(missing, 1)}

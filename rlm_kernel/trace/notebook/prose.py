@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import time
-from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
-from ... import values
 from ...answers.quotes import traced, wording
 from ...audit.basis import Basis
 from ...inputs.context import first_line
@@ -24,7 +20,6 @@ _MOST_CALLS = 20  # How many of a batch's calls are shown. The packed journal ho
 _MOST_CHILDREN = 50
 _MOST_RECORDS = 30
 _MOST_LABELS = 30
-_MOST_TABLES = 10
 _PROMPT, _REPLY = "<div><b>Prompt</b></div>", "<br><div><b>Reply</b></div>"
 
 
@@ -105,25 +100,9 @@ def _value(title: str, stored: ev.Value) -> str:
     if "table" in stored:
         return f"**{title}**\n\n{markdown.table(stored['table'])}"
     text = stored["preview"]
-    if stored.get("kind") == "tables":
-        return "\n\n".join([f"**{title}**", *_tables(stored["data"])])
     if stored["type"] == "str" and len(text) > 80:
         return f"**{title}**\n\n{markdown.prose(text)}"
     return f"**{title}**\n\n{block(text)}" if "\n" in text else f"**{title}:** <code>{literal(text)}</code>"
-
-
-def _tables(data: dict[str, Any]) -> Iterator[str]:
-    """An answer with tables in it: its other data, and then each table under its place."""
-    if not all(len(path) == 1 for path, _ in data["tables"]) or len(data["rest"]) > len(data["tables"]):
-        rest = copy.deepcopy(data["rest"])
-        for path, table in data["tables"]:
-            values.put(rest, path, f"<{table['type']}>")
-        yield block(values.preview(rest, 4000))
-    for path, table in data["tables"][:_MOST_TABLES]:
-        place = "".join(f"[{key!r}]" for key in path)
-        yield f"<p><code>{literal(place)}</code></p>{markdown.table(table['table'])}"
-    if more := _more(len(data["tables"]) - _MOST_TABLES):
-        yield more
 
 
 def _used(totals: Totals) -> str:
