@@ -21,7 +21,6 @@ from ..support import background
 from ..support.masking import mask
 from ..support.text import digest
 from ..trace import events as ev
-from . import wording
 from .estimate import CostEstimate, estimate, next_call
 from .progress import BatchProgress
 from .recall import Job, Need, Recalled, batch_key
@@ -53,7 +52,13 @@ class BatchRunner:
         if self._images and caller.settings.sandbox:  # Its word for an image's id must not serve other runs.
             options = digest(options, "sandbox")
         self._job = Job(request, return_type, route.info.stored(), options, max_tokens)
-        self._form = wording.form(return_type, route.info)
+        schema = return_type.shown if return_type else None
+        # A schema means nothing to a small model, so it is asked for a bare yes or no. Other labels stay in JSON:
+        # held to a bare one, it picks the wrong one far more often.
+        self._is_yes_or_no = route.info.compact and schema == {"type": "boolean"}
+        self._how_to_answer = "" if schema is None else schemas.instruction(schema)
+        if self._is_yes_or_no:
+            self._how_to_answer = "Answer yes or no."
         self._twins: dict[int, list[int]] = {}  # With `dedupe`, the positions that share the answer of each.
         self._waiting: deque[list[int]] = deque()
 
@@ -221,7 +226,8 @@ class BatchRunner:
         return str(self._request.items[position])
 
     def _prompt(self, pack: Sequence[int]) -> str:
-        return self._form.prompt(self._text(pack[0]))
+        text, gap = self._text(pack[0]), " " if self._is_yes_or_no else "\n\n"
+        return f"{text}{gap}{self._how_to_answer}" if self._how_to_answer else text
 
     def _reply(self, answers: Sequence[Any]) -> str:
         """A reply that would give these answers."""
@@ -245,14 +251,14 @@ class BatchRunner:
         details: dict[str, Any] = {
             "index": self._progress.slots[position],
             "schema": schemas.structured(wanted.shown or {}) if wanted else None,
-            "choices": self._form.choices,
+            "choices": ("Yes", "No") if self._is_yes_or_no else (),
             "is_free_text": wanted is None,
             "read": wanted.read if wanted else lambda text, _: Answer(text, text),
             "take": lambda call, answer: self._answer(call, {position: answer}),
         }
         end = (await self._call([position], messages, unreserved=unreserved, **details)).end
         if wanted and end.failure == "invalid" and self._caller.settings.retries:
-            correction = f"{end.error} {self._form.instruction}"
+            correction = f"{end.error} {self._how_to_answer}"
             messages += [Message("assistant", end.reply or ""), Message("user", correction)]
             again = (await self._call([position], messages, **details)).end
             end = end if again.failure == "budget" else again

@@ -58,20 +58,16 @@ class Cache:
         keys = {address(job.task, key): key for key in job.keys if (job.task, key) not in self._fetched}
         runs = self._runs[job.task]
         rows = self._index.records(list(keys), largest_first=largest_first)
-        for at, journal, run, batch_size, call, data, made, correction in rows:
-            entry = Entry(batch_size, self._earlier(call), json.loads(data or "null"))
+        for at, journal, run, batch_size, data, made, correction, call, model, options, records, end in rows:
+            if call and call not in self._calls:
+                self._calls[call] = EarlierCall("cached", model, options, records, end=_end(end))
+            entry = Entry(batch_size, self._calls.get(call), json.loads(data or "null"))
             if correction is not None:
                 entry.correction = Correction(made, json.loads(correction))
             else:
                 entry.withdrawn = made
             runs.setdefault((journal, run), {}).setdefault(keys[at], []).append(entry)
         self._fetched.update((job.task, key) for key in keys.values())
-
-    def _earlier(self, call: int | None) -> EarlierCall | None:
-        if call is not None and call not in self._calls and (row := self._index.call(call)):
-            model, options, records, end = row
-            self._calls[call] = EarlierCall("cached", model, options, records, end=_end(end))
-        return self._calls.get(call or 0)
 
 
 def _end(line: str | None) -> ev.CallEnded | None:

@@ -129,18 +129,15 @@ class Index:
             (key, model, options),
         )
 
-    def call(self, id: int) -> Any:
-        rows = self._rows("SELECT model, options, records, ended FROM calls WHERE id = ?", [id])
-        return rows[0] if rows else None
-
     def records(self, addresses: list[bytes], *, largest_first: bool) -> Iterator[Any]:
-        """Every slot that has held one of these records, in the order of its journal or of its batch's size."""
+        """Every slot that has held one of these records, with its call, by journal or by its batch's size."""
         order = "batch_size DESC, records.rowid" if largest_first else "records.rowid"
         for at in range(0, len(addresses), _AT_ONCE):
             some = addresses[at : at + _AT_ONCE]
             yield from self._rows(
-                "SELECT address, name, run, batch_size, call, data, made, correction FROM records "
-                f"JOIN journals ON journals.id = journal WHERE address IN ({','.join('?' * len(some))}) "
+                "SELECT address, name, run, batch_size, data, made, correction, "
+                "call, model, options, calls.records, ended FROM records LEFT JOIN calls ON calls.id = call "
+                f"JOIN journals ON journals.id = records.journal WHERE address IN ({','.join('?' * len(some))}) "
                 f"ORDER BY {order}",
                 some,
             )

@@ -61,7 +61,7 @@ class MapRunner(BatchRunner):
 
     def _text(self, position: int) -> str:
         record, instruction = self._request.items[position], self._request.instruction
-        if self._form.is_yes_or_no:  # Asked before it has read the record, a small model says yes to most.
+        if self._is_yes_or_no:  # Asked before it has read the record, a small model says yes to most.
             return f"{packing.line(record)}\n\n{instruction}"
         return f"{instruction}\n\n{record if isinstance(record, str) else packing.line(record)}"
 

@@ -11,7 +11,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..answers.returns import Answer, ReturnType
-from ..audit import checks
 from ..support.masking import mask, mask_json
 from ..support.text import digest
 from ..trace import events as ev
@@ -165,9 +164,8 @@ class Recalled:
     corrections: dict[int, Correction] = field(default_factory=dict)
     calls: list[EarlierCall] = field(default_factory=list)
     history: dict[int, list[Entry]] = field(default_factory=dict)  # For a retry of those in `failures`.
-    # The audit events of each earlier batch of the very same records, and all of them merged into one history.
+    # The audit events of each earlier batch of the very same records.
     audited: list[list[ev.AuditEvent]] = field(default_factory=list)
-    audits: list[ev.AuditEvent] = field(default_factory=list)
     withdrawn: dict[int, float] = field(default_factory=dict, compare=False)
     # What the search has used up, for `undo`.
     taken: list[Entry] = field(default_factory=list, compare=False)
@@ -184,7 +182,6 @@ class Recalled:
             for events in audits:
                 if isinstance(events[0], ev.AuditBegun) and events[0].population == need.population:
                     self.audited.append(events)
-        self.audits = checks.merged(self.audited)
 
     def undo(self) -> None:
         """Leave the sources as they were before the search, for a job that is not carried out after all."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..answers.returns import Answer
+from ..audit import checks
 from ..errors import ReturnTypeError, SetupError
 from ..models.caller import Caller
 from ..models.model import FATAL
@@ -81,8 +82,9 @@ class Reuse:
         unasked = {
             progress.slots[at] for at in corrections.keys() - self._answers.keys() - recalled.failures.keys()
         }
-        if recalled.audits and unasked <= set(recalled.audits[0].slots):
-            for event in recalled.audits:
+        audits = checks.merged(recalled.audited)
+        if audits and unasked <= set(audits[0].slots):
+            for event in audits:
                 self.caller.tree.emit(replace(event, parent=progress.id))
         if fatal := next((each for each in self._failures.values() if each.kind in FATAL), None):
             raise SetupError(fatal.message, fatal.kind)
