@@ -32,7 +32,7 @@ from ..support import background
 from ..support.text import digest
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
-from .lease import InProcess, KernelLease, Kernels, Workspace
+from .lease import InProcess, KernelLease, Kernels
 
 
 class Host:
@@ -88,7 +88,7 @@ class Host:
 
     def child(self, child: Child, bindings: Bindings) -> RunSpan:
         """`rlm(...)` in this process. In a sandboxed tree only a tool can ask that, and its child is sandboxed too."""
-        workspace: Workspace = KernelLease(self.kernels) if self.caller.settings.elsewhere else InProcess({})
+        workspace = KernelLease(self.kernels) if self.caller.settings.elsewhere else InProcess({})
         with closing(workspace):
             return self.nested(child, lambda host: workspace.repl(bindings, host))
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ConfigError, RLMError
 from ..repl.in_process import InProcessRepl
@@ -31,13 +31,6 @@ if TYPE_CHECKING:
     from .remote_repl import RemoteRepl
 
 _claimed: dict[int, InProcess] = {}
-
-
-class Workspace(Protocol):
-    """One namespace, which a run and its follow-ups use in turn."""
-
-    def repl(self, bindings: Bindings, host: Host) -> Repl: ...
-    def close(self) -> None: ...
 
 
 class InProcess:
@@ -199,3 +192,6 @@ class KernelLease:
         finally:
             if self._semaphore:
                 self._semaphore.release()
+
+
+Workspace = InProcess | KernelLease  # One namespace, which a run and its follow-ups use in turn.

@@ -57,7 +57,7 @@ class Compiled:
         if "except" in source or "with" in source:
             rethrow_stops(tree)
         self._queried = _names_in_queries(tree, duckdb="duckdb" in sys.modules or "duckdb" in source)
-        idioms.adapt(tree, source)
+        idioms.adapt(tree)
         native_libraries.Rewriter().visit(tree)
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
         parts: list[tuple[Any, str]] = [(tree, "exec")]

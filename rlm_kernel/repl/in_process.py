@@ -88,8 +88,7 @@ class InProcessRepl(RunningRepl):
         self._stack.callback(self.guard.close)
         self.guard.open()
         self.is_open = True
-        self.users_variables = self._tracker.users_variables()
-        return self.users_variables
+        return self._tracker.users_variables()
 
     def close(self, objects: LiveObjects) -> None:
         with self._stack:
@@ -148,6 +147,8 @@ class InProcessRepl(RunningRepl):
             self.processes.kill()
             stop_threads([thread for thread, began in self._threads.copy().items() if began is self.capture])
         self.processes.drain()
+        if not self._answer:
+            self.capture.write("stderr", idioms.note_on_ready(block.code))
         notices = self.remarks.take()
         self.capture.write("stderr", "".join(f"Note: {text}\n" for text in notices))
         taken_back = block.console and isinstance(stop, Cancelled | TimedOut)

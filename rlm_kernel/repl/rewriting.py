@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .running import current_repl
@@ -25,28 +25,22 @@ def call(function: Callable[..., Any], near: ast.AST, *arguments: ast.expr) -> a
     return ast.copy_location(ast.Call(found, list(arguments), []), near)
 
 
-def call_statement(function: Callable[..., Any], near: ast.AST, *arguments: ast.expr) -> ast.stmt:
-    return ast.copy_location(ast.Expr(call(function, near, *arguments)), near)
-
-
-def statements(tree: ast.AST) -> Iterator[tuple[list[ast.stmt], int, ast.stmt]]:
-    """Each statement with its list and its position there, last first, so that the caller may insert others."""
-    for node in list(ast.walk(tree)):
-        for part in ("body", "orelse", "finalbody"):
-            body = getattr(node, part, None)
-            if isinstance(body, list):
-                for at in reversed(range(len(body))):
-                    yield body, at, body[at]
-
-
 def rethrow_stops(tree: ast.Module) -> None:
     """Keep `except:` and `suppress(BaseException)` from swallowing a stop."""
+
+    def check(near: ast.AST) -> ast.stmt:
+        return ast.copy_location(ast.Expr(call(raise_pending_stop, near)), near)
+
     for node in list(ast.walk(tree)):
         if isinstance(node, ast.ExceptHandler) and _catches_stops(node.type):
-            node.body.insert(0, call_statement(raise_pending_stop, node))
-    for body, at, statement in statements(tree):
-        if isinstance(statement, ast.With | ast.AsyncWith) and any(map(_catches_stops, statement.items)):
-            body.insert(at + 1, call_statement(raise_pending_stop, statement))
+            node.body.insert(0, check(node))
+        bodies = [getattr(node, part, None) for part in ("body", "orelse", "finalbody")]
+        for body in [each for each in bodies if isinstance(each, list)]:
+            for at, statement in reversed(list(enumerate(body))):
+                if isinstance(statement, ast.With | ast.AsyncWith) and any(
+                    map(_catches_stops, statement.items)
+                ):
+                    body.insert(at + 1, check(statement))
 
 
 def _catches_stops(node: ast.AST | None) -> bool:

@@ -36,7 +36,6 @@ class RunningRepl:
         self.bindings, self.scope, self.namespace, self.commands = bindings, scope, namespace, commands
         self.is_open = False
         self.in_console = False  # Whether the block under way is a line of the user's.
-        self.users_variables: dict[str, str] = {}  # Their types by name, as the run found them.
         self.gate: Gate | None = None
         self.listener: Listener | None = None  # Of the latest block.
         self.remarks = Remarks()

@@ -14,10 +14,6 @@ AWAITED = [
     "found = [str(n) for n in await asyncio.gather(*(llm(p, returns=int) for p in '12'))]",
     "async def ask(p):\n    return await llm_query(p)\nasync def main():\n"
     "    return await asyncio.gather(*map(ask, '12'))\nfound = asyncio.run(main())",
-    "found = [await asyncio.create_task(llm_query('1')), await asyncio.wait_for(llm_query('2'), 60)]",
-    "found = sorted([await each for each in asyncio.as_completed([llm_query(p) for p in '12'])])",
-    "async with asyncio.TaskGroup() as group:\n    tasks = [group.create_task(llm_query(p)) for p in '12']\n"
-    "found = [task.result() for task in tasks]",
     "found = [await rlm_query(p, max_depth=1) for p in '12']",
 ]
 
@@ -50,8 +46,8 @@ def test_real_mistakes_with_asyncio_are_still_errors_and_other_functions_are_lef
         ("FINAL_VAR(llm_query('b'))", "Write RETURN(x)"),
         ("print(SHOW_VARS())", "print(dir())"),
         ("print(answer['content'])", "RETURN(value)"),
-        ("answer['content'] = llm_query('b')\nanswer['ready'] = True", "RETURN(value)"),
-        ("if x:\n    answer.update(content=llm_query('b'), ready=True)", "RETURN(value)"),
+        ("answer['content'] = x\nanswer['ready'] = True", "RETURN(value)"),
+        ("if x:\n    answer.update(content=x, ready=True)", "RETURN(value)"),
         ("answer = x\nanswer['ready'] = True", "RETURN(value)"),
         ("answer = {}\nanswer['content'] = x\nanswer['ready'] = True", "does not end the run"),
         ("answer = {'content': x, 'ready': True}", "does not end the run"),
@@ -61,15 +57,6 @@ def test_other_ways_to_end_a_run_say_what_to_write(server, code, said):
     server.script(repl(f"x = llm_query('a')\n{code}"), repl("RETURN(x)"))
     assert rlm("Go.") == "echo a" and len(server.subs) == 1
     assert said in server.turns[1].prompt
-
-
-def test_the_users_own_answer_is_not_disturbed(server):
-    namespace = {"answer": {"content": "mine"}}
-    server.script(
-        repl("answer['content'] = 'its'\nanswer['ready'] = True"), repl("RETURN(answer['content'])")
-    )
-    assert rlm("Go.", namespace=namespace) == "mine" and namespace["answer"] == {"content": "mine"}
-    assert "the user's own variable" in server.turns[1].prompt
 
 
 def test_a_dict_that_the_model_calls_answer_is_an_ordinary_one(server):

@@ -10,7 +10,9 @@ import asyncio
 import inspect
 import multiprocessing
 import os
+import pickle
 import subprocess
+import sys
 import threading
 import traceback
 import weakref
@@ -21,15 +23,17 @@ from functools import partial
 from multiprocessing import spawn
 from multiprocessing.pool import Pool, ThreadPool
 from multiprocessing.process import BaseProcess
+from types import FunctionType
 from typing import Any
 
 from ...errors import ConfigError, Halt, RLMError
 from .. import compat, hooks, running, scope
 from ..consent import audit_events, callers, environment, sqlite
 from ..consent.gate import Gate
+from ..frames import CELL_PREFIX
 from ..guard import Stop
 from ..running import USER, Owner
-from . import definitions, subprocesses
+from . import subprocesses
 from .subprocesses import POSIX
 
 _POOL_METHODS = ["apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"]
@@ -37,7 +41,7 @@ _POPEN_PARAMETERS = list(inspect.signature(subprocess.Popen).parameters)
 _forked_from_blocks: weakref.WeakSet[Any] = weakref.WeakSet()  # Pools whose workers have a run's namespace.
 _until_exit = ExitStack()
 
-callers.look_through(__name__, definitions.__name__, subprocesses.__name__)
+callers.look_through(__name__, subprocesses.__name__)
 
 
 def hooks_installed() -> AbstractContextManager[None]:
@@ -68,7 +72,7 @@ def _install(stack: ExitStack) -> None:
     audit_events.listen()
     environment.install(stack)
     sqlite.install(stack)
-    definitions.expose_in_main(stack)
+    _expose_in_main(stack)
     for kind in Executor.__subclasses__():
         follow(kind)
     hooks.replace(stack, Executor, "__init_subclass__", classmethod(follow_new))  # A block may import joblib.
@@ -98,12 +102,46 @@ def _is_lokys(code: Any) -> bool:
     return "loky" in code.__module__.split(".")
 
 
+def _expose_in_main(stack: ExitStack) -> None:
+    """For model code and its forks, look up a name that `__main__` lacks in the run's namespace.
+
+    Pickle names what a block defined as a member of `__main__`, which outside a notebook is not where blocks run.
+    """
+
+    def find(name: str) -> Any:
+        repl = running.current_repl()
+        if repl is None or name not in repl.namespace:
+            raise AttributeError(f"module '__main__' has no attribute {name!r}")
+        return repl.namespace[name]
+
+    if "__getattr__" not in vars(main := sys.modules["__main__"]):
+        hooks.replace(stack, main, "__getattr__", find)
+
+
+def _is_from_block(function: object) -> bool:
+    if isinstance(function, partial):
+        return any(map(_is_from_block, [function.func, *function.args]))  # `Executor.map` wraps it so.
+    return isinstance(function, FunctionType) and function.__code__.co_filename.startswith(CELL_PREFIX)
+
+
+class _Copy:
+    """Unpickles as a copy of a block's function and its globals, for a worker that was not forked from the block."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return pickle.loads, (cloudpickle.dumps(self._function),)
+
+
 class _OwnedFunction:
     """A function that runs for its owner on any thread. In another process, it can make no model calls."""
 
     def __init__(self, owner: Owner, function: Callable[..., Any], pool: object = None) -> None:
         self._owner, self._function = owner, function
-        self._needs_copy = definitions.is_from_block(function) and pool not in _forked_from_blocks
+        self._needs_copy = _is_from_block(function) and pool not in _forked_from_blocks
         self._block = owner.repl and owner.repl.capture
 
     @callers.runs_model_code
@@ -113,7 +151,7 @@ class _OwnedFunction:
             return self._function(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        function = definitions.Copy(self._function) if self._needs_copy else self._function
+        function = _Copy(self._function) if self._needs_copy else self._function
         return partial, (_in_worker, self._owner.gate if POSIX else None, function)
 
 
@@ -174,7 +212,7 @@ def _make_pool(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **opt
     context = given.get("context") or given.get("mp_context") or multiprocessing
     if repl and context.get_start_method() == "fork":
         _forked_from_blocks.add(pool)
-    elif repl and definitions.is_from_block(initializer):
+    elif repl and _is_from_block(initializer):
         compat.abandon(pool)
         raise ConfigError(
             "Workers that are not forked get a separate copy of each function, so tasks would not see what "
