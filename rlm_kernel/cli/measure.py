@@ -84,7 +84,9 @@ def compare(
     with suppress(ValueError):
         expected = expected and json.loads(expected)
     context, schema = read_inputs(paths), returns_schema(returns)
-    lanes, interrupted = run_lanes(rlm, query, context, expected, scorer, schema, None, given(keywords))
+    lanes, interrupted = run_lanes(
+        rlm, query, context, expected=expected, scorer=scorer, returns=schema, **given(keywords)
+    )
     if as_json:
         put_json(lanes.summary())
     else:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 from .. import values
 from ..errors import ConfigError, require
 from ..repl.scope import state
-from ..run.launch import Launch
 from ..support import background
 from ..trace.run_span import RunSpan
 from ..views.compare import lanes as view
@@ -23,7 +22,7 @@ from .runner import outcomes, strategies
 from .scoring import scorers
 from .scoring.scorers import Scorer
 
-_GRACE = 15  # Seconds that each lane gets to end after an interrupt.
+_GRACE = 15  # Seconds that the lanes get to end after an interrupt.
 
 
 class Comparison(Mapping[str, RunSpan]):
@@ -78,19 +77,9 @@ def _execution_count() -> int:
     return int(sys.modules["IPython"].get_ipython().execution_count)
 
 
-def compare(
-    rlm: object,
-    query: str,
-    context: Any,
-    *,
-    expected: Any = None,
-    scorer: str | Scorer = "auto",
-    returns: Any = None,
-    tools: Any = None,
-    **settings: Any,
-) -> Comparison:
-    """Run the three lanes side by side. Each has the limits in `settings` to itself. `rlm` is as for `Launch.run`."""
-    comparison, interrupted = run_lanes(rlm, query, context, expected, scorer, returns, tools, settings)
+def compare(rlm: object, query: str, context: Any, **options: Any) -> Comparison:
+    """`rlm.compare`. It takes the `options` of `run_lanes`, and passes an interrupt on."""
+    comparison, interrupted = run_lanes(rlm, query, context, **options)
     if interrupted:
         state.last = comparison.get("rlm", state.last)  # The other lanes are in rlm.runs().
         raise KeyboardInterrupt
@@ -101,13 +90,17 @@ def run_lanes(
     rlm: object,
     query: str,
     context: Any,
-    expected: Any,
-    scorer: str | Scorer,
-    returns: Any,
-    tools: Any,
-    settings: dict[str, Any],
+    *,
+    expected: Any = None,
+    scorer: str | Scorer = "auto",
+    returns: Any = None,
+    tools: Any = None,
+    **settings: Any,
 ) -> tuple[Comparison, bool]:
-    """Returns the comparison, which may be unfinished, and whether an interrupt ended it."""
+    """Run the three lanes side by side. Each has the limits in `settings` to itself. `rlm` is as for `Launch.run`.
+
+    Returns the comparison, which may be unfinished, and whether an interrupt ended it.
+    """
     score = scorers.find(scorer)
     if expected is None and scorer != "auto":
         raise ConfigError("A scorer needs the expected answer: give expected too.")
@@ -117,37 +110,29 @@ def run_lanes(
     }
     lanes = [Lane(name, launch.tree) for name, launch in launches.items()]
     draw = partial(view.table, query, lanes, None if expected is None else values.preview(expected, 200))
-    errors: list[Exception] = []
 
-    def work(lane: Lane, launch: Launch, done: threading.Event) -> None:
-        try:
-            with suppress(KeyboardInterrupt):  # No signal reaches this thread: it can only be model code's.
-                launch.run(rlm)
-            run = lane.tree.trace.run
-            if expected is not None and run:
-                answered = run.status == "returned"
-                judged = scorers.judge(score, outcomes.answer(run), expected) if answered else (0.0, None)
-                lane.score, lane.problem = judged
-        except Exception as error:
-            errors.append(error)
-            _stop(lanes)
-        finally:
-            done.set()
+    def work(lane: Lane) -> None:
+        with suppress(KeyboardInterrupt):  # No signal reaches this thread: it can only be model code's.
+            launches[lane.name].run(rlm)
+        run = lane.tree.trace.run
+        if expected is not None and run:
+            answered = run.status == "returned"
+            judged = scorers.judge(score, outcomes.answer(run), expected) if answered else (0.0, None)
+            lane.score, lane.problem = judged
 
-    ends, interrupted = [threading.Event() for _ in lanes], False
+    running, interrupted = [], False
     with watch_lanes(lanes, draw) as stays:
         try:
-            for lane, done in zip(lanes, ends, strict=True):
-                background.spawn(partial(work, lane, launches[lane.name], done), lane.name)
-            for done in ends:
-                background.wait(done)
+            for lane in lanes:
+                running.append(background.submit(partial(work, lane), lane.name))
+            while wait(running, 0.1).not_done:
+                if any(each.done() and each.exception() for each in running):
+                    _stop(lanes)
         except KeyboardInterrupt:
             interrupted = True
             _stop(lanes)
-            for done in ends:
-                done.wait(_GRACE)
-    if errors:
-        raise errors[0]
+        for ended in wait(running, _GRACE).done:
+            ended.result()
     return Comparison(lanes, draw(), _execution_count() if stays else None), interrupted
 
 

@@ -7,6 +7,7 @@ import atexit
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
 from contextvars import Context
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -32,6 +33,20 @@ def spawn(target: Callable[[], object], name: str) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"rlm-{name}", daemon=True)
     Context().run(thread.start)
     return thread
+
+
+def submit(work: Callable[[], T], name: str) -> Future[T]:
+    """Run `work` on a thread of our own. An executor's thread would keep the process from exiting."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    spawn(run, name)
+    return future
 
 
 def soon(callback: Callable[..., object], *arguments: Any) -> None:

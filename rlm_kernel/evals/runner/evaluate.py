@@ -6,8 +6,8 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ from ..suites.tasks import Suite, Task, at_least_one, load
 from .attempt import perform
 from .dask import connected
 from .progress import Progress
-from .schedule import Perform, TaskQueue
+from .schedule import TaskQueue
 from .strategies import choose
 from .total_budget import TotalBudget
 
@@ -96,8 +96,11 @@ def evaluate(
         plan = Plan(tasks=count, strategies=names, revision=suite.revision, version=__version__, time=now)
         writer.append(plan)
         total_budget = TotalBudget(writer, budget, budget_tokens)
-        with _workers(scheduler, total_budget) as (worker, slots), progress.shown():
-            progress.say("" if slots else "The Dask scheduler has no workers yet. Waiting for one.")
+        with nullcontext() if scheduler is None else connected(scheduler, total_budget) as cluster:
+            worker = cluster.perform if cluster else partial(perform, ask=total_budget.ask)
+            slots = cluster.slots if cluster else _PARALLEL
+            if not slots:
+                progress.say("The Dask scheduler has no workers yet. Waiting for one.")
             queue = TaskQueue(suite, loaded, keywords, writer, total_budget, worker, progress)
             queue.work(pending, parallel or slots or _PARALLEL)
         if left := len(wanted) - len({(task.id, name) for task, name in wanted} & _keys(results)):
@@ -151,13 +154,3 @@ def _check_unchanged(results: Results, suite: Suite) -> None:
                 f"Task {id!r} of {suite.name} {what} since its result was written to {results.path}. "
                 f"{back}, or give another output."
             )
-
-
-@contextmanager
-def _workers(scheduler: Any, total_budget: TotalBudget) -> Iterator[tuple[Perform, int]]:
-    """The function that performs a job, and how many jobs can run at once."""
-    if scheduler is None:
-        yield partial(perform, ask=total_budget.ask), _PARALLEL
-    else:
-        with connected(scheduler, total_budget) as cluster:
-            yield cluster.perform, cluster.slots

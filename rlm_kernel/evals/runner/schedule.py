@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ... import values
@@ -50,26 +51,14 @@ class TaskQueue:
                     latest = latest if latest and latest[0] is task else (task, load(task))
                     priced = self.total_budget.cost is not None
                     job = Job(strategy, task.query, latest[1].context, self.keywords, priced)
-                    self.running[self._start(job)] = task, strategy, latest[1]
+                    future = background.submit(partial(self.perform, job), "eval")
+                    self.running[future] = task, strategy, latest[1]
                 for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
                     self._collect(future)
                 if self.total_budget.error:
                     raise self.total_budget.error
         finally:
             self._wind_down()
-
-    def _start(self, job: Job) -> Future[Outcome]:
-        """Run `job` on a daemon thread. An executor's thread would keep the process from exiting."""
-        future: Future[Outcome] = Future()
-
-        def work() -> None:
-            try:
-                future.set_result(self.perform(job))
-            except BaseException as error:
-                future.set_exception(error)
-
-        background.spawn(work, "eval")
-        return future
 
     def _wind_down(self) -> None:
         """Stop what still runs, and keep the answers that came in the meantime."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from ...support.memory import free_memory
+import psutil
+
 from . import weights
 from .weights import SMOL_135M, SMOL_360M, SMOL_1700M, in_words
 
@@ -23,6 +26,7 @@ _MODELS = {
         SMOL_360M: 1_400_000_000,
     },
 }
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -77,3 +81,16 @@ class _Hub:
             except Exception as error:  # Its HTTP client, whose errors these are, differs between versions.
                 self._cause, self._answers = weights.cause(error), weights.is_refusal(error)
         raise _Unavailable(f"was not served by the hub ({self._cause})")
+
+
+def free_memory() -> int:
+    """The least of what the machine, a container and a limit on this process leave, in bytes."""
+    process = psutil.Process()
+    used, free = process.memory_info(), [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            free.append(most - used.vms)
+        for limit in _CGROUP_LIMITS:
+            with suppress(OSError, ValueError):  # With no limit, the file is missing or says "max".
+                free.append(int(Path(limit).read_text()) - used.rss)
+    return max(int(min(free)), 0)
