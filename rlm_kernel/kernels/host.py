@@ -187,9 +187,8 @@ class Host:
             repl = partial(lease.child_repl, child, sealed=sealed)
             run = self._run_child(caller, child, progress.id, progress.slots[at], repl)
         is_sealed = sealed and child.text is None
-        _record_result(
-            progress, at, run, lease.sealed if is_sealed or run.status != "returned" else run.value
-        )
+        value = lease.sealed if is_sealed or run.status != "returned" else run.value
+        _record_result(progress, at, run, value)
 
 
 def _record_result(progress: BatchProgress, at: int, run: RunSpan, value: Any) -> None:

@@ -179,9 +179,9 @@ class Kernel:
         return Peer(self.connection, self.session, self.kill)
 
     def is_alive(self) -> bool:
-        return bool(
-            self._process.poll() is None if self._process else _on_launcher_thread(self._manager.is_alive)
-        )
+        if self._process:
+            return self._process.poll() is None
+        return bool(_on_launcher_thread(self._manager.is_alive))
 
     def _send(self, content: dict[str, Any], buffers: list[bytes]) -> None:
         with self._sending:

@@ -50,9 +50,7 @@ class Compiled:
         except SyntaxError:
             source, self._magic = shell.input_transformer_manager.transform_cell(code), True
             tree = None
-        tree = tree or ast.parse(
-            source, name
-        )  # Outside `except`, so that its error is not chained to the first.
+        tree = tree or ast.parse(source, name)  # Outside `except`, or its error would show the first too.
         linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
         if "except" in source or "with" in source:
             rethrow_stops(tree)

@@ -251,9 +251,8 @@ class Changes:
             if edit.rebound:
                 keys.add(edit.name)
             for key in effects.reached_by_tools.keys() & keys:
-                found[edit.aliases[0]] = (
-                    f"which the tool {effects.reached_by_tools[key][0]} may have changed too"
-                )
+                tool, _ = effects.reached_by_tools[key]
+                found[edit.aliases[0]] = f"which the tool {tool} may have changed too"
         return found
 
     def conflicts(self) -> list[str]:

@@ -21,10 +21,8 @@ def with_their_globals(
     found, waiting = dict(variables), list(variables.values())
     for value in waiting:
         if isinstance(value, FunctionType) and value.__globals__ is original:
-            used = {
-                name: then.get(name, original[name])
-                for name in global_names(value.__code__) & original.keys()
-            }
+            names = global_names(value.__code__) & original.keys()
+            used = {name: then.get(name, original[name]) for name in names}
             waiting += [used[name] for name in used.keys() - found.keys()]
             found = used | found
     return found

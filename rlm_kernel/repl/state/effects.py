@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
 from ...support.text import head
 from ..consent.attempts import Attempt, Function
@@ -123,9 +123,8 @@ class Listener:
     def hear(self, event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
         if event in _IRREVERSIBLE:
             self.note_irreversible(_IRREVERSIBLE[event])
-        if event in _RESOURCE_BY_EVENT and is_model_code(
-            self.tools, "import" if event == "import" else "effect", caller
-        ):
+        action: Literal["import", "effect"] = "import" if event == "import" else "effect"
+        if event in _RESOURCE_BY_EVENT and is_model_code(self.tools, action, caller):
             self.keep(_RESOURCE_BY_EVENT[event], os.fsdecode(arguments[0]))
 
     def note(self, attempt: Attempt, caller: FrameType | None) -> None:

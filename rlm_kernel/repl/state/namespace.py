@@ -59,9 +59,7 @@ class NamespaceTracker:
         self._fingerprints: dict[str, str] = {}
         self._files: set[str] = set()  # Those whose fingerprints have been given.
         self._recorder = changes.recorder(self._with_context()) if changes else None
-        self._block_recorder: Recorder | None = (
-            None  # Of the latest block. A console line has one in any namespace.
-        )
+        self._block_recorder: Recorder | None = None  # A console line has one in any namespace.
 
     def _with_context(self) -> dict[str, Any]:
         return self._variables() | {"context": self._ours["context"]}

@@ -45,9 +45,7 @@ class Recorder:
         self.first_read: list[str] = []  # Those that the latest block was first to read, as the run got them.
         self._namespace = namespace
         self._copied: set[tuple[str, int]] = set()  # The values that `start` has copied, by name and id.
-        self._rebound_by_tools: set[str] = (
-            set()
-        )  # The variables that only the latest block's tools can rebind.
+        self._rebound_by_tools: set[str] = set()  # Variables that only this block's tools can rebind.
         self._size = 0
 
     def begin_block(self, variables: dict[str, Any]) -> None:

@@ -137,13 +137,10 @@ class Snapshot:
             yield subject.__bases__ if isinstance(subject, type) else type(subject)
 
 
-def _globals(module_globals: dict[str, Any], names: Iterable[str]) -> Iterator[Any]:
+def _globals(variables: dict[str, Any], names: Iterable[str]) -> Iterator[Any]:
     for name in sorted(name for name in names if name.isidentifier() and name[:2] != "__"):
-        yield (
-            module_globals[name]
-            if isinstance(module_globals.get(name), types.ModuleType)
-            else states.Global.of(module_globals, name)
-        )
+        value = variables.get(name)
+        yield value if isinstance(value, types.ModuleType) else states.Global.of(variables, name)
 
 
 def wrapped_by(wrapper: Any) -> list[Any]:
