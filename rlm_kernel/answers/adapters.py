@@ -9,17 +9,16 @@ import sys
 import threading
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
-from functools import partial
 from typing import Any
 
 import typing_extensions
 
 from ..errors import ConfigError
 from . import fitting
-from .schemas import KIND, MEMBERS, QUOTE, Schema
+from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema
 
 _HOOK = "__get_pydantic_core_schema__"
 _hooking = threading.RLock()
@@ -131,9 +130,23 @@ def marked_schema(adapter: Any) -> tuple[Schema | None, list[list[Any]]]:
         def literal_schema(self, schema: Any) -> Schema:
             return with_members(super().literal_schema(schema), schema["expected"])
 
-        def build_schema_type_to_method(self) -> Any:
-            methods: Any = super().build_schema_type_to_method()
-            return methods | {kind: partial(_with_kind, methods[kind]) for kind in fitting.KINDS}
+        def decimal_schema(self, schema: Any) -> Schema:
+            return _with_kind(super().decimal_schema(schema), "decimal")
+
+        def date_schema(self, schema: Any) -> Schema:
+            return _with_kind(super().date_schema(schema), "date")
+
+        def datetime_schema(self, schema: Any) -> Schema:
+            return _with_kind(super().datetime_schema(schema), "datetime")
+
+        def time_schema(self, schema: Any) -> Schema:
+            return _with_kind(super().time_schema(schema), "time")
+
+        def timedelta_schema(self, schema: Any) -> Schema:
+            return _with_kind(super().timedelta_schema(schema), "timedelta")
+
+        def model_schema(self, schema: Any) -> Schema:
+            return _with_other_keys(super().model_schema(schema), schema["cls"])
 
         def function_before_schema(self, schema: Any) -> Schema:
             return _read_by_user(super().function_before_schema(schema))
@@ -147,11 +160,24 @@ def marked_schema(adapter: Any) -> tuple[Schema | None, list[list[Any]]]:
         return None, []
 
 
-def _with_kind(generate: Callable[[Any], Schema], core_schema: Any) -> Schema:
-    node = generate(core_schema)
+def _with_kind(node: Schema, kind: str) -> Schema:
     for branch in node.get("anyOf", [node]):
         if branch.get("type") == "string":
-            branch[KIND] = core_schema["type"]
+            branch[KIND] = kind
+    return node
+
+
+def _with_other_keys(node: Schema, model: Any) -> Schema:
+    """Mark the keys that a model reads besides those in its schema: a field's name, or its other aliases."""
+    by_name = model.model_config.get("populate_by_name") or model.model_config.get("validate_by_name")
+    for name, field in model.model_fields.items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+        keys = [getattr(alias, "path", [alias])[0] for alias in aliases if alias]
+        if by_name:
+            keys.append(name)
+        listed = next((key for key in (*keys, name) if key in node.get("properties", {})), None)
+        if listed and (others := {key: listed for key in keys if key != listed}):
+            node[OTHER_KEYS] = node.get(OTHER_KEYS, {}) | others
     return node
 
 

@@ -6,13 +6,13 @@ the better words and may be the user's own. What a validator would take and misr
 
 from __future__ import annotations
 
+import datetime
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import IntEnum
 from functools import cache
@@ -22,9 +22,8 @@ from ..errors import ReturnTypeError
 from ..support.text import head
 from . import schemas
 from .json_reply import FULL_STOPS, Number
-from .schemas import KIND, MEMBERS, QUOTE, Schema
+from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema
 
-KINDS = {"decimal": Decimal, "date": date, "datetime": datetime, "time": time, "timedelta": timedelta}
 _NUMERAL = re.compile(r"\s*+[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+\s*+")
 _TRUTH = dict.fromkeys(("1", "on", "t", "true", "y", "yes"), True)
 _TRUTH |= dict.fromkeys(("0", "off", "f", "false", "n", "no"), False)
@@ -233,7 +232,8 @@ def spells(kind: str, text: str) -> bool:
 def _reader(kind: str) -> Any:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(KINDS[kind])
+    kinds = (Decimal, datetime.date, datetime.datetime, datetime.time, datetime.timedelta)
+    return TypeAdapter({each.__name__.lower(): each for each in kinds}[kind])
 
 
 def _decimal(data: Any) -> Decimal | None:
@@ -285,9 +285,10 @@ def _undecorated(text: str) -> str:
 
 def _unread(data: dict[str, Any], node: Schema) -> str:
     """Why an object does not answer for its fields, or nothing. A stray key may be one that is left out, misspelt."""
-    fields = node.get("properties", {})
-    stray = [key for key in data if key not in fields]
-    left_out = fields.keys() - data.keys()
+    fields, other_keys = node.get("properties", {}), node.get(OTHER_KEYS, {})
+    given = {other_keys.get(key, key) for key in data}
+    stray = [key for key in data if key not in fields and key not in other_keys]
+    left_out = fields.keys() - given
     has_none, is_class = len(left_out) == len(fields), "title" in node
     takes_any_key = node.get("additionalProperties") or "patternProperties" in node
     if left_out and stray and (has_none or is_class) and not takes_any_key:

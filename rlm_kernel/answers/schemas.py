@@ -12,6 +12,7 @@ from typing import Any
 
 KIND = "x-python-type"  # On a string that is a Decimal, date, datetime, time, timedelta or Quote.
 MEMBERS = "x-python-members"  # On an enum: {"names": a name or None for each value, "of": its number}.
+OTHER_KEYS = "x-python-keys"  # On an object: each other key that its class reads, with its field.
 
 Schema = dict[str, Any]
 
@@ -49,7 +50,7 @@ def _rewritten(node: Any, change: Callable[[Schema], Schema], keep: tuple[str, .
         return [_rewritten(item, change, keep) for item in node]
     if not isinstance(node, dict):
         return node
-    dropped = {KIND, MEMBERS}.difference(keep)
+    dropped = {KIND, MEMBERS, OTHER_KEYS}.difference(keep)
     result = {key: _rewritten(item, change, keep) for key, item in change(node).items() if key not in dropped}
     if isinstance(branches := result.get("anyOf"), list) and branches != node["anyOf"]:
         result["anyOf"] = list({json.dumps(each): each for each in branches}.values())  # Only marks differed.

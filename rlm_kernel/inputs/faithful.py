@@ -36,6 +36,8 @@ def content(value: Any) -> Any:
         return value._asdict()
     if isinstance(value, Enum):
         return value.value if isinstance(value.value, str) else value.name
+    if isinstance(value, values.loaded("email.message", "Message")):
+        return _email_text(value)
     if isinstance(value, PurePath):
         raise Unreadable(f"{value} names no file, so it was not sent. To send a name, pass str(path).")
     for write, kinds in ((repr, _WHOLE_AS_REPR), (str, _WHOLE_AS_STR)):
@@ -44,6 +46,26 @@ def content(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         raise Unreadable(NOT_SENT.format("is or holds raw bytes"))
     raise Unreadable(NOT_SENT.format(f"is or holds a {type(value).__name__}, whose content is not known"))
+
+
+def _email_text(message: Any) -> str:
+    """Its headers and all of its parts, decoded. Its `str` may hold them as base64."""
+    from email.policy import default
+
+    headers = "".join(
+        f"{name}: {default.header_fetch_parse(name, raw)}\n" for name, raw in message.raw_items()
+    )
+    body = message.get_payload() or ""
+    if message.is_multipart():
+        body = "\n".join(map(_email_text, body))
+    elif message.get_content_maintype() != "text":
+        raise Unreadable(NOT_SENT.format(f"is an email with a part of type {message.get_content_type()}"))
+    elif body.isascii() or "\ufffd" in body:  # Any other is decoded already.
+        try:
+            body = (message.get_payload(decode=True) or b"").decode(message.get_content_charset("utf-8"))
+        except (LookupError, UnicodeError):
+            raise Unreadable(NOT_SENT.format("is an email that is not in the charset it names")) from None
+    return f"{headers}\n{body}"
 
 
 def file_text(path: Path) -> str:

@@ -108,8 +108,8 @@ def test_an_invented_quote_is_asked_for_again_in_any_type(returns, reply, take):
     ("text", "reply", "said"),
     [
         (TEXT, '" "', "cannot be empty"),
-        ("The fee is five euros.", "The fee is five dollars", "word for word"),
-        ("<image 8x6 abc>", "Total", "An image"),
+        ("The fee is five euros.", "The fee is five dollars", "the text has 'The fee is five euros.'"),
+        ("<image 8x6 abc>", "Total", "against an image"),
     ],
 )
 def test_the_error_says_what_is_wrong(text, reply, said):

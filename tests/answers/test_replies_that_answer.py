@@ -111,14 +111,13 @@ def test_a_reply_with_other_keys_makes_no_instance_of_defaults(server, returns, 
     assert [each.kind for each in llm_map("Who?", ["a", "b"], returns=returns).failures] == ["invalid"] * 2
 
 
-def test_fields_may_be_left_out_but_go_by_the_key_in_the_schema(server):
+def test_fields_may_be_left_out_or_go_by_any_key_that_the_class_reads(server):
     class Place(BaseModel):
         town: str = Field("", validation_alias=AliasChoices("town", "city"))
 
     server.sub = lambda seen: '{"name": "Ana"}' if "Who" in seen.prompt else '{"city": "Lyon"}'
     assert llm("Who?", returns=Person) == Person(name="Ana")
-    with pytest.raises(RLMError, match="its fields are 'town'"):
-        llm("Where?", returns=Place)
+    assert llm("Where?", returns=Place).town == "Lyon"
 
 
 def test_a_correction_or_a_return_with_a_key_that_is_not_read_is_refused(server):

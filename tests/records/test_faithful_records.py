@@ -1,6 +1,8 @@
 """A record is sent with all of its content, or not at all. All replies are scripted."""
 
 import datetime
+import email
+import email.policy
 import enum
 import io
 import json
@@ -139,10 +141,23 @@ def test_a_record_is_sent_whole_and_with_its_keys(send, records, expected):
     assert send(records) == expected
 
 
-def test_an_email_is_not_sent_in_its_encoded_form(send):
+@pytest.mark.parametrize("policy", [email.policy.default, email.policy.compat32])
+@pytest.mark.parametrize(
+    ("encoding", "charset"),
+    [("base64", "utf-8"), ("quoted-printable", "utf-8"), ("8bit", "gbk"), ("7bit", "iso-2022-jp")],
+)
+def test_an_email_is_sent_decoded_or_not_at_all(send, policy, encoding, charset):
+    def parsed():
+        return [email.message_from_bytes(mail.as_bytes(), policy=policy)]
+
     mail = EmailMessage()
-    mail.set_content("返金 please", cte="base64")
-    assert llm_map("Look.", [mail])[0].kind == "unreadable"
+    mail["Subject"] = "Grüße"
+    mail.set_content("返金 please", cte=encoding, charset=charset)
+    mail.add_attachment("Café,12", subtype="csv", cte="base64")
+    text, _ = send([*parsed(), "Another."])
+    assert "Subject: Grüße" in text and "返金 please" in text and "Café,12" in text
+    mail.add_attachment(b"%PDF", maintype="application", subtype="pdf")
+    assert "application/pdf" in llm_map("Look.", parsed())[0].message
 
 
 PRICES = np.array([19.99, 0.1], dtype="float32")

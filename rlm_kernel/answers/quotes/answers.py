@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import values
 from ...trace.events import StoredQuote, Value
-from .quote import Quote, stored
+from .quote import Quote, any_made, stored
 from .search import Texts
 
 Location = list[str | int]  # The keys and positions that lead to a part of a value.
@@ -39,7 +39,7 @@ def texts_in(value: Any, kind: type[str]) -> Iterator[tuple[Location, Any]]:
             if holds_any:
                 del skipped[id(item)]
 
-    return visit(value, [])
+    return visit(value, []) if kind is not Quote or any_made() else iter(())
 
 
 def _items(container: Any) -> Iterable[Any]:

@@ -92,11 +92,22 @@ class ContextTexts(Texts):
                     return self._confirmed(claim, self._by_source.get(claim.source, []))
         return None
 
+    def why_not(self, text: str) -> str:
+        if not (isinstance(text, Quote) and text.start is not None):
+            return super().why_not(text)
+        return (
+            "It comes from another text, such as a transcription or an edited copy, and only the context's own text "
+            "can be cited. Pass that unchanged as a record or an `input`. For a scan, give None if the type allows it"
+        )
+
     def first(self, wanted: str) -> Quote | None:
         return self._among(self._entries, wanted)
 
     def in_files(self, wanted: str, names: Iterable[str]) -> Quote | None:
         return self._among([entry for name in names for entry in self._by_source.get(name, ())], wanted)
+
+    def in_memory(self) -> Iterator[str]:
+        return (entry.text for entry in self._entries if entry.text)
 
     def _confirmed(self, claim: Quote | Passage, entries: list[_Entry]) -> Quote | None:
         """The quote, if it is at the place that it claims. Of several such entries, the same surroundings decide."""

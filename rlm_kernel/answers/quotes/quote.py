@@ -19,6 +19,7 @@ WINDOW = 2**20  # Characters that are searched at once, so that a large text is 
 _AROUND = 120  # Characters that are kept on each side.
 _WORD = re.compile(r"\S+")
 _STORED = ("start", "line", "source", "page", "part", "before", "after")
+_any_made = False
 
 
 class Quote(str):
@@ -48,7 +49,8 @@ class Quote(str):
             if not text.strip() or (found := find(text.strip(), within)) is None:
                 raise ConfigError(f"{head(text, 80)!r} is empty, or does not occur in that text.")
             return found
-        quote = super().__new__(cls, text)
+        global _any_made
+        quote, _any_made = super().__new__(cls, text), True
         if hasattr(text, "line"):
             for name in ("start", "line", "source", "page"):
                 setattr(quote, name, getattr(text, name))
@@ -69,6 +71,11 @@ class Quote(str):
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
         return dict(QUOTE_SCHEMA)
+
+
+def any_made() -> bool:
+    """Whether this process has made or unpickled a `Quote`. Until it has, no value need be searched for one."""
+    return _any_made
 
 
 def stored(quote: Quote) -> StoredQuote:

@@ -111,3 +111,6 @@ class RecordTexts(Texts):
                 found.start = None if follows_a_mask(found, text) else found.start
                 return found
         return None
+
+    def in_memory(self) -> list[str]:
+        return self._all
