@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from loopback import repl
-from rlm_kernel import Quote, rlm
+from rlm_kernel import Quote, TraceError, rlm
 from rlm_kernel.kernels.sandbox import unavailable
 from rlm_kernel.trace import journal
 
@@ -80,13 +80,15 @@ def test_a_new_key_does_not_change_the_fingerprint(server, project):
     assert rlm.load(run.id).replay().value == 2
 
 
-def test_a_stored_run_whose_fingerprint_counted_them_still_replays(server, project):
+def test_a_stored_run_whose_fingerprint_counted_them_replays_once_it_is_given_the_folder(server, project):
     server.turn = repl("RETURN(len(context['app.py']))")
     run = rlm.run("Look.", project)
     sizes = {name: (project / name).stat().st_size for name in sorted(ORDINARY | WITHHELD - {".env"})}
     old, path = hashlib.sha256(repr(sizes).encode()).hexdigest()[:16], run.path / journal.NAME
     path.write_text(path.read_text().replace(run.start.context["fingerprint"], old))
-    assert rlm.load(run.id).replay().value == run.value
+    with pytest.raises(TraceError, match="context="):
+        rlm.load(run.id).replay()
+    assert rlm.load(run.id).replay(context=project).value == run.value
 
 
 def test_a_tracked_folder_that_has_become_a_link_leads_out(server, tmp_path):
