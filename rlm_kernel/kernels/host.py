@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
@@ -111,35 +111,27 @@ class Host:
         # Callers are made in input order, so that identical children each find their own earlier attempt.
         tree, callers = self.caller.tree, [self._caller_for(child) for child in children]
         waiting = iter(range(len(children)))
-        bugs: list[BaseException] = []
 
-        def work(done: threading.Event) -> None:
-            try:
-                with suppress(Halt):
-                    for at in waiting:
-                        tree.check()
-                        self._in_kernel(callers[at], children[at], progress, at, sealed)
-            except BaseException as bug:
-                bugs.append(bug)
-            finally:
-                done.set()
+        def work() -> None:
+            with suppress(Halt):
+                for at in waiting:
+                    tree.check()
+                    self._in_kernel(callers[at], children[at], progress, at, sealed)
 
         plain = all(child.text is not None for child in children)
         most = tree.settings.concurrency if plain else tree.settings.max_children
-        workers = [threading.Event() for _ in children[:most]]
         with self._batch("rlm_batch", children, place, fill) as progress:
-            for done in workers:
-                background.spawn(partial(work, done), "child")
+            workers = [background.submit(work, "child") for _ in children[:most]]
             try:
-                background.wait(*workers)
+                _wait_for(workers)
             except BaseException as stop:
                 if isinstance(stop, KeyboardInterrupt):
                     tree.interrupt()
                 tree.halt("interrupted", "Stopped.")
-                background.wait(*workers)
+                _wait_for(workers)
                 raise
-        if bugs:
-            raise bugs[0]
+        for worker in workers:
+            worker.result()
         tree.check()
 
     def _caller_for(self, child: Child) -> Caller:
@@ -189,6 +181,11 @@ class Host:
         is_sealed = sealed and child.text is None
         value = lease.sealed if is_sealed or run.status != "returned" else run.value
         _record_result(progress, at, run, value)
+
+
+def _wait_for(workers: list[Future[None]]) -> None:
+    while wait(workers, timeout=0.1).not_done:  # A wait with no timeout ignores Ctrl-C on Windows.
+        pass
 
 
 def _record_result(progress: BatchProgress, at: int, run: RunSpan, value: Any) -> None:
