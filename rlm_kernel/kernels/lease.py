@@ -37,7 +37,7 @@ class InProcess:
     """A namespace of this process. `changes` records what a run at the top does to it.
 
     `enter` gets it ready once it is claimed, and gives the variables in it that are earlier runs' own.
-    That `puts_back` some things outside it, so that cells can run again. `on_close` is unwound when the runs have ended.
+    That `to_restore` some things outside it, so that cells can run again. `on_close` is unwound when the runs have ended.
     """
 
     def __init__(
@@ -47,9 +47,9 @@ class InProcess:
         enter: Callable[[], Mapping[str, Any] | None] = lambda: None,
         *,
         shared: bool = False,
-        puts_back: Sequence[Resource] = (),
+        to_restore: Sequence[Resource] = (),
     ):
-        self.namespace, self.changes, self._enter, self.puts_back = namespace, changes, enter, puts_back
+        self.namespace, self.changes, self._enter, self.to_restore = namespace, changes, enter, to_restore
         self._shared = changes.shared if changes else shared
         self._own: Mapping[str, Any] | None = None
         self.on_close = ExitStack()

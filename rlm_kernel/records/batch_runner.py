@@ -23,7 +23,7 @@ from ..support.text import digest
 from ..trace import events as ev
 from .estimate import CostEstimate, estimate, next_call
 from .progress import BatchProgress
-from .recall import Job, Need, Recalled, batch_key
+from .recall import Job, Lookup, Recalled, batch_key
 from .request import STORED, BatchRequest, Fill
 from .reuse import Reuse, share
 from .table import UNSTORED
@@ -133,7 +133,7 @@ class BatchRunner:
             self._distinct(wanted)
             if tree.cache:
                 with tree.admitting:
-                    tree.cache.recall(Need(job, range(len(job.request.items))), recalled)
+                    tree.cache.recall(Lookup(job, range(len(job.request.items))), recalled)
                     recalled.undo()
                 share(recalled, self._twins.values())
             left = [at for at in wanted if at not in recalled.answers and at not in recalled.corrections]

@@ -25,8 +25,8 @@ from ..trace.spans import BatchSpan
 from ..views import unwatched
 from . import amend, indexes, readable, rows, standalone
 from .batch import NOT_SAMPLED, Batch, new_batch
+from .batch_settings import BatchSettings
 from .estimate import CostEstimate
-from .kept_settings import KeptSettings
 from .ledger import Ledger
 from .recall import record_key
 from .request import STORED, BatchRequest, Fill, Origin, Placement
@@ -43,7 +43,7 @@ _ONLY_THE_VARIABLE = (
 )
 
 
-def sender(request: BatchRequest, model: Any, kept: KeptSettings) -> Send:
+def sender(request: BatchRequest, model: Any, kept: BatchSettings) -> Send:
     """What sends some records in a request like this: to the run whose code is calling, or to a tree of their own."""
 
     def send(ledger: Ledger, place: Placement, fill: Fill, causes: set[str]) -> None:
@@ -126,7 +126,7 @@ def _ask_judge(findings: Findings, records: list[Any], model: Any) -> list[Any]:
         start.kind, Records.of(new, findings.batch.trace.images.ids), None, findings.labelling.return_type
     )
     try:
-        gather(ledger, sender(request, model, KeptSettings(calls_only=True, is_judge=True)))
+        gather(ledger, sender(request, model, BatchSettings(calls_only=True, is_judge=True)))
     finally:
         batch, scope.state.last_batch = scope.state.last_batch, last
         found = dict(zip(map(record_key, new), batch, strict=True)) if batch and batch is not last else {}
@@ -275,7 +275,7 @@ def _ledger(span: BatchSpan) -> Ledger:
         records.unreadable = {
             slot: each.message for each in failed if each.kind == "unreadable" for slot in each.slots
         }
-        kept = KeptSettings(calls_only=True, recorded=span.model["name"], run=span.trace.run)
+        kept = BatchSettings(calls_only=True, recorded=span.model["name"], run=span.trace.run)
         ledger.ask = _Asker(sender(_request(start), None, kept), asked=True)
     return ledger
 

@@ -12,7 +12,7 @@ from typing import cast
 from ..audit import checks
 from ..trace import events as ev
 from .index import Index, address
-from .recall import EarlierCall, Entry, Job, Need, Recalled, RecordCounter
+from .recall import EarlierCall, Entry, Job, Lookup, Recalled, RecordCounter
 from .table import Correction
 
 
@@ -38,19 +38,19 @@ class Cache:
         self._seen[key, model, options] += 1
         return _end(replies[nth])
 
-    def recall(self, need: Need, recalled: Recalled) -> None:
-        job = need.job
+    def recall(self, lookup: Lookup, recalled: Recalled) -> None:
+        job = lookup.job
         # A batch outside any run had no pilot, so it stands for the largest batch of an earlier run.
-        self._fetch(job, largest_first=bool(need.batch and not need.batch.enclosing))
+        self._fetch(job, largest_first=bool(lookup.batch and not lookup.batch.enclosing))
         runs = [run for _, run in sorted(self._runs[job.task].items())]
-        for position, entries in self._counter.match(need, runs, recalled):
+        for position, entries in self._counter.match(lookup, runs, recalled):
             if position not in recalled.failures:  # A finished cell must do what it did.
                 recalled.take(position, entries, job.is_answered_by)
             recalled.correct(position, entries)
-        self._counter.take_from_later_batches(need, runs, recalled, job.is_answered_by)
-        recalled.inherit(self._index.audits(job.task), need)
-        if need.batch and (judged := checks.judged_by_user(recalled.audited)):
-            self.verdicts[need.batch.id] = judged
+        self._counter.take_from_later_batches(lookup, runs, recalled, job.is_answered_by)
+        recalled.inherit(self._index.audits(job.task), lookup)
+        if lookup.batch and (judged := checks.judged_by_user(recalled.audited)):
+            self.verdicts[lookup.batch.id] = judged
         for position in recalled.failures.keys() & recalled.answers.keys():
             del recalled.answers[position]
 

@@ -48,10 +48,10 @@ def _estimable(plan: Callable[P, _Plan]) -> Estimable[P]:
     @wraps(plan)
     def carry_out(*arguments: P.args, **options: P.kwargs) -> Batch:
         from . import batches
-        from .kept_settings import KeptSettings
+        from .batch_settings import BatchSettings
 
         made = plan(*arguments, **options)
-        send = batches.sender(made.request, made.model, KeptSettings(calls_only=True))
+        send = batches.sender(made.request, made.model, BatchSettings(calls_only=True))
         return batches.gather(made.ledger, send, made.sample)
 
     def estimate(*arguments: P.args, **options: P.kwargs) -> CostEstimate:
@@ -86,8 +86,8 @@ def llm(
 
     >>> llm("Is this a complaint? " + ticket, returns=bool)
     """
+    from .batch_settings import BatchSettings
     from .batches import sender
-    from .kept_settings import KeptSettings
     from .request import Placement
 
     refuse_failures(prompt)
@@ -95,7 +95,7 @@ def llm(
     returns = ReturnType.of(returns)
     records = _prompts([prompt], lambda _: "The prompt", returns)
     made = _plan("llm", records, None, returns, model, system=system, max_tokens=max_tokens)
-    send = sender(made.request, model, KeptSettings(calls_only=True))
+    send = sender(made.request, model, BatchSettings(calls_only=True))
     send(made.ledger, Placement(), lambda at, result, _: results.update({at: result}), set())
     if isinstance(result := results[0], Failure):
         raise (

@@ -92,7 +92,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Need:
+class Lookup:
     """A search for the earlier results of a job's records.
 
     The job is to fill these `slots` of a `batch`, after so many earlier `attempts`. An estimate has no batch.
@@ -176,11 +176,11 @@ class Recalled:
         counter[key] += 1
         self.counted.append((counter, [key]))
 
-    def inherit(self, audits: Iterable[list[ev.AuditEvent]], need: Need) -> None:
+    def inherit(self, audits: Iterable[list[ev.AuditEvent]], lookup: Lookup) -> None:
         """Take over those of these audits that are of the same records."""
-        if need.batch and not need.batch.mends:
+        if lookup.batch and not lookup.batch.mends:
             for events in audits:
-                if isinstance(events[0], ev.AuditBegun) and events[0].population == need.population:
+                if isinstance(events[0], ev.AuditBegun) and events[0].population == lookup.population:
                     self.audited.append(events)
 
     def undo(self) -> None:
@@ -230,30 +230,30 @@ class RecordCounter:
         self._sizes[table.start.task][table.stored] += 1
 
     def match(
-        self, need: Need, runs: Sequence[Occurrences], into: Recalled
+        self, lookup: Lookup, runs: Sequence[Occurrences], into: Recalled
     ) -> Iterator[tuple[int, list[Entry]]]:
         """The position of each fresh record, and its entry in each run that has one."""
-        seen, keys = self.seen[need.job.task], [need.job.keys[position] for position in need.fresh]
-        self._correct_across_pilots(need, runs, into)
+        seen, keys = self.seen[lookup.job.task], [lookup.job.keys[position] for position in lookup.fresh]
+        self._correct_across_pilots(lookup, runs, into)
         into.counted.append((seen, keys))
-        for position, key in zip(need.fresh, keys, strict=True):
+        for position, key in zip(lookup.fresh, keys, strict=True):
             nth, seen[key] = seen[key], seen[key] + 1
             yield position, [run[key][nth] for run in runs if nth < len(run.get(key, ()))]
 
-    def _correct_across_pilots(self, need: Need, runs: Sequence[Occurrences], into: Recalled) -> None:
+    def _correct_across_pilots(self, lookup: Lookup, runs: Sequence[Occurrences], into: Recalled) -> None:
         """Give a batch that is larger than those before it the corrections of each earlier run's largest.
 
         Counting alone would miss them, since a pilot that only one of two runs made puts their records out of step.
         """
-        task = need.job.task
-        whole = (need.batch.mends or need.batch) if need.batch else None
-        size = whole.total if whole else len(need.job.keys)
+        task = lookup.job.task
+        whole = (lookup.batch.mends or lookup.batch) if lookup.batch else None
+        size = whole.total if whole else len(lookup.job.keys)
         is_largest = size > max(+self._sizes[task], default=0)
-        into.count(self._sizes[task], len(need.fresh))
+        into.count(self._sizes[task], len(lookup.fresh))
         if not (is_largest and runs):
             return
-        for position in need.fresh:
-            key = need.job.keys[position]
+        for position in lookup.fresh:
+            key = lookup.job.keys[position]
             found = [run[key] for run in runs if any(e.correction or e.withdrawn for e in run.get(key, ()))]
             if not found:
                 continue
@@ -268,12 +268,12 @@ class RecordCounter:
                     into.correct(position, by_size[twin : twin + 1])
 
     def take_from_later_batches(
-        self, need: Need, runs: Sequence[Occurrences], into: Recalled, fits: Callable[[str, str], bool]
+        self, lookup: Lookup, runs: Sequence[Occurrences], into: Recalled, fits: Callable[[str, str], bool]
     ) -> None:
         """Give a record that failed the answer of a later batch, if the earlier run asked for it again there."""
-        seen, spare = self.seen[need.job.task], {}
-        for position in need.fresh:
-            key = need.job.keys[position]
+        seen, spare = self.seen[lookup.job.task], {}
+        for position in lookup.fresh:
+            key = lookup.job.keys[position]
             if position not in into.answers and any(seen[key] < len(run.get(key, ())) for run in runs):
                 if key not in spare:
                     spare[key] = iter([entry for run in runs for entry in run.get(key, ())[seen[key] :]])

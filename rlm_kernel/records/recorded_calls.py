@@ -15,7 +15,7 @@ from ..run.tree import Tree
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
-from .recall import EarlierCall, Entries, Entry, Job, Need, Recalled, RecordCounter
+from .recall import EarlierCall, Entries, Entry, Job, Lookup, Recalled, RecordCounter
 
 
 def _keyed(batches: Iterable[BatchSpan]) -> Iterable[tuple[str, Any]]:
@@ -34,10 +34,10 @@ class Corrections(Source):
         self._runs = [Entries(each) for each in batches if any(b.table and b.table.corrections for b in each)]
         self._counter = RecordCounter()
 
-    def recall(self, need: Need, into: Recalled) -> None:
-        runs = [run.of_task(need.job.task) for run in self._runs]
+    def recall(self, lookup: Lookup, into: Recalled) -> None:
+        runs = [run.of_task(lookup.job.task) for run in self._runs]
         if any(runs):
-            for position, entries in self._counter.match(need, runs, into):
+            for position, entries in self._counter.match(lookup, runs, into):
                 into.correct(position, entries)
 
 
@@ -101,33 +101,33 @@ class RecordedCalls(Source):
         nth = self._count(key)
         return next((same[min(nth, len(same) - 1)].figures for same in found if same), None)
 
-    def recall(self, need: Need, into: Recalled) -> None:
-        job = need.job
+    def recall(self, lookup: Lookup, into: Recalled) -> None:
+        job = lookup.job
         fits, runs = partial(self._fits, job), [each.of_task(job.task) for each in self._entries]
-        for position, entries in chain(self._history(need), self._counter.match(need, runs, into)):
+        for position, entries in chain(self._history(lookup), self._counter.match(lookup, runs, into)):
             into.correct(position, entries)
             if self.exact:
-                _as_recorded(position, entries, need.attempts, into)
+                _as_recorded(position, entries, lookup.attempts, into)
             else:
                 into.take(position, entries, fits)
         if self.exact:
             into.calls = self._same_calls(into)
         else:
-            self._counter.take_from_later_batches(need, runs, into, fits)
-        into.inherit((events for each in self._entries for events in each.audits(job.task)), need)
+            self._counter.take_from_later_batches(lookup, runs, into, fits)
+        into.inherit((events for each in self._entries for events in each.audits(job.task)), lookup)
 
     def _fits(self, job: Job, model: str, options: str) -> bool:
         return job.is_answered_by(model, options) or model in self.stands_for.get(job.model["name"], ())
 
-    def _history(self, need: Need) -> Iterator[tuple[int, list[Entry]]]:
+    def _history(self, lookup: Lookup) -> Iterator[tuple[int, list[Entry]]]:
         """The entries of the slots that are retried, in a batch that ran again or was copied under its own id."""
-        if (retry := need.batch) and retry.mends and retry.table:
+        if (retry := lookup.batch) and retry.mends and retry.table:
             pairs = zip(self._attempts, self._entries, strict=True)
             copied = [
                 each.of_batch(span) for run, each in pairs if (span := run.trace.spans.get(retry.mends.id))
             ]
-            for position in sorted(set(range(len(need.slots))).difference(need.fresh)):
-                slot = need.slots[position]
+            for position in sorted(set(range(len(lookup.slots))).difference(lookup.fresh)):
+                slot = lookup.slots[position]
                 entries = retry.table.history.get(slot) or [each[slot] for each in copied if slot in each]
                 yield position, entries
 

@@ -16,7 +16,7 @@ from ..models.caller import Caller
 from ..models.model import FATAL
 from ..trace import events as ev
 from .progress import BatchProgress
-from .recall import EarlierCall, Failed, Job, Need, Recalled
+from .recall import EarlierCall, Failed, Job, Lookup, Recalled
 from .table import UNSTORED
 
 
@@ -55,10 +55,10 @@ class Reuse:
         fresh: Sequence[int] = everything
         if progress.span.mends:
             fresh = [at for at in everything if records[progress.slots[at]] is UNSTORED]
-        need = Need(self.job, fresh, progress.span, progress.slots, progress.attempt)
-        self.caller.source.recall(need, recalled)
+        lookup = Lookup(self.job, fresh, progress.span, progress.slots, progress.attempt)
+        self.caller.source.recall(lookup, recalled)
         if (cache := self.caller.tree.cache) and not self.job.request.place.anew:
-            cache.recall(need, recalled)
+            cache.recall(lookup, recalled)
         share(recalled, twins)
         self._unwanted = set(everything).difference(wanted) if len(wanted) < len(everything) else set()
         if recalled == Recalled():

@@ -24,9 +24,9 @@ from ..trace.spans import BatchSpan
 from ..views.brief_errors import without_traceback
 from ..views.show import watch, watch_call
 from . import amend, index, mapping
+from .batch_settings import BatchSettings
 from .earlier_work import EarlierWork
 from .estimate import CostEstimate
-from .kept_settings import KeptSettings
 from .ledger import Ledger
 from .request import BatchRequest, Fill
 
@@ -38,7 +38,7 @@ def sub_calls(
     ledger: Ledger,
     fill: Fill,
     model: Any,
-    kept: KeptSettings,
+    kept: BatchSettings,
     causes: set[str],
 ) -> None:
     """Make a request's calls. `causes` are the kinds of the failures that are being retried, if any."""
@@ -50,7 +50,7 @@ def sub_calls(
 
 
 def estimate(request: BatchRequest, ledger: Ledger, model: Any) -> CostEstimate:
-    tree = KeptSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set(), ledger)
+    tree = BatchSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set(), ledger)
     return mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).estimate(None)
 
 
@@ -59,7 +59,7 @@ def children(
     contexts: list[Any],
     ledger: Ledger,
     keywords: dict[str, Any],
-    kept: KeptSettings,
+    kept: BatchSettings,
     causes: set[str],
 ) -> None:
     tree = kept.open(keywords, causes, ledger)

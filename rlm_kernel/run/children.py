@@ -27,8 +27,8 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
     >>> rlm_batch([("List the decisions.", chapter) for chapter in chapters], returns=list[str])
     """
     from ..records import rows, standalone
+    from ..records.batch_settings import BatchSettings
     from ..records.batches import gather
-    from ..records.kept_settings import KeptSettings
     from ..records.ledger import Ledger
 
     refuse_failures(settings.get("instructions"))
@@ -40,7 +40,7 @@ def rlm_batch(tasks: Iterable[Any], *, returns: Any = None, tools: Any = None, *
                 f"Item {at} of tasks must be a query or (query, context), not {values.preview(pair, 80)}."
             )
     return_type = ReturnType.of(returns)
-    kept = KeptSettings(calls_only=False)
+    kept = BatchSettings(calls_only=False)
 
     def send(ledger: Ledger, place: Placement, fill: Fill, causes: set[str]) -> None:
         positions = place.slots or range(len(pairs))

@@ -142,7 +142,7 @@ class Launch:
         if self._here is None:
             return KernelLease(self._kernels)
         permissions = self.tree.steering.permissions
-        permissions.require_for_rebuild(each.name for each in self._here.puts_back if each.is_users)
+        permissions.require_for_rebuild(each.name for each in self._here.to_restore if each.is_users)
         if not self._here.claim():
             if self._plans[-1].origin:
                 raise ConfigError("A run on another thread is using this run's namespace. Wait for its end.")

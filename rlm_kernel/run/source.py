@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..records.recall import Need, Recalled
+from ..records.recall import Lookup, Recalled
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import Iteration
@@ -67,7 +67,7 @@ class Source:
         """Raise `BudgetError` if a batch of so many calls may not start."""
         tree.budget.check_calls(calls)
 
-    def recall(self, need: Need, into: Recalled) -> None:
+    def recall(self, lookup: Lookup, into: Recalled) -> None:
         """Find what earlier attempts hold for a batch's records."""
 
     def estimate(self, key: str) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from ..errors import ConfigError, Halt, SetupError, TraceError
 from ..models.budget import Budget
 from ..models.route import Route
-from ..records.recall import Need, Recalled
+from ..records.recall import Lookup, Recalled
 from ..repl.consent.set_aside import SetAside
 from ..settings import Settings
 from ..support import background, masking
@@ -49,7 +49,7 @@ class Cache(Protocol):
     def call(self, key: str, model: str, options: str) -> ev.CallEnded | None:
         """A paid reply of an earlier run to this turn. Each is given at most once."""
 
-    def recall(self, need: Need, recalled: Recalled) -> None:
+    def recall(self, lookup: Lookup, recalled: Recalled) -> None:
         """Add what earlier runs and batches hold for the fresh records."""
 
 

@@ -78,6 +78,7 @@ def test_objects_keep_out_of_each_others_private_attributes():
         for module, tree in TREES.items()
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and node.attr[0] == "_" and node.attr[-1] != "_"
+        if node.attr not in ("_replace", "_asdict", "_fields")  # A named tuple's public methods.
         if ast.unparse(node.value) not in ("self", "cls", "super()")
     ]
     assert len(reaches) < 30, reaches

@@ -11,7 +11,7 @@ from ..names import MODULE
 from . import made, snapshot
 from .edits import Checkpoint, Edit, Watch, any_edited, users_names
 from .effects import Effects
-from .outside import Resource, way_back
+from .outside import Resource, plan_rollback
 from .recorder import RANDOM, Recorder
 from .states import State, TooLarge
 
@@ -39,16 +39,16 @@ class Changes:
         # By variable, since the run began. Once it has answered, only those that undo or a replay needs.
         self.edits: dict[str, Edit] = {}
         self.users_edits: list[Edit] = []  # The edits to the user's variables, which `undo()` takes back.
-        self.cut_block: dict[str, Edit] = {}  # The edits of a block that was stopped.
+        self.stopped_block_edits: dict[str, Edit] = {}  # The edits of a block that was stopped.
         self.effects = Effects()  # What the run did outside its variables.
-        self.cut_effects = Effects()
+        self.stopped_block_effects = Effects()
         self.folder = ""  # The working folder to go on in, if it is not today's.
         # The variables that the model knows of, as the run left them. None once the copies are gone.
         self.left: dict[str, Watch | None] = {}
         self._made_by_earlier_runs: set[str] = set()  # The edited variables that earlier runs had made.
         self.undone: set[str] = set()
         self.undo_was_tried = False  # Whether the user has asked to undo it.
-        self.moved_on = False  # Whether a follow-up or an undo has changed what the run left.
+        self.is_superseded = False  # Whether a follow-up or an undo has changed what the run left.
         # Once its copies are gone, the variables that it changed in place.
         self.freed: set[str] | None = None
         self._recorder: Recorder | None = None
@@ -71,30 +71,30 @@ class Changes:
         for resource in self.effects.resources.values():
             if resource.now() != resource.left:  # The user has changed it since, which no rewind may destroy.
                 resource.free()
-        to_restore, _ = way_back(self.outside(whole_run=whole_run))
+        to_restore, _ = plan_rollback(self.outside(whole_run=whole_run))
         for resource in to_restore:
             resource.put_back()
-        reached_by_tools = (self.effects if whole_run else self.cut_effects).reached_by_tools
-        for edit in reversed((self.edits if whole_run else self.cut_block).values()):
+        reached_by_tools = (self.effects if whole_run else self.stopped_block_effects).reached_by_tools
+        for edit in reversed((self.edits if whole_run else self.stopped_block_edits).values()):
             edit.before = [state for state in edit.before if id(state.subject) not in reached_by_tools]
             edit.revert(self.namespace)
         if whole_run:
             self.edits, self.users_edits, self.cells_done = {}, [], self.cells_before
             self.folder, self.effects = self.effects.folder, Effects()
             self.effects.folder = self.folder
-        self.cut_block, self.cut_effects, self.undo_was_tried = {}, Effects(), False
+        self.stopped_block_edits, self.stopped_block_effects, self.undo_was_tried = {}, Effects(), False
         if self.earlier:
-            self.earlier.moved_on = True
+            self.earlier.is_superseded = True
 
     def outside(self, *, whole_run: bool) -> list[Resource]:
         """What the run, or its stopped block, changed outside its variables."""
-        effects = self.effects if whole_run else self.cut_effects
+        effects = self.effects if whole_run else self.stopped_block_effects
         return [each for each in effects.resources.values() if each.before != each.left]
 
     def _at_start(self) -> Checkpoint:
         """How things stood before the run, but for what the user has changed since it stopped."""
         # The stopped block may have put back what an earlier one changed, so `edits` alone do not tell.
-        bindings = {edit.name: edit.new for edit in self.cut_block.values() if edit.rebound}
+        bindings = {edit.name: edit.new for edit in self.stopped_block_edits.values() if edit.rebound}
         bindings |= {edit.name: edit.old for edit in self.edits.values() if edit.rebound}
         start = Checkpoint(bindings)
         for name, states in self._copies.items():
@@ -114,10 +114,10 @@ class Changes:
         self.folder = recorder.folder if run.objects.stored is None else ""
         self.cells_done += recorder.blocks
         if recorder.block and self.cells_done > run.cells_run():
-            self.cut_block = recorder.block.edits(recorder.variables)
-            self.cut_effects = recorder.block_effects
-            self.cut_effects.end()
-            self.folder = self.cut_effects.folder
+            self.stopped_block_edits = recorder.block.edits(recorder.variables)
+            self.stopped_block_effects = recorder.block_effects
+            self.stopped_block_effects.end()
+            self.folder = self.stopped_block_effects.folder
             self.cells_done -= 1
         users = self._find_users_edits(recorder, run, self._watch(recorder))
         for edit in self.edits.values():
@@ -127,7 +127,7 @@ class Changes:
         if run.objects.stored is None:
             self._copies = {name: list(states.values()) for name, states in recorder.start.states.items()}
             self._read_only_inputs = [name for name in users if name not in self.edits]
-            watched = [*self.edits.values(), *self.cut_block.values()]
+            watched = [*self.edits.values(), *self.stopped_block_edits.values()]
         else:
             self._drop_what_only_a_resume_needs()
             watched = self.users_edits
@@ -192,10 +192,16 @@ class Changes:
         """Drop all copies, and remember only the names of what can then no longer be put back."""
         changed = (edit for edit in self.edits.values() if edit.before or any(s.is_data for s in edit.lost))
         self.freed = {name for edit in changed for name in edit.aliases}
-        self.moved_on, self.undo_was_tried = True, not self.has_something_to_undo()
+        self.is_superseded, self.undo_was_tried = True, not self.has_something_to_undo()
         self.left = dict.fromkeys(self.left)
-        self.namespace, self.edits, self.cut_block, self.users_edits, self._copies = {}, {}, {}, [], {}
-        self.cut_effects, self.effects.reached_by_tools = Effects(), {}
+        self.namespace, self.edits, self.stopped_block_edits, self.users_edits, self._copies = (
+            {},
+            {},
+            {},
+            [],
+            {},
+        )
+        self.stopped_block_effects, self.effects.reached_by_tools = Effects(), {}
         for resource in self.effects.resources.values():
             resource.free()
 
@@ -207,7 +213,7 @@ class Changes:
             del self.edits[edit.name]
             self.users_edits.remove(edit)
             self.undone.add(edit.name.removeprefix(MODULE))
-            self.moved_on = True
+            self.is_superseded = True
         return free
 
     def rebound(self) -> list[str]:
@@ -244,7 +250,11 @@ class Changes:
 
     def shared_with_tools(self, *, whole_run: bool) -> dict[str, str]:
         """The variables that either a tool or the code itself has changed, so that it is unsafe to put them back."""
-        edits, effects = (self.edits, self.effects) if whole_run else (self.cut_block, self.cut_effects)
+        edits, effects = (
+            (self.edits, self.effects)
+            if whole_run
+            else (self.stopped_block_edits, self.stopped_block_effects)
+        )
         found = {}
         for edit in edits.values():
             keys: set[int | str] = {id(state.subject) for state in edit.before}
@@ -257,7 +267,7 @@ class Changes:
 
     def conflicts(self) -> list[str]:
         """The variables that the run changed, and that have been changed again since."""
-        edits = [*self.edits.values(), *self.cut_block.values()]
+        edits = [*self.edits.values(), *self.stopped_block_edits.values()]
         return users_names(edit for edit in edits if not edit.is_as_left(self.namespace))
 
     def edited_inputs(self) -> list[str]:

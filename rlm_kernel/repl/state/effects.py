@@ -12,7 +12,7 @@ from ..consent.attempts import Attempt, Function
 from ..consent.callers import is_model_code
 from ..consent.own_files import paths_under, working_folder
 from . import snapshot
-from .outside import EnvironmentVariable, File, FirstImport, Resource, way_back
+from .outside import EnvironmentVariable, File, FirstImport, Resource, plan_rollback
 
 _IRREVERSIBLE = {
     "subprocess.Popen": "started processes",
@@ -81,7 +81,7 @@ class Effects:
     def undo(self) -> tuple[list[str], list[str]]:
         """Put the user's files back. Gives their names, and for each one that is left as it is, why."""
         files = self.users_files()
-        steps, _ = way_back(files)
+        steps, _ = plan_rollback(files)
         for file in steps:
             file.put_back()
         stuck = [each for each in files if each.now() != each.before]

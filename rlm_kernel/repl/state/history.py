@@ -81,7 +81,7 @@ def undo(changes: Changes) -> list[str]:
         later.revert([each for each in later.users_edits if any(map(each.builds_on, edits))])
     undone = changes.revert(edits)
     files, left = changes.effects.undo()
-    changes.moved_on |= bool(files)
+    changes.is_superseded |= bool(files)
     changes.undone.update(files)
     for edit in (edit for edit in edits if edit not in undone):
         reason = "has changed since the run" if edit.before or edit.rebound else "cannot be copied"
@@ -105,8 +105,8 @@ def of_runs(runs: Iterable[RunSpan]) -> list[Changes]:
     return list(dict.fromkeys(found))
 
 
-def as_before(runs: list[Changes], *, only_behind_code: bool = False) -> AbstractContextManager[None]:
+def as_before(runs: list[Changes], *, only_through_code: bool = False) -> AbstractContextManager[None]:
     """For a while, give the user's objects the contents that they had before the first of these runs."""
     since = dict.fromkeys(each for changes in runs for each in (changes, *_after(changes)))
     edits = (edit for each in since for name, edit in each.edits.items() if name != RANDOM)
-    return rolled_back([edit for edit in edits if edit.is_reached_through_code or not only_behind_code])
+    return rolled_back([edit for edit in edits if edit.is_reached_through_code or not only_through_code])

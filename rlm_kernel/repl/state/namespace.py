@@ -17,7 +17,7 @@ from ..compile import Compiled
 from . import effects, made, previews
 from .changes import Changes
 from .edits import Checkpoint, Edit
-from .outside import way_back
+from .outside import plan_rollback
 from .recorder import Recorder
 from .snapshot import fingerprint_of_variable
 
@@ -142,7 +142,7 @@ class NamespaceTracker:
         assert self._block_recorder
         done = self._block_recorder.block_effects
         done.end()
-        steps, stuck = way_back(list(done.resources.values()))
+        steps, stuck = plan_rollback(list(done.resources.values()))
         for resource in steps:
             resource.put_back()
         for edit in reversed(self.edits()):

@@ -113,7 +113,7 @@ class File(Resource):
         self.saved, self.can_put_back = b"", False
 
 
-def way_back(resources: Sequence[Resource]) -> tuple[list[Resource], dict[str, str]]:
+def plan_rollback(resources: Sequence[Resource]) -> tuple[list[Resource], dict[str, str]]:
     """Which of the resources (oldest first) to put back, in order, and for each that blocks a rerun, why."""
     steps, stuck = [], {}
     planned: dict[tuple[type, str], Any] = {}

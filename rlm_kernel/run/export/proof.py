@@ -13,7 +13,7 @@ from ... import values
 from ...errors import Halt, TraceError
 from ...inputs import context as contexts
 from ...kernels.lease import InProcess
-from ...records.recall import Entries, Job, Need, Recalled, record_key
+from ...records.recall import Entries, Job, Lookup, Recalled, record_key
 from ...records.recorded_calls import RecordedCalls
 from ...settings import Settings
 from ...support.text import fenced, head, plural
@@ -168,9 +168,9 @@ class _FromTheRecord(RecordedCalls):
     def _fits(self, job: Job, model: str, options: str) -> bool:
         return True
 
-    def recall(self, need: Need, into: Recalled) -> None:
-        super().recall(need, into)
-        job, known = need.job, self._made.of_task(need.job.task)
+    def recall(self, lookup: Lookup, into: Recalled) -> None:
+        super().recall(lookup, into)
+        job, known = lookup.job, self._made.of_task(lookup.job.task)
         missing = []
         for position, key in enumerate(job.keys):
             if position not in into.answers and position not in into.corrections:

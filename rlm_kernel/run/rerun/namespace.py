@@ -71,9 +71,9 @@ class NewNamespace:
         def enter() -> None:
             for kept in steps:
                 kept.put_back()
-            here.on_close.enter_context(history.as_before(made, only_behind_code=True))
+            here.on_close.enter_context(history.as_before(made, only_through_code=True))
 
-        here = InProcess(namespace, changes, enter, puts_back=steps)
+        here = InProcess(namespace, changes, enter, to_restore=steps)
         return here, LiveObjects()
 
     def _check_follow_ups(self, run: RunSpan) -> None:
@@ -100,7 +100,7 @@ class NewNamespace:
     ) -> list[outside.Resource]:
         """What to put back outside the variables. A run of another process has left only fingerprints."""
         kept = [each for changes in made for each in changes.outside(whole_run=True)]
-        steps, stuck = outside.way_back([each for each in kept if self.exact or each.is_input])
+        steps, stuck = outside.plan_rollback([each for each in kept if self.exact or each.is_input])
         for path in (name for name in recorded if os.sep in name and not made):
             if outside.file_fingerprint(path) != recorded[path]:
                 stuck[path] = "of which no copy is kept"
@@ -126,7 +126,7 @@ class OwnNamespace(NewNamespace):
                 f"Run {run.id} goes on in its own namespace, so it takes none. Set the variables there."
             )
 
-        steps, stuck = outside.way_back(changes.outside(whole_run=self.whole_run))
+        steps, stuck = outside.plan_rollback(changes.outside(whole_run=self.whole_run))
         _refuse_files(run, stuck)
         _existing(run, changes.effects.folder if self.whole_run else changes.folder)
 
@@ -139,8 +139,8 @@ class OwnNamespace(NewNamespace):
             return {name: value for name, value in now.items() if value is not old.read.get(name, UNSET)}
 
         inherited = LiveObjects(variables=old.variables, edited=old.edited, read=dict(old.read))
-        puts_back = steps if self.whole_run else []  # Half of a write is taken back unasked.
-        return InProcess(changes.namespace, changes, enter, puts_back=puts_back), inherited
+        to_restore = steps if self.whole_run else []  # Half of a write is taken back unasked.
+        return InProcess(changes.namespace, changes, enter, to_restore=to_restore), inherited
 
 
 def for_follow_up(run: RunSpan, settings: Settings) -> NewNamespace:
@@ -173,7 +173,7 @@ def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> N
     if corrected and (run.status == "returned" or _corrected(run.earlier)):
         return NewNamespace(exact=True, notices=[f"{corrected} {_REBUILT}", *_tools_run_again(run)])
     changed = ", ".join(dict.fromkeys(_rebound_since(run) + changes.conflicts()))
-    if changed or changes.moved_on:
+    if changed or changes.is_superseded:
         since = "other runs have followed"
         if changes.undone:
             since = f"undo() has put back {', '.join(sorted(changes.undone))}"
@@ -181,13 +181,15 @@ def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> N
             since = f"these variables of it were changed or deleted: {changed}"
         notice = f"Since run {run.id} ended, {since}. {_REBUILT}"
         return NewNamespace(exact=True, notices=[notice, *_tools_run_again(run)])
-    stuck = changes.lost(changes.cut_block.values(), exact=True) | changes.shared_with_tools(whole_run=False)
+    stuck = changes.lost(changes.stopped_block_edits.values(), exact=True) | changes.shared_with_tools(
+        whole_run=False
+    )
     lost = _used(run, changes.lost(changes.edits.values(), exact=True))
     lost |= changes.shared_with_tools(whole_run=True)
     if not stuck and not corrected and not any(name in supplied for name in _aliases(changes.edits.values())):
         notices = [
             *_edited_inputs(run, changes),
-            *_repeated(changes.cut_effects.words, "The stopped block runs again"),
+            *_repeated(changes.stopped_block_effects.words, "The stopped block runs again"),
         ]
         return OwnNamespace(changes=changes, cells_done=changes.cells_done, notices=notices)
     _refuse(run, {name: why for name, why in lost.items() if name not in supplied})

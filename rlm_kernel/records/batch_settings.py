@@ -24,7 +24,7 @@ from .ledger import Ledger
 _FIXED_FOR_RETRIES = ("model", "sub_model", *OF_A_MODEL, *OF_THE_SUB_MODEL, "api_key_file", "instructions")
 
 
-class KeptSettings:
+class BatchSettings:
     """The settings of one batch, noted when it is first sent. It has one model if `calls_only`, and otherwise two.
 
     A retry's `causes` are the kinds of its failures. After `auth`, another key for the same server is taken.
