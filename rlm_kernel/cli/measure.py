@@ -18,7 +18,7 @@ from .asking import returns_option, returns_schema
 from .options import given, put_json, read_inputs, setting_options
 
 if TYPE_CHECKING:
-    from ..evals.suites.tasks import Suite
+    from ..evals.tasks import Suite
     from ..views.text_table import TextTable
 
 _FILE = click.Path(path_type=Path)

@@ -4,13 +4,13 @@
 >>> analyze(results)
 """
 
-from .report.analyze import analyze
+from .evaluation import evaluate
+from .haystack import sniah
+from .labelled import counting
+from .oolong import oolong_real, oolong_synth
+from .report import analyze
 from .results import Result, Results, load_results
-from .runner.evaluate import evaluate
-from .suites.haystack import sniah
-from .suites.labelled import counting
-from .suites.oolong import oolong_real, oolong_synth
-from .suites.tasks import Task, load_tasks
+from .tasks import Task, load_tasks
 
 __all__ = [
     "Result",

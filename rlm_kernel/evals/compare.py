@@ -18,9 +18,8 @@ from ..views.compare import lanes as view
 from ..views.compare.lanes import Lane
 from ..views.show import watch_lanes
 from ..views.text_table import TextTable
-from .runner import outcomes, strategies
-from .scoring import scorers
-from .scoring.scorers import Scorer
+from . import outcomes, scorers, strategies
+from .scorers import Scorer
 
 _GRACE = 15  # Seconds that the lanes get to end after an interrupt.
 

@@ -91,7 +91,7 @@ def test_a_worker_is_killed_midway(server, cluster):
 
 @pytest.mark.full_size
 def test_the_budget_holds_when_a_worker_dies_with_a_call_under_way(server, cluster, monkeypatch):
-    monkeypatch.setattr("rlm_kernel.evals.runner.total_budget._SILENCE", 3)
+    monkeypatch.setattr("rlm_kernel.evals.total_budget._SILENCE", 3)
     client, workers = cluster
     killed = threading.Event()
 

@@ -15,7 +15,7 @@ from loopback import HANG, Status, repl
 from rlm_kernel import CallError, ConfigError, Scripted, rlm
 from rlm_kernel.evals import Task, evaluate, load_results, oolong_real, sniah
 from rlm_kernel.evals.results import Results, Setup
-from rlm_kernel.evals.runner.total_budget import Amount, BudgetRequest, TotalBudget
+from rlm_kernel.evals.total_budget import Amount, BudgetRequest, TotalBudget
 
 FIND = repl("import re\nRETURN(re.search(r'\\d{7}', context)[0])")
 LENGTH = repl("RETURN(len(context))")
@@ -47,7 +47,7 @@ def test_each_strategy_is_scored_and_has_its_own_trace(server):
 def test_a_task_sees_nothing_of_the_one_before_nor_of_the_gold(server):
     look = "import gc\nseen = 'mark' in dir()\nmark = 1\n"
     look += "kinds = {type(each).__module__ for each in gc.get_objects()}\n"
-    server.turn = repl(f"{look}RETURN([seen, 'rlm_kernel.evals.suites.tasks' in kinds])")
+    server.turn = repl(f"{look}RETURN([seen, 'rlm_kernel.evals.tasks' in kinds])")
     results = evaluate([Task(name, "Look", "text", "GOLDEN") for name in "ab"], parallel=1)
     assert [result.answer for result in results] == [[False, False]] * 2
     assert not any("GOLDEN" in json.dumps(seen.body) for seen in server.requests)

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from helpers import ROOT
 from rlm_kernel import ConfigError
-from rlm_kernel.evals.scoring import oolong_rules, scorers
-from rlm_kernel.support import statistics
+from rlm_kernel.evals import oolong_rules, scorers, statistics
 
 CASES = [json.loads(line) for line in (ROOT / "tests/cases/oolong-scores.jsonl").read_text().splitlines()]
 LABEL = "Give your final answer in the form 'Label: answer' with one of: description and abstract concept."

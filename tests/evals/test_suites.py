@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from helpers import shared
 from rlm_kernel import ConfigError
 from rlm_kernel.evals import Task, counting, evaluate, load_tasks, oolong_real, oolong_synth, sniah
-from rlm_kernel.evals.suites.labelled import read_labelled
-from rlm_kernel.evals.suites.tasks import load
+from rlm_kernel.evals.labelled import read_labelled
+from rlm_kernel.evals.tasks import load
 from rlm_kernel.inputs import tables
 
 OWN = [

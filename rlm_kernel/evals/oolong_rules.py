@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ... import values
+from .. import values
 
 NUMERIC, DATE, LABEL, COMPARISON = (
     f"ANSWER_TYPE.{name}" for name in ("NUMERIC", "DATE", "LABEL", "COMPARISON")

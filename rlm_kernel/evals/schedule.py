@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ... import values
-from ...errors import RLMError
-from ...support import background
-from ...support.text import head
-from ...trace import store
-from ..results import Result
-from ..results_writer import Writer
-from ..scoring import scorers
-from ..suites.tasks import Loaded, Suite, Task, load
+from .. import values
+from ..errors import RLMError
+from ..support import background
+from ..support.text import head
+from ..trace import store
+from . import scorers
 from .attempt import Job, Outcome
 from .progress import Progress
+from .results import Result
+from .results_writer import Writer
+from .tasks import Loaded, Suite, Task, load
 from .total_budget import TotalBudget
 
 Perform = Callable[[Job], Outcome]

@@ -15,9 +15,9 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from ... import values
-from ...errors import ConfigError, suggestion
-from ...support.text import head
+from .. import values
+from ..errors import ConfigError, suggestion
+from ..support.text import head
 from . import oolong_rules
 
 Scorer = Callable[[Any, Any], float]  # Takes the answer and the expected answer.

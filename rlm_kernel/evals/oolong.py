@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import ConfigError, require
-from ...inputs import tables
-from ...inputs.tables import Row
-from ...support.text import head
-from ..scoring import oolong_rules
+from ..errors import ConfigError, require
+from ..inputs import tables
+from ..inputs.tables import Row
+from ..support.text import head
+from . import oolong_rules
 from .tasks import Lengths, Suite, Task, parse_lengths
 
 # `context_window_text_with_labels` holds the gold of every question, so it is never even read.

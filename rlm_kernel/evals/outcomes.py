@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ... import values
-from ...trace.run_span import RunSpan
-from ...views.compare.lanes import usage
+from .. import values
+from ..trace.run_span import RunSpan
+from ..views.compare.lanes import usage
 
 
 def answer(run: RunSpan) -> Any:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...errors import ConfigError, SetupError
-from ...models.model import FATAL
-from ...run.rlm import rlm
-from ...run.tree import Tree
-from ...support import background
-from ...trace.run_span import RunSpan
+from ..errors import ConfigError, SetupError
+from ..models.model import FATAL
+from ..run.rlm import rlm
+from ..run.tree import Tree
+from ..support import background
+from ..trace.run_span import RunSpan
 from . import strategies
 from .outcomes import answer, cause, facts
 from .total_budget import AskBudget, RunBudget

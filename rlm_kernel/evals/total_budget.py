@@ -16,11 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from ...errors import BudgetError, ConfigError
-from ...models.budget import Budget
-from ...run.tree import Tree
-from ..results import Spend
-from ..results_writer import Writer
+from ..errors import BudgetError, ConfigError
+from ..models.budget import Budget
+from ..run.tree import Tree
+from .results import Spend
+from .results_writer import Writer
 
 _HEARTBEAT = 0.25  # Seconds between two reports of a run that asks for nothing.
 _SILENCE = 20  # Seconds without a report, after which other runs stop waiting for a run to free its grants.

@@ -10,16 +10,16 @@ from datetime import date, time
 from pathlib import Path
 from typing import Any
 
-from ... import values
-from ...errors import ConfigError
-from ...inputs import context as contexts
-from ...inputs import tables
-from ...inputs.fingerprint import fingerprint
-from ...inputs.folder import Folder
-from ...run.loop.question import check_query
-from ...support.text import digest
-from ..scoring import scorers
-from ..scoring.scorers import Scorer, name_of
+from .. import values
+from ..errors import ConfigError
+from ..inputs import context as contexts
+from ..inputs import tables
+from ..inputs.fingerprint import fingerprint
+from ..inputs.folder import Folder
+from ..run.loop.question import check_query
+from ..support.text import digest
+from . import scorers
+from .scorers import Scorer, name_of
 
 Lengths = int | str | Iterable[int | str]
 

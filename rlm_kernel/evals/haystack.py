@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from functools import partial
 
-from ...errors import ConfigError
+from ..errors import ConfigError
 from .tasks import Lengths, Suite, Task, at_least_one, parse_lengths
 
 _SHORTEST, _LONGEST = 2048, 100 * 2**20

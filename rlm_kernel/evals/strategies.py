@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...errors import ConfigError, suggestion
-from ...run import launch
-from ...run.launch import Launch
+from ..errors import ConfigError, suggestion
+from ..run import launch
+from ..run.launch import Launch
 
 STRATEGIES = ("direct", "code", "rlm")
 

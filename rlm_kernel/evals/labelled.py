@@ -11,9 +11,9 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import ConfigError
-from ...inputs import files, tables
-from ..scoring.oolong_rules import COMPARISON, LABEL, NUMERIC, Synth
+from ..errors import ConfigError
+from ..inputs import files, tables
+from .oolong_rules import COMPARISON, LABEL, NUMERIC, Synth
 from .tasks import Lengths, Suite, Task, at_least_one, parse_lengths
 
 _MOST_LABELS = 50

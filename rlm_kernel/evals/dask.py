@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...errors import ConfigError, require
-from ...support import background
-from ...support.text import head
+from ..errors import ConfigError, require
+from ..support import background
+from ..support.text import head
 from .attempt import Job, Outcome, perform
 from .total_budget import Amount, BudgetRequest, TotalBudget, Verdict
 

@@ -9,19 +9,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ... import settings as configuration
-from ...errors import ConfigError, TraceError
-from ...inputs.files import locate
-from ...support.text import plural
-from ...trace.notebook import disk
-from ...trace.notebook.ipynb import KERNEL
-from ...views import format
-from ...views.runs import links
-from ...views.text_table import TextTable
-from ..results import Results, load_results
-from ..results_writer import latest
+from .. import settings as configuration
+from ..errors import ConfigError, TraceError
+from ..inputs.files import locate
+from ..support.text import plural
+from ..trace.notebook import disk
+from ..trace.notebook.ipynb import KERNEL
+from ..views import format
+from ..views.runs import links
+from ..views.text_table import TextTable
 from . import plots, tables
 from .plots import Plot
+from .results import Results, load_results
+from .results_writer import latest
 
 _OPENING = """# Evaluation report
 

@@ -7,9 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import require
-from ...support import statistics
-from . import tables
+from ..errors import require
+from . import statistics, tables
 from .tables import Groups
 
 

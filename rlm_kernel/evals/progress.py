@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from ...views.format import money, printable
-from ...views.text_table import console
-from ..results import Result, Results
+from ..views.format import money, printable
+from ..views.text_table import console
+from .results import Result, Results
 
 
 class Progress:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable
 from itertools import combinations, product
 from pathlib import Path
 
-from ...errors import ConfigError, TraceError
-from ...support import statistics
-from ...support.text import plural
-from ...trace import store
-from ...views import format
-from ...views.text_table import FileLink, TextTable
-from ..results import Result, Results
+from ..errors import ConfigError, TraceError
+from ..support.text import plural
+from ..trace import store
+from ..views import format
+from ..views.text_table import FileLink, TextTable
+from . import statistics
+from .results import Result, Results
 
 BANDS = ("0", "0 to ¼", "¼ to ½", "½ to ¾", "¾ to 1", "1")
 _EXACT_LENGTHS = 12  # With more lengths than this, tasks are grouped by powers of two.

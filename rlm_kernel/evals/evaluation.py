@@ -13,25 +13,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ... import settings as configuration
-from ... import values
-from ...errors import ConfigError
-from ...inputs.files import locate
-from ...models import select
-from ...repl.scope import refuse_in_model_code
-from ...settings import Settings
-from ...support import masking
-from ...support.text import digest, plural
-from ...version import __version__
-from ..results import Plan, Results, Setup
-from ..results_writer import folder_in, mark_latest, writing
-from ..scoring import scorers
-from ..suites.tasks import Suite, Task, at_least_one, load
+from .. import settings as configuration
+from .. import values
+from ..errors import ConfigError
+from ..inputs.files import locate
+from ..models import select
+from ..repl.scope import refuse_in_model_code
+from ..settings import Settings
+from ..support import masking
+from ..support.text import digest, plural
+from ..version import __version__
+from . import scorers
 from .attempt import perform
 from .dask import connected
 from .progress import Progress
+from .results import Plan, Results, Setup
+from .results_writer import folder_in, mark_latest, writing
 from .schedule import TaskQueue
 from .strategies import choose
+from .tasks import Suite, Task, at_least_one, load
 from .total_budget import TotalBudget
 
 _PARALLEL = 4

@@ -1,1 +1,0 @@
-"""Turns results into tables, plots and a notebook."""

@@ -1,1 +1,0 @@
-"""Scores an answer against the expected one."""

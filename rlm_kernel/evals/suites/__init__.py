@@ -1,1 +1,0 @@
-"""Tasks with known answers: generated, public, or from the user's file."""
