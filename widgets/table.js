@@ -19,7 +19,6 @@ export class Table {
     for (const type of ["keydown", "keypress"]) element.addEventListener(type, (event) => this.key(event));
     // Later, because a picture that is saved anew takes the focus away for a moment.
     element.addEventListener("focusout", () => setTimeout(() => this.pending !== document.activeElement && this.commit()));
-    element.querySelector("[type=search]")?.addEventListener("focus", () => this.ask("prepare"), { once: true });
   }
 
   /** After each frame. */

@@ -283,14 +283,10 @@ def way_on(run: RunSpan) -> list[str]:
         return [] if run.status in ("running", "returned") else export_again(run)
     if run.status not in ("interrupted", "budget") or run.depth:
         return []
-    load = load_line(run)
-    later = [", and later ", Code(f"{load}.resume()")] if load else []
     start = "To go on with a new budget: " if run.status == "budget" else "To go on from here: "
-    if run.start.lane:  # Lanes run side by side, so none of them is `rlm.last`.
-        line = load or f"rlm.load({run.id!r})"
-        return [start, Code(f"{line}.resume()"), ". The answers so far are kept."]
-    latest = [start, Code("rlm.last.resume()"), " while this is the latest run"]
-    return [*latest, *later, ". The answers so far are kept."]
+    if load := load_line(run):
+        return [start, Code(f"{load}.resume()"), ". The answers so far are kept."]
+    return [start, "call its ", Code(".resume()"), ". The latest run is ", Code("rlm.last"), "."]
 
 
 def export_again(run: RunSpan) -> list[str]:
@@ -305,11 +301,11 @@ def under_way(run: RunSpan) -> list[str]:
     if (load := load_line(run)) is None:
         return [said]
     way = (
-        ["call ", Code("export()"), " again."]
+        export_again(run)
         if run.start.exports
-        else ["its ", Code(".resume()"), " goes on."]
+        else ["If it was cut off, its ", Code(".resume()"), " goes on."]
     )
-    return [f"{said} ", Code(load), " shows the rest. If it was cut off, ", *way]
+    return [f"{said} ", Code(load), " shows the rest. ", *way]
 
 
 def label_counts(batch: BatchSpan) -> list[str]:

@@ -121,7 +121,7 @@ def test_the_line_shown_for_a_spent_budget_goes_on(server):
     server.script(HANG)
     text = shown(rlm.run("Slow", max_seconds=2)._repr_html_())
     server.script(repl("RETURN(1)"))
-    line = re.search(r"To go on with a new budget: .* and later (\S+\.resume\(\))", text)[1]
+    line = re.search(r"To go on with a new budget: (\S+\.resume\(\))", text)[1]
     assert eval(line).value == 1
 
 
@@ -168,9 +168,7 @@ def test_a_stopped_batch_has_no_failures_and_its_resume_is_drawn_once(kernel, se
     until(lambda: len(server.subs) == 5 and server.in_flight == 3)
     kernel.manager.interrupt_kernel()
     text = shown(kernel.finish(request).of("update_display_data")[-1]["data"]["text/html"])
-    assert (
-        "not finished" in text and "stopped" in text and "rlm.last.resume()" in text and "failed" not in text
-    )
+    assert "not finished" in text and "stopped" in text and ").resume()" in text and "failed" not in text
     server.sub = lambda seen: "fine"
     for code, pictures in (("rlm.last.resume()", 1), ("rlm.last", 1), ("display(rlm.last.replay())", 2)):
         assert sum("rlm" in each["metadata"] for each in kernel.run(code).of("display_data")) == pictures

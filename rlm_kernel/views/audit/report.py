@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 
 from ...audit.audit import Findings
 from ...records import readable
 from ...support.text import plural
 from .. import format
 from ..html import snapshot
-from ..html.markup import Content, Html, fold, isolated, join, spaced, tag
+from ..html.markup import Content, Html, fold, join, spaced, tag
+from ..html.table import of_cells
 from . import chart
 
 _WHOLE_MATRIX = 12  # With more labels than this, the matrix has only those that were confused.
@@ -66,9 +66,9 @@ def _confusion(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | No
         codes = [*dict.fromkeys(code for pair, _ in wrong for code in pair)][:_MOST_IN_MATRIX]
         if not codes:
             return None
-        rows = [[f"{count:,}", names[said], names[truth]] for (truth, said), count in wrong[:_COMMONEST]]
+        rows = [[names[said], names[truth], f"{count:,}"] for (truth, said), count in wrong[:_COMMONEST]]
         shown = f"The matrix has the {len(codes):,} most confused of {len(names):,} labels."
-        above = [_table(["Records", "Model", "Verdict"], rows), tag("p.faint", shown)]
+        above = [of_cells(["Model", "Verdict", "Records"], rows, shown)]
     most = max(cells.values())
 
     def cell(truth: int, said: int) -> Html:
@@ -101,23 +101,6 @@ def _disagreements(findings: Findings, wrong: list[tuple[int, int, int]]) -> Htm
         for slot, said, truth in wrong[:_MOST_DISAGREEMENTS]
     ]
     rest = len(wrong) - len(rows)
-    more = tag("p.faint", f"{rest:,} more are in .disagreements.") if rest else None
-    shown = _table(["Index", "Record", "Model", "Verdict"], rows)
-    return fold("aside", plural(len(wrong), "disagreement"), shown, more, open=True, data_key="wrong")
-
-
-def _table(columns: list[str], rows: Sequence[Sequence[object]]) -> Html:
-    styles = [".words" if name == "Record" else ".brief" for name in columns]
-
-    def line(element: str, cells: Sequence[object]) -> Html:
-        pairs = zip(styles, cells, strict=True)
-        return tag(
-            "tr",
-            (
-                tag(element + style, isolated(format.line(readable.text(data), 400), data))
-                for style, data in pairs
-            ),
-        )
-
-    body = tag("tbody", (line("td", row) for row in rows))
-    return tag("div.rows", tag("table", tag("thead", line("th", columns)), body))
+    more = f"{rest:,} more are in .disagreements." if rest else ""
+    shown = of_cells(["Index", "Record", "Model", "Verdict"], rows, more)
+    return fold("aside", plural(len(wrong), "disagreement"), shown, open=True, data_key="wrong")

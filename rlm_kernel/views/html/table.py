@@ -11,8 +11,7 @@ from ...records.readable import text
 from ...support.text import clip, head, plural
 from ...trace.events import TablePreview
 from .. import quotes, thumbnails
-from ..tables.frames import PreviewSheet
-from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase
+from ..tables.sheet import COLUMNS, PAGE, PartialSheet, Query, Sheet, phrase
 from .markup import Content, Html, badge, faint, isolated, join, tag, text_box
 
 _CELL_CHARS = 240
@@ -28,7 +27,11 @@ def preview(data: TablePreview) -> Html:
     height, width = data["shape"]
     cut = len(data["rows"]) < height or len(data["columns"]) <= width
     size = f"The start of {plural(height, 'row')} and {plural(width, 'column')}"
-    return static(PreviewSheet(data), range(len(data["rows"])), size if cut else "")
+    return of_cells(data["columns"], data["rows"], size if cut else "")
+
+
+def of_cells(columns: list[str], rows: Sequence[Sequence[object]], caption: str = "") -> Html:
+    return static(PartialSheet(columns, dict(enumerate(rows)), len(rows)), range(len(rows)), caption)
 
 
 def static(sheet: Sheet, rows: Sequence[int], caption: str) -> Html:
@@ -37,26 +40,25 @@ def static(sheet: Sheet, rows: Sequence[int], caption: str) -> Html:
 
 def live(sheet: Sheet, id: str, above: Content = None) -> Html:
     """The first page, which widgets/table.js replaces once the user asks for anything else."""
-    search = text_box(f"Search {plural(len(sheet.listed()), sheet.noun)}", "search")
+    listed = sheet.listed()
+    search = text_box(f"Search {plural(len(listed), sheet.noun)}", "search")
     only = [
         tag("label", tag("input", type="checkbox", data_only=name), f"Only {name} ({count:,})", data_key=name)
         for name, count in sheet.statuses().items()
     ]
     tools = tag("div.tools", search, only) if sheet.size > PAGE or only else None
-    first = tag("div.page", page(sheet, Query(), sheet.listed()))
+    first = tag("div.page", page(sheet, Query(), listed[:PAGE], len(listed)))
     said = tag("p.said", role="status", data_own=True) if sheet.choices() else None
     choices = json.dumps(sheet.choices())
     attributes = {"data_table": id, "data_version": sheet.version, "data_choices": choices}
     return tag("div.table", above, tools, first, said, data_key=f"table{id}", **attributes)
 
 
-def page(sheet: Sheet, query: Query, found: Sequence[int], detail: Detail | None = None) -> Html:
-    """The query's page of the rows that were `found` for it."""
-    last = max(len(found) - 1, 0) // PAGE
-    number = min(max(query.page, 0), last)
-    rows = found[number * PAGE : (number + 1) * PAGE]
+def page(sheet: Sheet, query: Query, rows: Sequence[int], found: int, detail: Detail | None = None) -> Html:
+    """The `rows` on the query's page, of so many that were `found` for it."""
+    number, last = query.page_among(found), max(found - 1, 0) // PAGE
     place = f"{number * PAGE + 1:,}–{number * PAGE + len(rows):,} of " if last else ""  # noqa: RUF001
-    count = plural(len(found), sheet.noun) if len(found) == len(sheet.listed()) else f"{len(found):,} found"
+    count = plural(found, sheet.noun) if found == len(sheet.listed()) else f"{found:,} found"
     if is_wide := len(sheet.columns) > COLUMNS + 1:
         count += f" · {COLUMNS} of {len(sheet.columns) - 1:,} columns; a row opens with all"
     turner = pager(place + count, number, last)

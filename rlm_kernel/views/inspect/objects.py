@@ -140,6 +140,13 @@ def is_record(value: object) -> bool:
     return is_a(value, *kinds) or dataclasses.is_dataclass(type(value))
 
 
+def fields(row: Any) -> dict[Any, Any]:
+    """What a dict, a dataclass or their like holds. It is empty for anything else."""
+    if is_a(row, dict):
+        return dict(dict.items(row))
+    return attributes(row) if is_record(row) else {}
+
+
 def attributes(value: object) -> dict[str, Any]:
     """The public attributes that an object stores. A property is code, and is not run."""
     found: dict[str, Any] = {}

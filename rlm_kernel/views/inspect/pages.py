@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -13,14 +12,13 @@ from ...errors import RLMError
 from ...repl.protocol import Crashed
 from ...run.loop import namespaces
 from ...support.masking import mask_json
-from ...support.text import head, plural
-from ...trace import events as ev
+from ...support.text import plural
 from ...trace.run_span import RunSpan
 from ...trace.spans import Cell
 from ...trace.trace import Trace
 from ..html import table
 from ..html.markup import Content, Html, block, button, faint, join, marked, tag, text_box
-from ..tables.sheet import Query, Sheet, phrase
+from ..tables.sheet import PartialSheet, Query, phrase
 from . import parts, rows
 from .reader import read
 
@@ -31,8 +29,6 @@ _CHANGED = f"{_NOW}. It has changed since you opened it."
 
 def answer(trace: Trace, message: dict[str, Any]) -> Html | None:
     """The HTML of an opened variable, or of one page of a table or a text in it."""
-    if message["ask"] == "prepare":
-        return None
     target = parts.Target.model_validate_json(message["id"].removeprefix(rows.PREFIX))
     target.opening = target.opening or secrets.token_hex(8)
     span, query = trace.spans[target.span], Query(**message.get("query", {}))
@@ -80,34 +76,21 @@ def _fetch(run: RunSpan, request: parts.Request) -> parts.Reading:
 def _age(run: RunSpan, span: RunSpan | Cell, name: str, reading: parts.Reading) -> str:
     """How the value stands to the cell under which it was opened. Nothing, if it is what that cell left."""
     cells, place = run.cells(), namespaces.find(run)
-    if place and place.has_only_copies and name != "context":
-        return "This is a copy of the value as it was when the run ended, and its kernel with it."
     if place and place.has_only_copies:
-        return "This is the context as you gave it. The run worked on a copy, in a kernel that has ended."
+        return "The run's kernel has ended. This is a copy of what you gave it, or of what it left."
     then = place.digests.get(span.id, {}).get(name) if place else None
     if then and then == reading.digest:
         return ""
-    if cells and cells[-1].ended is None:
-        return f"{_NOW}, in the middle of a block."
-    if isinstance(span, RunSpan):
-        return f"{_NOW}, after the run's end." if run.ended else ""
+    if isinstance(span, RunSpan) or span.ended is None:
+        return f"{_NOW}."
     later = [cell for cell in cells[cells.index(span) + 1 :] if cell.status != "skipped"]
     left = next((each for each in span.variables if each["name"] == name), None)
     if then or (left and left["size"] and left["size"] != reading.size):
-        was = f" ({head(earlier, 60)})" if left and (earlier := _what_it_was(left, reading)) else ""
-        return f"{_NOW}, not as this block left it{was}.{_last_change(later, name)}"
-    if change := _last_change(later, name):
-        return f"{_NOW}.{change}"
-    if run.ended is None and all(cell.console and not cell.changed + cell.maybe_changed for cell in later):
+        return f"{_NOW}, not as this block left it.{_last_change(later, name)}"
+    only_looked = all(cell.console and cell.ended and not cell.changed + cell.maybe_changed for cell in later)
+    if run.ended is None and only_looked:
         return ""
-    return f"{_NOW}. It may have changed since this block."
-
-
-def _what_it_was(variable: ev.Variable, now: parts.Reading) -> str:
-    """Its earlier size if that has changed, or its earlier preview if it has no size."""
-    if variable["size"] != now.size:
-        return variable["size"]
-    return "" if variable["size"] else variable["preview"]
+    return f"{_NOW}. It may have changed since this block.{_last_change(later, name)}"
 
 
 def _last_change(later: list[Cell], name: str) -> str:
@@ -147,10 +130,11 @@ def _draw(part: parts.Part, target: parts.Target) -> Content:
 def _page(part: parts.Part, query: Query) -> Html:
     match part:
         case parts.Rows():
-            sheet = _PageSheet(part)
             names = zip(part.columns, part.opened, strict=False)
             opened = tag("div.call", tag("dl", (table.entry(name or "index", cell) for name, cell in names)))
-            return table.page(sheet, query, _Found(part), lambda _: opened)
+            return table.page(
+                _PageSheet(part), query, [row for row, _ in part.rows], part.found, lambda _: opened
+            )
         case parts.Text():
             return _text(part, query)
         case parts.Problem():
@@ -198,31 +182,10 @@ def _tree(part: parts.Tree, target: parts.Target) -> Html:
     return tag("div.values", shown) if shown else tag("p.faint", "It is empty.")
 
 
-class _Found(Sequence[int]):
-    """The rows that passed a query, of which only one page is known here."""
-
+class _PageSheet(PartialSheet):
     def __init__(self, part: parts.Rows) -> None:
-        self._part = part
-
-    def __len__(self) -> int:
-        return self._part.found
-
-    @overload
-    def __getitem__(self, at: int) -> int: ...
-    @overload
-    def __getitem__(self, at: slice) -> list[int]: ...
-    def __getitem__(self, at: int | slice) -> int | list[int]:
-        known = [row for row, _ in self._part.rows]
-        return known if isinstance(at, slice) else known[at - self._part.first]
-
-
-class _PageSheet(Sheet):
-    def __init__(self, part: parts.Rows) -> None:
-        super().__init__(part.columns, part.size, part.noun)
-        self._cells, self._failed = dict(part.rows), part.failed
-
-    def cell(self, row: int, column: int) -> str:
-        return "".join(self._cells.get(row, [])[column : column + 1])
+        super().__init__(part.columns, dict(part.rows), part.size, part.noun)
+        self._failed = part.failed
 
     def statuses(self) -> dict[str, int]:
         return {"failed": self._failed} if self._failed else {}

@@ -74,14 +74,13 @@ class Tree(BaseModel):
 
 
 class Rows(BaseModel):
-    """One page of a table: `rows` are of those `found`, and begin with the `first`."""
+    """One page of a table: the `rows` shown, of so many that were `found`."""
 
     kind: Literal["rows"] = "rows"
     columns: Annotated[list[Label], Field(min_length=1, max_length=MOST_COLUMNS + 1)]
     size: Count
     noun: Literal["row", "record"]
     found: Count
-    first: Count
     rows: Annotated[list[tuple[Count, Cells]], Field(max_length=PAGE)]
     opened: Annotated[
         list[Annotated[str, Field(max_length=2 * ROW_CHARS)]], Field(max_length=MOST_COLUMNS + 1)

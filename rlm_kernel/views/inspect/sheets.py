@@ -17,7 +17,7 @@ from ...records.table import UNSTORED
 from ...support.text import clip, head
 from ...values import loaded, native
 from ..tables.frames import FrameSheet
-from ..tables.sheet import COLUMNS, PAGE, Query, Sheet, phrase
+from ..tables.sheet import COLUMNS, Query, Sheet, phrase
 from . import objects, parts
 from .objects import is_a, window
 from .reprs import is_trusted
@@ -67,7 +67,7 @@ class _Records(Sheet):
         ledger = batch._lined_up()
         self._answers, self._records = list.copy(batch), ledger.records.rendered
         self._index = range(len(batch)) if ledger.index is None else ledger.index
-        answered = [_fields(each) for each in self._answers if not is_a(each, Failure)]
+        answered = [objects.fields(each) for each in self._answers if not is_a(each, Failure)]
         have_fields = all(answered)
         self._names = list(dict.fromkeys(name for each in answered for name in each)) if have_fields else []
         super().__init__(["index", "record", *map(str, self._names or ["answer"])], len(batch), "record")
@@ -81,7 +81,7 @@ class _Records(Sheet):
         answer = self._answers[row]
         if is_a(answer, Failure) or not self._names:
             return _cell(answer) if column == 2 else ABSENT
-        return _cell(_fields(answer).get(self._names[column - 2], ABSENT))
+        return _cell(objects.fields(answer).get(self._names[column - 2], ABSENT))
 
     def status(self, row: int) -> str:
         answer = self._answers[row]
@@ -89,12 +89,6 @@ class _Records(Sheet):
 
     def statuses(self) -> dict[str, int]:
         return {"failed": sum(self.status(row) == "failed" for row in range(self.size))}
-
-
-def _fields(answer: Any) -> dict[Any, Any]:
-    if type(answer) is dict:
-        return answer
-    return objects.attributes(answer) if objects.is_record(answer) else {}
 
 
 def is_table(value: Any) -> bool:
@@ -133,7 +127,7 @@ def of(value: Any) -> Sheet | None:
 
 def _of_records(items: Sequence[Any]) -> Sheet | None:
     """Dicts, or objects with fields, make a table if they would fill at least a quarter of its cells."""
-    records = list(takewhile(bool, map(_fields, items)))
+    records = list(takewhile(bool, map(objects.fields, items)))
     if len(records) < max(len(items), 2):
         return None
     names = list(dict.fromkeys(chain.from_iterable(records)))
@@ -147,8 +141,7 @@ def _of_records(items: Sequence[Any]) -> Sheet | None:
 
 def page(sheet: Sheet, query: Query) -> parts.Rows:
     found = sheet.select(query)
-    first = min(max(query.page, 0), max(len(found) - 1, 0) // PAGE) * PAGE
-    columns, rows = range(min(len(sheet.columns), parts.MOST_COLUMNS + 1)), found[first : first + PAGE]
+    columns, rows = range(min(len(sheet.columns), parts.MOST_COLUMNS + 1)), query.rows_shown(found)
     room = parts.ROW_CHARS // len(columns)
     cut = f"Only the first {parts.MOST_COLUMNS:,} of its {len(sheet.columns) - 1:,} columns are shown."
     return parts.Rows(
@@ -156,7 +149,6 @@ def page(sheet: Sheet, query: Query) -> parts.Rows:
         size=sheet.size,
         noun="record" if isinstance(sheet, _Records) else "row",
         found=len(found),
-        first=first,
         rows=[(row, [_excerpt(sheet.cell(row, at), query) for at in columns[: COLUMNS + 1]]) for row in rows],
         opened=[
             clip(text(sheet.cell(row, at)), room) for row in rows if row == query.opened for at in columns

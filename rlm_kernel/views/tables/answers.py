@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +11,7 @@ from ... import values
 from ...support.masking import mask, mask_json
 from ...trace.events import StoredQuote, Value
 from ...trace.run_span import RunSpan
+from ..inspect.objects import fields
 from .frames import FrameSheet
 from .sheet import Sheet
 
@@ -20,9 +19,10 @@ from .sheet import Sheet
 class RowsSheet(Sheet):
     """Dicts, dataclasses or pydantic models with the same fields. Each quote is in the cell that holds it."""
 
-    def __init__(self, rows: Sequence[Any], names: list[str], quotes: list[StoredQuote]) -> None:
+    def __init__(self, rows: list[dict[str, Any]], quotes: list[StoredQuote]) -> None:
+        names = list(rows[0])
         super().__init__(["", *map(mask, names)], len(rows))
-        self._rows, self._names = list(rows), names
+        self._rows, self._names = rows, names
         self._quotes: dict[object, dict[int, list[StoredQuote]]] = defaultdict(lambda: defaultdict(list))
         self.other_quotes: list[StoredQuote] = []
         for quote in quotes:
@@ -34,8 +34,7 @@ class RowsSheet(Sheet):
     def cell(self, row: int, column: int) -> Any:
         if not column:
             return row
-        item, name = self._rows[row], self._names[column - 1]
-        field = item.get(name) if isinstance(item, dict) else getattr(item, name, None)
+        field = self._rows[row].get(self._names[column - 1])
         return mask_json(values.jsonable(field, fallback=values.preview))
 
     def quotes(self, row: int) -> dict[int, list[StoredQuote]]:
@@ -65,20 +64,8 @@ def _frame(value: Any, stored: Value) -> FrameSheet | None:
 def _rows(value: Any, stored: Value) -> RowsSheet | None:
     if "kind" in stored:
         value = stored["data"] if stored["kind"] == "json" else None
-    if not isinstance(value, list | tuple) or len(value) < 2 or not (names := _fields(value[0])):
+    if not isinstance(value, list | tuple) or len(value) < 2 or not (names := fields(value[0]).keys()):
         return None
-    first = value[0]
-    if isinstance(first, dict):
-        alike = all(isinstance(row, dict) and row.keys() == first.keys() for row in value)
-    else:
-        alike = all(type(row) is type(first) for row in value)
-    return RowsSheet(value, names, stored.get("quotes", [])) if alike else None
-
-
-def _fields(row: Any) -> list[str]:
-    if isinstance(row, dict):
-        return list(row) if all(isinstance(key, str) for key in row) else []
-    if isinstance(row, values.loaded("pydantic", "BaseModel")):
-        return list(type(row).model_fields)
-    is_instance = dataclasses.is_dataclass(row) and not isinstance(row, type)
-    return [field.name for field in dataclasses.fields(row)] if is_instance else []
+    rows = list(map(fields, value))
+    alike = all(isinstance(name, str) for name in names) and all(row.keys() == names for row in rows)
+    return RowsSheet(rows, stored.get("quotes", [])) if alike else None

@@ -1,4 +1,4 @@
-"""A DataFrame or Series as a sheet: the whole of it, or the corner that a trace holds as text."""
+"""A DataFrame or Series as a sheet."""
 
 from __future__ import annotations
 
@@ -8,17 +8,7 @@ from typing import Any
 
 from ...records.readable import text
 from ...support.masking import mask
-from ...trace.events import TablePreview
 from .sheet import Query, Sheet
-
-
-class PreviewSheet(Sheet):
-    def __init__(self, preview: TablePreview) -> None:
-        super().__init__(preview["columns"], len(preview["rows"]))
-        self._rows = preview["rows"]
-
-    def cell(self, row: int, column: int) -> Any:
-        return self._rows[row][column]
 
 
 class FrameSheet(Sheet):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -34,6 +34,14 @@ class Query:
     # The row, the column and the earlier choice of each cell that the user has corrected under this query.
     # Such a row keeps its place.
     held: Sequence[Sequence[int]] = ()
+
+    def page_among(self, count: int) -> int:
+        """The page to show of so many rows: the one asked for, or the nearest that there is."""
+        return max(min(self.page, (count - 1) // PAGE), 0)
+
+    def rows_shown(self, found: Sequence[int]) -> Sequence[int]:
+        first = self.page_among(len(found)) * PAGE
+        return found[first : first + PAGE]
 
 
 def phrase(wanted: str) -> str:
@@ -100,10 +108,6 @@ class Sheet(ABC):
             known = self._selected = (version, query, self._sorted(self._filtered(query, version), query))
         return known[2]
 
-    def prepare(self) -> None:
-        """Build the text that searches read, while the user is still typing."""
-        self._texts(self.version)
-
     def _filtered(self, query: Query, version: str) -> Sequence[int]:
         rows = self.listed()
         if query.only == UNLISTED:
@@ -158,3 +162,15 @@ class Sheet(ABC):
         numbers.sort(key=values.__getitem__, reverse=query.descending)
         words.sort(key=lambda row: text(values[row]).casefold(), reverse=query.descending)
         return numbers + words + missing
+
+
+class PartialSheet(Sheet):
+    """A table of `size` rows, of which only the given `rows` are known. It can be drawn, but not searched."""
+
+    def __init__(self, columns: list[str], rows: Mapping[int, Sequence[Any]], size: int, noun: str = "row"):
+        super().__init__(columns, size, noun)
+        self._rows = rows
+
+    def cell(self, row: int, column: int) -> Any:
+        cells = self._rows.get(row, ())
+        return cells[column] if column < len(cells) else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import Any
 
 from ...errors import RLMError
 from ...run.tree import Tree
@@ -13,12 +13,6 @@ from .. import format
 from ..html.answer import Recomputed
 from ..tables import answers
 from ..unwatched import on_start
-
-
-class _Recomputable(Protocol):
-    """What this needs of the `Run` that a widget shows."""
-
-    def recompute(self) -> RunSpan: ...
 
 
 class Recomputer:
@@ -39,10 +33,11 @@ class Recomputer:
         if tree := self._tree:
             tree.steering.stop()
 
-    def _work(self, run: RunSpan, events: int) -> None:
+    def _work(self, run: Any, events: int) -> None:
+        """`run` is a `Run`, which imports this module in its turn."""
         on_start.set(lambda tree: setattr(self, "_tree", tree))
         try:
-            self.result = self._outcome(run, cast(_Recomputable, run).recompute(), events)
+            self.result = self._outcome(run, run.recompute(), events)
         except (Exception, KeyboardInterrupt) as error:
             reason = str(error) if isinstance(error, RLMError) else repr(error)
             self.result = Recomputed(events, problem=f"The run cannot be replayed from here. {reason}")

@@ -35,10 +35,6 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
         return pages.answer(trace, message)
     if what == "rows":
         return _rows(trace, again, id, Query(**message["query"]))
-    if what == "prepare":
-        if sheet := _sheet(trace, again, id):
-            sheet.prepare()
-        return None
     if what == "image":
         return thumbnails.in_full(trace.images, id)
     span = trace.spans[id]
@@ -87,7 +83,7 @@ def _rows(trace: Trace, again: Recomputed | None, id: str, query: Query) -> Html
     detail = partial(record_detail.draw, sheet.batch) if isinstance(sheet, RecordSheet) else None
     found = sheet.select(query)  # It may read a million rows, so the run is not kept waiting for the lock.
     with trace.lock:
-        return table.page(sheet, query, found, detail)
+        return table.page(sheet, query, query.rows_shown(found), len(found), detail)
 
 
 def _correct(batch: BatchSpan, row: int, column: int, choice: int) -> str:
