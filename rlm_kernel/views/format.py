@@ -284,9 +284,8 @@ def way_on(run: RunSpan) -> list[str]:
     if run.status not in ("interrupted", "budget") or run.depth:
         return []
     start = "To go on with a new budget: " if run.status == "budget" else "To go on from here: "
-    if load := load_line(run):
-        return [start, Code(f"{load}.resume()"), ". The answers so far are kept."]
-    return [start, "call its ", Code(".resume()"), ". The latest run is ", Code("rlm.last"), "."]
+    load = load_line(run) or f"rlm.load({run.id!r})"  # With no folder, this process still knows it by its id.
+    return [start, Code(f"{load}.resume()"), ". The answers so far are kept."]
 
 
 def export_again(run: RunSpan) -> list[str]:
