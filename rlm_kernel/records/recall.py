@@ -222,7 +222,8 @@ class RecordCounter:
     def __init__(self) -> None:
         self.seen: dict[str, Counter[str]] = defaultdict(Counter)
         self._sizes: dict[str, Counter[int]] = defaultdict(Counter)  # Of the batches so far, by task.
-        self._twins: Counter[tuple[str | None, str]] = Counter()  # Of corrected records, by batch.
+        # How often each corrected record has come up within one batch, by that batch's id and the record's key.
+        self._seen_in_batch: Counter[tuple[str | None, str]] = Counter()
 
     def skip(self, table: RecordTable) -> None:
         """Count a batch as having come before."""
@@ -234,38 +235,44 @@ class RecordCounter:
     ) -> Iterator[tuple[int, list[Entry]]]:
         """The position of each fresh record, and its entry in each run that has one."""
         seen, keys = self.seen[lookup.job.task], [lookup.job.keys[position] for position in lookup.fresh]
-        self._correct_across_pilots(lookup, runs, into)
+        self._correct_from_largest_batches(lookup, runs, into)
         into.counted.append((seen, keys))
         for position, key in zip(lookup.fresh, keys, strict=True):
             nth, seen[key] = seen[key], seen[key] + 1
             yield position, [run[key][nth] for run in runs if nth < len(run.get(key, ()))]
 
-    def _correct_across_pilots(self, lookup: Lookup, runs: Sequence[Occurrences], into: Recalled) -> None:
-        """Give a batch that is larger than those before it the corrections of each earlier run's largest.
+    def _correct_from_largest_batches(
+        self, lookup: Lookup, runs: Sequence[Occurrences], into: Recalled
+    ) -> None:
+        """Give this run's largest batch so far the corrections that were made in each earlier run's largest.
 
-        Counting alone would miss them, since a pilot that only one of two runs made puts their records out of step.
+        Code often tries a question on a few records, and then asks it of all. If only one of two runs makes that
+        trial, a record's first use in one run is its second in the other, so `match` alone would miss its correction.
         """
         task = lookup.job.task
-        whole = (lookup.batch.mends or lookup.batch) if lookup.batch else None
-        size = whole.total if whole else len(lookup.job.keys)
-        is_largest = size > max(+self._sizes[task], default=0)
+        batch = (lookup.batch.mends or lookup.batch) if lookup.batch else None  # A retry counts as its batch.
+        size = batch.total if batch else len(lookup.job.keys)
+        is_largest = size > max(self._sizes[task].elements(), default=0)
         into.count(self._sizes[task], len(lookup.fresh))
         if not (is_largest and runs):
             return
         for position in lookup.fresh:
             key = lookup.job.keys[position]
-            found = [run[key] for run in runs if any(e.correction or e.withdrawn for e in run.get(key, ()))]
-            if not found:
+            corrected = [
+                run[key] for run in runs if any(e.correction or e.withdrawn for e in run.get(key, ()))
+            ]
+            if not corrected:
                 continue
-            place = (whole.id if whole else None, key)
-            twin = self._twins[place]
-            into.count(self._twins, place)
-            for entries in found:
-                by_size = sorted(entries, key=lambda entry: -entry.batch_size)
-                first = entries[self.seen[task][key] :][:1]
-                is_the_same_pilot = any(size <= entry.batch_size < by_size[0].batch_size for entry in first)
-                if not is_the_same_pilot:
-                    into.correct(position, by_size[twin : twin + 1])
+            place = (batch.id if batch else None, key)
+            nth_in_run, nth_in_batch = self.seen[task][key], self._seen_in_batch[place]
+            into.count(self._seen_in_batch, place)
+            for entries in corrected:
+                largest_first = sorted(entries, key=lambda entry: -entry.batch_size)
+                size_then = entries[nth_in_run].batch_size if nth_in_run < len(entries) else 0
+                # At this point the earlier run made a trial too, and this batch is no larger: it repeats that trial.
+                if size <= size_then < largest_first[0].batch_size:
+                    continue
+                into.correct(position, largest_first[nth_in_batch : nth_in_batch + 1])
 
     def take_from_later_batches(
         self, lookup: Lookup, runs: Sequence[Occurrences], into: Recalled, fits: Callable[[str, str], bool]

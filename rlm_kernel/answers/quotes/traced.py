@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
 from ...records.table import UNSTORED, RecordTable
@@ -29,25 +29,30 @@ def of_record(table: RecordTable, slot: int) -> list[StoredQuote]:
     return [stored(quote) | {"path": path} for path, quote in answers.texts_in(fitted.value, Quote)]
 
 
-def completed(run: RunSpan) -> Value | None:
-    """The stored answer, with the quotes of sub-calls whose text it holds. A frame's columns keep only that."""
-    kept, objects = run.objects.stored, run.objects
-    if kept is None or objects.bindings is None or not any(_results_with_quotes(run)):
-        return kept
-    texts = dict.fromkeys(text for _, text in answers.texts_in(objects.value, str))
-    known = {quote["text"] for quote in kept.get("quotes", ())}
-    made: dict[str, list[StoredQuote]] = {text: [] for text in texts if text not in known}
-    for quote in _quotes_of_sub_calls(run, made):
-        made[quote["text"]].append(quote)
-    context, found = ContextTexts(objects.bindings.context), {}
-    for text, quotes in made.items():
-        # Where several files have the same words, the answer may say which of them it means.
-        for quote in [each for each in quotes if each["source"] in texts] or quotes:
+def answer_with_quotes(run: RunSpan) -> Value | None:
+    """The run's stored answer, with a quote added for each plain text in it that a sub-call had given as a quote.
+
+    A `Quote` that code puts into a frame's column becomes a plain `str`, and this finds its place again.
+    """
+    answer, bindings = run.objects.stored, run.objects.bindings
+    if answer is None or bindings is None or not any(_results_with_quotes(run)):
+        return answer
+    texts = dict.fromkeys(text for _, text in answers.texts_in(run.objects.value, str))
+    already_quoted = {quote["text"] for quote in answer.get("quotes", ())}
+    quotes_by_text: dict[str, list[StoredQuote]] = {text: [] for text in texts if text not in already_quoted}
+    for quote in _quotes_of_sub_calls(run, quotes_by_text):
+        quotes_by_text[quote["text"]].append(quote)
+    context = ContextTexts(bindings.context)
+    by_place = {}  # Several sub-calls may have quoted the same passage.
+    for text, quotes in quotes_by_text.items():
+        # Where several files have the same words, the answer may name the file that it means.
+        from_named_files = [quote for quote in quotes if quote["source"] in texts]
+        for quote in from_named_files or quotes:
             placed = answers.placed_in_context(restored(text, quote), context)
-            found[text, placed["source"], placed["part"], placed["start"]] = placed
-    kept = kept.copy()
-    answers.add(kept, list(found.values()))
-    return kept
+            by_place[text, placed["source"], placed["part"], placed["start"]] = placed
+    answer = answer.copy()
+    answers.add(answer, list(by_place.values()))
+    return answer
 
 
 def _results_with_quotes(run: RunSpan) -> Iterator[RecordTable | Value]:
@@ -61,7 +66,7 @@ def _results_with_quotes(run: RunSpan) -> Iterator[RecordTable | Value]:
                 yield from _results_with_quotes(child)
 
 
-def _quotes_of_sub_calls(run: RunSpan, wanted: dict[str, list[StoredQuote]]) -> Iterator[StoredQuote]:
+def _quotes_of_sub_calls(run: RunSpan, wanted: Container[str]) -> Iterator[StoredQuote]:
     for each in _results_with_quotes(run):
         if isinstance(each, RecordTable):
             slots = (at for at in each.in_order() if any(text in wanted for text in strings(each.value(at))))

@@ -48,7 +48,7 @@ def ending(tree: Tree, run: RunSpan, cleanup: Callable[[], None] = lambda: None)
     error, rebound = None, []
     try:
         yield
-        run.objects.stored = traced.completed(run)
+        run.objects.stored = traced.answer_with_quotes(run)
         status = "returned"
     except Halt as halt:
         status, error = halt.status, halt.message
