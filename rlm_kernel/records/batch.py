@@ -17,6 +17,7 @@ from ..answers.quotes.quote import Quote
 from ..errors import CallError, ConfigError, require
 from ..settings import LIMITS
 from ..trace import events as ev
+from . import indexes
 from .table import UNSTORED
 
 if TYPE_CHECKING:
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 
 NOT_SAMPLED = "It is not in the sample. .counts() estimates from the sample."
 _TABLE_LIBRARIES = ("pandas", "numpy")
+_ONLY_A_COPY = (
+    "This batch is a copy, such as a pickle, and {}. Take it from its run's .batches, or make the same call again "
+    "with cache=True, which reuses the answers that trace_dir holds."
+)
 _MOST_READS = 16  # Of one exchange of items, such as `a[i], a[j] = a[j], a[i]`.
 
 
@@ -121,7 +126,7 @@ class Batch(list[Any]):
     def _ask_for(self, wanted: list[Failure], limits: dict[str, float | None]) -> None:
         ledger, by_record = self._ledger, self._by_record
         if ledger is None or ledger.ask is None or by_record is None:
-            raise ConfigError("This batch is a copy that no longer knows its prompts, so it cannot retry.")
+            raise ConfigError(_ONLY_A_COPY.format("no longer knows its prompts, so it cannot retry"))
         moved = self._moved_failures(ledger.ask, len(by_record))
         wanted = list({failure.index: failure for failure in wanted}.values()) if moved else wanted
 
@@ -203,7 +208,7 @@ class Batch(list[Any]):
         """
         ledger = self._lined_up()
         if ledger.audit is None:
-            raise ConfigError("This batch is a copy that no longer knows its trace, so it cannot be audited.")
+            raise ConfigError(_ONLY_A_COPY.format("no longer knows its trace, so it cannot be audited"))
         return ledger.audit(ledger, n, judge, field, seed)
 
     def counts(self, by: Any = None, *, field: str | None = None, confidence: float = 0.95) -> Any:
@@ -217,17 +222,22 @@ class Batch(list[Any]):
         ledger = self._lined_up()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]
-            within = "rest=False" if len(failures) < len(self.failures) else ""
+            retry = self._how_to_retry("rest=False" if len(failures) < len(self.failures) else "")
             raise CallError(
                 f"{len(failures):,} of these records have no answer, the first being item {first.index} "
-                f"({first.kind}): {first.message} Call .retry({within}), or .correct() them.",
+                f"({first.kind}): {first.message} Call {retry}, or .correct() them.",
                 first.kind,
             )
         return ledger.counts(list(self), by, field, confidence)
 
+    def _how_to_retry(self, arguments: str = "") -> str:
+        """For an error's advice. A copy cannot retry."""
+        can_retry = self._ledger and self._ledger.ask
+        return f".retry({arguments})" if can_retry else "llm_map or llm_batch again with cache=True"
+
     def _lined_up(self) -> Ledger:
         if self._ledger is None:
-            raise ConfigError("This batch is a copy that no longer knows its records.")
+            raise ConfigError(_ONLY_A_COPY.format("no longer knows its records"))
         self._require_order(len(self) == len(self._ledger.records))
         return self._ledger
 
@@ -291,7 +301,7 @@ class Batch(list[Any]):
             raise CallError(
                 f"{len(failures):,} of {len(self):,} in this batch have no answer, and pandas or NumPy would count "
                 f"them as values. The first is item {first.index} ({first.kind}): {first.message} "
-                "Call .retry(), or convert with .to_pandas(errors='na').",
+                f"Call {self._how_to_retry()}, or convert with .to_pandas(errors='na').",
                 first.kind,
             )
 
@@ -305,16 +315,20 @@ class Batch(list[Any]):
         if errors not in ("raise", "na"):
             raise ConfigError(f"errors must be 'raise' or 'na', not {errors!r}.")
         self._require_order()
+        indexes.require_known(self._index)
         if errors == "raise" and (failures := self.failures):
             first = failures[0]
             if all(each.kind == "not_sampled" for each in failures):
                 raise CallError(
                     f"{len(failures):,} of {len(self):,} records are not in the sample (not_sampled). Use .counts() "
-                    "for estimates, .to_pandas(errors='na').dropna() for the sample, or .retry() to ask for the rest.",
+                    "for estimates, .to_pandas(errors='na').dropna() for the sample, or "
+                    f"{self._how_to_retry()} to ask for the rest.",
                     first.kind,
                 )
             raise CallError(
-                f"{len(failures)} of {len(self)} failed. {first._explain()} Or pass errors='na'.", first.kind
+                f"{len(failures)} of {len(self)} failed. Item {first.index} has no answer ({first.kind}): "
+                f"{first.message} Call {self._how_to_retry()}, or pass errors='na'.",
+                first.kind,
             )
         pandas = require("pandas", "tables")
         items = [None if isinstance(item, Failure) else item for item in self]

@@ -14,6 +14,17 @@ from .. import values
 from ..errors import ConfigError, require
 from ..trace.events import IndexForm
 
+UNKNOWN = "index not stored"  # The name of an index that stands in for one which the trace lacks.
+
+
+def require_known(index: Any) -> None:
+    if index is not None and index.name == UNKNOWN:
+        raise ConfigError(
+            "This run's trace does not hold the index of these records, so their answers cannot be matched to your "
+            "rows. The run's replay().batches have it. list(batch) gives the answers in the records' order, and "
+            "correct() takes the labels of batch.table(), such as 'record 0'."
+        )
+
 
 def _is_positions(index: Any) -> bool:
     return index is None or (
@@ -82,6 +93,7 @@ def position(index: Any, count: int, label: Any) -> int:
         found = index.get_loc(label)  # A position, a slice or a mask.
         slots = sys.modules["numpy"].arange(count)[found].ravel()
     if len(slots) != 1:
+        require_known(index)
         how = f"{len(slots):,} records have" if len(slots) else "No record has"
         advice = (
             "Give the records an index with no repeats." if len(slots) else "Use a label of .table().index."

@@ -15,6 +15,7 @@ from ..errors import ReturnTypeError, SetupError
 from ..models.caller import Caller
 from ..models.model import FATAL
 from ..trace import events as ev
+from ..trace import upgrade
 from .progress import BatchProgress
 from .recall import EarlierCall, Failed, Job, Lookup, Recalled
 from .table import UNSTORED
@@ -55,10 +56,15 @@ class Reuse:
         fresh: Sequence[int] = everything
         if progress.span.mends:
             fresh = [at for at in everything if records[progress.slots[at]] is UNSTORED]
-        lookup = Lookup(self.job, fresh, progress.span, progress.slots, progress.attempt)
-        self.caller.source.recall(lookup, recalled)
+        lookups = [
+            Lookup(job, fresh, progress.span, progress.slots, progress.attempt)
+            for job in upgrade.forms_of(self.job)
+        ]
+        for lookup in lookups:
+            self.caller.source.recall(lookup, recalled)
         if (cache := self.caller.tree.cache) and not self.job.request.place.anew:
-            cache.recall(lookup, recalled)
+            for lookup in lookups:
+                cache.recall(lookup, recalled)
         share(recalled, twins)
         self._unwanted = set(everything).difference(wanted) if len(wanted) < len(everything) else set()
         if recalled == Recalled():

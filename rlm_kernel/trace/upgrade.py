@@ -1,7 +1,9 @@
 """Turns the events of trace formats 1 and 2 into today's, as they are read. No other module knows those formats.
 
 Format 1 stored a batch's calls and none of its records, so the records are parsed out of the prompts, and their
-answers out of the replies. A record that was never sent is in no prompt, and stays unknown.
+answers out of the replies. A record that was never sent is in no prompt, and stays unknown. It stored no index either.
+
+Format 2 sent fewer records with their index than today's does. They gain it here, so that they are known again.
 
 The events decide what is upgraded, and not the journal's header: a later release may have copied old batches into its
 own journal, or added corrections to an old one. Nothing is written back.
@@ -14,15 +16,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
 from ..answers import reasoning
+from ..answers.quotes.records import strings
 from ..answers.returns import ReturnType
-from ..errors import ConfigError, ReturnTypeError
-from ..records import packing, unpacking
-from ..records.recall import batch_key, task_key
+from ..errors import ConfigError, ReturnTypeError, require
+from ..records import indexes, packing, rows, unpacking
+from ..records.recall import Job, batch_key, population, task_key
+from ..records.table import RecordTable
 from ..support.text import digest
 from . import events as ev
 
@@ -30,13 +35,16 @@ _TEXT = {"type": "string"}
 _ASKS_FOR_LABEL = "Answer with exactly one of: "
 _ASKS_FOR_JSON = "Answer with JSON only, to this JSON Schema: "
 _NEVER_ASKED_AGAIN = ("unreachable", "budget", "rate_limit", "interrupted")
+_SERIES_VALUE = "(value)"  # In the place of a Series' name, which format 2 did not store.
 
 
 def decode(line: str | bytes) -> ev.Event:
     """The event on one line of a journal of any format."""
     fields = json.loads(line)
-    fields.pop("order", None)  # Formats 1 and 2 had it in `BatchStarted`.
-    return ev.from_fields(fields)
+    old = {"order": fields.pop("order")} if "order" in fields else {}
+    event = ev.from_fields(fields)
+    vars(event).update(old)  # As in a pickle, it marks a `BatchStarted` of format 1 or 2.
+    return event
 
 
 def upgraded(events: list[ev.Event]) -> list[ev.Event]:
@@ -47,16 +55,90 @@ def upgraded(events: list[ev.Event]) -> list[ev.Event]:
         for position, event in enumerate(events)
         if isinstance(event, ev.BatchStarted) and event.key and not event.task
     }
-    events = _with_todays_fields(events)
+    events = _with_todays_fields(list(_with_index_in_records(events)))
     if not batches:
         return events
     _gather(events, batches)
+    had_pandas = _shows_pandas(events)
     changes: dict[int, list[ev.Event]] = {}  # By position, the events that take the place of one.
     for batch in batches.values():
+        if had_pandas and batch.start.kind not in ("llm", "rlm"):
+            batch.start = replace(batch.start, index=ev.IndexForm(names=[indexes.UNKNOWN], dtypes=["object"]))
         # Masking a key may have broken a prompt's JSON. Such a batch keeps its calls, and has no records.
         with suppress(ValueError, LookupError, ConfigError):
             changes |= _upgrade_children(batch) if batch.start.model is None else _upgrade_calls(batch)
     return [new for position, event in enumerate(events) for new in changes.get(position, [event])]
+
+
+def _shows_pandas(events: list[ev.Event]) -> bool:
+    """Whether any context, code or variable names pandas. If none does, the records are taken to have had no index."""
+    shown = (event for event in events if isinstance(event, ev.RunStarted | ev.CellStarted | ev.CellEnded))
+    return any(re.search(r"pandas|\bpd\.|DataFrame|Series", ev.encode(event)) for event in shown)
+
+
+def _with_index_in_records(events: list[ev.Event]) -> Iterator[ev.Event]:
+    """Give the records of format 2 the index that they are sent with today, and their audits the new hash of them."""
+    tables: dict[str | None, RecordTable] = {}  # By the id of a batch, or of a retry of it.
+    for event in events:
+        match event:
+            case ev.BatchStarted(kind="llm_map") if hasattr(event, "order"):
+                if event.mends in tables:
+                    tables[event.id] = tables[event.mends]
+                elif event.index:
+                    tables[event.id] = RecordTable(event)
+            case ev.RecordsAdded() if event.parent in tables:
+                # Without pandas the trace still opens, and nothing could ask for these records again.
+                with suppress(ConfigError, ImportError):
+                    event = _with_records(event, _indexed(event, tables[event.parent].start))
+                tables[event.parent].apply(event)
+            case ev.AuditBegun() if event.parent in tables and event.population:
+                event = replace(event, population=population(tables[event.parent]))
+        yield event
+
+
+def _with_records(added: ev.RecordsAdded, records: list[Any]) -> ev.RecordsAdded:
+    """The event with records that have gained fields in front. A layout counts a record's texts, so it moves too."""
+    layouts = deepcopy(added.layouts)
+    for layout, old, new in zip(layouts or (), added.records, records, strict=False):
+        if layout:
+            for piece in layout["pieces"]:
+                piece["text"] += len(list(strings(new))) - len(list(strings(old)))
+    return replace(added, records=records, layouts=layouts)
+
+
+def _indexed(added: ev.RecordsAdded, start: ev.BatchStarted) -> list[Any]:
+    """Records of format 2, each after its index. A text goes without one, and a row had its named levels already."""
+    assert start.index
+    records, names = added.records, start.index["names"]
+    if all(isinstance(record, str | None) for record in records):
+        return records
+    named = {str(name) for name in names if name is not None}
+    as_rows = [record if isinstance(record, dict) else {_SERIES_VALUE: record} for record in records]
+    if None not in names and any(named <= row.keys() for row in as_rows):
+        return records
+    # A column of this name decides what an unnamed level is called.
+    columns = {"index": [row.get("index") for row in as_rows]} if "index" in as_rows[0] else None
+    index = indexes.rebuild(start.index, added.labels or [])
+    frame = rows.read(require("pandas", "tables").DataFrame(columns, index=index), "records", by_row=True)
+    if not frame.index_fields:
+        return records
+    rendered = rows.Records(frame, at_once=True).rendered
+    labels = ({name: row[name] for name in frame.index_fields} for row in rendered)
+    return [label | row for label, row in zip(labels, as_rows, strict=True)]
+
+
+def forms_of(job: Job) -> list[Job]:
+    """The job, and if it may be over a Series, the same job with its records as those of format 2 are upgraded."""
+    index, items = job.request.place.index, job.request.items
+    if not index or not all(
+        type(item) is dict and 1 < len(item) <= len(index["names"]) + 1 for item in items
+    ):
+        return [job]
+    records = []
+    for item in items:
+        *label, (_, value) = item.items()
+        records.append(dict(label) | (value if isinstance(value, dict) else {_SERIES_VALUE: value}))
+    return [job] if records == items else [job, replace(job, request=replace(job.request, items=records))]
 
 
 def _with_todays_fields(events: list[ev.Event]) -> list[ev.Event]:
@@ -64,7 +146,7 @@ def _with_todays_fields(events: list[ev.Event]) -> list[ev.Event]:
     updated = []
     for event in events:
         if isinstance(event, ev.BatchStarted):
-            event = replace(event)  # One from a pickle still has its `order`, and a copy has not.
+            event = replace(event)  # The copy has no `order`.
         elif isinstance(event, ev.CallEnded) and event.failure == "budget" and event.parent not in retried:
             event = replace(event, sent=False)  # Format 1 had no `sent`.
         updated.append(event)
@@ -132,6 +214,8 @@ def _open_and_close(
     added = ev.RecordsAdded(
         parent=start.id, time=start.time, slots=slots, records=[records[at] for at in slots]
     )
+    if start.index:  # Labels that no row of the user's has, so that nothing is joined to the wrong one.
+        added = replace(added, labels=[f"record {slot}" for slot in slots])
     changes: dict[int, list[ev.Event]] = {batch.started_at: [start, added]}
     unsent = [slot for slot in range(start.total) if slot not in records]
     if unsent and batch.ended_at is not None and not batch.end.refused:

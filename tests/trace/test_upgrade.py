@@ -63,7 +63,7 @@ def test_a_correction_is_appended_and_reaches_other_copies_and_a_replay():
     assert run.batches[0].count("refund") == 3 and journal.read_bytes() == before
     notebook = (run.path / "trace.ipynb").read_bytes()
     with pytest.warns(UserWarning, match="trace-2.ipynb"):
-        run.batches[0].correct({1: "refund"})
+        run.batches[0].correct({"record 1": "refund"})
     assert (run.path / "trace.ipynb").read_bytes() == notebook
     after = journal.read_bytes()
     assert after.startswith(before) and after.removeprefix(before).count(b"\n") == 1

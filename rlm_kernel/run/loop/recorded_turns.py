@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile, zip_longest
 
 from ...errors import Halt, NotAllowedError
+from ...records.recall import record_key
 from ...records.recorded_calls import RecordedCalls
 from ...support.text import fenced, head, plural, without_addresses
 from ...trace import events as ev
@@ -146,8 +147,16 @@ class RecordedTurns(RecordedCalls):
             return
         self.exact = then is not None
         run_block()
+        lost = sum(_corrections_left_out(cell, each) for each in recorded)
+        if lost:
+            notice = (
+                f"This run goes without {plural(lost, 'correction')} that you made, since those records now read "
+                f"differently. Find them in the .batches of run {self.original.id}, and correct them here again."
+            )
+            tree.notify(notice)
+            tree.announcements.append(notice)  # For the follow-up, if this run is only rebuilt for one.
         if then:
-            self._note_departure(tree, run, cell, then)
+            self._note_departure(tree, run, cell, then, lost)
         if tree.missed:  # The block may have caught the error, so what it returned cannot be trusted.
             run.objects.value, run.objects.stored = UNSET, None
             raise Halt("failed", f"{tree.missed} {_AFTER_A_MISS}")
@@ -155,10 +164,10 @@ class RecordedTurns(RecordedCalls):
             tree.halt("failed", f"A cell did not run to its end, so the variables would be wrong. {why}")
             tree.check()
 
-    def _note_departure(self, tree: Tree, run: RunSpan, now: Cell, then: Cell) -> None:
+    def _note_departure(self, tree: Tree, run: RunSpan, now: Cell, then: Cell, lost: int) -> None:
         """Note in the trace how a cell's result differs from the recorded one, if it does."""
         difference = tree.missed or _difference(now, then, self.original) or self._other_answer(run)
-        if how := _with_cause(difference, then, self.original):
+        if how := _with_cause(difference, then, self.original, lost):
             iteration = run.iterations[-1]
             where = (
                 f"the console line {head(now.code, 60)!r}" if now.console else f"cell {len(iteration.cells)}"
@@ -225,8 +234,26 @@ def _is_correction(event: ev.Event) -> bool:
     return isinstance(event, ev.RecordsCorrected)
 
 
-def _with_cause(difference: str | None, then: Cell, original: RunSpan) -> str | None:
-    """Add to a difference that the user's corrections may have caused it."""
+def _corrections_left_out(now: Cell, then: Cell) -> int:
+    """How many corrections to a recorded cell's batches found no record to apply to when it ran again."""
+    before = [batch.table for batch in then.batches if batch.table and not batch.mends]
+    after = [batch.table for batch in now.batches if batch.table and not batch.mends]
+    corrected = [table.records[slot] for table in before for slot in table.corrections]
+    fewer = len(corrected) - sum(len(table.corrections) for table in after)
+    if fewer <= 0 or not after:
+        return 0
+    # Where the record is still there, the user has taken the correction back.
+    present = {record_key(table.records[slot]) for table in after for slot in table.in_order()}
+    return min(fewer, sum(record_key(record) not in present for record in corrected))
+
+
+def _with_cause(difference: str | None, then: Cell, original: RunSpan, lost: int) -> str | None:
+    """Add to a difference that the user's corrections may have caused it, or that `lost` of them did not apply."""
+    if lost:
+        cause = (
+            f"it went without {plural(lost, 'correction')} of yours, as those records now read differently"
+        )
+        return f"{cause}, and {difference}" if difference else cause
     amended = sum(batch.news for batch in then.batches)
     if not amended:
         return difference

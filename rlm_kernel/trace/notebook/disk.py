@@ -101,7 +101,7 @@ class Kind:
                 )
         except (ValueError, LookupError, TypeError, AttributeError):
             pass
-        return f"exists and is not a {self.name} as rlm-kernel wrote it"
+        return f"is not a {self.name}, or is one from a release that kept no record of whether it was edited"
 
 
 def _stamped_digest(path: Path) -> str | None:
