@@ -49,9 +49,9 @@ def audit(
     made = of_span(span).audit(size, judge=judge, field=field, seed=seed)
     if judge or not sys.stdout.isatty():  # A review ends with it on the screen.
         put(str(made))
-    if news := found.news():
+    if late_changes := found.late_changes():
         click.echo(
-            f"{plural(news, 'correction')} came after its answer. rlm-kernel replay {found.id} applies them.",
+            f"{plural(late_changes, 'correction')} came after its answer. rlm-kernel replay {found.id} applies them.",
             err=True,
         )
 

@@ -182,11 +182,14 @@ def label_counts(batch: BatchSpan) -> list[tuple[Field, dict[str, int]]]:
     ]
 
 
-def news(run: RunSpan) -> str:
+def late_changes_sentence(run: RunSpan) -> str:
     """A sentence on the corrections and retries that the run's code may not have seen, or nothing."""
     if run.ended is None:
         return ""
-    total, made = sum(each.news() for each in run.chain()), [*chain(*map(_correction_times, run.chain()))]
+    total, made = (
+        sum(each.late_changes() for each in run.chain()),
+        [*chain(*map(_correction_times, run.chain()))],
+    )
     after = sum(time >= run.ended for time in made)
     late = [plural(after, "correction")] if after else []
     if total > len(made):
@@ -200,15 +203,15 @@ def news(run: RunSpan) -> str:
     return " ".join(said)
 
 
-def news_and_advice(run: RunSpan) -> str:
+def late_changes_and_advice(run: RunSpan) -> str:
     advice = "replay() computes it again" if run.status == "returned" else "resume() applies them"
-    said = news(run)
+    said = late_changes_sentence(run)
     return f"{said} {advice}, and pays for no answer twice." if said else ""
 
 
 def _correction_times(run: RunSpan) -> Iterator[float]:
     for batch in (batch for cell in run.cells() if cell.finished for batch in cell.batches):
-        if batch.table and batch.news:
+        if batch.table and batch.late_changes:
             yield from batch.changes().values()
     for child in run.children:
         yield from _correction_times(child)

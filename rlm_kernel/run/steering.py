@@ -34,7 +34,9 @@ class Steering:
         self.tree = tree
         self.permissions = Permissions(self)
         self.console = Console()
-        self.at_rest: set[str] = set()  # The runs that wait between two blocks, and so can take a line.
+        self.between_blocks: set[str] = (
+            set()
+        )  # The runs that wait between two blocks, and so can take a line.
         self._reviewing = threading.Lock()
         self._changed = threading.Condition()
         self._open: set[str] = set()  # Tickets. A console line may ask about a cost while a block waits.
@@ -165,7 +167,7 @@ class Steering:
     ) -> None:
         """Wait until `ready`, and run the user's lines meanwhile. One typed before the wait ended still runs."""
         resting = {run.id} if run and run.iterations else set()
-        self.at_rest.update(resting)
+        self.between_blocks.update(resting)
         try:
             while True:
                 self.tree.check()
@@ -179,4 +181,4 @@ class Steering:
                 if code and run_line:
                     run_line(code)
         finally:
-            self.at_rest.difference_update(resting)
+            self.between_blocks.difference_update(resting)

@@ -37,6 +37,8 @@ _COPY = re.compile(
     r"( ?\(\d+\)|( -)? copy( \d+)?)(?=(\.\w+)?$)|(\.(bak|backup|old|orig|save)|[~#])+$|(?<=/)#"
 )
 _TEXT = ("", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".properties", ".asc")
+# Settings of editors and agents, into which people often paste keys.
+_TOOL_SETTINGS = (".mcp.json", "mcp.json", "claude_desktop_config.json", "launch.json", "local.settings.json")
 _PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----.{0,200}?[\w+/]{40}")
 # A .key file that is a ZIP archive is a Keynote presentation.
 _PUBLIC = re.compile(r"-----BEGIN [A-Z0-9 ]*(CERTIFICATE|PUBLIC KEY|CRL|PARAMETERS)|\APK\x03\x04")
@@ -74,6 +76,8 @@ def _looks_like_one(path: str, lower: str) -> bool:
         header = _contents(path, 2**22).partition("\n")[0]
         return any(map(is_secret_in_text, re.split("[,;\t]", header)))
     held = _contents(path, 8192) if suffix in _TEXT else ""
+    if name in _TOOL_SETTINGS and secrets_inside(held):
+        return True
     is_one_word = re.fullmatch(r"\s*[^\s{\[]\S*\s*", held)
     return bool(_PRIVATE_KEY.search(held) or (is_suspect and (is_one_word or secrets_inside(held))))
 

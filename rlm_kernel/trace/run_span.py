@@ -134,10 +134,10 @@ class RunSpan(Span):
     def batch_spans(self) -> list[BatchSpan]:
         return self.own_batches + [batch for cell in self.cells() for batch in cell.batches]
 
-    def news(self) -> int:
+    def late_changes(self) -> int:
         """How many answers were corrected or mended after a finished cell had taken them, in children too."""
-        own = sum(batch.news for cell in self.cells() if cell.finished for batch in cell.batches)
-        return own + sum(child.news() for child in self.children)
+        own = sum(batch.late_changes for cell in self.cells() if cell.finished for batch in cell.batches)
+        return own + sum(child.late_changes() for child in self.children)
 
     def root_calls(self) -> list[Call]:
         """The requests for its own replies."""

@@ -204,7 +204,7 @@ class BatchSpan(Span):
         return [self, *self.retries]
 
     @property
-    def news(self) -> int:
+    def late_changes(self) -> int:
         """How many of its answers the user has corrected, or got by a retry, since code took it."""
         if self.mends or not self.table or self.kind in ("rlm", "rlm_batch"):
             return 0

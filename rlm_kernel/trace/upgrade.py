@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -327,6 +328,12 @@ def _split_pack(call: ev.CallStarted) -> tuple[str, dict[str, Any], list[Any]]:
     return instruction, schema, [json.loads(line.partition(" ")[2]) for line in lines]
 
 
+@lru_cache(maxsize=32)
+def _return_type(schema: str) -> ReturnType:
+    """Building one takes most of an upgrade's time, and the runs of one folder share few."""
+    return ReturnType(json.loads(schema), patterns=False)
+
+
 class _Parsed:
     """A batch's records and answers by slot, if it asked this `question`.
 
@@ -336,7 +343,7 @@ class _Parsed:
 
     def __init__(self, batch: _Batch, question: _Question) -> None:
         self._batch, self.question = batch, question
-        self._type = None if question.schema is None else ReturnType(question.schema, patterns=False)
+        self._type = None if question.schema is None else _return_type(json.dumps(question.schema))
         self.records: dict[int, Any] = {}
         self._answers: dict[int, Any] = {}
         self._slots: dict[_Span, list[int]] = {}

@@ -277,7 +277,7 @@ def status(run: RunSpan, state: str) -> str:
     return "Exported" if state == "returned" and run.start.exports else STATUS[state]
 
 
-def way_on(run: RunSpan) -> list[str]:
+def how_to_continue(run: RunSpan) -> list[str]:
     """How to go on after a stop, a spent budget or an export that saved nothing. Other errors say it themselves."""
     if run.start.exports:
         return [] if run.status in ("running", "returned") else export_again(run)

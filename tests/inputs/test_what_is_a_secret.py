@@ -43,6 +43,8 @@ def test_templates_public_keys_and_code_are_no_credentials(name):
         ("talk.key", "PK\x03\x04slides", False),
         ("deploy", PRIVATE, True),
         ("shop-4f2a.json", json.dumps({"private_key": PRIVATE}), True),
+        (".mcp.json", json.dumps({"env": {"GITHUB_TOKEN": "ghp_madeUp0123456789abcdef"}}), True),
+        (".mcp.json", json.dumps({"env": {"GITHUB_TOKEN": "${GITHUB_TOKEN}"}}), False),
         ("orders.json", json.dumps(list(range(99))), False),
     ],
 )

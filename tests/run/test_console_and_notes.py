@@ -109,7 +109,7 @@ def test_a_correction_in_the_console_is_stored_once_and_an_export_has_it(server)
     assert run.value == 1 and rlm.load(run.id).batches[0] == [False, True]
     assert run.export("count.py").exists() and not rlm.runs()[-1].notices
     again = rlm.load(run.id).replay()
-    assert (again.value, again.departure, again.news()) == (1, None, 0)
+    assert (again.value, again.departure, again.late_changes()) == (1, None, 0)
     run.batches[0].correct({0: True})
     assert rlm.load(run.id).replay().value == 2
     run.batches[0].correct({1: False})

@@ -282,7 +282,7 @@ def test_the_advice_under_a_stopped_lane_resumes_that_lane(server, settings):
     server.turn = lambda seen: repl("RETURN('rlm')" if "llm_batch" in seen.texts[0] else "RETURN('code')")
     lanes = rlm.compare("Which?", "text", max_total_tokens=1, **settings)
     for name, lane in lanes.items():
-        advice = re.search(r"rlm\.[^ ]*\.resume", "".join(format.way_on(lane)))[0]
+        advice = re.search(r"rlm\.[^ ]*\.resume", "".join(format.how_to_continue(lane)))[0]
         assert eval(advice)(max_total_tokens=None).value == name
 
 

@@ -188,7 +188,10 @@ def test_choosing_the_models_label_again_takes_the_correction_back(kernel, serve
     )  # Its code had the correction.
     assert kernel.value("again.replay(quiet=True).value") == "25"
     first.ask("correct", row=1, column=2, choice=1)
-    assert "corrected" not in first.page() and kernel.value("run.news(), rlm.load(run.id).news()") == "(0, 0)"
+    assert (
+        "corrected" not in first.page()
+        and kernel.value("run.late_changes(), rlm.load(run.id).late_changes()") == "(0, 0)"
+    )
     kernel.value(f"rlm.configure(cache=True, quiet=True)\n{MAP}")
     for batch in ("run.batches[0]", "rlm.load(run.id).batches[0]", "topics"):
         found = kernel.value(f"'corrected' in set({batch}.table().status), {batch}.count('refund')")

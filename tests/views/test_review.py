@@ -112,7 +112,7 @@ def test_a_verdict_that_is_taken_back_leaves_no_correction(kernel, server):
             kernel.value(f"'corrected' in set({batch}.table().status), {batch}.count('refund')")
             == "(False, 25)"
         )
-    assert kernel.value("run.news(), a.checked") == "(0, 1)"
+    assert kernel.value("run.late_changes(), a.checked") == "(0, 1)"
 
 
 @pytest.mark.full_size

@@ -130,9 +130,9 @@ class _Prover:
         )
         writer = self._tree.route.info.name
         file.save(path, file.text(path, module, run, tried, settings, form, takes, writer))
-        if news := proof.left_out:
+        if count := proof.left_out:
             self._tree.notify(
-                f"The answers that you corrected or retried after the run ({news:,}) are not in its answer, so the "
+                f"The answers that you corrected or retried after the run ({count:,}) are not in its answer, so the "
                 "check left them out. The function uses them when the cache is on."
             )
         said = f"Saved {path.name}. {file.checked(tried, settings)}"

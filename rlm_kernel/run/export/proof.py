@@ -59,7 +59,9 @@ class Proof:
         self.tools = {name: tool for each in run.chain() for name, tool in inputs.tools(each, tools).items()}
         self.used = used_batches(self._ended)
         # How many answers the user has corrected or retried since the run's end.
-        self.left_out = sum(each.news() for each in run.chain()) - sum(e.news() for e in self._ended.chain())
+        self.left_out = sum(each.late_changes() for each in run.chain()) - sum(
+            e.late_changes() for e in self._ended.chain()
+        )
         self._tree: Tree | None = None
         namespace = self._launch(None)[1]
         needs = (item for each in run.chain() for cell in each.cells() for item in cell.needs.items())

@@ -254,7 +254,7 @@ def _with_cause(difference: str | None, then: Cell, original: RunSpan, lost: int
             f"it went without {plural(lost, 'correction')} of yours, as those records now read differently"
         )
         return f"{cause}, and {difference}" if difference else cause
-    amended = sum(batch.news for batch in then.batches)
+    amended = sum(batch.late_changes for batch in then.batches)
     if not amended:
         return difference
     cause = f"it was given {plural(amended, 'answer')} that you corrected or retried since it last ran"
@@ -267,7 +267,7 @@ def _with_cause(difference: str | None, then: Cell, original: RunSpan, lost: int
 
 def _corrections_by(line: Cell, batches: Iterable[BatchSpan]) -> int:
     """How many of the batches' corrections were made while a console line ran, and still stand."""
-    made = (at for batch in batches if batch.news for at in batch.changes().values())
+    made = (at for batch in batches if batch.late_changes for at in batch.changes().values())
     return sum(line.started <= at <= (line.ended or 0) for at in made)
 
 

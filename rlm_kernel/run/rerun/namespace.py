@@ -214,7 +214,7 @@ def _names_of_contexts(namespace: dict[str, Any], bindings: list[Bindings]) -> d
 
 def _corrected(run: RunSpan | None) -> str:
     """A sentence on the answers that were corrected since the run, whose cells must run again. Empty if none."""
-    amended = sum(each.news() for each in run.chain()) if run else 0
+    amended = sum(each.late_changes() for each in run.chain()) if run else 0
     return (
         f"You have corrected or retried {plural(amended, 'answer')} that the run had used." if amended else ""
     )

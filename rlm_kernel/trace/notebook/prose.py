@@ -38,7 +38,7 @@ def summary(run: RunSpan, *, data: bool, lacks: list[str]) -> str:
     if start.origin:
         rows.append(("Origin", f"{start.origin['kind']} of {start.origin['run']}"))
     remarks = [*run.notices, run.departure and f"The replay departs from the recorded run. {run.departure}"]
-    remarks.append(readable.news_and_advice(run))
+    remarks.append(readable.late_changes_and_advice(run))
     if run.stored_value:
         remarks.append(Basis.of(run).failures())
     if run.rebound:

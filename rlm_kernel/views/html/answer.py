@@ -38,7 +38,9 @@ class Recomputed:
 def outcome(run: RunSpan, *, live: bool) -> Html:
     """The answer, or why there is none."""
     if (stored := run.stored_value) is None:
-        way = join(format.way_on(run))  # Once the kernel is gone, the line at the top takes its place.
+        way = join(
+            format.how_to_continue(run)
+        )  # Once the kernel is gone, the line at the top takes its place.
         said = spaced(clip(run.error or "", 4000), passing(way))
         return join(tag("p.no-answer", said) if said else None)
     if run.start.exports:
@@ -50,7 +52,7 @@ def outcome(run: RunSpan, *, live: bool) -> Html:
 
 def later_changes(run: RunSpan, again: Recomputed | None, *, live: bool) -> Html:
     """What was corrected or retried after the answer, with the Recompute button or what that gave."""
-    if not (said := readable.news(run)):
+    if not (said := readable.late_changes_sentence(run)):
         return Html()
     current = again is not None and again.events == len(run.trace.events)
     offer = None
@@ -58,7 +60,7 @@ def later_changes(run: RunSpan, again: Recomputed | None, *, live: bool) -> Html
         if live:
             offer = spaced(tag("span.faint.passing", "Recomputing…"), button("Stop", "stop-recompute"))
     elif not live or run.status != "returned":
-        said = said if current else readable.news_and_advice(run)
+        said = said if current else readable.late_changes_and_advice(run)
     elif not (current and again and again.value):
         offer = button("Recompute", "recompute", "button.primary", title="Replay the run, with no model call")
     remark = tag("div.remark.line.news", tag("span.grow", said), offer)

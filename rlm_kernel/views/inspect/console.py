@@ -46,7 +46,7 @@ def panel(tree: Tree, draw: Callable[[Cell], Content]) -> dict[str, Html]:
         told = "The model will be told of this change." if cell.changed or cell.maybe_changed else None
         shown += [tag("div.cell", draw(cell), data_key=cell.id), faint(told)]
     shown += [tag("p.faint", "Waits its turn: ", tag("code", each.code)) for each in console.queued]
-    if console.queued and run.id not in steering.at_rest:
+    if console.queued and run.id not in steering.between_blocks:
         shown.append(_why_it_waits(tree, run))
     whose = f"the child “{format.line(run.query, 40)}”" if run.depth else "the run"
     as_typed = {"spellcheck": "false", "autocomplete": "off", "autocapitalize": "off"}

@@ -48,8 +48,8 @@ def summary(trace: Trace, run: RunSpan | None, only: BatchSpan | None = None) ->
         f"{format.status(run, format.lasting(run.status))}: {format.line(run.query)}",
         head(format.result(run), 2000),
     ]
-    lines += [*wording.lines(run.stored_value), format.basis(run), readable.news_and_advice(run)]
-    lines.append("".join(format.under_way(run) if run.ended is None else format.way_on(run)))
+    lines += [*wording.lines(run.stored_value), format.basis(run), readable.late_changes_and_advice(run)]
+    lines.append("".join(format.under_way(run) if run.ended is None else format.how_to_continue(run)))
     for each in run.iterations[-30:]:
         tables = [batch for cell in each.cells for batch in cell.batches if readable.reads_as_records(batch)]
         lines += [
