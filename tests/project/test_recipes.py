@@ -75,7 +75,7 @@ def is_refund(record):
 
 def review(kernel, shown):
     """Press the true label's key for each record, as the page would. Gives the records that were shown."""
-    (comm,) = (each["comm_id"] for each in shown.of("comm_open") if "picture" in each["data"]["state"])
+    *_, comm = (each["comm_id"] for each in shown.of("comm_open") if "picture" in each["data"]["state"])
     message, turn, seen = {"action": "hello"}, None, []
     while True:
         content = {"comm_id": comm, "data": {"method": "custom", "content": message}}
