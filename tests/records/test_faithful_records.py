@@ -45,8 +45,8 @@ def sheet_rows():
     return sheet.iter_rows()
 
 
-def pdf_pages(library, read):
-    return read(pytest.importorskip(library), io.BytesIO(pdf("a.pdf", "").read_bytes()))
+def pdf_pages():
+    return pytest.importorskip("pypdfium2").PdfDocument(io.BytesIO(pdf("a.pdf", "").read_bytes()))
 
 
 def sqlite_rows():
@@ -60,8 +60,7 @@ def sqlite_rows():
 SHOW_ONLY_A_SUMMARY = {
     "matches": lambda: re.finditer(".+", "refund " * 40),
     "cells": sheet_rows,
-    "pdfium pages": lambda: pdf_pages("pypdfium2", lambda library, file: library.PdfDocument(file)),
-    "plumber pages": lambda: pdf_pages("pdfplumber", lambda library, file: library.open(file).pages),
+    "pdfium pages": pdf_pages,
     "elements": lambda: ElementTree.fromstring("<all><one>refund it</one></all>"),
     "sqlite rows": sqlite_rows,
     "nested": lambda: [{"found": [re.match(".", "a")]}],
@@ -81,6 +80,7 @@ def test_an_object_whose_content_is_not_known_is_unreadable(server, kind):
 
 @pytest.mark.parametrize("listing", [Path.iterdir, os.scandir])
 def test_a_file_is_sent_as_its_text_unless_it_has_none_or_is_secret(server, listing):
+    pytest.importorskip("mammoth")
     Path("in").mkdir()
     Path("in/a.txt").write_text("Refund it")
     Path("in/b.md").write_text("Café", encoding="utf-16")

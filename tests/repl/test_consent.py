@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from helpers import skip_without_libraries
 from rlm_kernel import Scripted, rlm
 from rlm_kernel.repl.consent import permissions
 from rlm_kernel.views.terminal.consent import Consent
@@ -21,6 +22,7 @@ PASSWORD = "hunter2-Zq9"
 
 
 def model(*blocks):
+    skip_without_libraries(*blocks)
     return Scripted([f"```repl\n{code}\n```" for code in (*blocks, "RETURN('done')")])
 
 
@@ -324,8 +326,6 @@ ORDINARY = {
 @pytest.mark.parametrize("blocks", ORDINARY.values(), ids=ORDINARY)
 def test_ordinary_work_asks_nothing(blocks, user, monkeypatch):
     monkeypatch.setenv("A_SETTING", "0")
-    if "sklearn" in blocks[0]:
-        pytest.importorskip("sklearn")
     assert went_well(run(*blocks)) and not user.asked
 
 

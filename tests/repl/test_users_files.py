@@ -9,7 +9,7 @@ import pytest
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from helpers import another_process
+from helpers import another_process, skip_without_libraries
 from loopback import repl
 from rlm_kernel import RLMError, rlm
 from rlm_kernel.repl.consent import permissions
@@ -65,6 +65,7 @@ def answer(monkeypatch):
     ],
 )
 def test_undo_puts_back_a_file(server, code):
+    skip_without_libraries(code)
     server.script(repl(code), repl("RETURN(1)"))
     done = rlm.run("Go.", str(sales.resolve()), allow="overwrite")
     assert any("sales.csv. undo() puts" in notice for notice in done.notices)
@@ -154,6 +155,7 @@ def test_a_replay_asks_before_it_appends_or_writes_to_a_database_again(run, answ
     "code", [DOUBLE, "import polars as pl; (pl.read_csv('sales.csv') * 2).write_csv('sales.csv')"]
 )
 def test_a_replay_asks_once_before_it_puts_back_a_file_that_the_run_read_and_changed(run, answer, code):
+    skip_without_libraries(code)
     done = run(code, allow="overwrite")
     with pytest.raises(RLMError, match=r"Nothing ran.*sales.csv.*allow="):
         done.replay()

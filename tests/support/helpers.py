@@ -23,6 +23,14 @@ def sized(*, quick, full):
     return full if FULL_SIZE else quick
 
 
+def skip_without_libraries(*blocks):
+    """Skip if scripted code uses a library that only the dev extra installs."""
+    uses = {"to_excel": "openpyxl", **{name: name for name in ("polars", "duckdb", "joblib", "sklearn")}}
+    for word, library in uses.items():
+        if any(word in code for code in blocks):
+            pytest.importorskip(library)
+
+
 def shared(name):
     """A file of the outside data, which is not part of the project."""
     path = ROOT.parent / "shared" / "data" / name
