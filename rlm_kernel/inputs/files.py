@@ -16,7 +16,8 @@ from .images.marks import SUFFIXES
 
 LARGEST_TEXT = 250_000_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # The first that fits is taken.
-_SNIFFED = 8192
+_SAMPLE_BYTES = 8192  # How much of a file is read to judge or describe it.
+_CHARACTER_BYTES = 4  # The most that a character takes in any of the encodings.
 _DOCUMENTS = {".pdf": pdf.read, ".docx": word.read, ".xlsx": excel.read}
 _UNREAD_DOCUMENTS = (
     ".doc",
@@ -58,7 +59,7 @@ def read(path: Path, within: Path | None = None) -> str | Path:
 def read_text(path: Path) -> str:
     """The text of a file of any size, for a reader that has no use for a path."""
     try:
-        text, remarks = _decoded(locate(path).read_bytes())
+        text, remarks = _text_and_remarks(locate(path).read_bytes())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None:
@@ -71,13 +72,15 @@ def read_text(path: Path) -> str:
 
 def decode(data: bytes) -> str | None:
     """The text of UTF-8, UTF-16 or Windows-1252 bytes, with Unix line ends; None if it is not text."""
-    return _decoded(data)[0]
+    text, _ = _text_and_remarks(data)
+    return text
 
 
 def likely_encoding(start: bytes) -> str | None:
     """The encoding of a text file too large to decode whole, judged by its start. None if it is binary."""
-    # The sample may end inside a character.
-    fitting = [_decode(start[: len(start) - cut])[0] for cut in range(min(4, len(start) or 1))]
+    # The sample may end inside a character, so it is also tried without its last bytes.
+    cuts = range(min(_CHARACTER_BYTES, len(start) or 1))
+    fitting = [_try_encodings(start[: len(start) - cut])[0] for cut in cuts]
     encoding = min(filter(None, fitting), key=_ENCODINGS.index, default=None)
     return "utf-8-sig" if encoding == "utf_8" else encoding
 
@@ -108,13 +111,13 @@ def _read(path: Path) -> Reading:
             if read_document := _DOCUMENTS.get(path.suffix.lower()):
                 return read_document(path)
             size = os.fstat(file.fileno()).st_size
-            if _is_binary(file.peek(_SNIFFED)):
+            if _is_binary(file.peek(_SAMPLE_BYTES)):
                 text, remarks = None, dict[str, str]()
             elif why := why_too_large(size):
                 remark = f"{why} ({size:,} bytes), so it is given as its Path and not as text."
                 return Reading(path, {"too much text to load": remark})
             else:
-                text, remarks = _decoded(file.read())
+                text, remarks = _text_and_remarks(file.read())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if text is None and path.suffix.lower() in _UNREAD_DOCUMENTS:
@@ -124,11 +127,11 @@ def _read(path: Path) -> Reading:
 
 
 def _is_binary(start: bytes) -> bool:
-    return b"\0" in start[:_SNIFFED] and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return b"\0" in start[:_SAMPLE_BYTES] and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def _decode(data: bytes) -> tuple[str | None, str]:
-    """The encoding that fits and the text. It is the package's one judgement of an encoding."""
+def _try_encodings(data: bytes) -> tuple[str | None, str]:
+    """The first of `_ENCODINGS` that fits, or None, and the text in it. All detection of encodings is here."""
     from charset_normalizer import from_bytes
 
     # Valid bytes count however odd their text looks, so the library's rating of the text is switched off.
@@ -136,14 +139,14 @@ def _decode(data: bytes) -> tuple[str | None, str]:
         data, steps=1, chunk_size=4, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     )
     best = min(found, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if best is None or (b"\0" in data[:_SNIFFED] and not best.bom):
+    if best is None or (b"\0" in data[:_SAMPLE_BYTES] and not best.bom):
         return None, ""
     return best.encoding, str(best)
 
 
-def _decoded(data: bytes) -> tuple[str | None, dict[str, str]]:
-    """The text with Unix line ends, and remarks on it."""
-    encoding, text = _decode(data.removeprefix(codecs.BOM_UTF8))
+def _text_and_remarks(data: bytes) -> tuple[str | None, dict[str, str]]:
+    """The text with Unix line ends, or None if no encoding fits, and remarks on how it was read."""
+    encoding, text = _try_encodings(data.removeprefix(codecs.BOM_UTF8))
     if encoding is None:
         remark = "its encoding is not known, so it is given as its Path. If it is text, save it as UTF-8."
         return None, {"an unknown encoding": remark}
@@ -165,12 +168,16 @@ def _first_bad_byte(data: bytes) -> int:
 
 
 def _sample(path: Path) -> str | None:
+    """The encoding, start and end of a text file, as the model is shown them. None if it is binary."""
     with path.open("rb") as file:
-        start = file.read(_SNIFFED)
+        start = file.read(_SAMPLE_BYTES)
         if (encoding := likely_encoding(start)) is None:
             return None
-        file.seek(max(path.stat().st_size - _SNIFFED - LONGEST, 0) // 4 * 4)
-        end = file.read(2 * _SNIFFED + LONGEST)
+        # Begin early enough that a key which reaches into the sample is seen whole, and so masked.
+        offset = max(path.stat().st_size - _SAMPLE_BYTES - LONGEST, 0)
+        offset -= offset % _CHARACTER_BYTES  # From mid-character, all of UTF-16 or UTF-32 would be garbled.
+        file.seek(offset)
+        end = file.read(2 * _SAMPLE_BYTES + LONGEST)  # All the rest, but with a limit in case the file grows.
     decoder = codecs.getincrementaldecoder(encoding)("replace")  # It keeps the byte order for the end.
     first, last = decoder.decode(start), decoder.decode(end)
     return f"Encoding of this sample: {encoding}\nIt starts: {head(first, 500)!r}\nIt ends: {mask(last)[-200:]!r}"
