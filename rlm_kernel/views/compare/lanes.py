@@ -52,7 +52,8 @@ def table(query: str, lanes: list[Lane], expected: str | None) -> TextTable:
     if expected is None:
         columns, rows = columns[:3] + columns[4:], [row[:3] + row[4:] for row in rows]
     note = "" if expected is None else f"Expected: {expected}"
-    return TextTable(format.line(query, 300), columns, rows, note, [*dict.fromkeys(remarks)], (0, 1, 2))
+    prose = tuple(columns.index(name) for name in ("Lane", "Status", "Answer"))
+    return TextTable(format.line(query, 300), columns, rows, note, list(dict.fromkeys(remarks)), prose)
 
 
 def _row(lane: Lane, run: RunSpan) -> list[str | FileLink]:

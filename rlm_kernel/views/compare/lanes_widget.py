@@ -74,7 +74,7 @@ def _heading(lane: Lane) -> Html:
 def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
     widgets = [ViewWidget(LiveView(lane.tree, steerable=hears_clicks())) for lane in lanes]
     table = ViewWidget(ComparisonView(lanes, draw))
-    titles = [*map(_heading, lanes)]
+    titles = [_heading(lane) for lane in lanes]
 
     def bundle() -> dict[str, Any]:
         """The saved output. This function outlives the comparison, so it must not hold the lanes' data."""
@@ -82,12 +82,13 @@ def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
         columns = (tag("div", title, Html(widget.html())) for title, widget in pairs)
         return {"text/plain": table.view.text(), "text/html": table.html() + tag("div.lanes", columns)}
 
-    headings = [*map(ipywidgets.HTML, titles)]
-    grid = ipywidgets.Box([*map(ipywidgets.VBox, zip(headings, widgets, strict=True))]).add_class("rlm-lanes")
+    headings = [ipywidgets.HTML(title) for title in titles]
+    boxes = [ipywidgets.VBox([heading, widget]) for heading, widget in zip(headings, widgets, strict=True)]
+    grid = ipywidgets.Box(boxes).add_class("rlm-lanes")
     page = ipywidgets.VBox([table, grid])
     try:
         with cell_output.shown("comparison", page, [table, *widgets], bundle):
             yield
     finally:
-        for box in (page, grid, *grid.children, *headings):
+        for box in (page, grid, *boxes, *headings):
             box.close()
