@@ -218,8 +218,5 @@ def _original(run: RunSpan) -> RunSpan:
 
 
 def _rebuild(events: list[Event], path: Path | None, crashed: bool = False) -> RunSpan | None:
-    """Pickles name this function, older ones without `crashed`. No event tells of a crash."""
-    trace = Trace(upgraded(events), path)
-    if crashed:
-        trace.mark_crashed()
-    return trace.run
+    """Pickles name this function, older ones without `crashed`."""
+    return Trace(upgraded(events), path, crashed=crashed).run

@@ -38,7 +38,10 @@ class Trace:
     # `run/run.py` puts `Run` here, which adds the user's methods.
     run_class: ClassVar[type[RunSpan]] = RunSpan
 
-    def __init__(self, events: Iterable[ev.Event] = (), path: Path | None = None) -> None:
+    def __init__(
+        self, events: Iterable[ev.Event] = (), path: Path | None = None, *, crashed: bool = False
+    ) -> None:
+        """`crashed` says that the process that wrote the events is dead, which no event can tell."""
         self.path = path
         self.events: list[ev.Event] = []
         self.spans: dict[str | None, Any] = {None: None}
@@ -59,6 +62,8 @@ class Trace:
             _alive.add(self)
         for event in events:
             self.apply(event)
+        if crashed:
+            self.mark_crashed()
 
     def apply(self, event: ev.Event) -> None:
         parent = self.spans.get(event.parent)

@@ -6,7 +6,6 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from ...records import amend
 from ...run.tree import Tree
@@ -128,7 +127,8 @@ class StoredView(_TraceView):
         self.run_id, self._only_id = run.id if run else None, only.id if only else None
         # A run holds its context and variables, which a view must not keep alive. Its events can rebuild it.
         self._trace: Callable[[], Trace | None] = weakref.ref(trace)
-        self._rebuild = partial(_rebuild, trace.events, trace.path, bool(run and run.status == "crashed"))
+        crashed = run is not None and run.status == "crashed"
+        self._rebuild = partial(Trace, trace.events, trace.path, crashed=crashed)
         self._reviewer: Reviewer | None = None
         self._watch(trace)
 
@@ -183,10 +183,3 @@ class StoredView(_TraceView):
 
 def _changes_earlier_batch(span: object) -> bool:
     return isinstance(span, BatchSpan) and bool(span.mends or (span.is_second_attempt and span.ended))
-
-
-def _rebuild(events: list[ev.Event], path: Path | None, crashed: bool) -> Trace:
-    trace = Trace(events, path)
-    if crashed:
-        trace.mark_crashed()
-    return trace
