@@ -304,6 +304,6 @@ def test_no_record_gets_into_a_trace_that_is_saved_without_data(server):
     run.batches[0].retry()
     loaded = rlm.load(run.save("bare.ipynb", data=False))
     assert "secret" not in repr(loaded.events) + Path("bare.ipynb").read_text()
-    assert "5 of 5 answered" in Path("bare.ipynb").read_text()
+    assert "5 of 5 records answered" in Path("bare.ipynb").read_text()
     with pytest.raises(TraceError, match="data=False"):
         _ = loaded.batches

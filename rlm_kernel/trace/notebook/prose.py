@@ -10,6 +10,7 @@ from ...audit.basis import Basis
 from ...inputs.context import first_line
 from ...records import readable
 from ...support.text import clip, head, plural
+from ...views import format
 from .. import events as ev
 from ..run_span import RunSpan
 from ..spans import BatchSpan, Call, Cell, Iteration, Totals
@@ -31,18 +32,13 @@ def summary(run: RunSpan, *, data: bool, lacks: list[str]) -> str:
         ("Model", run.model if run.model == run.sub_model else f"{run.model}; sub-calls {run.sub_model}"),
         ("Root", _used(usage.root)),
         ("Sub-calls", _used(usage.sub)),
-        ("Cost", "unknown" if usage.total.cost is None else f"${usage.total.cost:.4f}"),
+        ("Cost", format.money(usage.total.cost)),
         ("Context", first_line(start.context)),
         ("Run", f"{run.id}, {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime(run.started))}"),
     ]
     if start.origin:
-        rows.append(("Origin", f"{start.origin['kind']} of {start.origin['run']}"))
-    remarks = [*run.notices, run.departure and f"The replay departs from the recorded run. {run.departure}"]
-    remarks.append(readable.late_changes_and_advice(run))
-    if run.stored_value:
-        remarks.append(Basis.of(run).failures())
-    if run.rebound:
-        remarks.append(f"The run rebound the user's {', '.join(run.rebound)}.")
+        rows.append(("Origin", format.origin(run)))
+    remarks = [*format.remarks(run), readable.late_changes_and_advice(run)]
     if any(each.start.settings.get("sandbox") for each in run.chain()):
         remarks.append(
             "Warning: this run was sandboxed, and Run All is not. It runs this code with your privileges."
@@ -106,9 +102,7 @@ def _value(title: str, stored: ev.Value) -> str:
 
 
 def _used(totals: Totals) -> str:
-    tokens = "tokens unknown"
-    if totals.tokens is not None:
-        tokens = f"{totals.input_tokens:,} tokens in, {totals.output_tokens:,} out"
+    tokens = "tokens unknown" if totals.tokens is None else format.tokens(totals)
     reused = f"; {totals.reused:,} reused at no cost" if totals.reused else ""
     return f"{plural(totals.calls, 'call')}, {tokens}{reused}"
 
@@ -158,12 +152,7 @@ def batches(found: list[BatchSpan]) -> str:
 def _batch(batch: BatchSpan) -> str:
     calls = [call for attempt in batch.attempts for call in attempt.calls]
     children = [child for attempt in batch.attempts for child in attempt.children]
-    asked = batch.total - batch.not_sampled
-    title = f"{batch.kind}{' retry' if batch.mends else ''}: {batch.answered:,} of {asked:,} answered"
-    title += f", {batch.not_sampled:,} not sampled" if batch.not_sampled else ""
-    title += "".join(f", {count:,} {kind}" for kind, count in batch.failures_left.items())
-    if batch.table and batch.table.corrections and not batch.mends:
-        title += f", {len(batch.table.corrections):,} corrected"
+    title = f"{batch.kind}{' retry' if batch.mends else ''}: {format.progress(batch, timed=False)}"
     title += f", in {plural(len(calls), 'call')}" if calls else ""
     if batch.mends:
         body = "<p>Its answers are with the batch that it mends.</p>"
@@ -188,7 +177,7 @@ def _records(batch: BatchSpan) -> str:
         if rest := labels[_MOST_LABELS:]:
             rows.append([f"({plural(len(rest), 'more label')})", f"{sum(counts[each] for each in rest):,}"])
         parts.append(markdown.rows([field.name, "count"], rows))
-    parts += [f"<p>{literal(f'{kind}: {cause}')}</p>" for kind, cause in batch.causes.items()]
+    parts += [f"<p>{literal(cause)}</p>" for cause in format.causes(batch)]
     rows = []
     for slot in slots:
         answer = readable.answer(table, slot)
@@ -204,7 +193,7 @@ def _records(batch: BatchSpan) -> str:
         _quote(quote, f"Record {head(readable.text(table.label(slot)), 100)}: ")
         for slot, quote in islice(quotes, _MOST_RECORDS)
     )
-    return "".join(parts) + _more(batch.total - batch.not_sampled - len(slots))
+    return "".join(parts) + _more(format.asked(batch) - len(slots))
 
 
 def _more(count: int) -> str:
