@@ -105,6 +105,11 @@ def swallowing(prompts):
             continue
 
 
+def in_an_executor(prompts):
+    with ThreadPoolExecutor(4) as executor:
+        return list(executor.map(llm, prompts))
+
+
 def in_a_pool(prompts):
     with ThreadPool(4) as pool:
         return pool.map(llm, prompts)
@@ -115,7 +120,7 @@ def in_a_pool(prompts):
     [
         swallowing,
         in_a_pool,
-        lambda prompts: list(ThreadPoolExecutor(4).map(llm, prompts)),
+        in_an_executor,
         lambda prompts: [llm_batch([prompt]) for prompt in prompts],
         lambda prompts: [exported(lambda text: llm(text), max_calls=99)(prompt) for prompt in prompts],
     ],
