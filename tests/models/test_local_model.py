@@ -347,7 +347,7 @@ def test_the_server_outlives_an_interrupt_and_ends_with_the_kernel(gguf):
         kernel.value(ask)
         owner = int(kernel.value("import os, time; os.getpid()"))
         [server] = servers(owner)
-        request = kernel.start("open('asleep', 'w').close(); time.sleep(200)", stop_on_error=False)
+        request = kernel.start("open('asleep', 'w').close(); time.sleep(200)")
         until(Path("asleep").exists)
         kernel.manager.interrupt_kernel()
         assert not kernel.finish(request).ok

@@ -127,7 +127,8 @@ class Notebook:
         return True
 
     def start(self, code, **options):
-        return self.client.execute(code, **{"allow_stdin": False} | options)
+        # With `stop_on_error`, a kernel aborts what arrives just after an error's reply, as the next cell may.
+        return self.client.execute(code, **{"allow_stdin": False, "stop_on_error": False} | options)
 
     def finish(self, request):
         messages = []
