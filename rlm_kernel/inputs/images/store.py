@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from ...support import scratch
+from ...support.drafts import replacing
 from .marks import ID
 
 FOLDER = "images"  # Beside a journal.
@@ -41,12 +42,10 @@ def find(folder: Path, id: str) -> Path | None:
 
 
 def write(folder: Path, id: str, data: bytes) -> None:
-    """Write an image in one step, so that a reader never finds half a file."""
     if ID.fullmatch(id) and (name := format_of(data)):
         folder.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(data)
-        os.replace(file.name, folder / f"{id}.{name}")
+        with replacing(folder / f"{id}.{name}", 0o600) as draft:
+            draft.write_bytes(data)
 
 
 class ImageStore:

@@ -6,10 +6,10 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...errors import SetupError, require
+from ...support.drafts import replacing
 from ...support.text import head
 
 hub = require("huggingface_hub", "local")
@@ -125,10 +125,8 @@ def _convert(repo: str) -> Path:
         for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
             hub.hf_hub_download(repo, file, revision=_CONVERTIBLE[repo])
         print("Converting it for llama.cpp, once.", file=sys.stderr)
-        # Written elsewhere and then renamed, so that no process ever finds a half-written file.
-        with TemporaryDirectory(dir=target.parent) as scratch:
-            convert(source, whole := Path(scratch, target.name))
-            whole.replace(target)
+        with replacing(target) as draft:
+            convert(source, draft)
     return target
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import stat
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...support.drafts import replacing
 from ..consent.own_files import FOLDER, OTHER
 from ..consent.own_files import file_fingerprint as file_fingerprint
 from . import snapshot
@@ -104,10 +104,9 @@ class File(Resource):
         elif self.before is not None:
             # As a new file, so that a handle which the stopped block left open cannot write to it.
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                draft.write(self.saved)
-            os.chmod(draft.name, self._mode)
-            os.replace(draft.name, path)
+            with replacing(path, 0o600) as draft:
+                draft.write_bytes(self.saved)
+                draft.chmod(self._mode)
 
     def free(self) -> None:
         self.saved, self.can_put_back = b"", False

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
+from ...support.drafts import replacing
 from ...support.text import encodable
 
 Notebook = dict[str, Any]
@@ -41,15 +40,11 @@ class Kind:
         stamp = {"kind": self.name, "digest": digest(notebook)}
         stamped = notebook | {"metadata": notebook["metadata"] | {_STAMP: stamp}}
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{secrets.token_hex(4)}.draft")
-        try:
+        with replacing(path) as draft:
             # Not nbformat: importing it takes longer than most runs' own overhead.
             draft.write_text(encodable(json.dumps(stamped, ensure_ascii=False, indent=1)) + "\n", "utf-8")
             if reason := self.reason_to_keep(path):
                 raise NotReplaced(f"{path} {reason}, so it is left alone.")
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def write_or_beside(self, notebook: Notebook, path: Path) -> tuple[Path, str | None]:
         """Take the first of NAME, NAME-2, ... that may be written. Gives it, and a notice if one was kept."""
