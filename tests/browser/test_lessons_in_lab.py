@@ -41,6 +41,7 @@ def test_the_lab_command_opens_the_quickstart_and_run_all_finishes(tmp_path):
         tab = browser.Tab(lab, tmp_path / "rlm-lessons" / "01-quickstart.ipynb", "lab")
         # This is the page that Jupyter hands to the user's browser.
         opener = until(lambda: next(tmp_path.rglob("jpserver-file-to-run-*.html"), None))
+        until(opener.read_text)
         tab.page.goto(opener.as_uri())
         expect(tab.page.get_by_role("heading", name="1. Quickstart")).to_be_visible()
 

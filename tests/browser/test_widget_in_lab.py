@@ -227,8 +227,10 @@ def test_a_reloaded_page_picks_up_a_run_under_way(start, model):
     tab.page.reload()
     expect(tab.widget).to_contain_text("20 of 40 prompts answered")
     tab.button("Pause").click()
+    expect(status(tab)).to_have_text("Paused")
     gate.set()
-    expect(tab.widget).to_contain_text("Paused")
+    expect(tab.widget).to_contain_text("40 of 40 prompts answered")
+    expect(status(tab)).to_have_text("Paused")
     tab.button("Continue").click()
     expect(answer(tab)).to_have_text("40")
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import ROOT, command
+from helpers import ROOT, command, execute_notebook
 from loopback import repl
 from rlm_kernel import ConfigError, TraceError
 from rlm_kernel.evals import Task, analyze, evaluate, load_results
@@ -158,7 +158,6 @@ def test_text_from_data_and_models_stays_text():
 @pytest.mark.full_size
 def test_the_command_saves_a_notebook_of_the_latest_results_that_runs_again(server):
     pytest.importorskip("matplotlib")
-    from nbclient import NotebookClient
 
     server.turn = server.sub = repl("RETURN(1)")
     evaluate([Task("first", "One?", "x", 1)], strategies="direct")
@@ -180,5 +179,5 @@ def test_the_command_saves_a_notebook_of_the_latest_results_that_runs_again(serv
         return ["plot" if "image/png" in each else each["text/html"] for each in data]
 
     saved = shown()
-    NotebookClient(notebook, resources={"metadata": {"path": "sets"}}).execute()
+    execute_notebook(notebook, resources={"metadata": {"path": "sets"}})
     assert (shown(), saved.count("plot")) == (saved, 3)

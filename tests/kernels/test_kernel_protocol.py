@@ -7,8 +7,15 @@ from unittest import mock
 
 import jupyter_kernel_test
 import pytest
+from jupyter_kernel_test.msgspec_v5 import validate_message
 
 from helpers import BIN, Notebook
+
+
+def be_patient(channel):
+    """Jupyter's tests give a message as little as a tenth of a second to arrive."""
+    receive = channel.get_msg
+    channel.get_msg = lambda timeout=None: receive(timeout=120)
 
 
 class TestProtocol(jupyter_kernel_test.KernelTests):
@@ -39,7 +46,27 @@ class TestProtocol(jupyter_kernel_test.KernelTests):
     def setUpClass(cls):
         home = cls.enterClassContext(tempfile.TemporaryDirectory())
         with mock.patch.dict(os.environ, IPYTHONDIR=home, PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}"):
-            super().setUpClass()
+            cls.notebook = Notebook()
+        cls.km, cls.kc = cls.notebook.manager, cls.notebook.client
+        be_patient(cls.kc.shell_channel)
+        be_patient(cls.kc.iopub_channel)
+
+    @classmethod
+    def tearDownClass(cls):
+        cls.notebook.close(now=False)
+
+    def flush_channels(self):
+        """Read up to the end of a new request. A silence does not show that the earlier ones have ended."""
+        request, has_ended = self.kc.kernel_info(), False
+        while not has_ended:
+            validate_message(message := self.kc.get_iopub_msg())
+            is_idle = message["content"].get("execution_state") == "idle"
+            has_ended = is_idle and message["parent_header"].get("msg_id") == request
+        while (reply := self.kc.get_shell_msg())["parent_header"]["msg_id"] != request:
+            validate_message(reply)
+
+    def execute_helper(self, code, **options):
+        return super().execute_helper(code, **options | {"stop_on_error": False})  # As in `Notebook.start`.
 
     def test_it_names_itself(self):
         self.flush_channels()

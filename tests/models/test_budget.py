@@ -44,7 +44,7 @@ def test_a_spent_limit_ends_the_run_and_keeps_its_work(server, limit, most, fiel
 def test_max_seconds_ends_a_run_that_waits_or_computes(server):
     server.sub = HANG
     for code in ("llm('x')", "while True: pass"):
-        server.script(repl(code))
+        server.turn = repl(code)
         run = rlm.run("Go.", max_seconds=0.5)
         assert run.status == "budget" and "max_seconds" in run.error
 

@@ -3,8 +3,9 @@
 import pytest
 
 from helpers import by_record
-from loopback import Say, Server, Status, repl
+from loopback import Say, Server, Status, once, repl
 from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map, rlm
+from rlm_kernel.run.launch import prepare
 
 REFUSALS = [Status(401), Status(402), Status(404)]
 
@@ -28,9 +29,16 @@ def test_the_last_batch_is_the_refused_one_though_it_got_no_answer(server, refus
 
 @pytest.mark.parametrize("refusal", REFUSALS)
 def test_replies_in_flight_are_kept_and_counted_and_no_more_is_sent(server, refusal):
-    server.sub = lambda seen: refusal if seen.prompt == "7" else Say(seen.prompt, delay=0.5)
+    launch = prepare("Go.", None, {"concurrency": 8})
+
+    def sub(seen):
+        if seen.prompt == "7":
+            return once(lambda: len(server.subs) >= 8, refusal)
+        return once(lambda: any(call.status == "failed" for call in launch.tree.trace.run.calls), seen.prompt)
+
+    server.sub = sub
     server.script(repl("RETURN(llm_batch(map(str, range(20))))"))
-    run = rlm.run("Go.", concurrency=8)
+    run = launch.run(rlm)
     assert (run.status, len(server.subs), run.batches[0][:7]) == ("failed", 8, list("0123456"))
     assert run.usage.sub.calls == 8 and run.usage.sub.output_tokens > 0
     server.sub = lambda seen: seen.prompt

@@ -1,6 +1,5 @@
 """Rate limits and outages are waited out, by one scheduler for each server and key."""
 
-import asyncio
 import random
 import threading
 import time
@@ -13,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from provider_errors import go_duration
 
-from helpers import sized, until
-from loopback import HANG, RESET, Say, Status, repl
+from helpers import seconds_that_end_when, sized, until
+from loopback import HANG, RESET, Say, Status, once, repl
 from rlm_kernel import BudgetError, CallError, llm, llm_batch, llm_map, rlm
 from rlm_kernel.models import rate_limits
 from rlm_kernel.run import routes
@@ -151,7 +150,7 @@ def test_packs_that_are_too_slow_are_split(server):
 
 
 def test_batches_on_threads_share_the_concurrency(server):
-    server.sub = Say("fine", delay=0.05)
+    server.sub = once(lambda: server.most_in_flight >= 4, Say("fine", delay=0.05))
     rlm.configure(concurrency=4)
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(llm_batch, [["x"] * 12] * 3)) == [["fine"] * 12] * 3
@@ -159,19 +158,19 @@ def test_batches_on_threads_share_the_concurrency(server):
 
 
 @pytest.mark.full_size
-def test_a_wait_holds_for_other_batches_with_that_key_only(server):
-    server.sub = lambda seen: (
-        Status(429, headers={"Retry-After": "3"}) if len(server.requests) == 1 else "fine"
-    )
-    with ThreadPoolExecutor(1) as pool:
+def test_a_wait_holds_for_other_batches_with_that_key_only(server, trees):
+    server.sub = Status(429, headers={"Retry-After": "100"})
+    server.script(repl("RETURN(1)"))
+    with ThreadPoolExecutor(2) as pool:
         first = pool.submit(llm, "first")
-        until(lambda: server.requests and server.requests[0].status)
-        time.sleep(0.3)
-        server.script(repl("RETURN(1)"))
-        rlm("With another key.", api_key="another")
-        assert not first.done()
-        llm("same key")
-    assert all(seen.time >= server.requests[0].time + 3 for seen in server.subs[1:])
+        until(lambda: trees and trees[0].trace.delay)
+        assert rlm("With another key.", api_key="another") == 1
+        second = pool.submit(llm, "same key")
+        until(lambda: len(trees) == 3 and trees[2].trace.delay)
+        assert not first.done() and not second.done()
+        trees[0].steering.stop()
+        trees[2].steering.stop()
+    assert [seen.prompt for seen in server.subs] == ["first"]
 
 
 @pytest.fixture
@@ -183,11 +182,7 @@ def trees(monkeypatch):
 
 
 def test_a_paused_or_stopped_batch_keeps_no_place_from_another(server, trees):
-    async def slow(seen):
-        await asyncio.sleep(0.1)
-        return "fine"
-
-    server.sub = slow
+    server.sub = Say("fine", delay=0.1)
     rlm.configure(concurrency=2)
     thread = threading.Thread(target=llm_batch, args=[["paused"] * 200])
     thread.start()
@@ -196,7 +191,9 @@ def test_a_paused_or_stopped_batch_keeps_no_place_from_another(server, trees):
     assert llm_batch(["x"] * 4) == ["fine"] * 4
     trees[0].steering.stop()
     thread.join()
+    until(lambda: not server.in_flight)
     server.most_in_flight = 0
+    server.sub = once(lambda: server.most_in_flight >= 2, Say("fine", delay=0.1))
     assert llm_batch(["x"] * 4) == ["fine"] * 4 and server.most_in_flight == 2
 
 
@@ -224,7 +221,7 @@ def test_a_single_call_says_why_it_waits(server, capsys):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.full_size
-def test_under_random_faults_each_item_is_answered_once_and_no_place_is_lost(server, seed):
+def test_under_random_faults_each_item_is_answered_once_and_no_place_is_lost(server, seed, monkeypatch):
     chance, answered = random.Random(seed), []
     faults = [Status(429), Status(429, headers={"retry-after-ms": "30"}), Status(500), Status(503), RESET]
 
@@ -243,7 +240,7 @@ def test_under_random_faults_each_item_is_answered_once_and_no_place_is_lost(ser
     assert sorted(answered) == sorted(item for job in jobs for item in job) and server.most_in_flight <= 8
     server.limit()
     server.sub = HANG
-    rlm.configure(max_seconds=3)
+    rlm.configure(max_seconds=seconds_that_end_when(lambda: server.in_flight >= 8, monkeypatch))
     with pytest.raises(BudgetError):
         llm_batch(["last"] * 20)
     assert sum(seen.prompt == "last" for seen in server.requests) == 8

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 from providers import PROFILES
 
-from helpers import ROOT, Notebook
+from helpers import ROOT, Notebook, execute_notebook
 from loopback import repl
 
 FOLDER = ROOT / "notebooks"
@@ -39,7 +38,7 @@ def take(number, expression, then=()):
     notebook = nbformat.read(LESSONS[number], 4)
     notebook.cells += map(nbformat.v4.new_code_cell, then)
     notebook.cells.append(nbformat.v4.new_code_cell(f"print(ascii(({expression})))"))
-    NotebookClient(notebook).execute()
+    execute_notebook(notebook)
     value = ast.literal_eval(text_of([notebook.cells.pop()]))
     return text_of(notebook.cells), value
 

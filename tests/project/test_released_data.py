@@ -12,9 +12,8 @@ from typing import Literal
 import nbformat
 import pandas
 import pytest
-from nbclient import NotebookClient
 
-from helpers import ROOT, command
+from helpers import ROOT, command, execute_notebook
 from loopback import repl
 from rlm_kernel import Batch, CallError, Failure, Run, RunError, llm, llm_batch, llm_map, rlm
 from rlm_kernel.evals import analyze
@@ -222,7 +221,7 @@ def test_the_notebook_passes_run_all_with_no_request(server):
     for cell in cells:
         cell.outputs = []
     Path("empty").mkdir()
-    NotebookClient(notebook, resources={"metadata": {"path": "empty"}}).execute()
+    execute_notebook(notebook, resources={"metadata": {"path": "empty"}})
     assert "".join(cells[-1].outputs[-1].data["text/plain"].split()) == "".join(
         repr(ANSWERS["Label the tickets."]).split()
     )

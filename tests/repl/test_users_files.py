@@ -6,10 +6,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
-from helpers import another_process, skip_without_libraries
+from helpers import another_process, execute_notebook, skip_without_libraries
 from loopback import repl
 from rlm_kernel import RLMError, rlm
 from rlm_kernel.repl.consent import permissions
@@ -172,5 +171,5 @@ def test_run_all_on_a_trace_notebook_leaves_the_users_edits(run, code):
     for file in (sales, labels):
         file.write_text(EDITED)
     with nullcontext() if code == LABEL else pytest.raises(CellExecutionError, match="Not allowed to"):
-        NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": path.parent}}).execute()
+        execute_notebook(nbformat.read(path, 4), resources={"metadata": {"path": path.parent}})
     assert sales.read_text() == labels.read_text() == EDITED

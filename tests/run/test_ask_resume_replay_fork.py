@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import another_process
+from helpers import another_process, seconds_that_end_when
 from loopback import HANG, Say, Status, repl
 from rlm_kernel import ConfigError, Scripted, TraceError, llm_batch, rlm
 from rlm_kernel.views.terminal import step_prompt
@@ -206,13 +206,13 @@ def test_resume_counts_nothing_twice_whatever_the_cut_cell_had_changed(server, f
 
 
 @pytest.mark.full_size
-def test_resume_runs_only_the_cut_cell_when_that_is_safe(server):
+def test_resume_runs_only_the_cut_cell_when_that_is_safe(server, monkeypatch):
     server.script(
         repl("open('ran', 'a').write('x'); pieces = ['a', 'b']"),
         repl("out = []\nout += llm_batch(pieces)\nRETURN(out)"),
     )
     server.sub = HANG
-    run = rlm.run("Go.", max_seconds=3)
+    run = rlm.run("Go.", max_seconds=seconds_that_end_when(lambda: len(server.subs) == 2, monkeypatch))
     server.sub = "fine"
     assert run.resume(max_seconds=None).value == ["fine"] * 2 and Path("ran").read_text() == "x"
 

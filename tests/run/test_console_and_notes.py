@@ -6,11 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import nbclient
 import nbformat
 import pytest
 
-from helpers import by_record, until
+from helpers import by_record, execute_notebook, until
 from loopback import HANG, repl
 from rlm_kernel import rlm
 from rlm_kernel.kernels.sandbox import unavailable
@@ -84,7 +83,7 @@ def test_the_model_is_told_of_changes_only_and_the_lines_replay_everywhere(serve
     assert (again.value, again.departure) == (run.value, None)
     assert run.fork(2, code="RETURN(rows)", step=False).value == ["echo secret", 2]
     notebook = nbformat.read(run.save(tmp_path / "trace.ipynb"), 4)
-    nbclient.execute(notebook, kernel_name="rlm")
+    execute_notebook(notebook, kernel_name="rlm")
     assert "[['echo secret', 2], ['a', 'b']]" in notebook.cells[-1].outputs[-1].data["text/plain"]
     assert len(server.subs) == 1
 
@@ -192,9 +191,10 @@ def test_stopping_a_line_stops_its_calls_and_children_and_the_run_goes_on(server
     server.sub = lambda seen: "yes" if seen.prompt == "fine" else HANG
     with running(step=True, sandbox=sandbox, concurrency=2) as user:
         user.step()
-        for code in ("got = llm_batch([str(n) for n in range(500)])", "got = rlm('Child.', 'abc')"):
+        lines = {"got = llm_batch([str(n) for n in range(500)])": 2, "got = rlm('Child.', 'abc')": 1}
+        for code, requests in lines.items():
             cell = user.start_line(code)
-            until(lambda: server.in_flight)
+            until(lambda: server.in_flight == requests)  # noqa: B023
             user.steering.console.cancel()
             until(lambda: cell.ended and not server.in_flight)  # noqa: B023
             assert (cell.status, cell.changed) == ("skipped", [])

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import another_process, sized, until
+from helpers import another_process, seconds_that_end_when, sized, until
 from loopback import HANG, repl
 from rlm_kernel import TraceError, rlm
 from rlm_kernel.repl.state import history, snapshot
@@ -193,10 +193,11 @@ def test_a_column_is_divided_once(server):
 
 
 @pytest.mark.full_size
-def test_a_block_stopped_by_max_seconds_edits_once(server):
+def test_a_block_stopped_by_max_seconds_edits_once(server, monkeypatch):
     frame, server.sub = pd.DataFrame({"n": [1, 2]}), HANG
     server.script(repl("df.replace({1: 2, 2: 3}, inplace=True); llm('a'); RETURN(df['n'].tolist())"))
-    run = rlm.run("Go.", namespace={"df": frame}, max_seconds=2)
+    seconds = seconds_that_end_when(lambda: server.subs, monkeypatch)
+    run = rlm.run("Go.", namespace={"df": frame}, max_seconds=seconds)
     server.sub = "fine"
     assert run.resume(max_seconds=None).value == frame["n"].tolist() == [2, 3]
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import weakref
 from dataclasses import dataclass
@@ -46,6 +47,28 @@ def until(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+def seconds_that_end_when(condition, monkeypatch):
+    """A value for `max_seconds` that runs out once `condition` holds, however fast or slow the machine is."""
+    from rlm_kernel.support import background
+
+    later, day = background.later, 86_400
+
+    def ring(callback):
+        try:
+            until(condition)
+        finally:
+            later(0, callback)
+
+    def set_timer(seconds, callback):
+        if seconds > day / 2:
+            background.spawn(lambda: ring(callback), "clock")
+        else:
+            later(seconds, callback)
+
+    monkeypatch.setattr(background, "later", set_timer)
+    return day
 
 
 def another_process(monkeypatch):
@@ -97,13 +120,29 @@ def _ends(request, message):
     return is_idle and message["parent_header"].get("msg_id") == request
 
 
+def _without_ports(folder):
+    """Settings for a kernel's sockets. A port is chosen long before it is bound, and another test may take it."""
+    return {"transport": "ipc", "ip": f"{folder}/k"} if os.name == "posix" else {}
+
+
+def execute_notebook(notebook, **options):
+    """Run all the cells with nbclient, and give the notebook with their outputs."""
+    from nbclient import NotebookClient
+    from traitlets.config import Config
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = Config({"KernelManager": _without_ports(folder)})
+        return NotebookClient(notebook, config=config, **options).execute()
+
+
 class Notebook:
     """A real kernel, used as a front end would use it."""
 
     def __init__(self, name="rlm", env=None):
         from jupyter_client import KernelManager
 
-        self.manager = KernelManager(kernel_name=name)
+        self._sockets = tempfile.TemporaryDirectory()
+        self.manager = KernelManager(kernel_name=name, **_without_ports(self._sockets.name))
         self.manager.start_kernel(env=os.environ | (env or {}))
         self.client = self.manager.client()
         self.client.start_channels()
@@ -149,9 +188,10 @@ class Notebook:
         assert done.ok, "\n".join(done.reply["traceback"])
         return done.result
 
-    def close(self):
+    def close(self, *, now=True):
         self.client.stop_channels()
-        self.manager.shutdown_kernel(now=True)
+        self.manager.shutdown_kernel(now=now)
+        self._sockets.cleanup()
 
 
 def records_in(seen, instruction=True):

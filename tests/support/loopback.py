@@ -21,6 +21,18 @@ def repl(*blocks):
     return "\n".join(f"```repl\n{block}\n```" for block in blocks)
 
 
+def once(condition, answer):
+    """An answer that is held back until `condition` holds, or for a minute if it never does."""
+
+    async def held(_):
+        deadline = time.monotonic() + 60
+        while not condition() and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        return answer
+
+    return held
+
+
 RESET = object()
 HANG = Say("never", delay=3600)
 

@@ -11,11 +11,11 @@ import nbformat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 
+from helpers import execute_notebook
 from loopback import Status, repl
 from rlm_kernel import TraceError, rlm
 from rlm_kernel.trace.notebook import markdown
@@ -54,9 +54,7 @@ def run_all(run, edit=lambda source: source, kernel="rlm"):
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.source, cell.outputs = edit(cell.source), []
-    return NotebookClient(
-        notebook, kernel_name=kernel, resources={"metadata": {"path": "elsewhere"}}
-    ).execute()
+    return execute_notebook(notebook, kernel_name=kernel, resources={"metadata": {"path": "elsewhere"}})
 
 
 def answer(notebook):
@@ -222,4 +220,4 @@ def test_run_all_in_the_runs_folder_finds_relative_paths(server):
     server.script(repl("RETURN(open('beside.txt').read())"))
     folder = rlm.run("Go.").path
     notebook = nbformat.read(folder / "trace.ipynb", 4)
-    assert answer(NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()) == "'found'"
+    assert answer(execute_notebook(notebook, resources={"metadata": {"path": folder}})) == "'found'"

@@ -7,9 +7,8 @@ from urllib.parse import unquote
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 
-from helpers import command
+from helpers import command, execute_notebook
 from loopback import repl
 from rlm_kernel import Scripted, TraceError, rlm
 from rlm_kernel.evals import Task, analyze, evaluate
@@ -83,7 +82,7 @@ def test_clean_deletes_untouched_copies_and_nothing_beside_them():
 @pytest.mark.full_size
 def test_run_all_in_a_copy_works_where_the_run_did():
     copy = reach(labelled())
-    done = NotebookClient(nbformat.read(copy, 4), resources={"metadata": {"path": copy.parent}}).execute()
+    done = execute_notebook(nbformat.read(copy, 4), resources={"metadata": {"path": copy.parent}})
     assert done.cells[-1].outputs[-1].data["text/plain"] == "'found'"
 
 

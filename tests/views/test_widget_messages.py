@@ -2,12 +2,11 @@
 
 import json
 
-import nbclient
 import nbconvert
 import nbformat
 import pytest
 
-from helpers import Notebook, sized, until
+from helpers import Notebook, execute_notebook, sized, until
 from loopback import HANG, repl
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -90,7 +89,7 @@ def test_an_executed_notebook_exports_with_its_runs(server):
     server.script(repl("RETURN('forty' + '-two')"))
     cells = ["run = rlm.run('Export me')", "run", "found = llm_batch(['a', 'b'])"]
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
-    nbclient.execute(notebook, kernel_name="rlm")
+    execute_notebook(notebook, kernel_name="rlm")
     assert [sorted(o.data) for c in notebook.cells for o in c.outputs] == [["text/html", "text/plain"]] * 3
     page, _ = nbconvert.HTMLExporter().from_notebook_node(notebook)
     assert page.count(">forty-two</pre>") == 2
