@@ -18,7 +18,6 @@ from ..repl.state import history
 from ..trace.events import Event
 from ..trace.run_span import UNSET, RunSpan
 from ..trace.trace import Trace
-from ..trace.upgrade import upgraded
 
 if TYPE_CHECKING:
     from ..records.batch import Batch
@@ -157,9 +156,8 @@ class Run(RunSpan):
         from .rlm import rlm
 
         launch = plan.export(self, Path(path), settings, rlm)
-        with watch(
-            launch.tree, takes_input=compat.takes_input
-        ):  # `rlm.last` stays the run that has the answer.
+        # Not by `perform`, as `rlm.last` stays the run that has the answer.
+        with watch(launch.tree, takes_input=compat.takes_input):
             tries = cast(Run, launch.run(rlm))
         if tries.status != "returned":
             raise without_traceback(RunError(tries))
@@ -219,4 +217,6 @@ def _original(run: RunSpan) -> RunSpan:
 
 def _rebuild(events: list[Event], path: Path | None, crashed: bool = False) -> RunSpan | None:
     """Pickles name this function, older ones without `crashed`."""
+    from ..trace.upgrade import upgraded
+
     return Trace(upgraded(events), path, crashed=crashed).run

@@ -20,8 +20,8 @@ from ..run.tree import Tree
 from ..trace.run_span import RunSpan
 from . import unwatched
 from .front_end import current_kernel, draws_widgets, hears_clicks
-from .terminal import log, step_prompt
-from .terminal.consent import Consent
+from .terminal import dialogue, log
+from .terminal.dialogue import Dialogue
 
 if TYPE_CHECKING:
     from .compare.lanes import Lane
@@ -31,12 +31,13 @@ if TYPE_CHECKING:
 _NOTEBOOK_PATIENCE, _CONSOLE_PATIENCE = 30, 2
 
 
-def ask_for_consent(tree: Tree, takes_input: Callable[[Any], bool]) -> Consent:
+def ask_for_consent(tree: Tree, takes_input: Callable[[Any], bool]) -> Dialogue | None:
     """Let the user be asked by a typed answer whether a batch or an action of model code may go on."""
-    kernel, steering = current_kernel(), tree.steering
-    consent = Consent.where_possible(steering, kernel, bool(kernel) and takes_input(kernel))
-    steering.asker, steering.is_attended = consent, consent.ask is not None
-    return consent
+    steering = tree.steering
+    ask = dialogue.way_to_ask(steering, takes_input)
+    typed = Dialogue(steering, ask) if ask else None
+    steering.asker, steering.is_attended = typed.choose if typed else None, typed is not None
+    return typed
 
 
 def watch_call(tree: Tree, takes_input: Callable[[Any], bool]) -> None:
@@ -58,14 +59,15 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
         on_start(tree)
         yield
         return
-    kernel, steering, dialogue = current_kernel(), tree.steering, None
+    kernel, steering, typed = current_kernel(), tree.steering, ask_for_consent(tree, takes_input)
     if tree.settings.step:
-        if kernel:
-            dialogue = step_prompt.in_kernel(steering, kernel, takes_input(kernel))
-        else:
-            dialogue = step_prompt.on_terminal(steering)
-        steering.prompt = dialogue
-    consent = ask_for_consent(tree, takes_input)
+        if typed is None:
+            lack = "this front end takes no input" if kernel else "this process has no terminal to ask on"
+            raise ConfigError(
+                f"step=True waits for you before each block, but {lack}, as in a job that runs unattended. "
+                "Run it in JupyterLab or in a terminal, or leave out step."
+            )
+        steering.prompt = typed.review
     with ExitStack() as stack:
         if tree.settings.quiet:
             tree.views.append(log.Lines(tree.trace, "notices"))
@@ -75,29 +77,32 @@ def watch(tree: Tree, *, takes_input: Callable[[Any], bool] = bool, progress: bo
             widget = stack.enter_context(cell_output.live(tree))
             notebook = "cellId" in kernel.get_parent().get("metadata", {})
             patience = _NOTEBOOK_PATIENCE if notebook else _CONSOLE_PATIENCE
-            if dialogue and hears_clicks() and widget.answered.wait(patience):
+            if steering.prompt and hears_clicks() and widget.answered.wait(patience):
                 steering.prompt = None
             if hears_clicks():
-                steering.asker = partial(_ask, steering, widget.answered, consent, patience)
+                steering.asker = partial(_ask, steering, widget.answered, typed, patience)
         elif sys.stderr is not None and sys.stderr.isatty():
             from .terminal.screen import Screen
 
             screen = Screen(tree, alone=not progress)
             stack.callback(screen.close)
-            if dialogue:
-                dialogue.around = screen.cleared
-            consent.around = screen.cleared
+            if typed:
+                typed.around = screen.cleared
         else:
             tree.views.append(log.Lines(tree.trace, "progress" if progress else "caveats"))
         yield
 
 
-def _ask(steering: Steering, drawn: Event, typed: Consent, patience: float, *question: Any) -> str | None:
+def _ask(
+    steering: Steering, drawn: Event, typed: Dialogue | None, patience: float, *question: Any
+) -> str | None:
     """Ask for consent by the widget's buttons if a front end has drawn it, or else by a typed answer."""
-    deadline = time.monotonic() + (patience if typed.ask else 0)
+    deadline = time.monotonic() + (patience if typed else 0)
     while time.monotonic() < deadline and not drawn.wait(0.1):
         steering.tree.check()
-    return steering.wait_for_choice(*question) if drawn.is_set() else typed(*question)
+    if drawn.is_set():
+        return steering.wait_for_choice(*question)
+    return typed.choose(*question) if typed else None
 
 
 @contextmanager
@@ -140,7 +145,7 @@ def require_reviewer() -> None:
             "known answers or a function. To type the labels yourself, define "
             "`def me(record): return input(f'{record} Label: ')` and pass judge=me."
         )
-    if not current_kernel() and not (sys.stderr and sys.stderr.isatty() and step_prompt.has_terminal()):
+    if not current_kernel() and not (sys.stderr and sys.stderr.isatty() and dialogue.has_terminal()):
         raise ConfigError("An audit with no judge needs you, in a notebook or on a terminal. Pass judge=.")
 
 

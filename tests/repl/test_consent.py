@@ -15,7 +15,7 @@ import pytest
 from helpers import skip_without_libraries
 from rlm_kernel import Scripted, rlm
 from rlm_kernel.repl.consent import permissions
-from rlm_kernel.views.terminal.consent import Consent
+from rlm_kernel.views.terminal import dialogue
 
 USERS = "name\nAda\n"
 PASSWORD = "hunter2-Zq9"
@@ -71,7 +71,7 @@ def user(monkeypatch):
             return answer() if callable(answer) else answer
 
     at_prompt = User()
-    monkeypatch.setattr(Consent, "where_possible", lambda *_: Consent(at_prompt))
+    monkeypatch.setattr(dialogue, "way_to_ask", lambda *_: at_prompt)
     return at_prompt
 
 

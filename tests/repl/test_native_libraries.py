@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rlm_kernel import Scripted, rlm
-from rlm_kernel.views.terminal.consent import Consent
+from rlm_kernel.views.terminal import dialogue
 
 duckdb, pd = pytest.importorskip("duckdb"), pytest.importorskip("pandas")
 pytest.importorskip("polars")
@@ -134,8 +134,9 @@ def test_a_file_that_the_user_saves_in_a_new_folder_is_theirs(make):
 
 def test_consent_to_one_host_is_none_to_another_with_the_same_port(monkeypatch):
     asked = []
-    consent = Consent(lambda text: asked.append(text) or "yn"[len(asked) - 1])
-    monkeypatch.setattr(Consent, "where_possible", lambda *_: consent)
+    monkeypatch.setattr(
+        dialogue, "way_to_ask", lambda *_: lambda text: asked.append(text) or "yn"[len(asked) - 1]
+    )
     with socket.create_server(("127.0.0.1", 0)) as one:
         port = one.getsockname()[1]
         try:

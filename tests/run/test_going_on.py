@@ -18,7 +18,7 @@ from rlm_kernel.run.launch import prepare
 from rlm_kernel.run.rlm import perform
 from rlm_kernel.trace import events as ev
 from rlm_kernel.views import format
-from rlm_kernel.views.terminal import step_prompt
+from rlm_kernel.views.terminal import dialogue
 
 
 class Model(Scripted):
@@ -239,8 +239,7 @@ def step_then_stop(steering, event):
 def answers(monkeypatch):
     """What the user will type at the prompts of step mode."""
     waiting = []
-    dialogue = lambda steering: step_prompt.Dialogue(steering, lambda _: waiting.pop(0), str)  # noqa: E731
-    monkeypatch.setattr(step_prompt, "on_terminal", dialogue)
+    monkeypatch.setattr(dialogue, "way_to_ask", lambda *_: lambda _: waiting.pop(0))
     return waiting
 
 

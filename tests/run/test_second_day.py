@@ -9,7 +9,7 @@ from helpers import another_process, command
 from loopback import repl
 from rlm_kernel import TraceError, rlm
 from rlm_kernel.repl.consent.permissions import CHOICES
-from rlm_kernel.views.terminal.consent import Consent
+from rlm_kernel.views.terminal.dialogue import Dialogue
 
 READ = "rows = [line for name in context for line in context[name].split()]"
 WRITE = "Path('labels.csv').write_text('theirs')"
@@ -120,5 +120,5 @@ def test_the_command_promises_no_undo(server):
 @pytest.mark.parametrize(("typed", "answer"), [(["o", "once"], "y"), (["o", ""], "n"), (["No"], "n")])
 def test_an_unknown_answer_is_asked_again(typed, answer):
     lines = iter(typed)
-    assert Consent(lambda _: next(lines))(None, "May it?", CHOICES) == answer
+    assert Dialogue(None, lambda _: next(lines)).choose(None, "May it?", CHOICES) == answer
     assert next(lines, None) is None

@@ -13,7 +13,7 @@ from ...records import readable
 from ...support.text import clip, plural
 from .. import format
 from ..text_table import TextTable
-from .step_prompt import TTY
+from .dialogue import TTY
 
 _KEYS = 9  # With more labels than this, they are typed.
 _RECORD_CHARS = 4000

@@ -1,4 +1,4 @@
-"""Asks the user about each block in step mode, by typed answers, where no widget can be clicked."""
+"""Asks the user by typed answers, where no widget can be clicked: about a block in step mode, or for consent."""
 
 from __future__ import annotations
 
@@ -6,44 +6,59 @@ import os
 import select
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...errors import ConfigError
 from ...run.loop import reading
 from ...run.steering import Steering
 from ...support.text import clip
 from ...trace.spans import Cell, Iteration
 from ...trace.trace import Trace
 from ..format import printable
+from ..front_end import current_kernel
 
 _CHOICES = "[Enter] run, [e]dit, [s]kip, [n]ote, [c]ontinue without asking, [q]uit: "
 TTY = "CON" if os.name == "nt" else "/dev/tty"
+Ask = Callable[[str], str]  # Shows a text and gives the line typed, or raises EOFError.
 
 
 @dataclass
 class Dialogue:
-    """A `Steering.prompt`. `ask` shows a text and gives the line typed, or raises EOFError."""
+    """The questions of one tree. `around` makes room for each on the screen."""
 
     steering: Steering
-    ask: Callable[[str], str]
-    edit: Callable[[str], str]
+    ask: Ask
     around: Callable[[], AbstractContextManager[None]] = nullcontext
 
-    def __call__(self, code: str) -> str | None:
-        with self.around():
-            try:
-                # Outside any block's context: a child is reviewed while its parent's code holds the streams.
-                return Context().run(self._review, code)
-            except EOFError:
-                self.steering.stop()
-                return None
+    def review(self, code: str) -> str | None:
+        """A `Steering.prompt`: gives the code to run, or None to skip the block."""
+        with self.around(), suppress(EOFError):
+            # Outside any block's context: a child is reviewed while its parent's code holds the streams.
+            return Context().run(self._review, code)
+        self.steering.stop()
+        return None
+
+    def choose(self, _span: str | None, question: str, choices: dict[str, str]) -> str:
+        """A `Steering.asker`: asks until a choice's key or name is typed, and gives its key. An empty line is no."""
+        listed = ", ".join(f"[{key}] {name.lower()}" for key, name in choices.items())
+        text = f"{question} Go on? [y/N] "
+        if len(choices) > 2:
+            text = f"{printable(question)}\nAllow it? {listed}: "
+        known = {word: key for key, name in choices.items() for word in (key, name.lower())}
+        known |= {"yes": "y", "no": "n", "": "n"}
+        with self.around(), suppress(EOFError):
+            # Outside the block's context, whose streams go to the model.
+            while (typed := Context().run(self.ask, text).strip().lower()) not in known:
+                text = f"Type one of {listed}: "
+            return known[typed]
+        return "n"
 
     def _review(self, code: str) -> str | None:
         latest = printable(_latest(self.steering.tree.trace))
@@ -52,7 +67,7 @@ class Dialogue:
                 case "" | "r" | "run" | "y":
                     return code
                 case "e" | "edit":
-                    code = self.edit(code)
+                    code = self._retype(code) if current_kernel() else _edit(code)
                 case "s" | "skip":
                     return None
                 case "n" | "note":
@@ -62,6 +77,12 @@ class Dialogue:
                     return code
                 case "q" | "quit":
                     raise EOFError
+
+    def _retype(self, code: str) -> str:
+        lines: list[str] = []
+        while text := self.ask("… " if lines else "The code to run instead; an empty line ends it: "):
+            lines.append(text)
+        return "\n".join(lines) or code
 
 
 def _latest(trace: Trace) -> str:
@@ -76,21 +97,13 @@ def _latest(trace: Trace) -> str:
     return "".join(parts)
 
 
-def in_kernel(steering: Steering, kernel: Any, takes_input: bool) -> Dialogue:
-    """Asks through the front end's input box."""
-    if not takes_input:
-        raise ConfigError(
-            "step=True waits for you before each block, but this front end takes no input, "
-            "as when a notebook is executed unattended. Run it in JupyterLab, or leave out step."
-        )
-
-    def edit(code: str) -> str:
-        lines: list[str] = []
-        while text := kernel.raw_input("… " if lines else "The code to run instead; an empty line ends it: "):
-            lines.append(text)
-        return "\n".join(lines) or code
-
-    return Dialogue(steering, kernel.raw_input, edit)
+def way_to_ask(steering: Steering, takes_input: Callable[[Any], bool]) -> Ask | None:
+    """A front end's input box, or the terminal itself, as stdin may be the context. None if nobody is there."""
+    if kernel := current_kernel():
+        return kernel.raw_input if takes_input(kernel) else None
+    # A script that runs unattended may still have a terminal, but nobody is reading its errors there.
+    is_attended = steering.stepping or (sys.stderr is not None and sys.stderr.isatty())
+    return partial(_ask_on_terminal, steering) if is_attended and has_terminal() else None
 
 
 def has_terminal() -> bool:
@@ -101,17 +114,7 @@ def has_terminal() -> bool:
     return True
 
 
-def on_terminal(steering: Steering) -> Dialogue:
-    """Asks on the controlling terminal, as stdin may be the context and stdout the answer."""
-    if not has_terminal():
-        raise ConfigError(
-            "step=True waits for you before each block, but this process has no terminal to ask on. "
-            "Run it in a terminal or in JupyterLab, or leave out step."
-        )
-    return Dialogue(steering, partial(ask_on_terminal, steering), _edit)
-
-
-def ask_on_terminal(steering: Steering, text: str) -> str:
+def _ask_on_terminal(steering: Steering, text: str) -> str:
     with open(TTY, "w", errors="replace") as screen, open(TTY, errors="replace") as keys:
         print(text, end="", file=screen, flush=True)
         while os.name == "posix" and not select.select([keys], [], [], 0.1)[0]:
