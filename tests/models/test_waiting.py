@@ -138,7 +138,9 @@ def test_a_request_that_alone_breaks_the_server_uses_up_its_retries(server):
 
 
 def test_packs_are_not_split_while_the_server_hangs(server):
-    failing_after(server, 4, HANG, 3600)
+    # The first four to be sent, not to arrive: an answer to a later pack would show that the server is up.
+    early = {f"record {n}" for n in range(20)}
+    server.sub = lambda seen: labels if early.issuperset(seen.records.values()) else HANG
     rlm.configure(call_timeout=1, retries=0)
     assert len(label_all(12).failures) == 40 and len(server.requests) == 12
 
