@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections import defaultdict
@@ -114,9 +113,7 @@ class Kernels:
         from .pool import Pool, warm
 
         with self._lock:
-            self._pool = self._pool or (
-                Pool(None, self.sandbox) if self.sandbox else warm(self.name, os.getpid())
-            )
+            self._pool = self._pool or (Pool(None, self.sandbox) if self.sandbox else warm(self.name))
         return self._pool
 
     def pickle_bindings(self, bindings: Bindings, whose: str, *, relay: bool) -> bytes:

@@ -16,7 +16,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ from traitlets import Instance
 from ..errors import ConfigError
 from ..repl.ownership.subprocesses import POSIX
 from ..support import background, masking, scratch
+from ..support.per_process import PerProcess
 from ..support.text import head
 from .rpc import MESSAGE, MOST_BYTES, PROTOCOL, Connection, Peer
 from .sandbox import Sandbox
@@ -45,12 +46,12 @@ _DEFAULT_KERNEL = [
 _alive: set[Kernel] = set()
 
 
-@cache
-def _launcher(pid: int) -> asyncio.AbstractEventLoop:
+@PerProcess
+def _launcher() -> asyncio.AbstractEventLoop:
     """The loop of the one lasting thread that starts all kernels, as Linux ties a child's life to its starter."""
     loop = asyncio.new_event_loop()
     background.spawn(loop.run_forever, "launcher")
-    atexit.register(_kill_all, pid)
+    atexit.register(_kill_all, os.getpid())
     return loop
 
 
@@ -60,7 +61,7 @@ def _on_launcher_thread(method: Callable[[], Awaitable[T]]) -> T:
     async def call() -> T:
         return await method()
 
-    return Context().run(asyncio.run_coroutine_threadsafe, call(), _launcher(os.getpid())).result()
+    return Context().run(asyncio.run_coroutine_threadsafe, call(), _launcher()).result()
 
 
 def _kill_all(owner: int) -> None:
@@ -267,7 +268,7 @@ class Pool:
             self._idle.pop().kill()
 
 
-@cache
-def warm(name: str | None, pid: int) -> Pool:
+@PerProcess
+def warm(name: str | None) -> Pool:
     """The pool that lasts as long as this process. Sandboxes are never in it: each tree gets its own."""
     return Pool(name)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 
+from ..support.per_process import PerProcess
 from .allowance import Allowance, Sent
 from .model import OUTAGE, Fault, ModelInfo, Reply
 
@@ -83,7 +82,7 @@ class Scheduler:
 
     @staticmethod
     def of(model: ModelInfo) -> Scheduler:
-        return _shared(os.getpid(), model.server) if model.server else Scheduler()
+        return _shared(model.server) if model.server else Scheduler()
 
     @property
     def is_down(self) -> bool:
@@ -194,6 +193,6 @@ class Scheduler:
         ticket.number, ticket.time = self._numbers, now
 
 
-@cache
-def _shared(pid: int, server: str) -> Scheduler:
+@PerProcess
+def _shared(server: str) -> Scheduler:
     return Scheduler()

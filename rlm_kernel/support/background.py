@@ -9,23 +9,18 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextvars import Context
-from functools import cache
 from typing import Any, Generic, TypeVar
 
+from .per_process import PerProcess
+
 T = TypeVar("T")
-_starting = threading.Lock()
 
 
-@cache
-def _start(pid: int) -> asyncio.AbstractEventLoop:
+@PerProcess
+def loop() -> asyncio.AbstractEventLoop:
     started = asyncio.new_event_loop()
     spawn(started.run_forever, "calls")
     return started
-
-
-def loop() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _start(os.getpid())
 
 
 def spawn(target: Callable[[], object], name: str) -> threading.Thread:
