@@ -22,72 +22,63 @@ def harmless() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warnings.warn(f"A view failed and was closed; the run is not affected: {error!r}", stacklevel=1)
+        warnings.warn(f"A view failed; the run is not affected: {error!r}", stacklevel=1)
 
 
 class Redrawer:
-    """Calls `draw` soon after each event of `trees`, and once a second to keep the times shown current.
+    """Calls `draw` soon after a `request`, once for many that come together. Idle, it has no thread.
 
+    Until it is closed, it also draws after each event of `trees`, and once a second to keep the times current.
     `draw` may return the seconds to wait before it is called again.
     """
 
     def __init__(self, draw: Callable[[], float | None], *trees: Tree) -> None:
-        self._draw = draw
-        self._changed = self._closed = False
-        self._woken = threading.Event()
-        self._thread = background.spawn(self._work, "view")
+        self._draw, self._trees = draw, trees
+        self._lock, self._woken = threading.Lock(), threading.Event()
+        self._is_wanted = False
+        self._thread: threading.Thread | None = None
         for tree in trees:
             tree.views.append(self)
+            self.request()
 
     def __call__(self, event: ev.Event) -> None:
-        self._changed = True
-        if isinstance(event, ev.Waiting):
-            self.wake()
+        self.request(at_once=isinstance(event, ev.Waiting))
 
-    def wake(self) -> None:
-        """Draw at once: the user is waiting for it."""
-        self._woken.set()
+    def request(self, *, at_once: bool = False) -> None:
+        """Ask for a drawing. Pass `at_once` if the user is waiting for it."""
+        with self._lock:
+            self._is_wanted = True
+            self._thread = self._thread or background.spawn(self._work, "view")
+        if at_once:
+            self._woken.set()
 
     def close(self) -> None:
-        self._closed = True
-        self.wake()
-        self._thread.join()
+        """Let go of the trees, and wait for a drawing that is under way."""
+        for tree in self._trees:
+            with tree.lock:
+                tree.views.remove(self)
+        with self._lock:
+            self._trees, self._is_wanted, thread = (), False, self._thread
+        self._woken.set()
+        if thread:
+            thread.join()
 
-    @harmless()
     def _work(self) -> None:
         rest, drawn = _FASTEST, 0.0
         while True:
-            woken = self._woken.wait(rest)
+            self._woken.wait(rest)
             self._woken.clear()
-            if self._closed:
-                return
-            if woken or self._changed or time.monotonic() - drawn >= 1:
-                self._changed, drawn, before = False, time.monotonic(), time.thread_time()
-                extra = self._draw() or 0
-                rest = min(max(_FASTEST, _REST * (time.thread_time() - before), extra), 2)
-
-
-class Debouncer:
-    """Calls `draw` soon after a `request`, once for many that come together. Idle, it has no thread."""
-
-    def __init__(self, draw: Callable[[], object]) -> None:
-        self._draw = draw
-        self._lock = threading.Lock()
-        self._wanted = self._working = False
-
-    def request(self) -> None:
-        with self._lock:
-            idle, self._wanted, self._working = not self._working, True, True
-        if idle:
-            background.spawn(self._work, "view")
-
-    def _work(self) -> None:
-        while True:
             with self._lock:
-                self._working, self._wanted = self._wanted, False
-                if not self._working:
+                is_wanted, self._is_wanted = self._is_wanted, False
+                if not (is_wanted or self._trees):
+                    self._thread = None
                     return
-            before = time.thread_time()
-            with harmless():
-                self._draw()
-            time.sleep(min(max(_FASTEST, _REST * (time.thread_time() - before) / 10), 2))
+            if is_wanted or time.monotonic() - drawn >= 1:
+                drawn, before = time.monotonic(), time.thread_time()
+                with harmless():
+                    extra = self._draw() or 0
+                    factor = _REST if self._trees else _REST / 10
+                    rest = min(max(_FASTEST, factor * (time.thread_time() - before), extra), 2)
+
+
+Debouncer = Redrawer

@@ -17,7 +17,7 @@ from ..audit.reviewer import Reviewer
 from ..html import basis, gone, snapshot
 from ..html.markup import Html, tag
 from ..html.renderer import RunRenderer
-from ..redraw import Debouncer
+from ..redraw import Redrawer
 from ..terminal import log
 from . import buttons, requests
 from .recompute import Recomputer
@@ -30,7 +30,7 @@ _Subject = tuple[Trace, RunSpan | None, BatchSpan | None]
 class _TraceView(View):
     def __init__(self) -> None:
         self._recomputer = Recomputer(lambda: self.on_change(True))
-        self._notebook = Debouncer(self._write_notebook)
+        self._notebook = Redrawer(self._write_notebook)
 
     @abstractmethod
     def _subject(self) -> _Subject: ...

@@ -21,7 +21,7 @@ from ..front_end import current_kernel, draws_widgets, hears_clicks
 from ..html import snapshot
 from ..html.markup import Html
 from ..inspect.rows import PREFIX as VARIABLE
-from ..redraw import Debouncer, Redrawer, harmless
+from ..redraw import Redrawer, harmless
 from .saved_output import SavedOutput
 from .view import Message, View
 
@@ -78,24 +78,19 @@ class ViewWidget(Widget):
         self._sent: dict[str, Html] = {}
         self._sending = threading.Lock()
         self._is_unsaved = self._save_now = False
-        self._catching_up = Debouncer(self._catch_up)
-        self._redrawer: Redrawer | None = None
+        self.view = view
+        self._redrawer = Redrawer(self._redraw, *view.trees)
         self._show(view)
         if hears_clicks():
             current_kernel().urgent[self.model_id] = self._receive
         if view.trees:
-            self._redrawer = Redrawer(self._frame, *view.trees)
             _watched().add(self.model_id)
 
     def finish(self) -> None:
         """Draw the last frame, and let go of the trees."""
-        if redrawer := self._redrawer:
+        if self.view.trees:
             _watched().discard(self.model_id)
-            redrawer.close()
-            self._redrawer = None
-            for tree in self.view.trees:
-                with tree.lock:
-                    tree.views.remove(redrawer)
+            self._redrawer.close()
             self._show(self.view.finished())
             self._frame()
 
@@ -124,19 +119,19 @@ class ViewWidget(Widget):
             self._keep_open(type(view))
 
     def _on_change(self, save_now: bool) -> None:
-        if redrawer := self._redrawer:
-            redrawer.wake()
+        if self.view.trees:
+            self._redrawer.request(at_once=True)
         elif self.comm is not None:
             self._is_unsaved = True
             self._save_now |= save_now
-            self._catching_up.request()
+            self._redrawer.request()
 
-    def _catch_up(self) -> None:
-        if self.answered.is_set():
-            self._frame()
+    def _redraw(self) -> float:
+        to_arrive = self._frame() if self.view.trees or self.answered.is_set() else 0
         if self._save_now:
             self._save_now = False
             save_changed()
+        return to_arrive
 
     def _frame(self, *, whole: bool = False) -> float:
         """Send widgets/main.js the sections that changed, and give the seconds that they may take to arrive."""
@@ -171,8 +166,8 @@ class ViewWidget(Widget):
                 self._reply(message)
             case _:
                 self.view.act(message)
-                if redrawer := self._redrawer:
-                    redrawer.wake()
+                if self.view.trees:
+                    self._redrawer.request(at_once=True)
                 else:
                     self._frame()
 
