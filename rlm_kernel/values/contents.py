@@ -11,7 +11,7 @@ from dataclasses import is_dataclass
 from datetime import date
 from itertools import chain
 from numbers import Number
-from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from . import is_pandas, loaded
@@ -84,15 +84,28 @@ def _sources(iterator: Iterator[Any]) -> Iterator[Any]:
 
 
 def _attributes(value: Any) -> Iterator[Any]:
-    """An object's attributes, but for the private ones of a library's class. No property is run."""
+    """An object's attributes, but for the private ones of a library's class."""
     module = type(value).__module__
     is_own = is_dataclass(value) or module == "__main__" or not hasattr(sys.modules.get(module), "__file__")
-    stored: dict[str, Any] = {}
-    with suppress(AttributeError, TypeError):
-        stored |= object.__getattribute__(value, "__dict__")
+    return (
+        item for name, item in stored_attributes(value).items() if is_own or not str(name).startswith("_")
+    )
+
+
+def stored_attributes(value: object) -> dict[str, Any]:
+    """What is in an object's `__dict__` and slots. A property is code, and is not run."""
+    for kind in type(value).__mro__:
+        if isinstance(reader := vars(kind).get("__dict__"), GetSetDescriptorType | MemberDescriptorType):
+            with suppress(AttributeError, TypeError):  # A class that was rebuilt may have another's.
+                return {**reader.__get__(value), **filled_slots(value)}
+    return filled_slots(value)
+
+
+def filled_slots(value: object) -> dict[str, Any]:
+    found = {}
     slotted = (vars(kind).items() for kind in type(value).__mro__ if "__slots__" in vars(kind))
     for name, slot in chain.from_iterable(slotted):
         if isinstance(slot, MemberDescriptorType):
-            with suppress(AttributeError):
-                stored[name] = slot.__get__(value)
-    return (item for name, item in stored.items() if is_own or not str(name).startswith("_"))
+            with suppress(AttributeError):  # It is empty.
+                found[name] = slot.__get__(value)
+    return found

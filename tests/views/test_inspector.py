@@ -24,6 +24,7 @@ labels = llm_map('Is it even?', list(range(12)), returns=bool)
 figure = Figure()
 _ = figure.subplots().plot([1, 2])
 people = [{'name': 'Ann', 'tags': ['a']}, {'name': 'Bo', 'age': 3}]
+spaces = [__import__('types').SimpleNamespace(n=n) for n in (5, 6)]
 size = len(context) + len(mine)
 """
 TRAPS = """
@@ -72,6 +73,7 @@ def test_every_kind_opens_by_pages_and_says_when_it_is_not_as_the_block_left_it(
         assert "21–30 of 30 rows" in words(page.rows(page.open(name), page=9))  # noqa: RUF001
     assert words(page.open("people")).startswith("name tags age 0 Ann ['a'] 1 Bo 3 As a tree")
     assert "'a'" in words(page.open("people", "As a tree", "0", "'tags'"))
+    assert words(page.open("spaces")).startswith("n 0 5 1 6 As a tree")
     assert "20 rows" in words(page.open("cube", "2"))
     assert "2026-01-02" in page.open("days")
     assert "0 0 True 1 1 False" in words(page.open("labels"))

@@ -14,10 +14,11 @@ import weakref
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from types import CellType, MemberDescriptorType, ModuleType
+from types import CellType, ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from ... import values
+from ...values.contents import filled_slots
 from ...values.digest import digest_of_pickle
 
 # Through these attributes, code can write to a table's data without pandas copying it first.
@@ -131,10 +132,7 @@ class Attributes(Entries):
         found = dict(getattr(subject, "__dict__", ()))
         if isinstance(subject, type):  # Python and its libraries keep caches under names with an underscore.
             return {name: item for name, item in found.items() if name[0] != "_" or callable(item)}
-        for name, slot in _slots(subject).items():
-            with suppress(AttributeError):
-                found[name] = slot.__get__(subject)
-        return found
+        return found | filled_slots(subject)
 
     def restore(self) -> None:
         # The methods of the base class, since a frozen or validating class overrides its own.
@@ -143,11 +141,6 @@ class Attributes(Entries):
             base.__delattr__(self.subject, name)
         for name, item in self.saved.items():
             base.__setattr__(self.subject, name, item)
-
-
-def _slots(subject: Any) -> dict[str, MemberDescriptorType]:
-    members = (vars(kind).items() for kind in type(subject).__mro__ if "__slots__" in vars(kind))
-    return {name: slot for items in members for name, slot in items if isinstance(slot, MemberDescriptorType)}
 
 
 class Closure(Items):

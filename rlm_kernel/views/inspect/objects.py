@@ -10,7 +10,6 @@ import types
 import uuid
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from ...answers.failure import Failure
 from ...inputs.folder import Folder
 from ...support import masking
 from ...support.text import encodable, head
+from ...values.contents import stored_attributes
 from .reprs import written
 
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, set, frozenset, deque)
@@ -148,15 +148,8 @@ def fields(row: Any) -> dict[Any, Any]:
 
 
 def attributes(value: object) -> dict[str, Any]:
-    """The public attributes that an object stores. A property is code, and is not run."""
-    found: dict[str, Any] = {}
-    for base in reversed(type(value).__mro__):
-        for name, member in vars(base).items():
-            is_slot = isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base)
-            if is_slot or (name == "__dict__" and isinstance(member, types.GetSetDescriptorType)):
-                with suppress(AttributeError):  # The slot is empty.
-                    found |= {name: member.__get__(value)} if name != "__dict__" else member.__get__(value)
-    return {name: item for name, item in found.items() if not str(name).startswith("_")}
+    """The public attributes that an object stores."""
+    return {name: item for name, item in stored_attributes(value).items() if not str(name).startswith("_")}
 
 
 def window(text: str, start: int, length: int) -> str:
