@@ -73,18 +73,9 @@ def command_line(
 ) -> None:
     """Print `answer` of the command's PATH, and exit. A module that `Run.export` wrote ends by calling this."""
     from .cli.exported import run
+    from .run.export.inputs import Form
 
-    run(
-        answer,
-        reads,
-        columns or {},
-        index,
-        checked_with,
-        settings,
-        sheet=sheet,
-        all_rows=all_rows,
-        depth=depth,
-    )
+    run(answer, Form(reads, columns or {}, index, sheet, all_rows, depth), checked_with, settings)
 
 
 def load_ipython_extension(shell: Any) -> None:

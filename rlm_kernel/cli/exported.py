@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +17,9 @@ from ..run.rlm import rlm
 from ..settings import configure
 from .options import Command, conclude, given, put, read_inputs, setting_options, stdout_reserved
 from .traces import find_run
+
+if TYPE_CHECKING:
+    from ..run.export.inputs import Form
 
 
 @click.command(cls=Command)
@@ -36,15 +39,7 @@ def export(words: tuple[str, ...], **keywords: Any) -> None:
     conclude(plan.export(found, Path(words[-1]), given(keywords), rlm), as_json=False)
 
 
-def run(
-    answer: Callable[[Any], Any],
-    reads: str,
-    columns: Mapping[str, str],
-    index: Sequence[str],
-    checked_with: str | None,
-    defaults: dict[str, Any],
-    **how: Any,
-) -> None:
+def run(answer: Callable[[Any], Any], form: Form, checked_with: str | None, defaults: dict[str, Any]) -> None:
     from ..run.export import function, inputs
 
     module = inspect.getmodule(answer)
@@ -54,11 +49,11 @@ def run(
     @setting_options
     def command(paths: tuple[str, ...], **keywords: Any) -> None:
         if (files := read_inputs(paths)) is None:
-            raise ConfigError(f"Give the path of {inputs.FORMS[reads][1]}.")
+            raise ConfigError(f"Give the path of {inputs.FORMS[form.reads][1]}.")
         configure(given(keywords))
         with stdout_reserved():
             with remarks.collected() as made:
-                context = inputs.Form(reads, columns, index, **how).read(files)
+                context = form.read(files)
             for notice in made.take():
                 click.echo(notice, err=True)
             value = function.wrap(answer, checked_with, defaults, command=True)(context)
