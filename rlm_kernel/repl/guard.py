@@ -54,7 +54,7 @@ def namespace_of_block(frame: FrameType | None) -> dict[str, Any] | None:
     return next((each.f_globals for each in _not_waiting(frame) if is_in_block(each)), None)
 
 
-def _raise_stop_in(thread: int) -> None:
+def raise_stop_in(thread: int) -> None:
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Stop))
 
 
@@ -63,7 +63,7 @@ def stop_threads(threads: list[threading.Thread]) -> None:
     frames = sys._current_frames()
     for thread in threads:
         if any(map(is_in_block, outward(frames.get(thread.ident or 0)))):
-            _raise_stop_in(thread.ident or 0)
+            raise_stop_in(thread.ident or 0)
 
 
 _lock = threading.RLock()
@@ -175,7 +175,7 @@ class Guard:
         if self._is_stop_due():
             self._unblock()
             if _in_model_code(sys._current_frames().get(self._thread)):
-                _raise_stop_in(self._thread)
+                raise_stop_in(self._thread)
             self._arm()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ... import values
+from ...repl.guard import raise_stop_in
 from ...support import background
 from ...support.text import head, without_addresses
 
@@ -45,10 +45,7 @@ def written(value: Any, limit: int) -> str:
             slow.add(kind)
         if not thread.is_alive():
             return "".join(shown)
-        # One that loops in Python must not go on using the processor.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-        )
+        raise_stop_in(thread.ident or 0)  # One that loops in Python must not go on using the processor.
     return f"<{kind.__name__} whose repr is slow>"
 
 
