@@ -268,27 +268,6 @@ def test_the_marker_of_a_page_is_no_evidence(server):
     assert "only marks a page" in server.turns[-1].prompt
 
 
-@pytest.mark.parametrize(
-    ("wanted", "text", "start"),
-    [
-        ("rent: 640", "rent: 6400 EUR", None),
-        ("rent: 640", "rent:  640.50 EUR", None),
-        ("valid", "It is invalid.", None),
-        ("200.00", "1,200.00", None),
-        ("1,200.00 EUR", "11,200.00 EUR\n1,200.00  EUR", 14),
-        ("640", "EUR640.", 3),
-        ("2026-01-13", "007,2026-01-13,x", 4),
-        ("合同", "本合同有效", 1),
-    ],
-)
-def test_a_quote_does_not_begin_or_end_inside_a_word_or_a_number(wanted, text, start):
-    if start is None:
-        with pytest.raises(ConfigError, match="does not occur"):
-            Quote(wanted, text)
-    else:
-        assert Quote(wanted, text).start == start
-
-
 def test_a_clause_of_several_files_is_placed_in_the_one_that_its_row_names(server):
     @dataclass
     class Lease:

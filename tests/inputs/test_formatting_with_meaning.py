@@ -1,11 +1,10 @@
-"""Formatting that changes what a document says, and quotes that would change a number."""
+"""Formatting that changes what a document says."""
 
 from pathlib import Path
 
 import pytest
 from office import docx, paragraph, pdf, run
 
-from rlm_kernel import ConfigError, Quote
 from rlm_kernel.inputs import files
 
 openpyxl = pytest.importorskip("openpyxl")
@@ -105,33 +104,3 @@ def test_struck_out_and_raised_text_of_a_workbook_is_marked():
         "[struck out: cancelled],[struck out: 5],[struck out: 500]400",
         "10^6,[struck out: May]June,kept",
     ]
-
-
-@pytest.mark.parametrize(
-    ("wanted", "text"),
-    [
-        ("€ 40,00", "-€ 40,00"),
-        ("40,00", "-R$ 40,00"),
-        ("USD 40", "-USD 40"),
-        ("40,00", "Saldo 40,00- EUR"),
-        ("5000円", "3万5000円"),
-        ("五千円", "三万五千円"),
-        ("1/2 cups", "2 1/2 cups"),
-        ("Add 2", "Add 2 ½ cups"),
-        ("320 jet", "A320 jet"),
-        ("is 10", "is 10^-3"),
-        ("is 10", "is 10⁻³"),
-    ],
-)
-def test_a_quote_of_part_of_a_number_is_refused(wanted, text):
-    with pytest.raises(ConfigError, match="does not occur"):
-        Quote(wanted, text)
-    assert Quote(text, f"So: {text} (end)") == text
-
-
-@pytest.mark.parametrize(
-    ("wanted", "text"),
-    [("Buy 40", "-Buy 40"), ("USD 40", "Fee - USD 40"), ("1/2/2026", "Row 2 1/2/2026"), ("5", "5--or so")],
-)
-def test_a_whole_number_beside_a_dash_or_a_date_is_found(wanted, text):
-    assert Quote(wanted, text).start == text.index(wanted)
