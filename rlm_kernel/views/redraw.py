@@ -79,6 +79,3 @@ class Redrawer:
                     extra = self._draw() or 0
                     factor = _REST if self._trees else _REST / 10
                     rest = min(max(_FASTEST, factor * (time.thread_time() - before), extra), 2)
-
-
-Debouncer = Redrawer

@@ -8,7 +8,7 @@ from exchange import tokens_in
 from helpers import by_record, sent, sized
 from loopback import HANG, Say, Status, repl
 from rlm_kernel import BudgetError, ConfigError, llm_batch, llm_map, rlm, rlm_batch
-from rlm_kernel.views.terminal.consent import Consent
+from rlm_kernel.views.terminal import dialogue
 
 ROWS = [f"This is the text of row number {n}." for n in range(900)]
 PROMPTS = [str(n) for n in range(40)]
@@ -26,7 +26,7 @@ def billed(server):
 def agreeing(monkeypatch):
     """A user who says yes. Gives the questions."""
     asked = []
-    monkeypatch.setattr(Consent, "where_possible", lambda *_: Consent(lambda text: asked.append(text) or "y"))
+    monkeypatch.setattr(dialogue, "way_to_ask", lambda *_: lambda text: asked.append(text) or "y")
     return asked
 
 

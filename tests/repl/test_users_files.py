@@ -12,7 +12,7 @@ from helpers import another_process, execute_notebook, skip_without_libraries
 from loopback import repl
 from rlm_kernel import RLMError, rlm
 from rlm_kernel.repl.consent import permissions
-from rlm_kernel.views.terminal.consent import Consent
+from rlm_kernel.views.terminal import dialogue
 
 SALES, EDITED = "amount\n1\n", "label\nmine\n"
 DOUBLE = "import pandas as pd; (pd.read_csv('sales.csv') * 2).to_csv('sales.csv', index=False)"
@@ -45,8 +45,9 @@ def answer(monkeypatch):
 
     def answer(keys):
         asked = []
-        consent = Consent(lambda text: asked.append(text) or keys[len(asked) - 1])
-        monkeypatch.setattr(Consent, "where_possible", lambda *_: consent)
+        monkeypatch.setattr(
+            dialogue, "way_to_ask", lambda *_: lambda text: asked.append(text) or keys[len(asked) - 1]
+        )
         return asked
 
     return answer

@@ -11,7 +11,7 @@ import pytest
 from helpers import another_process, seconds_that_end_when
 from loopback import HANG, Say, Status, repl
 from rlm_kernel import ConfigError, Scripted, TraceError, llm_batch, rlm
-from rlm_kernel.views.terminal import step_prompt
+from rlm_kernel.views.terminal import dialogue
 
 
 @pytest.fixture
@@ -287,11 +287,7 @@ def test_the_cache_serves_a_corrected_reply(server):
 
 def test_resume_keeps_asking_before_each_block(server, monkeypatch):
     answers = iter(["s", "s", "r"])
-    monkeypatch.setattr(
-        step_prompt,
-        "on_terminal",
-        lambda steering: step_prompt.Dialogue(steering, lambda _: next(answers), str),
-    )
+    monkeypatch.setattr(dialogue, "way_to_ask", lambda *_: lambda _: next(answers))
     server.script(*[repl("open('unapproved', 'w')")] * 2, repl("RETURN(1)"))
     run = rlm.run("Go.", step=True, max_iterations=1)
     assert run.resume(max_iterations=3).value == 1 and not Path("unapproved").exists()

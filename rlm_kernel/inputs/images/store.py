@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import base64
-import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cache
 from pathlib import Path
 
 from ...support import scratch
 from ...support.drafts import replacing
+from ...support.per_process import PerProcess
 from .marks import ID
 
 FOLDER = "images"  # Beside a journal.
@@ -24,14 +23,10 @@ def format_of(data: bytes) -> str | None:
     return next((name for start, name in _FORMATS.items() if data.startswith(start)), None)
 
 
-@cache
-def _temporary(pid: int) -> Path:
-    return scratch.folder()
-
-
+@PerProcess
 def spool() -> Path:
     """The temporary folder where prepared images wait, since those of a large batch would not fit in memory."""
-    return _temporary(os.getpid())
+    return scratch.folder()
 
 
 def find(folder: Path, id: str) -> Path | None:

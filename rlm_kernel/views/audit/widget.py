@@ -14,7 +14,7 @@ from .. import thumbnails
 from ..front_end import current_kernel
 from ..html import gone
 from ..html.markup import Html
-from ..redraw import Debouncer
+from ..redraw import Redrawer
 from ..terminal import audit as on_terminal
 from ..widget import cell_output
 from ..widget.transport import ViewWidget
@@ -33,7 +33,7 @@ class ReviewView(View):
     def __init__(self, review: Review) -> None:
         self._review, self._reviewer = review, Reviewer(review)
         self._trace = review.findings.batch.trace
-        self._notebook = Debouncer(partial(amend.write_notebook, self._trace))
+        self._notebook = Redrawer(partial(amend.write_notebook, self._trace))
         with self._trace.lock:
             self._trace.watchers.add(self)
 
