@@ -1,5 +1,6 @@
 """The kernel speaks Jupyter's protocol as ipykernel does, by Jupyter's own conformance tests."""
 
+import inspect
 import os
 import tempfile
 from typing import ClassVar
@@ -15,7 +16,14 @@ from helpers import BIN, Notebook
 def be_patient(channel):
     """Jupyter's tests give a message as little as a tenth of a second to arrive."""
     receive = channel.get_msg
-    channel.get_msg = lambda timeout=None: receive(timeout=120)
+
+    def wait(timeout=None):
+        return receive(timeout=120)
+
+    async def wait_async(timeout=None):  # For jupyter_client 7, which Colab has.
+        return await receive(timeout=120)
+
+    channel.get_msg = wait_async if inspect.iscoroutinefunction(receive) else wait
 
 
 class TestProtocol(jupyter_kernel_test.KernelTests):
