@@ -13,7 +13,7 @@ _MOVED = {
     "data.passage": ["inputs.passage"],
     "data.returns": ["answers.returns"],
     "errors": ["errors", "run.run"],
-    "events": ["trace.events"],
+    "events": ["trace.upgrade", "trace.events"],
     "failure": ["answers.failure"],
     "quotes": [],
     "quotes.quote": ["answers.quotes.quote"],

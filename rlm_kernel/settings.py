@@ -61,7 +61,10 @@ class Settings:
     step: bool = _setting(False, "Wait for the user before each block.")
     quiet: bool = _setting(False, "Show no widget or progress.")
     trace_dir: Path | None = _setting(Path(".rlm"), "Folder for traces; none writes nothing.")
-    cache: bool = _setting(False, "Serve identical requests from earlier runs.")
+    cache: bool = _setting(True, "Reuse the answers that were paid for before.")
+    repeat: int = _setting(1, "Which independent set of answers to ask for; each is stored apart.", 1)
+    labels_dir: Path | None = _setting(Path("rlm-labels"), "Folder for people's labels; none keeps none.")
+    coder: str | None = _setting(None, "Whose labels yours are; by default your login name.")
     allow: tuple[Action, ...] = _setting(
         (), "What model code may do without asking: overwrite, network, shell, secrets, or all."
     )
@@ -77,6 +80,19 @@ class Settings:
     def elsewhere(self) -> bool:
         """Whether all model code runs in other kernels."""
         return bool(self.sandbox or self.kernel)
+
+    @property
+    def labels_folder(self) -> Path | None:
+        """`labels_dir`. By default it lies beside a `.rlm`, which people delete, and in any other `trace_dir`."""
+        if "labels_dir" in self.given:
+            return self.labels_dir
+        if self.trace_dir is None:
+            return None
+        return (
+            self.trace_dir.with_name("rlm-labels")
+            if self.trace_dir.name == ".rlm"
+            else self.trace_dir / "labels"
+        )
 
     def for_sub_model(self) -> Settings:
         """These settings, with the sub-model's own in the place of the model's."""
@@ -102,7 +118,9 @@ OF_A_MODEL = ("api_base", "api_key", "price", "context_window", "model_options")
 OF_THE_SUB_MODEL = tuple(f"sub_{name}" for name in OF_A_MODEL)
 _KEYS = ("api_key", "sub_api_key")
 _PROVIDERS = {"openai", "anthropic", "gemini", "openrouter"}  # No two of which take the same key.
-_NOT_STORED = frozenset({*_KEYS, "api_key_file", "trace_dir", "cache", "step", "quiet", "allow"})
+_NOT_STORED = frozenset(
+    {*_KEYS, "api_key_file", "trace_dir", "labels_dir", "coder", "cache", "step", "quiet", "allow"}
+)
 CHILD_MAY_LOWER = (
     "max_iterations",
     "max_depth",

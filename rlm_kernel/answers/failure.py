@@ -24,11 +24,10 @@ class _AttributeOfFailure(CallError, AttributeError):
 class Failure:
     """A slot of a batch that has no answer. Any use of it as one raises `CallError` with the cause."""
 
-    __slots__ = ("asker", "index", "kind", "message")
+    __slots__ = ("index", "kind", "message")
 
-    def __init__(self, index: int, kind: str, message: str, asker: object = None) -> None:
+    def __init__(self, index: int, kind: str, message: str) -> None:
         self.index, self.kind, self.message = index, kind, message
-        self.asker = asker  # What can ask its batch again. `index` counts in that batch.
 
     def __repr__(self) -> str:
         self._note_written()

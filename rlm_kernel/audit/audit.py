@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
 from ..answers.returns import ReturnType
-from ..errors import ReturnTypeError, require
-from ..records.recall import population
-from ..records.table import UNSTORED, RecordTable
-from ..support.sampling import shuffled
-from ..trace import events as ev
+from ..errors import require
+from ..records import amend, keys
+from ..records.labels import stamp
+from ..records.table import RecordTable
 from ..trace.spans import BatchSpan
 from . import counts, intervals
-from .checks import Checks
+from .checks import AuditName, Audits, Checks
 from .counts import Counts, Labelled
 from .intervals import NONE, Estimate, Evidence
 from .labelling import Labelling
-
-Store = Callable[[list[ev.Event]], None]  # Adds events to the batch's trace and its journal.
 
 
 def labelling_of(batch: BatchSpan, field_name: str | None) -> Labelling:
@@ -30,56 +28,43 @@ def labelling_of(batch: BatchSpan, field_name: str | None) -> Labelling:
     return Labelling(wanted or None, field_name)
 
 
-def begin(
-    batch: BatchSpan, field_name: str | None, judge: str, seed: int, store: Store, *, anew: bool = False
-) -> Checks:
-    """Start an audit, or go on with this judge's. It is the one that counts from now on."""
-    table = batch.table
-    assert table
-    first = table.audits.first is None
-    # A correction from an earlier job may stem from an audit that drew these very slots. Where the model has
-    # answered the record too, it counts as one made after this audit, which no sample can be biased by.
-    inherited = table.corrections.keys() - table.new_corrections
-    answered = {slot for slot in inherited if isinstance(table.results[slot], ev.RecordsAnswered)}
-    begun = ev.AuditBegun(
-        parent=batch.id,
-        field=field_name,
-        judge=judge,
-        seed=seed,
-        anew=anew,
-        slots=sorted(table.corrections.keys() - answered) if first else [],
-        sampled=table.stored,
-        inherited=sum(table.results[slot] is None for slot in inherited),
-        population=population(table) if first else "",
-    )
-    store([begun])
-    checks = table.audits.find(field_name, judge, seed)
-    assert checks
-    return checks
-
-
-def draw(table: RecordTable, checks: Checks, size: int) -> list[int]:
-    """The slots with no verdict yet that bring an audit to this size, in their random order."""
-    first = table.audits.first
-    slots = [slot for slot, record in enumerate(table.records) if record is not UNSTORED]
-    # Records that the model was not asked, for a correction from an earlier job, may be the mistakes that its audit
-    # found. The same draw would then meet none, so it must be another.
-    order = (
-        slots[at] for at in shuffled(len(slots), f"audit {checks.seed} {first.inherited if first else 0}")
-    )
-    return list(
-        islice((slot for slot in order if slot not in checks.verdicts), max(size - len(checks.verdicts), 0))
-    )
-
-
 @dataclass
 class Findings:
     """An audit as numbers, for views. Labels are their numbers in `labelling`. It follows the verdicts as they come."""
 
     batch: BatchSpan
-    checks: Checks
+    audit: AuditName
     labelling: Labelling
     _known: dict[tuple[int, int], Labelled] = field(default_factory=dict)
+
+    @property
+    def checks(self) -> Checks:
+        with self.batch.trace.lock:
+            return Audits.of(self.table).get(self.audit)
+
+    def begin(self, size: int) -> list[int]:
+        """Make this the audit that counts, and give the slots with no verdict among the first `size` of its draw."""
+        audits, checks = Audits.of(self.table), self.checks
+        audits.chosen[self.audit] = stamp(time.time())
+        return [slot for slot in islice(audits.order(checks), size) if slot not in checks.verdicts]
+
+    def store(self, codes: Mapping[int, int], size: int) -> None:
+        """Store verdicts by slot. People's hold for identical records too, and a judge's for its own."""
+        table, audit = self.table, self.audit
+        shared: dict[str, Any] = {
+            "how": "drawn",
+            "seed": audit.seed,
+            "size": size,
+            "wording": keys.wording(table.start),
+        }
+        if audit.field is not None:
+            shared["field"] = audit.field
+        given = {slot: {"value": self.labelling.labels[code]} | shared for slot, code in codes.items()}
+        if audit.judge:
+            before = keys.numbers(keys.twins(table.keyed))
+            for slot, label in given.items():
+                label |= {"judge": audit.judge, "began": audit.began, "nth": before.get(slot, 0)}
+        amend.label(self.batch, given, notebook=False)
 
     @property
     def table(self) -> RecordTable:
@@ -101,13 +86,23 @@ class Findings:
 
     def pairs(self) -> list[tuple[int, int, int]]:
         """The slot, the model's label and the verdict of each checked record that the model answered."""
-        said, truth, drawn, _ = self.evidence()
-        return [(int(at), int(said[at]), int(truth[at])) for at in (drawn & (said != NONE)).nonzero()[0]]
+        evidence = self.evidence()
+        said, truth = evidence.said, evidence.truth
+        return [
+            (at, int(said[at]), int(truth[at])) for at in sorted(self.checks.verdicts) if said[at] != NONE
+        ]
 
     def accuracy(self) -> Estimate:
-        pairs, labelled = self.pairs(), self.labelled()
-        total = int((labelled.said != NONE).sum() + (~labelled.sampled).sum())
-        return intervals.share(sum(said == truth for _, said, truth in pairs), len(pairs), total)
+        evidence, labelled = self.evidence(), self.labelled()
+        answered = evidence.said != NONE
+        checked, total = (
+            evidence.drawn & answered,
+            int((answered & ~evidence.settled).sum() + (~labelled.sampled).sum()),
+        )
+        hits = int((checked & (evidence.said == evidence.truth)).sum())
+        return intervals.share(
+            hits, int(checked.sum()), total, missing=int((evidence.missing & answered).sum())
+        )
 
     def raw(self) -> list[float]:
         """The model's own count of each label, scaled up if it labelled a sample."""
@@ -126,13 +121,19 @@ class Findings:
 
 
 class Review:
-    """The user's review of an audit's sample: `slots` are those to check, and `at` is the one on screen."""
+    """The user's review of an audit's sample: `slots` are those to check, and `at` is the one on screen.
 
-    def __init__(self, findings: Findings, size: int, store: Store) -> None:
-        self.findings, self._store = findings, store
-        verdicts = findings.checks.verdicts
-        self.slots, self.at = [*verdicts, *draw(findings.table, findings.checks, size)], len(verdicts)
-        self._skip_repeats()
+    Identical records share a verdict, so each is shown once.
+    """
+
+    def __init__(self, findings: Findings, size: int) -> None:
+        self.findings, self._size = findings, size
+        records, checked = findings.table.records, list(findings.checks.verdicts)
+        distinct: dict[str, int] = {}
+        for slot in (*checked, *findings.begin(size)):
+            distinct.setdefault(keys.record_text(records[slot]), slot)
+        self.slots = list(distinct.values())
+        self.at = len(set(self.slots).intersection(checked))
 
     @property
     def slot(self) -> int | None:
@@ -141,7 +142,7 @@ class Review:
 
     @property
     def skipped(self) -> int:
-        return sum(slot not in self.findings.checks.verdicts for slot in self.slots[: self.at])
+        return len(set(self.slots[: self.at]).difference(self.findings.checks.verdicts))
 
     def verdict(self) -> int | None:
         """What the user said before of the record on screen."""
@@ -149,68 +150,16 @@ class Review:
         return self.findings.labelling.code(verdicts[self.slot]) if self.slot in verdicts else None
 
     def give(self, code: int) -> None:
-        """Store a verdict on the record on screen, and go on. It holds for the identical ones in the sample."""
+        """Store a verdict on the record on screen, and go on."""
         if (slot := self.slot) is not None:
-            records, verdicts = self.findings.table.records, self.findings.checks.verdicts
-            twins = (other for other in verdicts if _same(records[other], records[slot]))
-            self._store_verdicts(dict.fromkeys([slot, *twins], code))
+            self.findings.store({slot: code}, self._size)
             self.skip()
 
     def skip(self) -> None:
         self.at = min(self.at + 1, len(self.slots))
-        self._skip_repeats()
 
     def back(self) -> None:
         self.at = max(self.at - 1, 0)
-
-    def _skip_repeats(self) -> None:
-        """Move past records that are identical to a checked one, and give them its verdict.
-
-        Each gets it only in its turn, so that a half-finished review is still a random sample.
-        """
-        records, verdicts = self.findings.table.records, self.findings.checks.verdicts
-        while (slot := self.slot) is not None and slot not in verdicts:
-            twin = next((each for each in verdicts if _same(records[each], records[slot])), None)
-            if twin is None:
-                return
-            self._store_verdicts({slot: self.findings.labelling.code(verdicts[twin])})
-            self.at += 1
-
-    def _store_verdicts(self, codes: Mapping[int, int]) -> None:
-        findings, corrections = self.findings, {}
-        table, labelling = findings.table, findings.labelling
-        for slot, code in codes.items():
-            answer, has_answer = table.value(slot), table.status(slot) in ("answered", "reused", "corrected")
-            differs = not has_answer or labelling.of_answer(answer) != code
-            if differs and (labelling.field is None or isinstance(answer, dict)):
-                try:
-                    corrections[slot] = labelling.return_type.answer(labelling.put(answer, code)).data
-                except ReturnTypeError:  # A validator refuses it beside the other fields. The verdict stands.
-                    continue
-        events: list[ev.Event] = [checked(findings, codes)]
-        if corrections:
-            events.append(
-                ev.RecordsCorrected(
-                    parent=findings.batch.id, slots=[*corrections], values=[*corrections.values()]
-                )
-            )
-        self._store(events)
-
-
-def _same(one: Any, other: Any) -> bool:
-    return type(one) is type(other) and bool(one == other)
-
-
-def checked(findings: Findings, codes: Mapping[int, int]) -> ev.RecordsChecked:
-    checks, labels = findings.checks, findings.labelling.labels
-    return ev.RecordsChecked(
-        parent=findings.batch.id,
-        field=checks.field_name,
-        judge=checks.judge,
-        seed=checks.seed,
-        slots=[*codes],
-        values=[labels[code] for code in codes.values()],
-    )
 
 
 class AuditView(NamedTuple):

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from itertools import takewhile
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import values
 from ..answers.failure import Failure
-from ..errors import CallError, ConfigError, ReturnTypeError, RLMError
+from ..errors import CallError, ConfigError, ReturnTypeError
 from ..models.model import Model
-from ..records import amend, indexes
+from ..records import amend, indexes, labels
 from ..records.ledger import Ledger
-from ..records.recall import record_key
 from ..repl import scope
 from ..views import show
-from . import audit as audits
 from .audit import Audit, Findings, Review
+from .checks import AuditName, Audits
 from .labelling import Labelling
 
 # Takes records and a model, and gives its answers.
-AskModel = Callable[[Findings, list[Any], Any], list[Any]]
+AskModel = Callable[[Findings, list[Any], Any], Iterable[Any]]
 
 
 def audit(ask_model: AskModel, ledger: Ledger, size: int, judge: Any, field: str | None, seed: int) -> Audit:
@@ -34,28 +32,36 @@ def audit(ask_model: AskModel, ledger: Ledger, size: int, judge: Any, field: str
         raise ConfigError(
             "This batch has no trace to keep an audit in: it is empty, a copy, or was never sent."
         )
-    amend.refresh(batch.trace)
-    store, name, size, seed = (
-        partial(amend.add, batch, notebook=False),
-        _judge_name(judge),
-        int(size),
-        int(seed),
-    )
+    size = int(size)
     if judge is None:
         show.require_reviewer()
-    before = table.audits.find(field, name, seed)
-    # Two functions may share a name, and known answers may have been edited. A model's name says who it is.
-    anew = before is not None and not isinstance(judge, str | None) and before.asked is not judge
-    findings = Findings(batch, audits.begin(batch, field, name, seed, store, anew=anew), labelling)
-    findings.checks.asked, review = judge, None
+    named, before = _audit_of(judge, AuditName(field, _judge_name(judge), int(seed)), Audits.of(table))
+    findings, review = Findings(batch, named, labelling), None
     try:
         if judge is None:
-            review = Review(findings, size, store)
+            review = Review(findings, size)
         else:
-            _ask(judge, findings, audits.draw(table, findings.checks, size), ledger, store, ask_model)
+            _ask(judge, findings, max(size, before), ledger, ask_model)
         return Audit(findings, ledger.index, show.audit(findings, review))
     finally:
         amend.write_notebook(batch.trace)
+
+
+def _audit_of(judge: Any, name: AuditName, audits: Audits) -> tuple[AuditName, int]:
+    """The audit that this judge goes on with or begins, and how many records it must check again.
+
+    People and a model's name say who they are. Two functions may share a name, and known answers may be edited.
+    """
+    if isinstance(judge, str | None):
+        return name, 0
+    earlier = [
+        each for each, asked in audits.judges.items() if asked is judge and each._replace(began="") == name
+    ]
+    if earlier and not _is_known_answers(judge):
+        return earlier[-1], 0
+    name = name._replace(began=labels.stamp(time.time()))
+    audits.judges[name] = judge
+    return name, len(audits.get(earlier[-1]).verdicts) if earlier else 0
 
 
 def _is_known_answers(judge: Any) -> bool:
@@ -80,66 +86,52 @@ def _judge_name(judge: Any) -> str:
     )
 
 
-def _ask(
-    judge: Any, findings: Findings, slots: list[int], ledger: Ledger, store: audits.Store, ask_model: AskModel
-) -> None:
-    """Get the judge's verdicts, and store them up to the first that is missing: those are still a random sample."""
-    table, labelling = findings.table, findings.labelling
+def _ask(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: AskModel) -> None:
+    """Get the judge's verdicts. Those that it gave are stored, whatever stops it."""
+    table, slots = findings.table, findings.begin(size)
+    answers: Iterable[Any] = (judge(table.records[slot]) for slot in slots)
     if _is_known_answers(judge):
-        slots = [*findings.checks.verdicts, *slots]
-        answers: Any = _look_up(judge, ledger, slots)
-    elif isinstance(judge, str | Model):
-        records = [table.records[slot] for slot in slots]
-        answers = _model_answers(partial(ask_model, findings, records, judge), findings, records)
-    else:
-        answers = (judge(table.records[slot]) for slot in slots)
-    codes: dict[int, int] = {}
+        answers = _look_up(judge, ledger, slots)
+    elif slots and isinstance(judge, str | Model):
+        answers = ask_model(findings, table.records.at(slots), judge)
+    codes, failures = {}, {}
     try:
         for slot, answer in zip(slots, answers, strict=True):
-            codes[slot] = _code(answer, labelling, table.label(slot))
+            if isinstance(answer, Failure):
+                failures[slot] = answer
+            else:
+                codes[slot] = _code(answer, findings.labelling, table.label(slot))
     finally:
-        if codes:
-            store([audits.checked(findings, codes)])
-
-
-def _model_answers(ask: Callable[[], list[Any]], findings: Findings, records: list[Any]) -> Iterator[Any]:
-    """A model's answers. If it is stopped, those that it has given so far come before the error."""
-    try:
-        answers = ask() if records else []
-    except (KeyboardInterrupt, RLMError):
-        known = findings.checks.answers
-        yield from map(known.get, takewhile(known.__contains__, map(record_key, records)))
-        raise
-    yield from answers
+        findings.store(codes, size)
+    for slot, failure in failures.items():
+        raise CallError(
+            f"The judge gave no verdict on record {table.label(slot)!r} ({failure.kind}): {failure.message} "
+            "Call audit again to go on.",
+            failure.kind,
+        )
 
 
 def _look_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
-    labels = slots if ledger.index is None else ledger.index.take(slots).tolist()
+    wanted = slots if ledger.index is None else ledger.index.take(slots).tolist()
     is_series = values.is_pandas(known)
     if is_series and ledger.index is None:
         indexes.require_positions(known.index, len(ledger.records), "judge")
     if is_series and (ledger.index is None or known.index.equals(ledger.index)):
         return list(known.iloc[slots])
-    if len(set(labels)) < len(labels) or (is_series and not known.index.is_unique):
+    if len(set(wanted)) < len(wanted) or (is_series and not known.index.is_unique):
         raise ConfigError(
             "Known answers go by the records' index, and a label is repeated there or in theirs."
         )
-    if lacking := [label for label in labels if label not in known]:
+    if lacking := [label for label in wanted if label not in known]:
         raise ConfigError(
-            f"The known answers lack {len(lacking):,} of the {len(labels):,} records that were drawn, such as "
+            f"The known answers lack {len(lacking):,} of the {len(wanted):,} records that were drawn, such as "
             f"{lacking[0]!r}. Only a random sample can correct counts, so they must cover it. For others use correct()."
         )
-    return [known.loc[label] if is_series else known[label] for label in labels]
+    return [known.loc[label] if is_series else known[label] for label in wanted]
 
 
 def _code(answer: Any, labelling: Labelling, label: Any) -> int:
     """The number of the label in a judge's answer, which is the label alone or a whole answer that has it."""
-    if isinstance(answer, Failure):
-        raise CallError(
-            f"The judge gave no verdict on record {label!r} ({answer.kind}): {answer.message} "
-            "Call audit again to go on.",
-            answer.kind,
-        )
     try:
         is_whole = labelling.field and isinstance(values.jsonable(answer), dict)
         return labelling.of_answer(answer) if is_whole else labelling.code(values.native(answer))

@@ -9,6 +9,7 @@ from ..answers import schemas
 from ..run.flow import used_batches
 from ..support.text import plural
 from ..trace.spans import BatchSpan
+from .checks import Audits
 from .labelling import countable_fields
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Basis:
         found: dict[str, int] = {}
         for batch in self.labelled:
             assert batch.table
-            for checks in batch.table.audits.all()[:1]:
+            for checks in Audits.of(batch.table).all()[:1]:
                 found[checks.whose] = found.get(checks.whose, 0) + len(checks.verdicts)
         return found
 

@@ -1,90 +1,193 @@
-"""Folds the events of a batch's audits into their verdicts."""
+"""Finds a batch's audits in its labels: which records have a verdict, and which of those are a random sample."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+import math
+import weakref
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
-from ..trace import events as ev
+from ..records import keys, labels
+from ..records.labels import NO_VALUE
+from ..records.table import RecordTable
+from ..trace.events import Label
+
+_SLOT_BITS = 32
+_audits: weakref.WeakKeyDictionary[RecordTable, Audits] = weakref.WeakKeyDictionary()
 
 
-@dataclass(eq=False)
+class AuditName(NamedTuple):
+    """What tells audits apart. The `judge` is in words, and empty for people. Namesakes differ in when they `began`."""
+
+    field: str | None
+    judge: str = ""
+    seed: int = 0
+    began: str = ""
+
+    @classmethod
+    def of(cls, label: Label) -> AuditName:
+        return cls(label.get("field"), label.get("judge", ""), label.get("seed", 0), label.get("began", ""))
+
+
+@dataclass
 class Checks:
-    """One audit. Its `verdicts` are labels as JSON, by slot. The `judge` is in words, and empty for the user."""
+    """One audit as it stands. Its `verdicts` are labels as JSON, by slot, in the order of the draw.
 
-    field_name: str | None
-    judge: str
-    seed: int
+    The `sample` is a random one of today's records. Those in it with no verdict were skipped, or came later.
+    `tuned` are the records that were checked before this wording was first used. They may have shaped it, so they
+    are no part of the draw. Each has its label if that is known, and else `NO_VALUE`.
+    """
+
+    audit: AuditName
     verdicts: dict[int, Any] = field(default_factory=dict)
-    asked: object = None  # The judge itself, in the process that asked it.
-    answers: dict[str, Any] = field(default_factory=dict)  # Those of a model that judged there, by record.
+    sample: list[int] = field(default_factory=list)
+    tuned: dict[int, Any] = field(default_factory=dict)
+    first: list[int] = field(default_factory=list)  # Drawn in another way, and so put before all others.
+    time: str = ""
 
     @property
     def whose(self) -> str:
         """The judge in words. It is never "you", since what is saved has other readers."""
-        return self.judge or "a person"
+        return self.audit.judge or "a person"
+
+    @property
+    def missing(self) -> list[int]:
+        return [slot for slot in self.sample if slot not in self.verdicts]
 
 
 class Audits:
-    """All the audits of one batch, in the order in which they were last added to."""
+    """All the audits of one batch. `chosen` has when each was last asked for in this process, and `judges` by whom."""
 
-    def __init__(self) -> None:
-        self.events: list[ev.AuditEvent] = []
-        self._checks: dict[tuple[str | None, str, int], Checks] = {}
+    def __init__(self, table: RecordTable) -> None:
+        self._table: RecordTable = weakref.proxy(table)
+        self.chosen: dict[AuditName, str] = {}
+        self.judges: dict[AuditName, object] = {}
+        self._version, self._checks = -1, dict[AuditName, Checks]()
+        self._orders: dict[tuple[int, int], array[int]] = {}
 
-    @property
-    def first(self) -> ev.AuditBegun | None:
-        """The start of the first audit, which says how things stood before any sample was drawn."""
-        return next((event for event in self.events if isinstance(event, ev.AuditBegun)), None)
-
-    def find(self, field_name: str | None, judge: str, seed: int) -> Checks | None:
-        return self._checks.get((field_name, judge, seed))
+    @classmethod
+    def of(cls, table: RecordTable) -> Audits:
+        return _audits.get(table) or _audits.setdefault(table, cls(table))
 
     def all(self) -> list[Checks]:
         """The audits that have a verdict, the latest first."""
-        return [checks for checks in reversed(self._checks.values()) if checks.verdicts]
+        names = dict.fromkeys(AuditName.of(label) for _, label in self._drawn())
+        found = [checks for checks in map(self.get, names) if checks.verdicts]
+        return sorted(found, key=lambda each: max(each.time, self.chosen.get(each.audit, "")), reverse=True)
 
     def latest(self, field_name: str | None) -> Checks | None:
-        return next((checks for checks in self.all() if checks.field_name == field_name), None)
+        return next((checks for checks in self.all() if checks.audit.field == field_name), None)
 
-    def apply(self, event: ev.AuditEvent) -> None:
-        self.events.append(event)
-        key = (event.field, event.judge, event.seed)
-        checks = self._checks.pop(key, None)
-        if checks is None or (isinstance(event, ev.AuditBegun) and event.anew):
-            checks = Checks(*key)
-        if isinstance(event, ev.RecordsChecked):
-            checks.verdicts.update(zip(event.slots, event.values, strict=True))
-        self._checks[key] = checks
+    def get(self, audit: AuditName) -> Checks:
+        if self._version != self._table.version:
+            self._version, self._checks = self._table.version, {}
+        if audit not in self._checks:
+            self._checks[audit] = self._read(audit)
+        return self._checks[audit]
+
+    def order(self, checks: Checks) -> Iterator[int]:
+        """The slots in the order of an audit's draw. A record's place depends on the seed, the question and itself."""
+        table, seed = self._table, checks.audit.seed
+        if (seed, table.stored) not in self._orders:
+            start = f"{seed} {keys.question(table.start)} "
+            places = (
+                (blake2b(f"{start}{key}".encode(), digest_size=6), slot)
+                for slot, key in table.numbered_keys()
+            )
+            ranked = sorted(int.from_bytes(place.digest()) << _SLOT_BITS | slot for place, slot in places)
+            self._orders = {(seed, table.stored): array("I", (each % 2**_SLOT_BITS for each in ranked))}
+        apart = {*checks.tuned, *checks.first}
+        return chain(checks.first, (slot for slot in self._orders[seed, table.stored] if slot not in apart))
+
+    def _drawn(self) -> Iterator[tuple[int, Label]]:
+        given = list(self._table.given.items())
+        return ((slot, label) for slot, each in given for label in each if label["how"] == "drawn")
+
+    def _read(self, audit: AuditName) -> Checks:
+        table, checks = self._table, Checks(audit)
+        wording, drawn = keys.wording(table.start), sorted(self._drawn(), key=lambda pair: pair[1]["time"])
+        used = (label["time"] for _, label in drawn if label.get("wording") == wording)
+        first_used = min([labels.stamp(table.start.since or table.start.time), *islice(used, 1)])
+        own: dict[int, Label] = {}
+        for slot, label in drawn:
+            if label["time"] < first_used and label.get("field") == audit.field:
+                value = (
+                    self._verdict(slot, label) if label.get("judge", "") in ("", audit.judge) else NO_VALUE
+                )
+                checks.tuned[slot] = checks.tuned.get(slot, NO_VALUE) if value is NO_VALUE else value
+            elif AuditName.of(label) == audit:
+                own[slot] = label
+        own = {
+            slot: label
+            for slot, label in own.items()
+            if slot not in checks.tuned and slot not in table.disputes
+        }
+        if not own:
+            return checks
+        checks.time, checks.first = (
+            max(label["time"] for label in own.values()),
+            _drawn_by_position(own, table.stored),
+        )
+        size = max(label.get("size", 0) for label in own.values())
+        walked = _as_far_as_checked(self.order(checks), own, size)
+        checks.verdicts = {slot: self._verdict(slot, own[slot]) for slot in walked if slot in own}
+        candidates = [walked]
+        if table.start.sample and table.stored > table.start.sample:  # What was sampled first is random too.
+            sampled = set(islice(table.in_order(), table.start.sample))
+            candidates.append([slot for slot in walked if slot in sampled])
+        checks.sample = min((_best_start(each, own) for each in candidates), key=lambda best: best[0])[1]
+        return checks
+
+    def _verdict(self, slot: int, label: Label) -> Any:
+        """People may have corrected a record since their verdict on it."""
+        if "judge" in label:
+            return label["value"]
+        known = known_to_people(self._table, slot, label.get("field"))
+        return label["value"] if known is NO_VALUE else known
 
 
-def merged(copies: Sequence[list[ev.AuditEvent]]) -> list[ev.AuditEvent]:
-    """One history from the audit events of several batches of the same records. Each begins with `AuditBegun`.
-
-    The user's verdicts add up, among the copies that drew in the same order as the latest. Those of another
-    judge come from one copy, since two functions may share a name.
-    """
-    copies = sorted(copies, key=lambda events: events[-1].time)
-    copies = [events for events in copies if _order(events) == _order(copies[-1])]
-    asked = sorted(
-        (event.time, at, _key(event)) for at, each in enumerate(copies) for event in each if event.judge
+def known_to_people(table: RecordTable, slot: int, field_name: str | None) -> Any:
+    """What people's labels say of one field of a record's answer, or `NO_VALUE`."""
+    said = [labels.of_field(label, field_name) for label in labels.standing(table.given[slot])]
+    return next(
+        (each for each in said[::-1] if each is not NO_VALUE and slot not in table.disputes), NO_VALUE
     )
-    latest = {key: at for _, at, key in asked}
-    kept = [min((events[0] for events in copies), key=lambda event: event.time)] if copies else []
-    kept += (event for at, each in enumerate(copies) for event in each if latest.get(_key(event), at) == at)
-    distinct = {ev.encode(replace(event, parent=None)): event for event in kept}
-    return sorted(distinct.values(), key=lambda event: event.time)
 
 
-def judged_by_user(copies: Sequence[list[ev.AuditEvent]]) -> set[int]:
-    verdicts = (event for events in copies for event in events if isinstance(event, ev.RecordsChecked))
-    return {slot for event in verdicts if not event.judge for slot in event.slots}
+def _drawn_by_position(verdicts: dict[int, Label], records: int) -> list[int]:
+    """The slots of verdicts that were drawn by position, if the records are as good as the same as they were then."""
+    found = {label["record"]: slot for slot, label in reversed(verdicts.items()) if "among" in label}
+    if not found:
+        return []
+    label = verdicts[next(iter(found.values()))]
+    is_same = abs(label["among"] - records) <= records / 100 and len(found) >= 0.95 * label["size"]
+    return list(found.values())[::-1] if is_same else []
 
 
-def _order(events: list[ev.AuditEvent]) -> int:
-    return next(event.inherited for event in events if isinstance(event, ev.AuditBegun))
+def _as_far_as_checked(order: Iterable[int], verdicts: dict[int, Label], size: int) -> list[int]:
+    """The start of the order that has each verdict. Identical records share one, and each counts only in its turn."""
+    unseen, walked = set(map(labels.identity, verdicts.values())), list[int]()
+    for slot in order:
+        if not unseen and (slot not in verdicts or len(walked) >= size):
+            break
+        if slot in verdicts:
+            unseen.discard(labels.identity(verdicts[slot]))
+        walked.append(slot)
+    return walked
 
 
-def _key(event: ev.AuditEvent) -> str:
-    return repr((event.field, event.judge, event.seed))
+def _best_start(order: list[int], verdicts: dict[int, Label]) -> tuple[float, list[int]]:
+    """Any start of the order is a random sample. Gives the one with about the narrowest interval, after that width.
+
+    A longer one has less chance in it, but each record in it with no verdict may have any label.
+    """
+    best, missing = (math.inf, 0), 0
+    for size, slot in enumerate(order, 1):
+        missing += slot not in verdicts
+        if slot in verdicts:
+            best = min(best, (missing / size + 2 / math.sqrt(size), size))
+    return best[0], order[: best[1]]

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from .. import values
 from ..answers.failure import refuse_failures
 from ..errors import ConfigError, require
 from ..records import indexes
-from ..records.table import UNSTORED, RecordTable
+from ..records.labels import NO_VALUE
+from ..records.table import RecordTable
 from ..support.text import head, plural
 from ..trace import events as ev
 from . import intervals
-from .checks import Checks
+from .checks import Checks, known_to_people
 from .intervals import NONE, Evidence
 from .labelling import Labelling
 
@@ -26,7 +28,6 @@ class Labelled:
     now: Any
     said: Any
     sampled: Any
-    corrected: Any
 
     @classmethod
     def in_table(cls, table: RecordTable, labelling: Labelling) -> Labelled:
@@ -36,28 +37,34 @@ class Labelled:
             labelling.of_answer(data) if isinstance(by, ev.RecordsAnswered) else NONE for by, data in results
         ]
         said = numpy.array(codes, dtype=int)
-        sampled = numpy.array([record is not UNSTORED for record in table.records], dtype=bool)
-        return cls(said, said, sampled, sampled).with_corrections(table, labelling)
+        sampled = numpy.zeros(len(said), dtype=bool)
+        sampled[numpy.fromiter(table.in_order(), int)] = True
+        return cls(said, said, sampled).with_corrections(table, labelling)
 
     def with_corrections(self, table: RecordTable, labelling: Labelling) -> Labelled:
-        now, corrected = self.said.copy(), self.sampled & False
+        now = self.said.copy()
         for slot, correction in table.corrections.items():
-            now[slot], corrected[slot] = labelling.of_answer(correction.data), True
-        return Labelled(now, self.said, self.sampled, corrected)
+            now[slot] = labelling.of_answer(correction)
+        return Labelled(now, self.said, self.sampled)
 
     def evidence(self, table: RecordTable, checks: Checks, labelling: Labelling) -> Evidence:
-        """What is known of each record's true label. The user's correction beats a judge's verdict."""
-        numpy, first = require("numpy", "tables"), table.audits.first
+        """What is known of each record's true label. A person's label beats another judge's verdict."""
+        numpy = require("numpy", "tables")
         truth = numpy.full(len(self.now), NONE)
-        for slot, label in checks.verdicts.items():
-            truth[slot] = labelling.code(label)
-        drawn, settled = (truth != NONE) & self.sampled, self.sampled & False
-        # A correction to another field does not vouch for this one.
-        known = self.corrected & ((self.now != self.said) | (labelling.field is None))
-        # What was corrected in a sample was not picked from the records that have joined it since.
-        if first and first.sampled == self.sampled.sum():
-            settled[first.slots] = True
-        return Evidence(self.said, numpy.where(known, self.now, truth), drawn, settled & known)
+        of_people = {slot: known_to_people(table, slot, labelling.field) for slot in table.given}
+        for slot, label in chain(checks.tuned.items(), checks.verdicts.items(), of_people.items()):
+            if label is not NO_VALUE:
+                truth[slot] = labelling.code(label)
+
+        def among(slots: Iterable[int]) -> Any:
+            found = numpy.zeros(len(truth), dtype=bool)
+            found[list(slots)] = True
+            return found
+
+        missing = among(checks.missing)
+        return Evidence(
+            self.said, truth, among(checks.sample) & ~missing, among(checks.tuned) & (truth != NONE), missing
+        )
 
 
 @dataclass
@@ -104,6 +111,10 @@ def rests_on(labelled: Labelled, checks: Checks | None) -> str:
     checked = "none checked"
     if checks:
         checked = f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}"
+        if checks.missing:
+            checked += (
+                f", and {len(checks.missing):,} more that are new or were skipped, which audit() asks for"
+            )
     return f"a sample of {sampled:,} of {total:,}, {checked}" if sampled < total else checked
 
 

@@ -5,6 +5,7 @@ Labels are numbers from 0, and every argument is a NumPy array with one entry fo
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..errors import require
@@ -22,14 +23,15 @@ class Estimate(NamedTuple):
 class Evidence(NamedTuple):
     """What is known of each record: `said` is the model's label, and `truth` the true one.
 
-    The records that were `drawn` are a random sample. Those that were `settled` before it was drawn are known
-    too, and stand for no others.
+    The records that were `drawn` and those that are `missing` are a random sample. The missing have no verdict,
+    and may be unlike the others. Those that were `settled` before the draw are known too, and stand for no others.
     """
 
     said: Any
     truth: Any
     drawn: Any
     settled: Any
+    missing: Any
 
     def where(self, chosen: Any) -> Evidence:
         return Evidence(*(column[chosen] for column in self))
@@ -40,7 +42,7 @@ class _Parts:
 
     def __init__(self, evidence: Evidence, labels: int) -> None:
         numpy = require("numpy", "tables")
-        said, truth, drawn, settled = evidence
+        said, truth, drawn, settled, missing = evidence
 
         def count(labelled: Any) -> Any:
             return numpy.bincount(labelled[labelled != NONE], minlength=labels)
@@ -57,6 +59,7 @@ class _Parts:
         picked = unchecked & (truth != NONE)
         self.known = count(truth[~unchecked])
         self.checked, self.hits, self.unchecked = size(sample), hits(sample), size(unchecked)
+        self.missing = size(missing)
         # Records that the user picked out say nothing of the rates, but the rates cannot deny them.
         self.least = hits(picked)
         self.most = self.unchecked - size(picked) + self.least
@@ -80,9 +83,26 @@ def true_counts(evidence: Evidence, labels: int, fallback: Any, rng: Any) -> tup
     expected = numpy.clip(parts.rates(fallback) * parts.unchecked, parts.least, parts.most)
     rest, left = (expected - parts.least).sum(0), len(evidence.said) - floor.sum()
     rest = rest if rest.sum() else (parts.most - parts.least)[0] + 1e-9
-    shares = rng.beta(parts.hits + 0.5, parts.checked - parts.hits + 0.5, (_DRAWS, 2, labels))
-    draws = numpy.clip(rng.binomial(parts.unchecked, shares), parts.least, parts.most).sum(1)
-    return floor + rest * left / rest.sum(), parts.known + draws
+
+    def draws(hits: Any, misses: Any) -> Any:
+        shares = rng.beta(hits + 0.5, misses + 0.5, (_DRAWS, 2, labels))
+        return parts.known + numpy.clip(rng.binomial(parts.unchecked, shares), parts.least, parts.most).sum(1)
+
+    return floor + rest * left / rest.sum(), _either_way(
+        draws, parts.hits, parts.checked - parts.hits, parts.missing
+    )
+
+
+def _either_way(draws: Callable[[Any, Any], Any], hits: Any, misses: Any, missing: Any) -> Any:
+    """Draws whose lower half takes every missing verdict for a miss, and whose upper half takes it for a hit."""
+    numpy = require("numpy", "tables")
+    if not numpy.any(missing):
+        return draws(hits, misses)
+    low, high = (
+        numpy.sort(draws(hits, misses + missing), axis=0),
+        numpy.sort(draws(hits + missing, misses), axis=0),
+    )
+    return numpy.concatenate([low[: _DRAWS // 2], high[_DRAWS // 2 :]])
 
 
 def with_unsampled(
@@ -103,11 +123,14 @@ def bounds(estimate: Any, draws: Any, confidence: float) -> tuple[Any, Any]:
     return numpy.floor(numpy.minimum(low, estimate)), numpy.ceil(numpy.maximum(high, estimate))
 
 
-def share(hits: int, checked: int, total: int, confidence: float = 0.95) -> Estimate:
+def share(hits: int, checked: int, total: int, confidence: float = 0.95, missing: int = 0) -> Estimate:
     """Estimate a share of `total` records, from the `hits` in a random sample of them."""
     if not checked:
         return Estimate(float("nan"), 0.0, 1.0)
     rng = require("numpy", "tables").random.default_rng(0)
-    draws = hits + rng.binomial(total - checked, rng.beta(hits + 0.5, checked - hits + 0.5, _DRAWS))
-    low, high = bounds(hits / checked * total, draws, confidence)
+
+    def draws(right: int, wrong: int) -> Any:
+        return hits + rng.binomial(total - checked, rng.beta(right + 0.5, wrong + 0.5, _DRAWS))
+
+    low, high = bounds(hits / checked * total, _either_way(draws, hits, checked - hits, missing), confidence)
     return Estimate(hits / checked, float(low / total), float(high / total))

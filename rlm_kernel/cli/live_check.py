@@ -155,7 +155,7 @@ def _ask(caller: Caller, request: BatchRequest, returns: Any, expected: list[Any
     request = replace(request, max_tokens=_reply_tokens(caller.tree, "sub_max_tokens"))
     before = caller.tree.trace.usage.calls
     runner = mapping.runner(caller, request, ReturnType(returns))
-    runner.run(None, lambda at, result, _: results.update({at: result}))
+    runner.run(None, lambda positions, given, _: results.update(zip(positions, given, strict=True)))
     answers = [results[at] for at in sorted(results)]
     for answer in answers:
         if isinstance(answer, Failure):

@@ -11,12 +11,14 @@ from typing import Any, cast
 import click
 
 from ..errors import TraceError
-from ..records import index
+from ..records.label_files import VERDICTS
+from ..records.store import Store
 from ..run import listed
 from ..run.run import Run
 from ..settings import resolve
 from ..support.text import plural
 from ..trace import journal, store, visible
+from ..trace.carry_over import CALLS, carry_over
 from ..trace.listing import Summary
 from ..trace.run_span import RunSpan
 from ..views.format import printable
@@ -134,28 +136,49 @@ def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
 @click.option(
     "--older-than", type=click.FloatRange(0), default=0, metavar="DAYS", help="Only runs of this age."
 )
-@click.option("--keep", type=click.IntRange(0), default=0, metavar="N", help="Spare the latest N runs.")
+@click.option(
+    "--keep",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Spare the latest N runs, and N batches outside a run.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> None:
-    """Delete stored runs and cached calls. Runs that are still going stay, and those whose notebook you edited."""
+    """Delete stored runs and answers. People's labels stay, as do runs that are going or whose notebook you edited."""
     folder, before = _folder(trace_dir), time.time() - older_than * 86_400
+    carry_over(
+        resolve({"trace_dir": folder})
+    )  # The labels in an earlier release's journals must outlive those.
+    runs, answers = store.folders(folder), Store.of(folder)
+    names, jobs = {each.name for each in runs}, answers.jobs()
+    batches = sorted(jobs.keys() - names, key=lambda job: -jobs[job])
+    old_batches = {job for job in batches[keep:] if jobs[job] <= before}
     spared = _from_latest(folder, keep)
-    doomed = []
-    for each in [*store.folders(folder and folder / store.CALLS), *store.folders(folder)]:
-        events = each / journal.NAME
-        if each in spared or not journal.is_ours(events) or events.stat().st_mtime > before:
-            continue
-        if edited := next(filter(store.holds_edits, [each, *visible.copies(each)]), None):
-            where = "it" if edited == each else edited
-            said = f"Kept {each}: a notebook in {where} was edited or run. Delete it yourself."
-            click.echo(printable(said), err=True)
-        elif not journal.is_running(events):
-            doomed.append(each)
-    if doomed and not yes:
-        click.confirm(f"Delete {plural(len(doomed), 'trace')} from {folder}?", abort=True, err=True)
-    for each in doomed:
-        visible.delete_copies(each)
-        shutil.rmtree(each)
-    if folder and doomed:
-        index.delete(folder)
-    click.echo(f"Deleted {plural(len(doomed), 'trace')}.", err=True)
+    old_runs = [each for each in runs if each not in spared and _may_go(each, before)]
+    what = f"{plural(len(old_runs), 'trace')} and the answers of {len(old_batches):,} other "
+    what += "batch" if len(old_batches) == 1 else "batches"
+    if folder and (old_runs or old_batches):
+        if not yes:
+            click.confirm(f"Delete {what} from {folder}?", abort=True, err=True)
+        for each in old_runs + [each for each in store.folders(folder / CALLS) if each.name in old_batches]:
+            visible.delete_copies(each)
+            shutil.rmtree(each)
+        answers.delete(old_batches | {each.name for each in old_runs})
+        if not answers.jobs():
+            shutil.rmtree(folder / VERDICTS, ignore_errors=True)
+    click.echo(f"Deleted {what}.", err=True)
+
+
+def _may_go(folder: Path, before: float) -> bool:
+    events = folder / journal.NAME
+    if not journal.is_ours(events) or events.stat().st_mtime > before:
+        return False
+    if edited := next(filter(store.holds_edits, [folder, *visible.copies(folder)]), None):
+        where = "it" if edited == folder else edited
+        click.echo(
+            printable(f"Kept {folder}: a notebook in {where} was edited or run. Delete it yourself."),
+            err=True,
+        )
+        return False
+    return not journal.is_running(events)

@@ -241,7 +241,7 @@ class Guest:
 
 
 def _packet(request: BatchRequest, return_type: ReturnType | None) -> Packet:
-    fields = vars(request) | {"place": vars(request.place)}
+    fields = vars(request) | {"items": list(request.items), "place": vars(request.place)}
     return Packet({"request": fields, "schema": return_type and return_type.marked})
 
 
@@ -267,4 +267,4 @@ def _fill(reply: Packet, wanted: Callable[[int], ReturnType | None], fill: Fill)
                 result = return_type.convert(slot["data"]) if return_type else slot["data"]
         except (ReturnTypeError, ConfigError) as mismatch:
             result = Failure(at, "invalid", f"The reply does not fit: {mismatch}.")
-        fill(at, result, Origin(*slot["origin"]))
+        fill([at], [result], Origin(*slot["origin"]))

@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
 
-from ..answers.returns import Answer, ReturnType
+from ..answers.returns import ReturnType
 from ..errors import Halt
 from ..models.caller import Caller
 from ..records import mapping
+from ..records.chunks import Chunked
 from ..records.estimate import CostEstimate
 from ..records.progress import BatchProgress
-from ..records.recorded_calls import RecordedCalls
 from ..records.request import BatchRequest, Fill, Placement
 from ..repl.consent.attempts import Attempt, Rules
 from ..repl.consent.callers import functions_of
@@ -69,8 +69,7 @@ class Host:
     def refusal(self, attempt: Attempt, ask: bool) -> str | None:
         if self.console_line == "typed" and attempt.verb != "create":
             return None
-        source = self.caller.source
-        repeated = isinstance(source, RecordedCalls) and source.exact
+        repeated = self.caller.source.exact
         permissions, set_aside = self.caller.tree.steering.permissions, self.caller.tree.set_aside
         decide = partial(permissions.refusal, attempt, self.run, repeated=repeated)
         refusal = decide(ask=ask and not set_aside.covers(attempt, repeated=repeated))
@@ -152,8 +151,9 @@ class Host:
             parent=self._cell, id=tree.new_id(), kind=kind, total=len(children), key=key, task="children"
         )
         with BatchProgress(tree, start, place, fill) as progress:
-            source.admit(tree, start, len(children))
-            progress.add([child.question.query for child in children])
+            if not (source.next_batch(start) and source.exact):
+                tree.budget.check_calls(len(children))
+            progress.add(Chunked.of(child.question.query for child in children))
             yield progress
 
     def _run_child(
@@ -190,7 +190,7 @@ def _wait_for(workers: list[Future[None]]) -> None:
 
 def _record_result(progress: BatchProgress, at: int, run: RunSpan, value: Any) -> None:
     if run.status == "returned":
-        progress.answer({at: Answer(None, value)}, run.id)
+        progress.answer([at], [None], [value], run.id)
     else:
         kind = next((call.failure for call in reversed(run.calls) if run.start.plain), None)
         progress.fail([at], kind or run.status, run.error or "", run.id)

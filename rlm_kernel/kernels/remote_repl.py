@@ -7,7 +7,7 @@ import inspect
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -169,7 +169,11 @@ class SlotPacket:
     def __init__(self) -> None:
         self.packet = Packet({"slots": []})
 
-    def fill(self, position: int, result: Any, origin: Origin) -> None:
+    def fill(self, positions: Sequence[int], results: Sequence[Any], origin: Origin) -> None:
+        for position, result in zip(positions, results, strict=True):
+            self._add(position, result, origin)
+
+    def _add(self, position: int, result: Any, origin: Origin) -> None:
         if isinstance(result, Failure):
             slot: dict[str, Any] = {"failure": [result.kind, result.message]}
         elif isinstance(result, Packet):

@@ -10,6 +10,8 @@ from typing import Any
 from ..answers import reasoning
 from ..errors import BudgetError, ReturnTypeError
 from ..inputs.images import marks
+from ..records.keys import numbered
+from ..records.store import Asked
 from ..run.source import Source
 from ..run.tree import Tree
 from ..settings import Settings
@@ -58,6 +60,7 @@ class CallSpec:
     images: Container[str] = ()  # The ids whose marks are sent as images. Other marks are only text.
     options: str | None = None  # Stands in the trace for the route's own key of its options.
     may_think: bool = True  # Whether reasoning may get room beyond `max_tokens`.
+    stored: dict[str, Any] = field(default_factory=dict)  # Its prompt, as the fields of `CallStarted`.
     expected: Expected | None = None  # With it, the call may go though its worst case does not fit.
 
 
@@ -105,27 +108,29 @@ class Caller:
             model=route.info.name,
             key=spec.key,
             options=route.options_key if spec.options is None else spec.options,
-            prompt="" if spec.root else spec.messages[-1].content,
             index=spec.index,
             records=spec.records,
+            **spec.stored,
         )
-        cache = tree.cache if spec.root else None
-        cached = cache.call(start.key, start.model, start.options) if cache else None
+        turn = _StoredTurn(tree, route, start) if spec.root else None
+        cached = turn and turn.find()
         if route.model is None and not cached:
-            tree.miss(f"The call {head(start.prompt, 80)!r}")
+            tree.miss(f"The call {head('' if spec.root else spec.messages[-1].content, 80)!r}")
         tree.emit(replace(start, source="cached") if cached else start)
         result = self._repeat(start.id, spec, cached) if cached else await self._ask(start.id, spec)
         with tree.at_once():
             if spec.take and not result.end.failure:
                 spec.take(start.id, result.value)
             tree.emit(result.end)
+        if turn and not cached:
+            turn.keep(result.end)
         if spec.root and result.end.failure in FATAL:
             tree.cannot_call(result.end.failure, result.end.error or "")
         return result
 
-    def _repeat(self, call: str, spec: CallSpec, end: ev.CallEnded) -> CallResult:
+    def _repeat(self, call: str, spec: CallSpec, stored: dict[str, str]) -> CallResult:
         self.count_calls(spec.unreserved)
-        return _judge(call, spec, Reply(end.reply or "", end.finish, end.reasoning, 0, 0, 0, 0.0))
+        return _judge(call, spec, Reply(stored["reply"], stored["finish"], stored["reasoning"], 0, 0, 0, 0.0))
 
     async def _ask(self, call: str, spec: CallSpec) -> CallResult:
         messages = [
@@ -181,6 +186,35 @@ class Caller:
                 f"The prompt has {len(ids):,} images, and a call takes {limit}. Send fewer at once.",
             )
         return found
+
+
+class _StoredTurn:
+    """A turn of a run in the store. Identical children each have their own."""
+
+    def __init__(self, tree: Tree, route: Route, start: ev.CallStarted) -> None:
+        self._tree, self._route, self._call = tree, route, (start.model, start.key)
+        self._asked = Asked.of(
+            f"turn {tree.unlike}", start.model, start.options, tree.settings.repeat, route.address
+        )
+        self._nth = tree.trace.samples.take(self._call)
+        self._key = numbered(start.key, self._nth)
+
+    def find(self) -> dict[str, str] | None:
+        tree = self._tree
+        if not (
+            tree.store and self._route.is_cached and (hits := tree.store.find(self._asked, [self._key])).keys
+        ):
+            return None
+        tree.note_use(hits.jobs)
+        stored: dict[str, str] = hits.values[0]
+        return stored
+
+    def keep(self, end: ev.CallEnded) -> None:
+        if end.reply is None:
+            self._tree.trace.samples.release(self._call, self._nth)
+        else:
+            stored = {"reply": end.reply, "finish": end.finish, "reasoning": end.reasoning}
+            self._tree.keep(self._asked, [self._key], [stored])
 
 
 def _judge(call: str, spec: CallSpec, reply: Reply) -> CallResult:

@@ -67,6 +67,7 @@ class Hosted:
             (prices[0] * 1e6, prices[1] * 1e6) if any(prices) or free else None,
             takes_schema=bool(listed.get("supports_response_schema")),
             takes_images=_takes_images(listed, self._provider),
+            address=base,
             server=http.server_key(base, key),
             reports_cost=self._provider == "openrouter",
         )

@@ -6,6 +6,7 @@ import asyncio
 from dataclasses import replace
 
 from ..settings import Settings
+from ..support.masking import mask
 from ..support.text import digest
 from .model import Fault, Model, ModelInfo, OnText, Reply, Request
 from .scheduler import Scheduler
@@ -25,6 +26,8 @@ class Route:
         options = settings.model_options or {}
         self.options = {name: item for name, item in options.items() if name not in _LIMIT_NAMES}
         self.options_key = digest(sorted(options.items())) if options else ""
+        # A hash of its server's address, by which the store knows it, and whether answers are served from there.
+        self.address, self.is_cached = digest(mask(info.address).rstrip("/")), settings.cache
         self.scheduler = Scheduler.of(info)
         self.concurrency = min(settings.concurrency, info.concurrency or settings.concurrency)
         self.window = self.info.window

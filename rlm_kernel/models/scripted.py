@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -35,6 +36,7 @@ class Scripted:
         self._responder = replies if callable(replies) else None
         self._replies = deque(() if callable(replies) else replies)
         self._history, self._delay = history, delay
+        self.is_function, self.identity = callable(replies), secrets.token_hex(8)
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         if not self._responder and not self._replies:

@@ -6,7 +6,7 @@ import copy
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, NoReturn
@@ -16,49 +16,24 @@ from ..answers.failure import refuse_failures
 from ..answers.quotes.quote import Quote
 from ..errors import CallError, ConfigError, require
 from ..settings import LIMITS
-from ..trace import events as ev
 from . import indexes
-from .table import UNSTORED
+from .chunks import UNSTORED
+from .request import Origin
 
 if TYPE_CHECKING:
     from ..audit.audit import Audit
     from .ledger import Ledger
-    from .request import Fill, Origin
+    from .request import Fill
 
-NOT_SAMPLED = "It is not in the sample. .counts() estimates from the sample."
 _TABLE_LIBRARIES = ("pandas", "numpy")
 _ONLY_A_COPY = (
-    "This batch is a copy, such as a pickle, and {}. Take it from its run's .batches, or make the same call again "
-    "with cache=True, which reuses the answers that trace_dir holds."
+    "This batch is a copy, such as a pickle, and {}. Take it from its run's .batches, or make the same call again, "
+    "which reuses its answers."
 )
-_MOST_READS = 16  # Of one exchange of items, such as `a[i], a[j] = a[j], a[i]`.
 
-
-# Takes the batch, its ledger, the failures to ask for, and a function that puts a result in place of the nth.
+# Takes the batch, its ledger, the slots to ask for, and a function that fills some of the batch's slots.
 # Its keywords are new limits.
-Ask = Callable[Concatenate["Batch", "Ledger", list[Failure], "Fill", ...], None]
-
-
-class _Use:
-    """How a batch has been used. It is kept apart, so that reading a batch does not count as changing it.
-
-    Labels and booleans are shared objects, so only the reads before it tell a swap from two assignments.
-    """
-
-    def __init__(self) -> None:
-        # The latest slots that were read in a row, with their items.
-        self._read: tuple[tuple[int, Any], ...] = ()
-        self._copies: tuple[tuple[int, int], ...] | None = None  # From and to, of those assigned since.
-
-    def read(self, slot: int, item: Any) -> None:
-        earlier = self._read[-_MOST_READS:] if self._copies is None else ()
-        self._read, self._copies = (*earlier, (slot, item)), None
-
-    def completes_a_swap(self, slot: int, old: Any, new: Any) -> bool:
-        copies = self._copies or ()
-        sources = [at for at, item in self._read if item is new and new is not old]
-        self._copies = (*copies, *((source, slot) for source in sources))[-(_MOST_READS**2) :]
-        return any(source == slot for source, _ in copies) and any(target in sources for _, target in copies)
+Ask = Callable[Concatenate["Batch", "Ledger", Sequence[int], "Fill", ...], None]
 
 
 class Batch(list[Any]):
@@ -69,42 +44,31 @@ class Batch(list[Any]):
     # What belongs to each record. It follows assignments and nothing else, so that any other change to the
     # list shows as a difference, even one that C code made.
     _by_record: list[Any] | None = None
-    _use: _Use | None = None
-    _exchanged = False  # Whether assignments have moved answers between slots.
+    _exchanged = False  # Whether it was out of order when it was copied.
 
-    def _open(self, ledger: Ledger, results: Iterable[tuple[Any, Origin]]) -> None:
-        stopped = "The batch was stopped before this item."
-        for at, origin in enumerate(ledger.origins):
-            kind, message = ("not_sampled", NOT_SAMPLED) if origin else ("interrupted", stopped)
-            self.append(Failure(at, kind, message, ledger.ask))
-        vars(self).update(_ledger=ledger, _index=ledger.index, _by_record=list(self), _use=_Use())
-        for record, (result, origin) in enumerate(results):
-            self._put(record, [record], result, origin)
-        self._follow()
-
-    def _put(self, record: int, slots: Iterable[int], result: Any, origin: Origin) -> None:
+    def _put(self, slots: Sequence[int], results: Sequence[Any], origin: Origin) -> None:
         ledger, by_record = self._ledger, self._by_record
-        assert ledger and by_record
-        if isinstance(result, Failure):
-            result = Failure(record, result.kind, result.message, ledger.ask)
-        by_record[record], ledger.origins[record] = result, origin
-        for slot in slots:
-            list.__setitem__(self, slot, result)
+        assert ledger and by_record is not None
+        is_first, get, put = ledger.batch is None, super().__getitem__, super().__setitem__
+        ledger.note(slots, origin)
+        if is_first:
+            self._follow()
+        for slot, result in zip(slots, results, strict=True):
+            if slot < len(self) and get(slot) is by_record[slot]:
+                put(slot, result)
+            by_record[slot] = result
 
     def _follow(self) -> None:
-        """Take the corrections that reach the trace in another way: from the widget, or through `Run.batches`."""
+        """Take the labels that reach the trace in another way: from the widget, a file or `Run.batches`."""
         if (ledger := self._ledger) and ledger.span and ledger.span.table:
-            ledger.span.table.followers.append(weakref.WeakMethod(self._take_corrections))
+            ledger.span.table.followers.append(weakref.WeakMethod(self._read_again))
 
-    def _take_corrections(self, event: ev.RecordsCorrected) -> None:
-        assert self._ledger
-        self._set(dict(zip(event.slots, map(self._ledger.read, event.slots, event.values), strict=True)))
-
-    def _set(self, corrections: dict[int, Any]) -> None:
-        assert self._ledger and self._by_record
-        for record, value in corrections.items():
-            in_place = record < len(self) and super().__getitem__(record) is self._by_record[record]
-            self._put(record, [record] if in_place else [], value, self._ledger.corrected(record))
+    def _read_again(self, slots: Sequence[int]) -> None:
+        ledger = self._ledger
+        assert ledger
+        self._put(
+            slots, list(map(ledger.result, slots)), Origin("corrected", None, ledger.batch, ledger.span)
+        )
 
     @property
     def failures(self) -> list[Failure]:
@@ -119,64 +83,36 @@ class Batch(list[Any]):
         if others := limits.keys() - {*LIMITS, "confirm_cost"}:
             raise ConfigError(f"retry() takes {', '.join(LIMITS)} and confirm_cost, not {min(others)}.")
         with self._ledger.asking if self._ledger else nullcontext():
-            if wanted := [each for each in self.failures if rest or each.kind != "not_sampled"]:
-                self._ask_for(wanted, limits)
+            kept = ("disputed",) if rest else ("disputed", "not_sampled")
+            slots = [
+                at for at, item in enumerate(self) if isinstance(item, Failure) and item.kind not in kept
+            ]
+            if slots and not (self._ledger and self._ledger.ask):
+                raise ConfigError(_ONLY_A_COPY.format("no longer knows its prompts, so it cannot retry"))
+            if slots and (ask := (ledger := self._lined_up()).ask):
+                ask(self, ledger, slots, self._put, **limits)
         return self
 
-    def _ask_for(self, wanted: list[Failure], limits: dict[str, float | None]) -> None:
-        ledger, by_record = self._ledger, self._by_record
-        if ledger is None or ledger.ask is None or by_record is None:
-            raise ConfigError(_ONLY_A_COPY.format("no longer knows its prompts, so it cannot retry"))
-        moved = self._moved_failures(ledger.ask, len(by_record))
-        wanted = list({failure.index: failure for failure in wanted}.values()) if moved else wanted
-
-        def put(nth: int, result: Any, origin: Origin) -> None:
-            if origin.batch and ledger.batch is None:
-                ledger.attach(origin)
-                self._follow()
-            record = wanted[nth].index
-            slots = moved.get(record, [record])
-            # The user may correct a record while it is being asked for.
-            if origin.status == "corrected" or isinstance(list.__getitem__(self, slots[0]), Failure):
-                self._put(record, slots, result, origin)
-
-        ledger.ask(self, ledger, wanted, put, **limits)
-
-    def _moved_failures(self, ask: Ask, records: int) -> dict[int, list[int]]:
-        """The slots of each record's failure, unless each is in its own."""
-        moved = False
-        for slot, failure in enumerate(self):
-            if isinstance(failure, Failure):
-                asker, moved = failure.asker, moved or failure.index != slot
-                if asker is not ask and (asker or not failure.index == slot < records):
-                    raise ConfigError(
-                        f"The failure in slot {slot} comes from another batch, so this one does not know its "
-                        "prompt. Call .retry() on each batch before you join them."
-                    )
-        if not moved:
-            return {}
-        slots: dict[int, list[int]] = {}
-        for slot, failure in enumerate(self):
-            if isinstance(failure, Failure):
-                slots.setdefault(failure.index, []).append(slot)
-        return slots
-
     def correct(self, corrections: Mapping[Any, Any]) -> Batch:
-        """Set answers by the records' index label, or by position where they have none, and give this batch.
+        """Give your own labels, by the records' index label or else by position, and give this batch.
 
-        They must fit `returns`. The trace keeps them, and a replay, a resume or the cache applies them.
+        They must fit `returns`. They are kept in `labels_dir`, and hold wherever this question meets these records.
 
         >>> labels.correct({1234: "refund"})
         """
-        ledger = self._lined_up()
+        ledger = self._lined_up(refresh=False)  # A label that has not been seen is not overruled.
         refuse_failures(corrections)
         answers = ledger.check(corrections)
-        if answers and ledger.store_corrections:
-            kept = ledger.store_corrections(
-                ledger.span, {record: answer.data for record, answer in answers.items()}
+        data = {slot: answer.data for slot, answer in answers.items()}
+        for slot in ledger.keep(ledger.span, data) if ledger.keep and data else data:
+            self[slot] = answers[slot].value
+        if (
+            ledger.span and ledger.span.table
+        ):  # An earlier assignment gives way, even where the trace has not changed.
+            table = ledger.span.table
+            self._read_again(
+                [slot for slot in data if slot in table.given and table.value(slot) == data[slot]]
             )
-            answers = {record: answers[record] for record in kept}
-        self._set({record: answer.value for record, answer in answers.items()})
         return self
 
     def table(self) -> Any:
@@ -185,13 +121,15 @@ class Batch(list[Any]):
         `status` is answered, reused, corrected, failed or not_sampled. `call` is the `id` of the call that answered.
         """
         pandas, ledger = require("pandas", "tables"), self._lined_up()
-        failed, origins = [isinstance(item, Failure) for item in self], ledger.origins
-        status = [_status(item, origin) for item, origin in zip(self, origins, strict=True)]
+        failed, origins = (
+            [isinstance(item, Failure) for item in self],
+            list(map(ledger.origin, range(len(self)))),
+        )
         columns: dict[str, list[Any]] = {
             "record": [None if record is UNSTORED else record for record in ledger.records.at()],
             "value": [None if bad else item for bad, item in zip(failed, self, strict=True)],
-            "status": status,
-            "call": [origin.call if origin else None for origin in origins],
+            "status": list(map(_status, self, origins)),
+            "call": [origin.call for origin in origins],
         }
         # Without dtype=object, pandas would turn whole numbers beside a missing value into floats.
         series = {name: pandas.Series(list(column), dtype=object) for name, column in columns.items()}
@@ -233,16 +171,18 @@ class Batch(list[Any]):
     def _how_to_retry(self, arguments: str = "") -> str:
         """For an error's advice. A copy cannot retry."""
         can_retry = self._ledger and self._ledger.ask
-        return f".retry({arguments})" if can_retry else "llm_map or llm_batch again with cache=True"
+        return f".retry({arguments})" if can_retry else "llm_map or llm_batch again"
 
-    def _lined_up(self) -> Ledger:
-        if self._ledger is None:
+    def _lined_up(self, *, refresh: bool = True) -> Ledger:
+        if (ledger := self._ledger) is None:
             raise ConfigError(_ONLY_A_COPY.format("no longer knows its records"))
-        self._require_order(len(self) == len(self._ledger.records))
-        return self._ledger
+        self._require_order()
+        if refresh and ledger.refresh and ledger.span:
+            ledger.refresh(ledger.span)
+        return ledger
 
-    def _require_order(self, same_length: bool = True) -> None:
-        if not (same_length and self._is_in_order()):
+    def _require_order(self) -> None:
+        if not self._is_in_order():
             raise ConfigError(
                 "This batch was reordered or resized in place, so its answers no longer line up with its records. "
                 "Call .to_pandas() first and sort or filter that. pandas.Series(batch) gives the values alone."
@@ -250,22 +190,17 @@ class Batch(list[Any]):
 
     def __getitem__(self, at: Any) -> Any:
         item = super().__getitem__(at)
-        if isinstance(at, slice):
-            # A plain list would take its failures into pandas unnoticed.
-            return Batch(item) if any(isinstance(each, Failure) for each in item) else item
-        if self._use:
-            self._use.read(operator.index(at) % len(self), item)
-        return item
+        # A plain list would take its failures into pandas unnoticed.
+        return (
+            Batch(item) if isinstance(at, slice) and any(isinstance(each, Failure) for each in item) else item
+        )
 
     def __setitem__(self, at: Any, given: Any) -> None:
-        """An assignment sets a record's answer in this list alone, unless it only moves the answers about."""
+        """An assignment sets a record's answer in this list alone. A slice that gets its own items back is a sort."""
         old, length = super().__getitem__(at), len(self)
         super().__setitem__(at, given)
         if not isinstance(at, slice):
-            slot = operator.index(at) % length
-            if self._use and self._use.completes_a_swap(slot, old, given):
-                self._exchanged = True
-            self._assign(slot, old, given)
+            self._assign(operator.index(at) % length, old, given)
         elif len(self) == length and sorted(map(id, new := super().__getitem__(at))) != sorted(map(id, old)):
             for slot, before, after in zip(range(length)[at], old, new, strict=True):
                 self._assign(slot, before, after)
@@ -273,15 +208,14 @@ class Batch(list[Any]):
     def _assign(self, slot: int, old: Any, new: Any) -> None:
         if self._by_record and slot < len(self._by_record) and self._by_record[slot] is old:
             self._by_record[slot] = new
-            if self._ledger and new is not old:
-                self._ledger.origins[slot] = self._ledger.corrected(slot)
+            if (ledger := self._ledger) and new is not old:
+                ledger.origins[slot] = Origin("corrected", ledger.origin(slot).call)
 
     def _is_in_order(self) -> bool:
-        """Whether each slot still holds its record's answer. With no index, the end may grow or shrink."""
-        if self._by_record is None:
+        """Whether each slot still holds its record's answer."""
+        if (by_record := self._by_record) is None:
             return True
-        fits = self._index is None or len(self) == len(self._index)
-        return fits and not self._exchanged and all(map(operator.is_, self, self._by_record))
+        return len(self) == len(by_record) and not self._exchanged and all(map(operator.is_, self, by_record))
 
     def __iter__(self) -> Iterator[Any]:
         if _is_table_code(sys._getframe().f_back):
@@ -315,6 +249,8 @@ class Batch(list[Any]):
         if errors not in ("raise", "na"):
             raise ConfigError(f"errors must be 'raise' or 'na', not {errors!r}.")
         self._require_order()
+        if self._ledger:
+            self._lined_up()
         indexes.require_known(self._index)
         if errors == "raise" and (failures := self.failures):
             first = failures[0]
@@ -354,20 +290,28 @@ class Batch(list[Any]):
         return Batch, (list(self),), state | {"_ledger": copy.copy(self._ledger)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _by_record=list(self), _use=_Use())
+        vars(self).update(state, _by_record=list(self))
 
 
-def new_batch(ledger: Ledger, results: Iterable[tuple[Any, Origin]] = ()) -> Batch:
-    """A batch whose slots hold a `Failure` until their results come. One with an origin is not in the sample."""
-    batch = Batch()
-    batch._open(ledger, results)
+def new_batch(ledger: Ledger, results: list[Any]) -> Batch:
+    batch = Batch(results)
+    vars(batch).update(_ledger=ledger, _index=ledger.index, _by_record=results)
+    batch._follow()
     return batch
 
 
-def _status(item: Any, origin: Origin | None) -> str:
+def ask_for(batch: Batch, ledger: Ledger, slots: Sequence[int]) -> Batch:
+    """Ask for these slots of a new batch."""
+    if slots and ledger.ask:
+        with ledger.asking:
+            ledger.ask(batch, ledger, slots, batch._put)
+    return batch
+
+
+def _status(item: Any, origin: Origin) -> str:
     if isinstance(item, Failure):
         return "not_sampled" if item.kind == "not_sampled" else "failed"
-    return origin.status if origin else "corrected"
+    return origin.status
 
 
 def _narrowed(column: Any) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from ..answers import schemas
@@ -21,12 +22,15 @@ from ..support import background
 from ..support.masking import mask
 from ..support.text import digest
 from ..trace import events as ev
+from ..trace.spans import Cell, Iteration
+from . import keys, lines, people
+from .chunks import UNSTORED, pieces
 from .estimate import CostEstimate, estimate, next_call
+from .job import Job, Wanted
 from .progress import BatchProgress
-from .recall import Job, Lookup, Recalled, batch_key
 from .request import STORED, BatchRequest, Fill
-from .reuse import Reuse, share
-from .table import UNSTORED
+from .stages import Cache, Reused
+from .store import Asked
 
 _MARGIN = 1.25  # A batch may cost this much more than its estimate.
 
@@ -51,7 +55,9 @@ class BatchRunner:
         self._images, options = frozenset(request.images), route.options_key
         if self._images and caller.settings.sandbox:  # Its word for an image's id must not serve other runs.
             options = digest(options, "sandbox")
-        self._job = Job(request, return_type, route.info.stored(), options, max_tokens)
+        repeat = caller.settings.repeat if request.repeat is None else request.repeat
+        afresh = request.afresh or not route.is_cached
+        self._job = Job(request, return_type, route.info.stored(), options, max_tokens, repeat, afresh)
         schema = return_type.shown if return_type else None
         # A schema means nothing to a small model, so it is asked for a bare yes or no. Other labels stay in JSON:
         # held to a bare one, it picks the wrong one far more often.
@@ -59,8 +65,7 @@ class BatchRunner:
         self._how_to_answer = "" if schema is None else schemas.instruction(schema)
         if self._is_yes_or_no:
             self._how_to_answer = "Answer yes or no."
-        self._twins: dict[int, list[int]] = {}  # With `dedupe`, the positions that share the answer of each.
-        self._waiting: deque[list[int]] = deque()
+        self._waiting: deque[Sequence[int]] = deque()
 
     def run(self, parent: str | None, fill: Fill) -> None:
         """Fill every slot.
@@ -70,80 +75,155 @@ class BatchRunner:
         request, tree = self._request, self._caller.tree
         tree.check_caller()
         start = self._start(parent)
+        self._cache = Cache(tree, start, self._route.address)
         with (
-            BatchProgress(tree, start, request.place, fill) as self._progress,
+            BatchProgress(tree, start, request.place, fill, self._job.read) as self._progress,
             ExitStack() as self._until_end,
         ):
-            reuse = Reuse(self._caller, self._job, self._progress, self._prompt, self._reply)
-            spare = self._admit(start, reuse)
+            reused = self._admit(start)
             try:
                 if request.images:
                     tree.emit(ev.ImagesAdded(parent=start.id, ids=request.images))
-                tree.wait(self._carry_out(reuse, spare))
+                self._add_records()
+                tree.wait(self._carry_out(reused))
                 tree.check()
             finally:
                 self._caller.count_calls(-len(self._waiting))
+        if tree.store and self._progress.new_answers > 1:
+            tree.store.update_index()
 
-    def _admit(self, start: ev.BatchStarted, reuse: Reuse) -> int:
-        """Plan the calls and take them from the budget. Gives how many fewer they are thanks to `reuse`."""
-        tree, wanted = self._caller.tree, self._unanswered()
-        # The limit is held against the whole batch, so that code does the same whatever can be reused.
-        packs = self._plan(self._distinct(wanted))
-        calls = len(packs) if self._caller.counts_calls else min(len(packs), 1)
+    def _admit(self, start: ev.BatchStarted) -> Reused:
+        """Find what can be reused, plan the calls for the rest, and take those from the budget."""
+        tree, source, progress = self._caller.tree, self._caller.source, self._progress
+        placed = source.next_batch(start)
+        self._wanted, progress.twins = self._want(progress)
+        self._known = self._labels()
+        reused = Reused(self._job, self._wanted, [partial(source.find, placed), self._cache])
+        if (
+            self._route.model is None
+        ):  # An earlier release did not ask about a record that a person had labelled.
+            self._leave_out_labelled()
+        packs = self._plan(self._wanted.pieces())
+        # The calls of earlier attempts count, so that a resume meets the limit where its run would have.
+        calls = len(packs) + reused.calls
+        if (
+            start.parent
+        ):  # So does a batch that the cache serves whole, or code that loops over one would never end.
+            calls = max(calls, min(start.total, 1))
+        taken = calls if self._caller.counts_calls else min(calls, 1)
         with tree.admitting:
-            self._caller.source.admit(tree, start, calls)
-            tree.budget.count_calls(calls)
-            try:
-                left = reuse.find(wanted, self._twins.values())
-                needed = packs if len(left) == len(wanted) else self._plan(self._distinct(left))
-                self._check_cost(needed, len(wanted) - len(left))
-                self._waiting += needed
-            except BudgetError:
-                reuse.recalled.undo()
-                raise
-            finally:
-                self._caller.count_calls(len(self._waiting) - len(packs))
-        return max(len(packs) - len(self._waiting), 0)
+            if not (source.exact and placed):
+                tree.budget.check_calls(taken)
+            self._check_cost(packs, reused.records)
+            tree.budget.count_calls(taken)
+        self._waiting += packs
+        return reused
 
-    async def _carry_out(self, reuse: Reuse, spare: int) -> None:
+    def _want(self, progress: BatchProgress | None) -> tuple[Wanted, dict[int, list[int]]]:
+        """The positions that need an answer, and with `dedupe`, the others that will share each one's."""
+        job, positions = self._job, self._readable()
+        if (
+            progress and progress.span.mends
+        ):  # A retry may come from a copy of the batch that is behind its trace.
+            results = progress.table.results
+            positions = [
+                at for at in positions if not isinstance(results[progress.slots[at]], ev.RecordsAnswered)
+            ]
+        if job.request.dedupe:
+            groups = keys.twins(lambda: ((each, job.items.keys(each)) for each in pieces(positions)))
+            wanted = Wanted(job, positions, {})
+            wanted.settle(chain.from_iterable(others for _, *others in groups))
+            return wanted, {first: others for first, *others in groups}
+        return Wanted(job, positions, self._before(progress)), {}
+
+    def _before(self, progress: BatchProgress | None) -> dict[int, int]:
+        """By position, how many identical records the whole batch has before it. For `llm`, the run's calls count."""
+        items = self._job.items
+        if progress and self._request.kind == "llm":
+            return {0: progress.span.nth}
+        if not (progress and progress.span.mends):
+            return keys.numbers(
+                keys.twins(lambda: ((each, items.keys(each)) for each in pieces(range(len(items)))))
+            )
+        table, slots = progress.table, progress.slots
+        known = [at for at, slot in enumerate(slots) if table.records[slot] is not UNSTORED]
+        if items.keys(known) != table.records.keys(progress.slots_at(known)):
+            raise ConfigError("The request is malformed: it retries other records than its batch has.")
+        new = sorted(set(range(len(slots))).difference(known))
+        before = keys.numbers(
+            keys.twins(
+                lambda: chain(
+                    table.keyed(), ((progress.slots_at(each), items.keys(each)) for each in pieces(new))
+                )
+            )
+        )
+        return {at: before[slot] for at, slot in enumerate(slots) if slot in before}
+
+    def _labels(self) -> list[ev.Label]:
+        """All labels of the batch's question. They are read before any call, so that a damaged file wastes none."""
+        batch = self._progress.batch
+        if not people.takes_labels(batch):
+            return []
+        return [*chain(*people.stored(batch), self._caller.source.labels(keys.question(batch.start)))]
+
+    def _leave_out_labelled(self) -> None:
+        labelled = {label["record"] for label in self._known if "judge" not in label and "field" not in label}
+        for chunk in self._wanted.chunks() if labelled else ():
+            self._wanted.settle(at for key, at in chunk.items() if key.partition(".")[0] in labelled)
+
+    def _add_records(self) -> None:
+        """Put the records into the trace with their labels, and settle those that will not be asked for."""
         request, progress, tree = self._request, self._progress, self._caller.tree
         if request.notice and progress.table.records[progress.slots[-1]] is UNSTORED:
             tree.notify(request.notice)
-        progress.add(request.items, request.layouts)
-        await reuse.settle()
-        self._caller.count_calls(min(reuse.calls, spare))
+        progress.add(self._job.items, request.layouts)
+        if people.takes_labels(progress.batch):
+            for event in people.lacking(progress.batch, self._known, late=False):
+                tree.emit(event)
+            for notice in people.elsewhere(progress.batch):
+                tree.notify(notice)
+        is_new = request.kind != "llm" and progress.span.start.since is None
+        tree.note_use(self._cache.jobs, keys.wording(progress.span.start) if is_new else None)
+        by_reason: dict[str, list[int]] = {}
+        for position, reason in request.unreadable:
+            by_reason.setdefault(reason, []).append(position)
+        for reason, positions in by_reason.items():
+            progress.fail(positions, "unreadable", reason)
+
+    async def _carry_out(self, reused: Reused) -> None:
+        progress, tree = self._progress, self._caller.tree
+        await reused.settle(tree, progress, self._prompt)
         self._route.give_up(None)
         workers = min(len(self._waiting), self._caller.settings.concurrency)
         await background.together(map(self._work, range(workers)))
+        progress.deliver_the_rest()
         # Only now, since the calls that were in flight are paid for.
         for kind in sorted(FATAL & progress.causes.keys()):
             tree.cannot_call(kind, progress.causes[kind])
 
     def estimate(self, cell: str | None) -> CostEstimate:
-        """What the request would cost. It sends nothing, and uses up nothing of the cache.
+        """What the request would cost. It sends nothing.
 
-        Code in a `cell` that runs again gets the same figures.
+        Code in a `cell` that runs again gets the same figures, or its run would take another course and pay for that.
         """
-        job, tree, recalled = self._job, self._caller.tree, Recalled()
-        key = digest("estimate", job.task, len(job.request.items))
-        if figures := self._caller.source.estimate(key):
-            found = CostEstimate(**figures)
-        else:
-            wanted = self._readable()
-            self._distinct(wanted)
-            if tree.cache:
-                with tree.admitting:
-                    tree.cache.recall(Lookup(job, range(len(job.request.items))), recalled)
-                    recalled.undo()
-                share(recalled, self._twins.values())
-            left = [at for at in wanted if at not in recalled.answers and at not in recalled.corrections]
-            found = estimate(
-                job, self._plan(self._distinct(left)), self._prompt, self._route, len(wanted) - len(left)
-            )
-        tree.emit(ev.CostEstimated(parent=cell, key=key, figures=vars(found)))
-        return found
+        job, tree = self._job, self._caller.tree
+        key, turn = digest("estimate", job.task, len(job.items)), _turn(tree.trace.spans.get(cell))
+        asked = Asked(key, self._route.address)
+        figures = self._caller.source.estimate(key)
+        if not figures and tree.store and turn and turn.source == "cached":
+            figures = next(iter(tree.store.find(asked, [turn.key]).values), None)
+        if not figures:
+            wanted, twins = self._want(None)
+            Reused(job, wanted, [Cache(tree, self._start(None), self._route.address)])
+            packs = self._plan(wanted.pieces())
+            asking = sum(1 + len(twins.get(at, ())) for pack in packs for at in pack)
+            figures = vars(estimate(job, packs, self._prompt, self._route, len(self._readable()) - asking))
+            if turn:
+                tree.keep(asked, [turn.key], [figures])
+        tree.emit(ev.CostEstimated(parent=cell, key=key, figures=figures))
+        return CostEstimate(**figures)
 
-    def _check_cost(self, packs: list[list[int]], reused: int) -> None:
+    def _check_cost(self, packs: list[Sequence[int]], reused: int) -> None:
         """Refuse a batch that is estimated not to fit. Consent to its cost raises its `max_cost`."""
         tree, kind = self._caller.tree, self._request.kind
         budget, threshold = tree.budget, tree.settings.confirm_cost
@@ -177,72 +257,48 @@ class BatchRunner:
             self._until_end.enter_context(budget.raised_for(allowed))
 
     def _readable(self) -> Sequence[int]:
-        everything, unreadable = range(len(self._request.items)), dict(self._request.unreadable)
+        everything, unreadable = range(len(self._job.items)), dict(self._request.unreadable)
         return [at for at in everything if at not in unreadable] if unreadable else everything
 
     def _start(self, parent: str | None) -> ev.BatchStarted:
-        request, job = self._request, self._job
-        return ev.BatchStarted(
+        request, job, tree = self._request, self._job, self._caller.tree
+        start = ev.BatchStarted(
             parent=parent,
-            id=self._caller.tree.new_id(),
-            total=len(request.items),
-            key=batch_key(job.task, request.kind, request.items),
+            id=tree.new_id(),
+            total=len(job.items),
+            key=keys.batch_key(job.task, request.kind, len(job.items), job.items[:20]),
             task=job.task,
             model=job.model,
             options=job.options,
             schema=self._return_type.marked if self._return_type else None,
+            repeat=job.repeat,
             **{name: getattr(request, name) for name in STORED},
         )
+        if tree.store and request.kind != "llm":
+            return replace(start, since=tree.store.first_noted(keys.wording(start)))
+        return start
 
-    def _unanswered(self) -> Sequence[int]:
-        """The positions to ask for. A retry may come from a copy of the batch that is behind its trace."""
-        progress, items = self._progress, self._request.items
-        if not progress.span.mends:
-            return self._readable()
-        for position, slot in enumerate(progress.slots):
-            if (record := progress.table.records[slot]) is not UNSTORED:
-                items[position] = record  # Another kernel could pass off one record's answer as another's.
-        unanswered = ("failed", "waiting", "not_sampled")
-        return [at for at in self._readable() if progress.table.status(progress.slots[at]) in unanswered]
-
-    def _distinct(self, positions: Sequence[int]) -> Sequence[int]:
-        """With `dedupe`, the first position of each group of identical records. The groups are kept."""
-        if not self._request.dedupe:
-            return positions
-        same = defaultdict(list)
-        for position in positions:
-            same[self._job.keys[position]].append(position)
-        self._twins = {twins[0]: twins for twins in same.values()}
-        return list(self._twins)
-
-    def _with_twins(self, positions: Iterable[int]) -> list[int]:
-        return [twin for position in positions for twin in self._twins.get(position, (position,))]
-
-    def _plan(self, positions: Sequence[int]) -> list[list[int]]:
+    def _plan(self, pieces: Iterable[Sequence[int]]) -> list[Sequence[int]]:
         """The positions of the items in each call."""
-        return [[position] for position in positions]
+        return [[position] for piece in pieces for position in piece]
 
     def _text(self, position: int) -> str:
-        return str(self._request.items[position])
+        return str(self._job.items[position])
 
     def _prompt(self, pack: Sequence[int]) -> str:
         text, gap = self._text(pack[0]), " " if self._is_yes_or_no else "\n\n"
         return f"{text}{gap}{self._how_to_answer}" if self._how_to_answer else text
-
-    def _reply(self, answers: Sequence[Any]) -> str:
-        """A reply that would give these answers."""
-        return answers[0] if isinstance(answers[0], str) else json.dumps(answers[0], ensure_ascii=False)
 
     async def _work(self, worker: int) -> None:
         while self._waiting:
             pack = self._waiting.popleft()
             if fault := self._route.given_up:
                 self._caller.count_calls(-1)
-                self._progress.fail(self._with_twins(pack), fault.kind, mask(fault.message))
+                self._progress.fail(pack, fault.kind, mask(fault.message))
             else:
                 await self._ask(pack, unreserved=False)
 
-    async def _ask(self, pack: list[int], *, unreserved: bool) -> None:
+    async def _ask(self, pack: Sequence[int], *, unreserved: bool) -> None:
         await self._ask_alone(pack[0], unreserved=unreserved)
 
     async def _ask_alone(self, position: int, *, unreserved: bool) -> ev.CallEnded:
@@ -266,12 +322,11 @@ class BatchRunner:
             self._fail([position], end)
         return end
 
-    async def _call(self, pack: list[int], messages: list[Message], **details: Any) -> CallResult:
+    async def _call(self, pack: Sequence[int], messages: list[Message], **details: Any) -> CallResult:
         system = [Message("system", self._request.system)] if self._request.system else []
         may_think = self._request.max_tokens is None  # A limit that the call itself gave is kept to.
-        # An answer about a mark that was only text must never be reused for its image.
-        is_whole = self._images.issuperset(marks.ids(messages[0].content))
-        details |= {"images": self._images, "options": self._job.options if is_whole else digest("marks")}
+        stored = lines.left_out(messages[-1].content, self._job.items.at(pack), self._progress.slots_at(pack))
+        details |= {"images": self._images, "options": self._job.options, "stored": stored}
         if self._request.kind != "llm":
             prompt, earlier = "\n".join(each.content for each in messages), self._progress.span.calls
             details["expected"] = partial(next_call, self._job, pack, prompt, self._route, earlier)
@@ -279,12 +334,17 @@ class BatchRunner:
         return await self._caller.call(self._progress.id, spec)
 
     def _answer(self, call: str, answers: dict[int, Answer]) -> None:
-        if self._twins:
-            for first in list(answers):
-                # Each gets a value of its own, which may be a list that code goes on to change.
-                for twin in self._twins[first][1:]:
-                    answers[twin] = self._job.read(twin, answers[first].data)
-        self._progress.answer(answers, call)
+        # An answer about a mark that was only text must never be reused for its image.
+        if self._images.issuperset(marks.ids(lines.text(self._job.items.at(list(answers))))):
+            self._cache.add(self._job, self._wanted, answers)
+        data, values = zip(*answers.values(), strict=True)
+        self._progress.answer(list(answers), data, values, call)
 
     def _fail(self, positions: Sequence[int], end: ev.CallEnded) -> None:
-        self._progress.fail(self._with_twins(positions), end.failure or "error", end.error or "", end.parent)
+        self._progress.fail(positions, end.failure or "error", end.error or "", end.parent)
+
+
+def _turn(cell: Cell | None) -> ev.CallStarted | None:
+    """The call whose reply had this cell."""
+    iteration = cell.enclosing if cell else None
+    return iteration.call.start if isinstance(iteration, Iteration) and iteration.call else None

@@ -36,13 +36,9 @@ class BatchSettings:
         calls_only: bool,
         recorded: str | None = None,
         run: RunSpan | None = None,
-        is_judge: bool = False,
     ) -> None:
-        """`recorded` is the model of a batch that is known only from a trace, and `run` is that trace's.
-
-        A judge's batch checks another.
-        """
-        self._calls_only, self.is_judge = calls_only, is_judge
+        """`recorded` is the model of a batch that is known only from a trace, and `run` is that trace's."""
+        self._calls_only = calls_only
         self._settings: Settings | None = resolve({}) if recorded else None
         self._in_run, self._run_keywords = run is not None, _keywords_of(run)
         self._names: list[str] = [recorded] if recorded else []

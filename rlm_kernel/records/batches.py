@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice, repeat
 from typing import Any
 
 from ..answers.failure import Failure, refuse_failures
@@ -24,48 +24,62 @@ from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from ..views import unwatched
 from . import amend, indexes, readable, rows, standalone
-from .batch import NOT_SAMPLED, Batch, new_batch
+from .batch import Batch, ask_for, new_batch
 from .batch_settings import BatchSettings
+from .chunks import UNSTORED
 from .estimate import CostEstimate
 from .ledger import Ledger
-from .recall import record_key
-from .request import STORED, BatchRequest, Fill, Origin, Placement
+from .request import NOT_SAMPLED, OF_A_JUDGE, STOPPED, STORED, BatchRequest, Fill, Origin, Placement
 from .rows import Records
-from .table import UNSTORED
 
-# Takes the batch's ledger, where the items to ask for stand, a function that fills the nth of them, and for a
+# Takes the batch's ledger, where the items to ask for stand, a function that fills positions among them, and for a
 # retry the kinds of their failures.
 Send = Callable[[Ledger, Placement, Fill, set[str]], None]
 
+_IN_A_RUN = ("cache", "repeat", "quiet")  # The settings that a batch may have of its own there.
 _ONLY_THE_VARIABLE = (
     "This batch is in a child's or the sandbox's kernel, so only the variable is corrected. "
-    "For the cache and an export to have the correction, make it in the records table too."
+    "To keep the correction, make it in the records table too."
 )
 
 
-def sender(request: BatchRequest, model: Any, kept: BatchSettings) -> Send:
+def sender(request: BatchRequest, model: Any, settings: dict[str, Any], kept: BatchSettings) -> Send:
     """What sends some records in a request like this: to the run whose code is calling, or to a tree of their own."""
 
     def send(ledger: Ledger, place: Placement, fill: Fill, causes: set[str]) -> None:
         part = _with_records(request, ledger.records, place)
         if (inside := scope.find()) is None:
-            standalone.sub_calls(part, ledger, fill, model, kept, causes)
+            standalone.sub_calls(part, ledger, fill, _keywords(model, settings), kept, causes)
         else:
+            _check_for_a_run(request, {} if causes else settings)
             part = replace(part, model=kept.enter(inside, model, causes))
             scope.waiting(lambda: inside.sub_calls(part, ledger.return_type, fill))
 
     return send
 
 
+def _keywords(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    return settings if model is None else settings | {"sub_model": model}
+
+
+def _check_for_a_run(request: BatchRequest, settings: dict[str, Any]) -> None:
+    if others := settings.keys() - set(_IN_A_RUN):
+        raise ConfigError(
+            f"Inside a run, {request.kind} cannot set {min(others)}: the whole run shares it. "
+            f"It may set {', '.join(_IN_A_RUN)}."
+        )
+
+
 def _with_records(request: BatchRequest, records: Records, place: Placement) -> BatchRequest:
     items = records.at(place.slots)
     slots = range(len(records)) if place.slots is None else place.slots
-    if any(item is UNSTORED for item in items):
-        raise ConfigError(
-            "The trace holds only the records that were sampled or sent. To ask for the rest, pass all the records "
-            "to the same call again with cache=True, which pays only for those. retry(rest=False) mends a sample."
-        )
-    refuse_failures(items)  # Also as the text that the items have become.
+    for chunk in items.chunks.values():
+        if any(item is UNSTORED for item in chunk):
+            raise ConfigError(
+                "The trace holds only the records that were sampled or sent. To ask for the rest, pass all the records "
+                "to the same call again, which pays only for those. retry(rest=False) mends a sample."
+            )
+        refuse_failures(chunk.load())  # Also as the text that the items have become.
     remarks.tell(request.kind, records.attachments.remarks())
     notices = [rows.missing(items)]
     if request.dedupe and place.index:
@@ -74,9 +88,12 @@ def _with_records(request: BatchRequest, records: Records, place: Placement) -> 
         request,
         place=place,
         items=items,
+        afresh=request.afresh or place.anew,
         unreadable=[
             (at, records.unreadable[slot]) for at, slot in enumerate(slots) if slot in records.unreadable
-        ],
+        ]
+        if records.unreadable
+        else [],
         notice=" ".join(filter(None, notices)),
         images=records.attachments.among(items),
         layouts=[records.layouts.get(slot) for slot in slots] if records.layouts else None,
@@ -90,71 +107,87 @@ def _draw(count: int, sample: Any) -> list[int] | None:
     return None if sample is None or sample >= count else sorted(islice(shuffled(count, "sample"), sample))
 
 
-def estimate(request: BatchRequest, ledger: Ledger, model: Any, sample: int | None = None) -> CostEstimate:
+def estimate(
+    request: BatchRequest, ledger: Ledger, model: Any, settings: dict[str, Any], sample: int | None = None
+) -> CostEstimate:
     part = _with_records(request, ledger.records, Placement(_draw(len(ledger.records), sample)))
     if (inside := scope.find()) is None:
-        return standalone.estimate(part, ledger, model)
-    return scope.waiting(lambda: inside.estimate(replace(part, model=model), ledger.return_type))
+        return standalone.estimate(part, ledger, _keywords(model, settings))
+    _check_for_a_run(request, settings)
+    part = replace(part, model=model)
+    return scope.waiting(lambda: inside.estimate(part, ledger.return_type))
 
 
 def gather(ledger: Ledger, send: Send, sample: int | None = None) -> Batch:
     """Fill a new `Batch`."""
-    inside = scope.find() if unwatched.trees else None
+    inside, count = scope.find() if unwatched.trees else None, len(ledger.records)
     is_unwatched = isinstance(inside, Host) and inside.caller.tree in unwatched.trees
-    ledger.ask, ledger.store_corrections, ledger.audit = (
-        _Asker(send, becomes_last=not is_unwatched),
-        _store_corrections,
-        _audit,
-    )
-    if slots := _draw(len(ledger.records), sample):
-        ledger.origins = [Origin("not_sampled")] * len(ledger.records)
-        for slot in slots:
-            ledger.origins[slot] = None
-    return new_batch(ledger).retry(rest=False)
+    ledger.ask = _Asker(send, becomes_last=not is_unwatched)
+    slots = _draw(count, sample)
+    # Until they are asked for, the slots share one failure. Millions of their own would take too much memory.
+    waiting = Failure(0, *STOPPED)
+    results = [waiting] * count if slots is None else [Failure(slot, *NOT_SAMPLED) for slot in range(count)]
+    for slot in slots or ():
+        results[slot] = waiting
+    return ask_for(new_batch(_linked(ledger), results), ledger, slots or range(count))
+
+
+def _linked(ledger: Ledger) -> Ledger:
+    """The ledger, with the functions by which its batch acts on a trace."""
+    ledger.keep, ledger.refresh, ledger.audit = _keep, _refresh, partial(auditing.audit, _ask_judge)
+    return ledger
 
 
 def _request(start: ev.BatchStarted) -> BatchRequest:
-    return BatchRequest(items=[], **{name: getattr(start, name) for name in STORED})
+    return BatchRequest(items=[], repeat=start.repeat, **{name: getattr(start, name) for name in STORED})
 
 
-def _ask_judge(findings: Findings, records: list[Any], model: Any) -> list[Any]:
-    """A model's answers, one record a call. What it has answered before a failure or a stop is not asked again."""
-    start, kept, last = findings.batch.start, findings.checks.answers, scope.state.last_batch
-    request = replace(_request(start), per_call=1)
-    new = list({key: record for record in records if (key := record_key(record)) not in kept}.values())
-    ledger = Ledger(
-        start.kind, Records.of(new, findings.batch.trace.images.ids), None, findings.labelling.return_type
-    )
+def _ask_judge(findings: Findings, records: list[Any], model: Any) -> Iterator[Any]:
+    """A model's answers, one record a call. If it is stopped, those that it has given come before the error."""
+    start, last = findings.batch.start, scope.state.last_batch
+    request = replace(_request(start), per_call=1, dedupe=True, repeat=OF_A_JUDGE)
+    records_of = Records.of(records, findings.batch.trace.images.ids)
+    ledger = Ledger(start.kind, records_of, None, findings.labelling.return_type)
+    stop = None
     try:
-        gather(ledger, sender(request, model, BatchSettings(calls_only=True, is_judge=True)))
-    finally:
-        batch, scope.state.last_batch = scope.state.last_batch, last
-        found = dict(zip(map(record_key, new), batch, strict=True)) if batch and batch is not last else {}
-        kept |= {key: answer for key, answer in found.items() if not isinstance(answer, Failure)}
-    return [kept.get(key, found.get(key)) for key in map(record_key, records)]
+        gather(ledger, sender(request, model, {}, BatchSettings(calls_only=True)))
+    except (KeyboardInterrupt, RLMError) as error:
+        stop = error
+    answers, scope.state.last_batch = scope.state.last_batch, last
+    if answers and answers is not last:
+        yield from answers
+    if stop:
+        raise stop
 
 
-_audit = partial(auditing.audit, _ask_judge)
+def _refresh(batch: BatchSpan) -> None:
+    if not scope.is_model_code():  # A run's code must see the same when it runs again.
+        amend.refresh(batch.trace, batch)
 
 
-def _store_corrections(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
-    """Store the user's corrections, and give the slots to set. A run's own code makes its own whenever it runs."""
-    if batch is None:  # Its trace is in another process.
+def _keep(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
+    """Store the user's corrections, and give the slots that are only to be set in the list.
+
+    A run's own code is no person, and makes its corrections again whenever it runs.
+    """
+    if batch is None or batch.table is None:  # Its trace is in another process.
         if scope.is_console_line():
             print(_ONLY_THE_VARIABLE, file=sys.stderr)
         return list(data)
     inside = scope.find() if scope.is_model_code() else None
     line = inside.console_line if isinstance(inside, Host) else None
-    if line == "typed" or not scope.is_model_code():
-        amend.correct(batch, data)
-    elif line == "repeated" and (table := batch.table):
-        # It was stored when it was typed, and the user may have changed it since.
-        return [slot for slot in data if slot not in table.corrections and slot not in table.withdrawn]
-    return list(data)
+    if line == "repeated":  # It was stored when it was typed, and the user may have changed it since.
+        return [slot for slot in data if slot not in batch.table.given]
+    if scope.is_model_code() and line != "typed":
+        return list(data)
+    given = {slot: {"value": value, "how": "picked"} for slot, value in data.items()}
+    if len(rows := scope.waiting(lambda: amend.label(batch, given))) > len(given):
+        print(f"Corrected {len(rows):,} rows, as identical records share a label.", file=sys.stderr)
+    return []
 
 
 class _Asker:
-    """A ledger's `ask`: sends the records of some failures, and puts the results in their place.
+    """A ledger's `ask`: sends the records of some slots, and puts the results in their place.
 
     Without `becomes_last`, as in a Recompute, its batch never takes the place of `rlm.last_batch`.
     """
@@ -162,31 +195,25 @@ class _Asker:
     def __init__(self, send: Send, *, asked: bool = False, becomes_last: bool = True) -> None:
         self._send, self._asked, self._becomes_last = send, asked, becomes_last
 
-    def __call__(self, batch: Batch, ledger: Ledger, wanted: list[Failure], put: Fill, **limits: Any) -> None:
+    def __call__(self, batch: Batch, ledger: Ledger, slots: Sequence[int], put: Fill, **limits: Any) -> None:
         if limits:
             scope.refuse_in_model_code("retry() with a limit")
             ledger.limits.update(validate(limits))
-        causes = {failure.kind for failure in wanted} if self._asked else set()
-        self._asked = True
-        slots, first = [failure.index for failure in wanted], ledger.span
-        whole = ledger.batch is None and slots == list(range(len(ledger.records)))
-        labels = indexes.labels(ledger.index, slots)
-        # A failure that the user put in an answer's place asks for a new answer, and so for a new batch.
-        anew = not all(failure.asker for failure in wanted)
-        sampled = _has_unsampled(batch.failures) and not _has_unsampled(wanted)
-        total = len(ledger.records) if sampled and ledger.batch is None else None
-        mends = None if anew else ledger.batch
-        place = Placement(
-            None if whole else slots, mends, indexes.form(ledger.index), labels, total, sampled, anew
-        )
+        causes = {batch[slot].kind for slot in slots} if self._asked else set()
+        self._asked, first = True, ledger.span
+        place = _placement(batch, ledger, slots, causes)
         began = False
         unfilled, retry_elsewhere = bytearray([1]) * len(slots), None
 
-        def fill(nth: int, result: Any, origin: Origin) -> None:
+        def fill(positions: Sequence[int], results: Sequence[Any], origin: Origin) -> None:
             nonlocal began, retry_elsewhere
-            began = True
-            put(nth, result, origin)
-            unfilled[nth] = isinstance(result, Failure) and result.kind == "interrupted"
+            began, own = True, positions if place.slots is None else [slots[at] for at in positions]
+            is_stopped = origin.status == "failed" and results[0].kind == "interrupted"
+            if any(map(isinstance, results, repeat(Failure))):
+                results = [_at(slot, each) for slot, each in zip(own, results, strict=True)]
+            put(own, results, origin)
+            for position in positions:
+                unfilled[position] = is_stopped
             is_elsewhere = first and origin.span and first.id not in origin.span.trace.spans
             retry_elsewhere = origin.span if is_elsewhere else None
 
@@ -195,29 +222,62 @@ class _Asker:
             scope.state.last_batch = batch
         try:
             self._send(ledger, place, fill, causes)
-        except (RLMError, Halt) as error:
-            kind = getattr(error, "status", getattr(error, "kind", "error"))
+        except BaseException as error:
+            kind, message = _cause(error)
             if isinstance(error, ConfigError) and not began and kind != "auth":
                 scope.state.last_batch = before  # A mistyped call must not push out paid work.
                 if causes and not isinstance(error, CallError):
                     raise  # Nothing was asked, so the failures keep their causes.
-            kind = "budget" if isinstance(error, BudgetError) else kind
-            message = getattr(error, "message", str(error))
             # Records that were refused as a whole stay outside the sample.
-            for nth, is_open in enumerate(unfilled):
-                if is_open and (began or wanted[nth].kind != "not_sampled"):
-                    put(nth, Failure(nth, kind, message), Origin("failed"))
+            left = [slot for slot in compress(slots, unfilled) if began or batch[slot].kind != "not_sampled"]
+            put(
+                left,
+                [Failure(slot, kind, message) for slot in left],
+                Origin("failed", None, ledger.batch, ledger.span),
+            )
             raise
         finally:
             if first and retry_elsewhere and ledger.kind != "rlm_batch":
                 _copy_to_first_trace(first, retry_elsewhere, slots)
 
 
-def _has_unsampled(failures: list[Failure]) -> bool:
-    return any(failure.kind == "not_sampled" for failure in failures)
+def _at(slot: int, result: Any) -> Any:
+    return Failure(slot, result.kind, result.message) if isinstance(result, Failure) else result
 
 
-def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: list[int]) -> None:
+def _cause(error: BaseException) -> tuple[str, str]:
+    """The kind and message for the slots that an error left with no result."""
+    if not isinstance(error, RLMError | Halt):
+        return STOPPED
+    kind = (
+        "budget"
+        if isinstance(error, BudgetError)
+        else getattr(error, "status", getattr(error, "kind", "error"))
+    )
+    return kind, getattr(error, "message", str(error))
+
+
+def _placement(batch: Batch, ledger: Ledger, slots: Sequence[int], causes: set[str]) -> Placement:
+    is_all, is_first = len(slots) == len(batch), ledger.batch is None
+    # A failure that the user put in an answer's place asks for a new answer, and so for a new batch.
+    anew = bool(ledger.origins) and any(ledger.origin(slot).status == "corrected" for slot in slots)
+    sampled = (
+        not is_all
+        and "not_sampled" not in causes
+        and any(each.kind == "not_sampled" for each in batch.failures)
+    )
+    return Placement(
+        slots=None if is_all and is_first else list(slots),
+        mends=None if anew else ledger.batch,
+        index=indexes.form(ledger.index),
+        labels=indexes.labels(ledger.index, slots),
+        total=len(batch) if sampled and is_first else None,
+        sampled=sampled,
+        anew=anew,
+    )
+
+
+def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: Sequence[int]) -> None:
     """Give the `first` batch the answers of a retry that was made in another run, and so lies in that run's trace."""
     answers = (event for event in retry.results if isinstance(event, ev.RecordsAnswered))
     id = f"{retry.id}.copy"
@@ -226,7 +286,7 @@ def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: list[int]) -
     if new := [at for at, slot in enumerate(slots) if first.table.records[slot] is UNSTORED]:
         records, labels = retry.table.records, retry.table.labels
         found: dict[str, Any] = {
-            "records": [records[at] for at in new],
+            "records": records.at(new),
             "labels": [labels[at] for at in new] if labels else None,
             "layouts": [retry.table.layouts.get(at) for at in new] if retry.table.layouts else None,
         }
@@ -250,49 +310,22 @@ def of_span(span: BatchSpan) -> Batch:
             "Load the run from its folder, or save() it with its data."
         )
     with span.trace.lock:
-        ledger = replace(table.ledger or _ledger(span), origins=[], batch=span.id, span=span)
-        results = [_result(span, ledger, slot) for slot in range(span.total)]
-    return new_batch(ledger, results)
+        ledger = replace(table.ledger or _ledger(span), origins={}, batch=span.id, span=span)
+        return new_batch(ledger, list(map(ledger.result, range(span.total))))
 
 
 def _ledger(span: BatchSpan) -> Ledger:
     start, table = span.start, span.table
     assert table is not None
     index = indexes.rebuild(start.index, table.labels or []) if start.index else None
-    records = Records.of(list(table.records), span.trace.images.ids, table.layouts)
+    records = Records.of(table.records, span.trace.images.ids, table.layouts)
     return_type = None if start.schema is None else ReturnType(start.schema, patterns=False)
-    ledger = Ledger(
-        span.kind,
-        records,
-        index,
-        return_type,
-        store_corrections=_store_corrections,
-        audit=_audit,
-        system=start.system,
-    )
+    ledger = _linked(Ledger(span.kind, records, index, return_type, system=start.system))
     if start.kind != "rlm_batch" and span.model:
         failed = (each for each in span.results if isinstance(each, ev.RecordsFailed))
         records.unreadable = {
             slot: each.message for each in failed if each.kind == "unreadable" for slot in each.slots
         }
         kept = BatchSettings(calls_only=True, recorded=span.model["name"], run=span.trace.run)
-        ledger.ask = _Asker(sender(_request(start), None, kept), asked=True)
+        ledger.ask = _Asker(sender(_request(start), None, {}, kept), asked=True)
     return ledger
-
-
-def _result(span: BatchSpan, ledger: Ledger, slot: int) -> tuple[Any, Origin]:
-    assert span.table is not None
-    status, result = span.table.status(slot), span.table.results[slot]
-    origin = Origin(status, result.call if result else None)
-    if status == "not_sampled":
-        return Failure(slot, status, NOT_SAMPLED), origin
-    if status == "waiting":
-        return Failure(slot, "interrupted", "The batch was stopped before this item."), origin
-    if status == "failed" and isinstance(result, ev.RecordsFailed):
-        return Failure(slot, result.kind, result.message), origin
-    try:
-        if span.kind == "rlm_batch":
-            return span.trace.spans[origin.call].value, origin
-        return ledger.read(slot, span.table.value(slot)), origin
-    except TraceError as lost:
-        return Failure(slot, "unreadable", str(lost)), origin

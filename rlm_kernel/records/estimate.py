@@ -17,8 +17,8 @@ from ..inputs.images import marks
 from ..models.route import Route
 from ..support.text import plural
 from ..trace.spans import Call
-from . import packing
-from .recall import Job
+from .job import Job
+from .lines import line
 
 _PIECE = re.compile(r"[A-Z]?[a-z]{1,9}|[A-Z]{1,3}|\d{1,3}|[!-/:-@\[-`{-~]{1,3}\n?|[^\x00-\x7f]|\n+| {2,}")
 _MOST_PACKS = 200  # That are read. They stand for the rest.
@@ -94,7 +94,7 @@ def _input_tokens(job: Job, prompts: Iterable[str], route: Route) -> list[float]
 def _reply(job: Job, pack: Sequence[int]) -> float:
     wanted = job.return_type
     schema = (wanted and wanted.shown) or {"type": "string"}
-    text = min(max(tokens(packing.line(job.request.items[pack[0]])), _FREE_TEXT[0]), _FREE_TEXT[1])
+    text = min(max(tokens(line(job.items[pack[0]])), _FREE_TEXT[0]), _FREE_TEXT[1])
     around = 0  # The id and its marks, which only a pack has.
     if len(pack) > 1:
         around = 2 if wanted and wanted.is_brief else 7

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .. import values
@@ -13,12 +13,13 @@ from ..answers.failure import Failure
 from ..answers.quotes.records import RecordTexts
 from ..answers.returns import Answer, ReturnType
 from ..audit import counts
+from ..audit.checks import Audits
 from ..audit.counts import Labelled
 from ..audit.intervals import NONE
 from ..audit.labelling import Labelling
-from ..errors import ConfigError, ReturnTypeError, require
+from ..errors import ConfigError, ReturnTypeError, TraceError, require
 from . import indexes
-from .request import Origin
+from .request import MISFIT, NOT_SAMPLED, STOPPED, Origin
 from .rows import Records
 
 if TYPE_CHECKING:
@@ -31,8 +32,9 @@ if TYPE_CHECKING:
 class Ledger:
     """The records and type of one batch, with the functions by which its `Batch` acts on a trace.
 
-    `ask` makes its calls, `store_corrections` stores the user's corrections, and `audit` starts an audit.
-    `span` is the batch in its trace. `batch` is that span's id, which is all that code in another kernel knows of it.
+    `ask` makes its calls, `keep` stores the user's corrections, `refresh` takes in those of others, and `audit`
+    starts an audit. `span` is the batch in its trace, whose table says where each answer came from. `batch` is that
+    span's id, which is all that code in another kernel knows of it. `origins` stand in where the table cannot say.
     """
 
     kind: str
@@ -41,45 +43,60 @@ class Ledger:
     return_type: ReturnType | None = None
     ask: Ask | None = None
     limits: dict[str, Any] = field(default_factory=dict)  # Those that were given to `retry`.
-    store_corrections: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
+    keep: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
+    refresh: Callable[[BatchSpan], None] | None = None
     audit: Callable[..., Audit] | None = None
-    origins: list[Origin | None] = field(default_factory=list)
+    origins: dict[int, Origin] = field(default_factory=dict)
     batch: str | None = None
     # So that two retries never buy one record.
     asking: threading.RLock = field(default_factory=threading.RLock)
     span: BatchSpan | None = None
     system: str | None = None
 
-    def __post_init__(self) -> None:
-        self.origins = self.origins or [None] * len(self.records)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has no trace and no model. Its type is a schema, since a class may have no pickle."""
-        plain = {origin: Origin(origin.status, origin.call) for origin in set(self.origins) if origin}
-        origins = [plain[origin] if origin else None for origin in self.origins]
+        plain = cache(Origin)
+        origins = [plain(*self.origin(slot)[:2]) for slot in range(len(self.records))]
         marked = self.return_type.marked if self.return_type else None
         return _copy, (self.kind, self.records, self.index, marked, origins, self.system)
 
-    def attach(self, origin: Origin) -> None:
-        """Link this ledger and the batch's span to each other, when the first result comes."""
-        self.batch, self.span = origin.batch, origin.span
-        # A trace must not keep the contexts of children alive, which their `ask` holds.
-        if origin.span and origin.span.table and self.kind in ("llm_batch", "llm_map"):
-            origin.span.table.ledger = self
+    def note(self, slots: Sequence[int], origin: Origin) -> None:
+        """Note where some results came from. The first links this ledger and the batch's span to each other."""
+        if origin.batch and self.batch is None:
+            self.batch, self.span = origin.batch, origin.span
+            # A trace must not keep the contexts of children alive, which their `ask` holds.
+            if origin.span and origin.span.table and self.kind in ("llm_batch", "llm_map"):
+                origin.span.table.ledger = self
+        if origin.span is None or origin.span is not self.span:
+            self.origins |= dict.fromkeys(slots, origin)
+        for slot in slots if self.origins and origin.span is self.span is not None else ():
+            self.origins.pop(slot, None)
 
-    def corrected(self, slot: int) -> Origin:
-        """The origin of a slot once it is corrected. It keeps the call that had answered."""
-        table = self.span.table if self.span else None
-        status = table.status(slot) if table and slot in table.restoring else "corrected"
-        origin = self.origins[slot]
-        return Origin(status, origin.call if origin else None)
+    def origin(self, slot: int) -> Origin:
+        if slot in self.origins or not (self.span and (table := self.span.table)):
+            return self.origins.get(slot, Origin("not_sampled"))
+        result = table.results[slot]
+        return Origin(table.status(slot), result.call if result else None)
 
-    def read(self, slot: int, data: Any) -> Any:
-        """The value for an answer in the trace. A type that is known only by its schema may be too strict."""
-        if wanted := self._wanted(slot):
-            with suppress(ReturnTypeError):
-                return wanted.answer(data).value
-        return data
+    def result(self, slot: int) -> Any:
+        """What the trace has for a slot, as an answer or a `Failure`."""
+        assert self.span and self.span.table
+        table = self.span.table
+        if failure := table.failure(slot):
+            return Failure(slot, failure.kind, failure.message)
+        if (status := table.status(slot)) in ("not_sampled", "waiting"):
+            return Failure(slot, *(NOT_SAMPLED if status == "not_sampled" else STOPPED))
+        try:
+            if self.kind == "rlm_batch":
+                return self.span.trace.spans[self.origin(slot).call].value
+            wanted = self._wanted(slot)
+            return wanted.answer(table.value(slot)).value if wanted else table.value(slot)
+        except TraceError as lost:
+            return Failure(slot, "unreadable", str(lost))
+        except ReturnTypeError as mismatch:
+            if status != "corrected":  # A type that is known only by its schema may be too strict.
+                return table.value(slot)
+            return Failure(slot, "invalid", f"{MISFIT} {mismatch}.")
 
     def check(self, corrections: Any) -> dict[int, Answer]:
         """The corrections by slot, if every one names a record and fits the type."""
@@ -90,7 +107,7 @@ class Ledger:
         checked = {}
         for label, value in corrections.items():
             slot = indexes.position(self.index, len(self.records), label)
-            if (origin := self.origins[slot]) and origin.status == "not_sampled":
+            if self.origin(slot).status == "not_sampled":
                 raise ConfigError(f"Nothing was corrected, since {label!r} is not in the sample.")
             try:
                 checked[slot] = self._fitted(slot, values.native(value))
@@ -106,7 +123,7 @@ class Ledger:
             raise ConfigError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
         numpy, labelling = require("numpy", "tables"), Labelling(self.return_type, field_name)
         table = self.span.table if self.span else None
-        checks = table.audits.latest(field_name) if table else None
+        checks = Audits.of(table).latest(field_name) if table else None
         try:
             now = numpy.array(
                 [NONE if isinstance(each, Failure) else labelling.of_answer(each) for each in answers],
@@ -114,10 +131,9 @@ class Ledger:
             )
         except ReturnTypeError as mismatch:
             raise ConfigError(f"The batch holds a value that is none of its labels: {mismatch}.") from None
-        labelled, evidence = Labelled(now, now, now != NONE, numpy.zeros(len(now), dtype=bool)), None
+        labelled, evidence = Labelled(now, now, now != NONE), None
         if table and checks:
-            corrected = numpy.array([bool(each and each.status == "corrected") for each in self.origins])
-            labelled = Labelled(now, Labelled.in_table(table, labelling).said, now != NONE, corrected)
+            labelled = Labelled(now, Labelled.in_table(table, labelling).said, now != NONE)
             evidence = labelled.evidence(table, checks, labelling)
         keys, groups = counts.grouped(by, self.index, labelled.sampled)
         found = counts.count(labelled, evidence, len(labelling.labels), groups, confidence)
@@ -150,4 +166,11 @@ def _copy(
     origins: list[Origin | None],
     system: str | None = None,
 ) -> Ledger:
-    return Ledger(kind, records, index, ReturnType.of(marked), origins=origins, system=system)
+    return Ledger(
+        kind,
+        records,
+        index,
+        ReturnType.of(marked),
+        origins={slot: each for slot, each in enumerate(origins) if each},
+        system=system,
+    )

@@ -15,6 +15,7 @@ from ..answers.returns import ReturnType
 from ..errors import BudgetError, CallError, ConfigError
 from ..inputs.images.prepare import is_image
 from ..models.model import Model
+from ..settings import validate
 from .batch import Batch
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class _Plan:
     request: BatchRequest
     ledger: Ledger
     model: Any
+    settings: dict[str, Any]
     sample: int | None = None
 
 
@@ -51,7 +53,7 @@ def _estimable(plan: Callable[P, _Plan]) -> Estimable[P]:
         from .batch_settings import BatchSettings
 
         made = plan(*arguments, **options)
-        send = batches.sender(made.request, made.model, BatchSettings(calls_only=True))
+        send = batches.sender(made.request, made.model, made.settings, BatchSettings(calls_only=True))
         return batches.gather(made.ledger, send, made.sample)
 
     def estimate(*arguments: P.args, **options: P.kwargs) -> CostEstimate:
@@ -62,7 +64,7 @@ def _estimable(plan: Callable[P, _Plan]) -> Estimable[P]:
         from . import batches
 
         made = plan(*arguments, **options)
-        return batches.estimate(made.request, made.ledger, made.model, made.sample)
+        return batches.estimate(made.request, made.ledger, made.model, made.settings, made.sample)
 
     for function, gives in ((carry_out, "Batch"), (estimate, "CostEstimate")):
         vars(function)["__signature__"] = signature(plan).replace(return_annotation=gives)
@@ -77,12 +79,14 @@ def llm(
     system: str | None = None,
     model: str | Model | None = None,
     max_tokens: int | None = None,
+    **settings: Any,
 ) -> Any:
     """Make one call to `sub_model` and give its reply. Raises `CallError` if there is none.
 
     The prompt is a str, an image (PIL, a figure or a file's `Path`), the `Path` of a PDF, or a list of those.
     `returns` is a type (`int`, `Literal["a", "b"]`, `list[str]`, a dataclass, a pydantic model) or a JSON
-    Schema. The reply is checked against it, and asked for once more if it does not fit.
+    Schema. The reply is checked against it, and asked for once more if it does not fit. Any setting
+    may be a keyword. Identical calls in one cell, script or run are separate samples, and a rerun reuses them.
 
     >>> llm("Is this a complaint? " + ticket, returns=bool)
     """
@@ -91,13 +95,13 @@ def llm(
     from .request import Placement
 
     refuse_failures(prompt)
-    results: dict[int, Any] = {}
+    results: list[Any] = []
     returns = ReturnType.of(returns)
     records = _prompts([prompt], lambda _: "The prompt", returns)
-    made = _plan("llm", records, None, returns, model, system=system, max_tokens=max_tokens)
-    send = sender(made.request, model, BatchSettings(calls_only=True))
-    send(made.ledger, Placement(), lambda at, result, _: results.update({at: result}), set())
-    if isinstance(result := results[0], Failure):
+    made = _plan("llm", records, None, returns, model, settings, system=system, max_tokens=max_tokens)
+    send = sender(made.request, model, made.settings, BatchSettings(calls_only=True))
+    send(made.ledger, Placement(), lambda _, given, __: results.extend(given), set())
+    if isinstance(result := results[-1], Failure):
         raise (
             BudgetError(result.message) if result.kind == "budget" else CallError(result.message, result.kind)
         )
@@ -112,6 +116,8 @@ def llm_batch(
     system: str | None = None,
     model: str | Model | None = None,
     max_tokens: int | None = None,
+    name: str | None = None,
+    **settings: Any,
 ) -> _Plan:
     """Make many calls at once, and give a `Batch` of their replies in input order.
 
@@ -125,7 +131,17 @@ def llm_batch(
     given = rows.read(prompts, "prompts")
     returns = ReturnType.of(returns)
     records = _prompts(given.items(), "Item {} of prompts".format, returns)
-    return _plan("llm_batch", records, given.index, returns, model, system=system, max_tokens=max_tokens)
+    return _plan(
+        "llm_batch",
+        records,
+        given.index,
+        returns,
+        model,
+        settings,
+        system=system,
+        max_tokens=max_tokens,
+        name=name,
+    )
 
 
 @_estimable
@@ -140,14 +156,17 @@ def llm_map(
     system: str | None = None,
     model: str | Model | None = None,
     max_tokens: int | None = None,
+    name: str | None = None,
+    **settings: Any,
 ) -> _Plan:
     """Apply `instruction` to every record, many records a call, and give a `Batch` with one result for each.
 
     `records` is any iterable, a Series, or by row a frame of pandas, polars, Arrow, Dask or DuckDB. Records
     travel under ids, and those that come back missing, doubled or invalid are asked for again in smaller
     packs. `per_call` is the most in one call. With `dedupe`, identical records are asked once and share the
-    answer. With `sample`, only so many random records are asked, and `.retry()` asks for the rest. The other
-    options are those of `llm`. See `.table()`, `.audit()` and `.counts()` of the result, and `llm_map.estimate`.
+    answer. With `sample`, only so many random records are asked, and `.retry()` asks for the rest. Under a
+    `name` for the question, people's labels outlive a new wording. The other options are those of `llm`.
+    See `.table()`, `.audit()` and `.counts()` of the result, and `llm_map.estimate`.
 
     >>> llm_map("What is this ticket about?", df.text, returns=Literal["billing", "bug", "other"])
     """
@@ -161,7 +180,8 @@ def llm_map(
     returns = ReturnType.of(returns)
     read = rows.Records(given, at_once=sample is None, quoted=bool(returns and returns.has_quotes))
     return replace(
-        _plan("llm_map", read, given.index, returns, model, dedupe=dedupe, **details), sample=sample
+        _plan("llm_map", read, given.index, returns, model, settings, dedupe=dedupe, name=name, **details),
+        sample=sample,
     )
 
 
@@ -191,7 +211,15 @@ def _text(item: Any, attachments: Attachments) -> str:
     return "\n\n".join(parts if given is None else [*parts, attachments.text(given)])
 
 
-def _plan(kind: Any, records: Records, index: Any, returns: Any, model: Any, **details: Any) -> _Plan:
+def _plan(
+    kind: Any,
+    records: Records,
+    index: Any,
+    returns: Any,
+    model: Any,
+    settings: dict[str, Any],
+    **details: Any,
+) -> _Plan:
     from .ledger import Ledger
     from .request import BatchRequest
 
@@ -199,5 +227,8 @@ def _plan(kind: Any, records: Records, index: Any, returns: Any, model: Any, **d
     return_type = ReturnType.of(returns)
     if return_type:
         return_type.require_json("A model's reply")
-    request = BatchRequest(kind, [], **details)
-    return _Plan(request, Ledger(kind, records, index, return_type, system=request.system), model)
+    checked = validate(settings)
+    request = BatchRequest(
+        kind, [], repeat=checked.get("repeat"), afresh=not checked.get("cache", True), **details
+    )
+    return _Plan(request, Ledger(kind, records, index, return_type, system=request.system), model, settings)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ..answers.returns import Answer, ReturnType
 from ..models.caller import Caller
@@ -15,10 +14,10 @@ from ..models.model import FATAL, OF_THE_SERVER, Message
 from ..support import background
 from ..support.text import head, plural
 from ..trace import events as ev
-from . import packing, unpacking
+from . import lines, packing, unpacking
 from .batch_runner import BatchRunner
 from .request import BatchRequest
-from .reuse import Reuse
+from .stages import Reused
 
 _SMALLER_PACKS_CANNOT_HELP = (*OF_THE_SERVER, *FATAL, "budget")
 _PROBES = 6
@@ -45,9 +44,9 @@ class MapRunner(BatchRunner):
         self._under_way = asyncio.Event()  # Set once there is an answer, or no more to wait for.
         self._splits: list[ev.CallEnded] = []  # Of the packs that were asked again in smaller ones.
 
-    async def _carry_out(self, reuse: Reuse, spare: int) -> None:
+    async def _carry_out(self, reused: Reused) -> None:
         planned = len(self._waiting)
-        await super()._carry_out(reuse, spare)
+        await super()._carry_out(reused)
         if len(self._splits) >= max(planned, _MANY_SPLITS):
             why = next((end.error for end in self._splits if end.error), "Its replies left records out.")
             self._caller.tree.notify(
@@ -55,24 +54,20 @@ class MapRunner(BatchRunner):
                 f"and ask again, so it cost more. A smaller per_call, or another model, may help. {head(why, 200)}"
             )
 
-    def _plan(self, positions: Sequence[int]) -> list[list[int]]:
+    def _plan(self, pieces: Iterable[Sequence[int]]) -> list[Sequence[int]]:
         most = 1 if self._images else self._route.info.pack_size  # Models mix up the images of a pack.
-        return list(packing.plan(self._job, positions, most or packing.MOST))
+        return list(packing.plan(self._job, pieces, most or packing.MOST))
 
     def _text(self, position: int) -> str:
-        record, instruction = self._request.items[position], self._request.instruction
+        record, instruction = self._job.items[position], self._request.instruction
         if self._is_yes_or_no:  # Asked before it has read the record, a small model says yes to most.
-            return f"{packing.line(record)}\n\n{instruction}"
-        return f"{instruction}\n\n{record if isinstance(record, str) else packing.line(record)}"
+            return f"{lines.line(record)}\n\n{instruction}"
+        return f"{instruction}\n\n{lines.text([record])}"
 
     def _prompt(self, pack: Sequence[int]) -> str:
         if len(pack) == 1:
             return super()._prompt(pack)
-        records = [self._request.items[position] for position in pack]
-        return packing.prompt(self._request.instruction, records, self._return_type)
-
-    def _reply(self, answers: Sequence[Any]) -> str:
-        return super()._reply(answers) if len(answers) == 1 else packing.reply(answers, self._return_type)
+        return packing.prompt(self._request.instruction, self._job.items.at(pack), self._return_type)
 
     async def _work(self, worker: int) -> None:
         """Ask for packs until none waits. A long map starts with only a few, in case it cannot succeed."""
@@ -85,7 +80,7 @@ class MapRunner(BatchRunner):
         super()._answer(call, answers)
         self._under_way.set()
 
-    async def _ask(self, pack: list[int], *, unreserved: bool) -> None:
+    async def _ask(self, pack: Sequence[int], *, unreserved: bool) -> None:
         if self._stopped_by and not self._progress.new_answers:
             self._caller.count_calls(0 if unreserved else -1)
             self._give_up(pack)
@@ -96,7 +91,7 @@ class MapRunner(BatchRunner):
         elif end.failure in OF_THE_SERVER:
             self._lose(end)
 
-    async def _ask_pack(self, pack: list[int], *, unreserved: bool) -> None:
+    async def _ask_pack(self, pack: Sequence[int], *, unreserved: bool) -> None:
         def take(call: str, found: dict[int, Answer]) -> None:
             self._answer(call, {pack[nth]: answer for nth, answer in found.items()})
 
@@ -146,22 +141,24 @@ class MapRunner(BatchRunner):
             chance = random.Random(f"{self._progress.attempt} {self._probes}")
             while not self._progress.new_answers and not self._stopped_by and (left or self._waiting):
                 nth = chance.randrange(-1 if left else 0, len(self._waiting))
-                pack = left if nth < 0 else self._waiting[nth]
+                pack = left if nth < 0 else list(self._waiting[nth])
                 position = pack.pop(chance.randrange(len(pack)))
                 is_used_up = nth >= 0 and not pack  # Then the call that was reserved for that pack serves.
                 if is_used_up:
                     del self._waiting[nth]
+                elif nth >= 0:
+                    self._waiting[nth] = pack
                 end = await self._ask_alone(position, unreserved=not is_used_up)
                 self._probes += 1
                 if self._probes == _PROBES:
                     self._stopped_by = end, "none of the records that it tried alone got an answer"
         return self._progress.new_answers > 0
 
-    def _give_up(self, pack: list[int]) -> None:
+    def _give_up(self, pack: Sequence[int]) -> None:
         if pack and self._stopped_by:
             end, why = self._stopped_by
             reason = f"The map stopped, as {why}. {end.error}"
-            self._progress.fail(self._with_twins(pack), end.failure or "error", reason)
+            self._progress.fail(pack, end.failure or "error", reason)
 
 
 def _may_be_general(end: ev.CallEnded) -> bool:

@@ -14,7 +14,8 @@ from ..support.text import plural
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
-from .table import UNSTORED, RecordTable
+from .chunks import UNSTORED
+from .table import RecordTable
 
 ABSENT: Any = UNSTORED  # Stands for an answer, or a field of one, that is not there.
 
@@ -76,7 +77,8 @@ def beside_index(table: RecordTable, slot: int) -> Any:
 
 
 def all_beside_index(table: RecordTable, slots: slice = slice(None)) -> list[Any]:
-    records, names = table.records[slots], table.start.index["names"] if table.start.index else []
+    records: list[Any] = table.records[slots]
+    names = table.start.index["names"] if table.start.index else []
     for level, name in enumerate(names):
         plain = "index" if name is None else str(name)
         renamed = f"{plain} (index {level})"
@@ -100,10 +102,10 @@ def answer(table: RecordTable, slot: int) -> Any:
 def note(batch: BatchSpan, slot: int) -> str:
     """What is unusual about a slot, in a word or two."""
     assert batch.table
-    status, result = batch.table.status(slot), batch.table.results[slot]
+    status, result = batch.table.status(slot), batch.table.failure(slot)
     if status == "waiting" and batch.ended is not None:  # Its process died.
         return "not finished"
-    if status == "failed" and isinstance(result, ev.RecordsFailed):
+    if result:
         return "not finished" if result.kind == "interrupted" else f"failed: {result.kind}"
     return "" if status in ("answered", "reused") else status.replace("_", " ")
 
@@ -112,15 +114,7 @@ def excerpt(batch: BatchSpan, most: int) -> list[int]:
     """The slots to show where only some fit, in order: corrected and failed ones, and then the first."""
     table = batch.table
     assert table
-    events = (
-        each for attempt in batch.attempts for each in attempt.results if type(each) is ev.RecordsFailed
-    )
-    failed = (
-        slot
-        for event in events
-        for slot in event.slots
-        if table.results[slot] is event and slot not in table.corrections
-    )
+    failed = (slot for _, slots in batch.failure_events() for slot in slots)
     unusual = [*islice(table.corrections, most // 3), *islice(failed, min(batch.failed, most // 3))]
     first = islice(table.in_order() if batch.not_sampled else range(batch.total), most)
     return sorted(islice(dict.fromkeys([*unusual, *first]), most))
@@ -139,12 +133,12 @@ class _Tally:
         for attempt in batch.attempts:
             new, self._read[attempt.id] = attempt.results[self._read[attempt.id] :], len(attempt.results)
             self._add([*chain.from_iterable(each.values for each in new if type(each) is ev.RecordsAnswered)])
-        overruled = [table.answers[slot] for slot in _answered(table, table.corrections)]
+        overruled = [table.answers[slot] for slot in _answered(table, [*table.corrections, *table.disputes])]
         if self._answers - len(overruled) + len(table.corrections) != table.answered:
             # A slot was answered twice, as by retries of two copies of the batch.
             self._counts, self._answers = [Counter() for _ in self.labelled], 0
             self._add([table.answers[slot] for slot in _answered(table, range(batch.total))])
-        corrected = [each.data for each in table.corrections.values()]
+        corrected = list(table.corrections.values())
         return [
             counts + Counter(_labels(field, corrected)) - Counter(_labels(field, overruled))
             for field, counts in zip(self.labelled, self._counts, strict=True)
@@ -211,7 +205,6 @@ def late_changes_and_advice(run: RunSpan) -> str:
 
 def _correction_times(run: RunSpan) -> Iterator[float]:
     for batch in (batch for cell in run.cells() if cell.finished for batch in cell.batches):
-        if batch.table and batch.late_changes:
-            yield from batch.changes().values()
+        yield from batch.changed_at
     for child in run.children:
         yield from _correction_times(child)

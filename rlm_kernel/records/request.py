@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +13,12 @@ from ..trace.events import IndexForm, Layout
 from ..trace.spans import BatchSpan
 
 # The fields of a request that `BatchStarted` has too.
-STORED = ("kind", "system", "instruction", "max_tokens", "per_call", "dedupe")
+STORED = ("kind", "system", "instruction", "max_tokens", "per_call", "dedupe", "name")
+# The kinds and messages of two failures, and the start of a third's.
+NOT_SAMPLED = ("not_sampled", "It is not in the sample. .counts() estimates from the sample.")
+STOPPED = ("interrupted", "The batch was stopped before this item.")
+MISFIT = "With a person's label in it, the answer does not fit:"
+OF_A_JUDGE = 0  # As `repeat`, it keeps a judge's answers apart from those that it judges.
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,16 @@ class BatchRequest:
     """
 
     kind: Literal["llm", "llm_batch", "llm_map"]
-    items: list[Any]
+    items: Sequence[Any]
     instruction: str = ""
     system: str | None = None
     model: str | None = None
     max_tokens: int | None = None
     per_call: int | None = None
     dedupe: bool = False
+    name: str | None = None
+    repeat: int | None = None  # Takes the place of the setting.
+    afresh: bool = False  # It wants new answers, though the cache is on.
     place: Placement = Placement()
     unreadable: list[tuple[int, str]] = field(default_factory=list)
     notice: str = ""
@@ -60,6 +68,8 @@ class BatchRequest:
                 raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}.")
         if not isinstance(self.system, str | None):
             raise ConfigError(f"system must be a str, not a {type(self.system).__name__}.")
+        if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
+            raise ConfigError(f'name must be a word for the question, such as "topic", not {self.name!r}.')
         if self.layouts and len(self.layouts) != len(self.items):
             raise ConfigError("The request is malformed: it does not lay out each of its items.")
         if not isinstance(self.dedupe, bool):
@@ -82,4 +92,5 @@ class Origin(NamedTuple):
     span: BatchSpan | None = None
 
 
-Fill = Callable[[int, Any, Origin], None]  # Takes a position in the request, and its answer or Failure.
+# Takes positions in the request, and the answer or Failure of each.
+Fill = Callable[[Sequence[int], Sequence[Any], Origin], None]

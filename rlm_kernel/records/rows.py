@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from .. import values
 from ..answers.failure import refuse_failures
 from ..answers.quotes.records import layout
-from ..errors import ConfigError
+from ..errors import ConfigError, require
 from ..inputs.faithful import NOT_SENT, Unreadable
 from ..inputs.images.attachments import Attachments
 from ..inputs.images.prepare import is_image
 from ..support.text import head, plural
 from ..trace.events import Layout
-from .recall import record_key
-from .table import UNSTORED
+from .chunks import SIZE, UNSTORED, Chunked, pieces
+from .keys import record_text
 
 _PLAIN = ("builtins", "collections", "itertools", "numpy", "pandas", "rlm_kernel")
 
@@ -44,7 +44,9 @@ class Rows:
         return cls(len(items), lambda slots: items if slots is None else [items[slot] for slot in slots])
 
     def items(self, slots: Sequence[int] | None = None) -> list[Any]:
-        refuse_failures(items := self.take(slots))
+        refuse_failures(
+            items := self.take(None if slots is None or slots == range(self.count) else list(slots))
+        )
         return items
 
 
@@ -93,6 +95,9 @@ def _in_memory(given: Any, name: str) -> tuple[Any, bool]:
         is_frame = hasattr(given, "column_names")
         _refuse_repeats(given.column_names if is_frame else (), name)
         return _rows_of(given, lambda at: (given if at is None else given.take(at)).to_pylist()), is_frame
+    if (parts := _streamed(given, name)) is not None:
+        spooled = Chunked.of(chain.from_iterable(part.items() for part in parts))
+        return Rows(len(spooled), lambda slots: list(spooled) if slots is None else spooled.at(slots)), True
     import narwhals.stable.v2 as narwhals
 
     frame = narwhals.from_native(given, pass_through=True)
@@ -106,6 +111,18 @@ def _in_memory(given: Any, name: str) -> tuple[Any, bool]:
         return native, True
     own = frame.clone()
     return _rows_of(own, lambda at: (own if at is None else own[list(at)]).rows(named=True)), True
+
+
+def _streamed(given: Any, name: str) -> Iterator[Rows] | None:
+    """The parts of a polars scan or a DuckDB relation, which may not fit into memory. None for any other table."""
+    if isinstance(given, values.loaded("polars", "LazyFrame")) and hasattr(given, "collect_batches"):
+        parts = given.collect_batches(chunk_size=SIZE)
+    elif isinstance(given, values.loaded("duckdb", "DuckDBPyRelation")):
+        parts = require("pyarrow", "tables").RecordBatchReader.from_stream(given)
+        parts = (part.slice(at, SIZE) for part in parts for at in range(0, len(part), SIZE))
+    else:
+        return None
+    return (_in_memory(part, name)[0] for part in parts)
 
 
 def _rows_of(table: Any, take: Take, index: Any = None) -> Rows:
@@ -166,19 +183,20 @@ class Records:
         self._quoted = quoted
         self.attachments, self._render_one = Attachments(), render or _record
         self.index_fields = rows.index_fields
-        self.rendered: list[Any] = [UNSTORED] * rows.count
+        self.rendered = Chunked(rows.count)
         self.unreadable: dict[int, str] = {}  # The reason, by slot.
         self._rows: Rows | None = None if at_once else rows
         if at_once:
-            self.rendered = self._render(rows.items(), range(rows.count))
+            each = (self._render(rows.items(slots), slots) for slots in pieces(range(rows.count)))
+            self.rendered = Chunked.of(chain.from_iterable(each))
 
     @classmethod
     def of(
-        cls, rendered: list[Any], images: Iterable[str] = (), layouts: Mapping[int, Layout] | None = None
+        cls, rendered: Iterable[Any], images: Iterable[str] = (), layouts: Mapping[int, Layout] | None = None
     ) -> Records:
         records = cls(Rows.of([]), at_once=True)
         records.layouts = dict(layouts or {})
-        records.rendered, records.attachments = rendered, Attachments(images)
+        records.rendered, records.attachments = Chunked.of(rendered), Attachments(images)
         return records
 
     def __len__(self) -> int:
@@ -191,15 +209,19 @@ class Records:
             self.layouts,
         )
 
-    def at(self, slots: Sequence[int] | None = None) -> list[Any]:
+    def at(self, slots: Sequence[int] | None = None) -> Chunked:
         """Those at these slots, or all. One that a trace does not hold is `UNSTORED`."""
-        wanted = range(len(self)) if slots is None else slots
-        if self._rows and (new := [slot for slot in wanted if self.rendered[slot] is UNSTORED]):
-            for slot, record in zip(new, self._render(self._rows.items(new), new), strict=True):
-                self.rendered[slot] = record
-        return self.rendered if slots is None else [self.rendered[slot] for slot in slots]
+        for some in pieces(range(len(self)) if slots is None else slots) if self._rows else ():
+            assert self._rows
+            if new := [slot for slot in some if self.rendered[slot] is UNSTORED]:
+                self.rendered.put(new, self._render(self._rows.items(new), new))
+        if slots is None:
+            return self.rendered
+        return Chunked.of(chain.from_iterable(map(self.rendered.at, pieces(slots))))
 
     def _render(self, items: list[Any], slots: Sequence[int]) -> list[Any]:
+        if not self._quoted and set(map(type, items)) == {str}:
+            return items
         records, is_prompt, documents = [], self._render_one is not _record, self.attachments.documents
         for slot, item in zip(slots, items, strict=True):
             documents.clear()
@@ -233,7 +255,7 @@ def apart_by_index(records: Sequence[Any], index_fields: list[str]) -> str:
     """For `dedupe`: a notice of the rows that repeat another but for their index, or nothing."""
     rows = [record for record in records if isinstance(record, dict)] if index_fields else []
     bare = ({name: item for name, item in row.items() if name not in index_fields} for row in rows)
-    if not (count := len(set(map(record_key, rows))) - len(set(map(record_key, bare)))):
+    if not (count := len(set(map(record_text, rows))) - len(set(map(record_text, bare)))):
         return ""
     return (
         f"dedupe missed {plural(count, 'row')} that only the index ({', '.join(index_fields)}) sets apart from "

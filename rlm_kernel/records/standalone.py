@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
-import warnings
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
 from typing import Any
 
 from ..errors import BudgetError, Halt
@@ -14,43 +15,43 @@ from ..inputs import context
 from ..kernels.host import Host
 from ..kernels.lease import Kernels
 from ..models.caller import Caller
+from ..models.spending import Spending
 from ..repl import compat
+from ..repl.shell import users_shell
 from ..run.tree import Tree, new_run_id
 from ..settings import LIMITS
 from ..trace import events as ev
 from ..trace import store
-from ..trace.journal import Journal
+from ..trace.samples import Samples
 from ..trace.spans import BatchSpan
 from ..views.brief_errors import without_traceback
 from ..views.show import watch, watch_call
-from . import amend, index, mapping
+from . import amend, mapping
 from .batch_settings import BatchSettings
-from .earlier_work import EarlierWork
 from .estimate import CostEstimate
 from .ledger import Ledger
 from .request import BatchRequest, Fill
 
 _announced: set[str] = set()
+_of_exported_calls: weakref.WeakKeyDictionary[Spending, Samples] = weakref.WeakKeyDictionary()
 
 
 def sub_calls(
     request: BatchRequest,
     ledger: Ledger,
     fill: Fill,
-    model: Any,
+    keywords: dict[str, Any],
     kept: BatchSettings,
     causes: set[str],
 ) -> None:
     """Make a request's calls. `causes` are the kinds of the failures that are being retried, if any."""
-    tree = kept.open({"step": False} | ({} if model is None else {"sub_model": model}), causes, ledger)
-    if not kept.is_judge:
-        tree.views.append(EarlierWork(tree))
+    tree = kept.open(keywords | {"step": False}, causes, ledger)
     with _running(tree, request.kind, ledger.span):
         mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
 
 
-def estimate(request: BatchRequest, ledger: Ledger, model: Any) -> CostEstimate:
-    tree = BatchSettings(calls_only=True).open({} if model is None else {"sub_model": model}, set(), ledger)
+def estimate(request: BatchRequest, ledger: Ledger, keywords: dict[str, Any]) -> CostEstimate:
+    tree = BatchSettings(calls_only=True).open(keywords, set(), ledger)
     return mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).estimate(None)
 
 
@@ -73,20 +74,19 @@ def children(
 
 @contextmanager
 def _running(tree: Tree, kind: str, mended: BatchSpan | None) -> Iterator[None]:
-    """Give a tree its journal, views and clock while it runs. A retry goes into the trace of the `mended` batch."""
-    settings, spent = tree.settings, tree.budget.spent
+    """Give a tree its views and clock while it runs. A retry goes into the trace of the `mended` batch."""
+    spent = tree.budget.spent
     for notice in (*tree.announcements, tree.sub_route.info.caveat if kind == "llm" else ""):
         _announce(notice)
     with ExitStack() as stack:
         if mended:
             tree.trace, tree.retrying = mended.trace, mended
-            tree.journal = stack.enter_context(closing(amend.Appender(mended.trace)))
+            amend.refresh(mended.trace, mended)
+            if problem := amend.reopen(mended.trace):
+                _announce(problem)
             stack.callback(amend.write_notebook, mended.trace)
-        elif settings.trace_dir and kind in ("llm_batch", "llm_map"):
-            tree.journal = journal = stack.enter_context(_journal(settings.trace_dir))
-            tree.trace.path = journal.folder
-        elif settings.trace_dir and kind == "llm" and tree.cache:
-            stack.callback(_write_journal_if_paid, tree, settings.trace_dir)
+        elif kind == "llm":
+            tree.trace.samples, tree.job = _samples_so_far(tree), _single_calls(os.getpid())
         if kind != "llm":
             stack.enter_context(watch(tree, takes_input=compat.takes_input))
         else:
@@ -116,16 +116,21 @@ def _announce(notice: str) -> None:
         print(notice, file=sys.stderr)
 
 
-def _journal(trace_dir: Path) -> Journal:
-    journal = store.journal(trace_dir, f"{store.CALLS}/{new_run_id()}")
-    if journal.folder:
-        index.note_change(journal.folder)
-    return journal
+def _samples_so_far(tree: Tree) -> Samples:
+    """The single calls that count as coming before this one: those of this cell or script, or this exported call."""
+    if not tree.budget.spent.of_one_batch:
+        return _of_exported_calls.setdefault(tree.budget.spent, Samples())
+    shell = users_shell()
+    return _of_cell(shell and shell.execution_count).setdefault(tree.store, Samples())
 
 
-def _write_journal_if_paid(tree: Tree, trace_dir: Path) -> None:
-    """Write a single call's journal. That is only for the cache, so a call that the cache served needs none."""
-    if tree.trace.usage.calls:
-        with _journal(trace_dir) as journal:
-            if problem := journal.append("\n".join(map(ev.encode, tree.trace.events))):
-                warnings.warn(problem, stacklevel=1)
+@cache
+def _single_calls(process: int) -> str:
+    """The one job that they are in the store, so that a loop of them does not crowd out what `clean` keeps."""
+    return new_run_id()
+
+
+@lru_cache(maxsize=1)
+def _of_cell(number: int | None) -> dict[object, Samples]:
+    """By store."""
+    return {}

@@ -1,25 +1,19 @@
-"""Folds a batch's events into a table of its records, each with its answer, failure or correction."""
+"""Folds a batch's events into a table of its records, each with its answer or failure, and people's labels on top."""
 
 from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from ..audit.checks import Audits
 from ..trace import events as ev
+from . import keys, labels
+from .chunks import UNSTORED, Chunked
+from .labels import NO_VALUE
 
-UNSTORED: Any = object()  # Stands for a record that the trace does not hold.
 Status = Literal["answered", "reused", "corrected", "failed", "waiting", "not_sampled"]
-
-
-class Correction(NamedTuple):
-    """A user's answer for a record, and the time at which it was `made`."""
-
-    made: float
-    data: Any
 
 
 class RecordTable:
@@ -27,117 +21,150 @@ class RecordTable:
 
     def __init__(self, start: ev.BatchStarted) -> None:
         self.start = start
-        self.records: list[Any] = [UNSTORED] * start.total
-        self.labels: list[Any] | None = [None] * start.total if start.index else None
+        self.records = Chunked(start.total)
+        self.labels: list[Any] | None = (
+            [None] * start.total if start.index else None
+        )  # In the records' index.
         self.layouts: dict[int, ev.Layout] = {}
-        self.answers: list[Any] = [None] * start.total  # The model's, whatever the corrections.
+        self.answers: list[Any] = [None] * start.total  # The model's, whatever people say.
         self.results: list[ev.RecordsAnswered | ev.RecordsFailed | None] = [None] * start.total
-        self.corrections: dict[int, Correction] = {}
-        self.new_corrections: set[int] = set()  # Those that came after code had taken the answer.
-        self.withdrawn: dict[int, float] = {}  # When the user took its correction back.
-        self.first_corrected: dict[int, float] = {}
-        self.restoring: set[int] = set()  # Those that `followers` are being given the model's answer for.
-        self._judged: set[int] = set()  # By the user, just now.
-        self._by_verdict: set[int] = set()  # Those whose correction comes from verdicts alone.
-        self.added: list[list[int]] = []  # The slots in the order in which they were asked for.
-        self.audits = Audits()
-        self.stored = self.answered = 0
+        self.given: dict[int, list[ev.Label]] = {}  # The labels of people, and the verdicts of other judges.
+        self.corrections: dict[int, Any] = {}  # Where people's labels differ from the model's answer.
+        self.disputes: dict[int, ev.RecordsFailed] = {}
+        self.changes: dict[int, float] = {}  # When a label changed an answer that code had taken already.
+        self._taken: dict[int, Any] = {}  # What code took, for the slots that were labelled since.
+        self.added: list[Sequence[int]] = []  # The slots in the order in which they were asked for.
+        self.version = self.stored = self.answered = 0
         self.failures: Counter[str] = Counter()
         self.causes: dict[str, str] = {}
-        # Only in the process that made the batch: its `Ledger`, and what earlier runs hold for failed slots.
-        self.ledger: Any = None
-        self.history: dict[int, Any] = {}
-        # For each `Batch` of these records, the method by which it learns of a correction.
-        self.followers: list[weakref.WeakMethod[Callable[[ev.RecordsCorrected], None]]] = []
+        self.ledger: Any = (
+            None  # Only in the process that made the batch, which has its classes and its model.
+        )
+        # For each `Batch` of these records, the method by which it learns that some slots have changed.
+        self.followers: list[weakref.WeakMethod[Callable[[Sequence[int]], None]]] = []
 
     def label(self, slot: int) -> Any:
         return slot if self.labels is None else self.labels[slot]
 
     def value(self, slot: int) -> Any:
         """The correction if there is one, and else the answer."""
-        return self.corrections[slot].data if slot in self.corrections else self.answers[slot]
+        return self.corrections.get(slot, self.answers[slot])
+
+    def failure(self, slot: int) -> ev.RecordsFailed | None:
+        """Why a slot has no value, if it was asked for."""
+        result = self.disputes.get(slot) or self.results[slot]
+        return result if isinstance(result, ev.RecordsFailed) and slot not in self.corrections else None
 
     def status(self, slot: int) -> Status:
         if slot in self.corrections:
             return "corrected"
-        if isinstance(result := self.results[slot], ev.RecordsAnswered):
+        if result := self.disputes.get(slot) or self.results[slot]:
+            if isinstance(result, ev.RecordsFailed):
+                return "failed"
             return "reused" if result.reused else "answered"
-        if self.start.sample and self.records[slot] is UNSTORED:
-            return "not_sampled"
-        return "failed" if result else "waiting"
+        return "not_sampled" if self.start.sample and self.records[slot] is UNSTORED else "waiting"
 
     def in_order(self) -> Iterator[int]:
         """The slots of the stored records, as identical ones are counted."""
         return chain.from_iterable(self.added)
 
+    def keyed(self) -> Iterator[tuple[Sequence[int], list[str]]]:
+        """The slots of the stored records with their keys, a chunk at a time."""
+        return ((slots, self.records.keys(slots)) for slots in list(self.added))
+
+    def numbered_keys(self) -> Iterator[tuple[int, str]]:
+        """Each stored slot with a key that is its own, even among identical records."""
+        before = keys.numbers(keys.twins(self.keyed))
+        for slots, found in self.keyed():
+            for slot, key in zip(slots, found, strict=True):
+                yield slot, keys.numbered(key, before.get(slot, 0))
+
     def apply(self, event: ev.RecordsEvent) -> None:
+        self.version += 1
         match event:
-            case ev.AuditEvent():
-                self.audits.apply(event)
-                is_users_verdict = isinstance(event, ev.RecordsChecked) and not event.judge
-                self._judged = set(event.slots) if is_users_verdict else set()
             case ev.RecordsAdded():
-                self.added.append(event.slots)
-                self.stored += len(event.slots)
-                for slot, record in zip(event.slots, event.records, strict=True):
-                    self.records[slot] = record
-                laid_out = zip(event.slots, event.layouts or (), strict=False)
-                self.layouts |= {slot: layout for slot, layout in laid_out if layout}
-                if self.labels is not None and event.labels is not None:
-                    for slot, label in zip(event.slots, event.labels, strict=True):
-                        self.labels[slot] = label
+                self._add(event)
+            case ev.RecordsAnswered() if self._are_untouched(event.slots):
+                # The usual case, which a million records cannot afford to count one by one.
+                for slot, data in zip(event.slots, event.values, strict=True):
+                    self.results[slot], self.answers[slot] = event, data
+                self.answered += len(event.slots)
             case ev.RecordsAnswered():
                 for slot, data in zip(event.slots, event.values, strict=True):
-                    self._settle(slot)
+                    self._count(slot, -1)
                     self.results[slot], self.answers[slot] = event, data
+                    self._settle(slot)
             case ev.RecordsFailed():
                 self.causes.setdefault(event.kind, event.message[:400])
                 for slot in event.slots:
-                    self._fail(slot, event)
-            case ev.RecordsCorrected():
-                self._correct(event)
+                    if not isinstance(self.results[slot], ev.RecordsAnswered):
+                        self._count(slot, -1)
+                        self.results[slot] = event
+                        self._count(slot, 1)
+            case ev.RecordsLabelled():
+                self._label(event)
 
-    def _correct(self, event: ev.RecordsCorrected) -> None:
-        """Store corrections. A verdict that returns to the model's own answer undoes an earlier verdict's."""
-        judged = self._judged if event.made is None else set()
-        self._judged = set()
-        for nth, (slot, data) in enumerate(zip(event.slots, event.values, strict=True)):
-            is_models = isinstance(self.results[slot], ev.RecordsAnswered) and data == self.answers[slot]
-            if is_models and (event.undoes or (slot in judged and slot in self._by_verdict)):
-                self.corrections.pop(slot, None)
-                self._by_verdict.discard(slot)
-                self.withdrawn[slot] = event.time
-                self.restoring.add(slot)
-                continue
-            if slot not in judged:
-                self._by_verdict.discard(slot)
-            elif slot not in self.corrections:
-                self._by_verdict.add(slot)
-            self._settle(slot)
-            self.withdrawn.pop(slot, None)
-            self.corrections[slot] = Correction(event.made[nth] if event.made else event.time, data)
-            self.first_corrected.setdefault(slot, self.corrections[slot].made)
-        if event.made is None:
-            self.new_corrections.update(event.slots)
-            self.new_corrections -= self.restoring
-            for follower in self.followers:
-                if take := follower():
-                    take(event)
-        self.restoring.clear()
+    def _are_untouched(self, slots: Sequence[int]) -> bool:
+        return not any(map(self.results.__getitem__, slots)) and not (
+            self.given and self.given.keys() & slots
+        )
+
+    def _add(self, event: ev.RecordsAdded) -> None:
+        self.added.append(event.slots)
+        self.stored += len(event.slots)
+        self.records.put(event.slots, event.records)
+        laid_out = zip(event.slots, event.layouts or (), strict=False)
+        self.layouts |= {slot: layout for slot, layout in laid_out if layout}
+        if self.labels is not None and event.labels is not None:
+            for slot, label in zip(event.slots, event.labels, strict=True):
+                self.labels[slot] = label
+
+    def _label(self, event: ev.RecordsLabelled) -> None:
+        before = {slot: self._outcome(slot) for slot in event.slots}
+        for slot, label in zip(event.slots, event.labels, strict=True):
+            if not self.has(slot, label):
+                self._count(slot, -1)
+                self.given.setdefault(slot, []).append(label)
+                self._settle(slot)
+        changed = [slot for slot, outcome in before.items() if self._outcome(slot) != outcome]
+        if not (event.late and changed):
+            return
+        for slot in changed:
+            self.changes[slot] = event.time
+            if self._taken.setdefault(slot, before[slot]) == self._outcome(slot):
+                del self.changes[slot]
+        for follower in self.followers:
+            if follow := follower():
+                follow(changed)
+
+    def has(self, slot: int, label: ev.Label) -> bool:
+        return labels.identity(label) in map(labels.identity, self.given.get(slot, ()))
+
+    def _outcome(self, slot: int) -> Any:
+        return self.value(slot) if self._has_value(slot) else NO_VALUE
+
+    def _has_value(self, slot: int) -> bool:
+        is_answered = isinstance(self.results[slot], ev.RecordsAnswered) and slot not in self.disputes
+        return is_answered or slot in self.corrections
 
     def _settle(self, slot: int) -> None:
-        """Count a slot as answered, before it is given its answer."""
-        result = self.results[slot]
-        if slot not in self.corrections and not isinstance(result, ev.RecordsAnswered):
-            self.answered += 1
-            if result:
-                self.failures[result.kind] -= 1
+        """Put people's labels on top of a slot's answer, and count it."""
+        if slot in self.given:
+            standing = labels.standing(self.given[slot])
+            answer = self.answers[slot] if isinstance(self.results[slot], ev.RecordsAnswered) else NO_VALUE
+            self.corrections.pop(slot, None)
+            self.disputes.pop(slot, None)
+            if message := labels.dispute(standing):
+                self.disputes[slot] = ev.RecordsFailed(
+                    parent=None, slots=[slot], kind="disputed", message=message
+                )
+                self.causes["disputed"] = message
+            elif (value := labels.on_top(standing, answer)) != answer:
+                self.corrections[slot] = value
+        self._count(slot, 1)
 
-    def _fail(self, slot: int, event: ev.RecordsFailed) -> None:
-        if isinstance(result := self.results[slot], ev.RecordsAnswered):
-            return
-        self.results[slot] = event
-        if slot not in self.corrections:
-            self.failures[event.kind] += 1
-            if result:
-                self.failures[result.kind] -= 1
+    def _count(self, slot: int, step: int) -> None:
+        if failure := self.failure(slot):
+            self.failures[failure.kind] += step
+        elif self._has_value(slot):
+            self.answered += step

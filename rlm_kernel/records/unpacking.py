@@ -12,7 +12,7 @@ from ..answers.fitting import spelling
 from ..answers.json_reply import Number, read_json, unfenced
 from ..answers.returns import Answer, ReturnType
 from ..errors import ReturnTypeError
-from .packing import record_id
+from .lines import record_id
 
 # For each id in a reply, every value that came under it. A value with no id gets a made-up one.
 Written = dict[str, list[Any]]

@@ -18,7 +18,7 @@ from ..kernels.host import Host
 from ..kernels.lease import InProcess, KernelLease, Kernels, Workspace
 from ..models.caller import Caller
 from ..models.model import Message
-from ..records.earlier_work import EarlierWork
+from ..records.label_files import LabelFolders
 from ..repl import scope
 from ..repl.protocol import Repl
 from ..repl.shell import users_shell
@@ -27,6 +27,7 @@ from ..settings import Settings, resolve
 from ..support.credentials import is_credentials_file
 from ..trace import events as ev
 from ..trace import store
+from ..trace.journal import unwritable
 from ..trace.run_span import LiveObjects, RunSpan
 from ..views.brief_errors import without_traceback
 from . import builtins, routes
@@ -110,15 +111,12 @@ class Launch:
         `rlm` is what model code calls to start a child. It is handed in, since it is built on this module.
         """
         tree, names = self.tree, builtins.for_blocks(rlm, calls=self.tree.settings.max_calls != 0)
-        workspace = self._workspace()
+        workspace, tree.job = self._workspace(), self.plan.id
+        if self.plan.lane:  # What is measured must be the model's own work.
+            tree.store, tree.trace.label_folders = None, LabelFolders()
         with ExitStack() as stack:
             if self._folder:
-                tree.journal = journal = stack.enter_context(
-                    store.journal(self._folder.parent, self._folder.name)
-                )
-                tree.trace.path = journal.folder
-                tree.views.append(EarlierWork(tree))
-                stack.callback(self._write_notebook)
+                self._start_journal(self._folder, stack)
             # This stops the calls of threads that the run left behind.
             stack.callback(tree.halt, "interrupted", "The run has ended.")
             stack.callback(tree.set_aside.put_back)
@@ -137,6 +135,16 @@ class Launch:
             raise without_traceback(KeyboardInterrupt())
         assert tree.trace.run
         return tree.trace.run
+
+    def _start_journal(self, folder: Path, stack: ExitStack) -> None:
+        trace = self.tree.trace
+        try:
+            trace.journal = stack.enter_context(closing(store.journal(folder.parent, folder.name)))
+        except OSError as error:
+            self.tree.announcements.append(unwritable(self.tree.settings.trace_dir, error))
+            return
+        trace.path, trace.known_size = folder, trace.journal.written
+        stack.callback(self._write_notebook)
 
     def _workspace(self) -> Workspace:
         if self._here is None:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from ..answers.failure import refuse_failures
 from ..models.model import ModelInfo
 from ..models.route import Route
+from ..models.scripted import Scripted
 from ..models.select import Choice, choose, choose_sub
-from ..records.cache import Cache
+from ..records.store import ANY_SERVER, Store
 from ..repl.guard import HAS_ALARM
 from ..settings import Settings, exported_call
+from ..trace.carry_over import carry_over
 from ..trace.events import StoredModel
 from ..trace.run_span import RunSpan
 from .tree import Tree
@@ -23,6 +25,11 @@ class OpenRoute(Route):
         model = choice.open(settings.context_window, settings.model_options)
         super().__init__(model, model.info, settings)
         self.choice = choice
+        if isinstance(model, Scripted):
+            # It costs nothing, and may have been edited under the same name. A list is used up in order, too.
+            is_asked_for = settings.given.get("cache", False)
+            self.is_cached = is_asked_for or (settings.cache and model.is_function)
+            self.address = ANY_SERVER if is_asked_for else model.identity
 
 
 def online(settings: Settings, *, calls_only: bool = False, choices: Sequence[Choice] = ()) -> Tree:
@@ -34,13 +41,14 @@ def online(settings: Settings, *, calls_only: bool = False, choices: Sequence[Ch
     routes = [OpenRoute(choices[0], for_sub if calls_only else settings)]
     if not calls_only and (choices[0] is not choices[-1] or for_sub != settings):
         routes.append(OpenRoute(choices[-1], for_sub))
-    tree = Tree(settings, routes[0], routes[-1])
-    tree.cache = cache = Cache(settings.trace_dir) if settings.cache and settings.trace_dir else None
+    tree = Tree(settings, {"model": routes[0], "sub_model": routes[-1]})
+    if settings.cache or settings.trace_dir:
+        tree.store = Store.of(settings.trace_dir)
+        carry_over(settings)
     notices = [
         *(choice.reason for choice in choices),
         *(route.info.notice for route in routes),
         tree.budget.notice,
-        cache.notice if cache else "",
     ]
     call, name = exported_call.get(), tree.sub_route.info.name
     if call and call.checked_with not in (None, name) and "sub_model" not in settings.keywords:
@@ -60,4 +68,4 @@ def offline(settings: Settings, run: RunSpan) -> Tree:
         return Route(None, ModelInfo(price=(0, 0), **model), settings)
 
     sub_route = route(run.start.sub_model, settings.for_sub_model())
-    return Tree(settings, route(run.start.model, settings), sub_route)
+    return Tree(settings, {"model": route(run.start.model, settings), "sub_model": sub_route})

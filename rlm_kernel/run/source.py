@@ -1,7 +1,7 @@
 """Where a run's replies, cells and calls come from: made live, or taken from an earlier attempt.
 
 The loop, the caller, batches and the host ask a `Source` and never know which they have. This class is the
-live one. `Corrections`, `RecordedCalls` and `RecordedTurns` override it for replay, resume, fork and follow-ups.
+live one. `RecordedLabels`, `RecordedCalls` and `RecordedTurns` override it for replay, resume, fork and follow-ups.
 """
 
 from __future__ import annotations
@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..records.recall import Lookup, Recalled
+from ..records.job import Found, Job, Wanted
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
-from ..trace.spans import Iteration
+from ..trace.spans import BatchSpan, Iteration
 from .steering import RunLine
 from .tree import Tree
 
 
 class Source:
+    exact = False  # Whether a cell that had finished is running again.
+
     def iterations(self, limit: int) -> Iterable[int]:
         """The numbers of the iterations that the run may have."""
         return range(1, limit + 1)
@@ -63,12 +65,17 @@ class Source:
         advice = f"Go on with resume(max_iterations={2 * limit})."
         return "max_iterations", f"There was no RETURN in {limit} iterations. {advice}"
 
-    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int) -> None:
-        """Raise `BudgetError` if a batch of so many calls may not start."""
-        tree.budget.check_calls(calls)
+    def next_batch(self, start: ev.BatchStarted) -> list[BatchSpan]:
+        """The batches that earlier attempts had in this one's place. Raises `BudgetError` if it is refused again."""
+        return []
 
-    def recall(self, lookup: Lookup, into: Recalled) -> None:
-        """Find what earlier attempts hold for a batch's records."""
+    def find(self, placed: list[BatchSpan], job: Job, wanted: Wanted) -> Iterable[Found]:
+        """The stage that serves what earlier attempts hold for a batch's records."""
+        return ()
+
+    def labels(self, question: str) -> Iterable[ev.Label]:
+        """The labels that earlier attempts hold for a question. A trace has them wherever it is sent."""
+        return ()
 
     def estimate(self, key: str) -> dict[str, Any] | None:
         """The figures that the same use of `estimate` gave in an earlier attempt."""

@@ -15,12 +15,13 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from ..errors import ConfigError, Halt, SetupError, TraceError
 from ..models.budget import Budget
 from ..models.route import Route
-from ..records.recall import Lookup, Recalled
+from ..records.label_files import LabelFolders
+from ..records.store import Asked, Store
 from ..repl.consent.set_aside import SetAside
 from ..settings import Settings
 from ..support import background, masking
@@ -32,25 +33,9 @@ from .steering import Steering
 
 T = TypeVar("T")
 _LONGEST_PROMPT = 200_000  # Characters. Dearer price tiers start at 128,000 tokens or more.
+_REUSED = "Answers that were paid for before were reused, at no cost. To ask afresh, pass cache=False."
 _MAX_FILE_NOTICES = 60
 _MORE_FILE_NOTICES = "There are more notices about files. They are in the output of the cells that read them."
-
-
-class Journal(Protocol):
-    """Where a tree's events are stored."""
-
-    def append(self, line: str) -> str | None:
-        """Store an encoded event. Gives a warning for the user if that has just stopped working."""
-
-
-class Cache(Protocol):
-    """The replies that earlier runs and batches have paid for."""
-
-    def call(self, key: str, model: str, options: str) -> ev.CallEnded | None:
-        """A paid reply of an earlier run to this turn. Each is given at most once."""
-
-    def recall(self, lookup: Lookup, recalled: Recalled) -> None:
-        """Add what earlier runs and batches hold for the fresh records."""
 
 
 def new_run_id() -> str:
@@ -71,16 +56,22 @@ class Tree:
     Every event goes through `emit`, every notice for the user through `notify`, and every stop through `halt`.
     """
 
-    def __init__(self, settings: Settings, route: Route, sub_route: Route) -> None:
-        self.settings, self.route, self.sub_route = settings, route, sub_route
-        self.budget = Budget(settings, [route.info, sub_route.info])
+    def __init__(self, settings: Settings, routes: dict[str, Route]) -> None:
+        """`routes` go by the name of the setting that chose each."""
+        self.settings, self.routes = settings, routes
+        self.budget = Budget(settings, [route.info for route in routes.values()])
         self.trace = Trace()
-        self.journal: Journal | None = None
-        self.cache: Cache | None = None
+        self.trace.label_folders, self.trace.coder = LabelFolders.of(settings), settings.keywords.get("coder")
+        self.store: Store | None = None
+        self.job = new_run_id()  # Its name in the store.
+        self.unlike = (
+            ""  # Of a fork: a hash of the reply that it is to differ from, and so must not be served.
+        )
+        self._reused: set[str] = set()
         self.retrying: BatchSpan | None = None  # Set if the tree only retries this earlier batch.
         # A view is called under `lock`, on any thread, once the event is in `trace`. It must be quick.
         self.views: list[Callable[[ev.Event], None]] = []
-        self.admitting = threading.Lock()  # Held while a batch finds what it can reuse and takes its calls.
+        self.admitting = threading.Lock()  # Held while a batch takes its calls.
         self.announcements: list[str] = []  # Notices from setting up, to be given before the first request.
         self.steering = Steering(self)
         self.set_aside = SetAside()
@@ -108,8 +99,8 @@ class Tree:
             problem = None
             if line and self._unwritten is not None:
                 self._unwritten.append(line)
-            elif line and self.journal:
-                problem = self.journal.append(line)
+            elif line:
+                problem = self.trace.write(line)
             self.trace.apply(event)
             for view in tuple(self.views):
                 try:
@@ -139,7 +130,7 @@ class Tree:
                 yield
             finally:
                 self._unwritten = None
-                if self.journal and lines and (problem := self.journal.append("\n".join(lines))):
+                if lines and (problem := self.trace.write("\n".join(lines))):
                     self.notify(problem)
 
     def notify(self, text: str, run: RunSpan | None = None, *, of_files: bool = False) -> None:
@@ -156,18 +147,39 @@ class Tree:
                 told = text if len(self._file_notices) <= _MAX_FILE_NOTICES else _MORE_FILE_NOTICES
                 self.notify(told, of_files=True)
 
+    def keep(self, asked: Asked, keys: list[str], values: list[Any]) -> None:
+        """Store answers that were paid for."""
+        if self.store and (problem := self.store.add(self.job, asked, keys, values)):
+            self.notify(problem)
+
+    def note_use(self, reused: set[str], new_wording: str | None = None) -> None:
+        """Note the jobs whose answers this one reuses, which `clean` then keeps, and a wording's first use."""
+        reused = reused - self._reused - {self.job}
+        if self.store and (reused or new_wording):
+            self._reused |= reused
+            self.store.note(self.job, new_wording or "", reused=reused)
+        if reused:
+            self.notify(_REUSED)
+
+    @property
+    def route(self) -> Route:
+        return self.routes["model"]
+
+    @property
+    def sub_route(self) -> Route:
+        return self.routes["sub_model"]
+
     def choose(self, name: str | None, default: Route) -> Route:
         """The route that model code means by `model=name`."""
         if name is None or name == default.info.name:
             return default
         if not isinstance(name, str):
             raise ConfigError("Inside a run a model is chosen by its name.")
-        named = {self.settings.model: self.route, self.route.info.name: self.route}
-        named |= {self.settings.sub_model: self.sub_route, self.sub_route.info.name: self.sub_route}
-        if name not in named:
-            allowed = " or ".join(map(repr, dict.fromkeys([self.route.info.name, self.sub_route.info.name])))
-            raise ConfigError(f"Inside a run the model must be {allowed}, not {name!r}.")
-        return named[name]
+        for setting, route in reversed(self.routes.items()):
+            if name in (route.info.name, getattr(self.settings, setting)):
+                return route
+        allowed = " or ".join(map(repr, dict.fromkeys(route.info.name for route in self.routes.values())))
+        raise ConfigError(f"Inside a run the model must be {allowed}, not {name!r}.")
 
     def longest_prompt(self) -> int | None:
         """The characters to advise for one sub-call: within the window, and a tenth of the budget at worst."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import time as clock
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NotRequired, dataclass_transform
 
@@ -114,6 +115,27 @@ class IndexForm(TypedDict):
     dtypes: list[str]
 
 
+class Label(TypedDict):
+    """What a person, or another `judge`, says of a record's answer or of one `field` of it."""
+
+    question: str
+    record: str  # Its key.
+    value: Any
+    coder: str
+    time: str
+    how: Literal["picked", "drawn"]
+    field: NotRequired[str]
+    overrules: NotRequired[list[str]]  # The labels of other coders that this one's had seen.
+    # Of one that was drawn: the `seed` and `size` of its audit, and the `wording` that the audit checked.
+    seed: NotRequired[int]
+    size: NotRequired[int]
+    wording: NotRequired[str]
+    among: NotRequired[int]  # If it was drawn by its position, and not by its key: from how many records.
+    judge: NotRequired[str]
+    nth: NotRequired[int]  # Which of several identical records the judge was asked about.
+    began: NotRequired[str]  # Tells the audits of two judges of one name apart.
+
+
 class Origin(TypedDict):
     kind: Literal["ask", "resume", "replay", "fork", "export"]
     run: str
@@ -133,17 +155,18 @@ _TYPES: dict[str, type[Event]] = {}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-def _event(cls: Any) -> Any:
+def stored(cls: Any) -> Any:
+    """Makes a class an event that a journal can hold."""
     _TYPES[cls.__name__] = dataclass(frozen=True, kw_only=True)(cls)
     return cls
 
 
-@_event
+@stored
 class Started(Event):
     id: str
 
 
-@_event
+@stored
 class RunStarted(Started):
     query: str
     depth: int
@@ -170,7 +193,7 @@ class RunStarted(Started):
         return self.origin["run"] if self.origin and self.origin["kind"] == "export" else None
 
 
-@_event
+@stored
 class RunEnded(Event):
     status: Status
     error: str | None = None
@@ -178,65 +201,65 @@ class RunEnded(Event):
     rebound: list[str] = field(default_factory=list)
 
 
-@_event
+@stored
 class Notice(Event):
     text: str
     of_files: bool = False  # It names files or sheets, which are part of the data.
 
 
-@_event
+@stored
 class Departed(Event):
     """The first place where re-executed code gave another result than it did before."""
 
     text: str
 
 
-@_event
+@stored
 class MessageAdded(Event):
     role: str
     content: str
     aside: str = ""  # Sent after the content: the budget left and the like. It varies, so no key holds it.
 
 
-@_event
+@stored
 class MessageShortened(Event):
     index: int
     content: str
 
 
-@_event
+@stored
 class IterationStarted(Started):
     number: int
 
 
-@_event
+@stored
 class StepChanged(Event):
     """The user began or ended step mode while the run was under way."""
 
     on: bool
 
 
-@_event
+@stored
 class NoteQueued(Event):
     """The user wrote a note. It waits for the root's next turn, in this run or in one that resumes it."""
 
     text: str
 
 
-@_event
+@stored
 class NoteAdded(Event):
     text: str
     queued: bool = False  # It is the oldest of those that waited, and not one that a replay repeats.
 
 
-@_event
+@stored
 class CellStarted(Started):
     code: str
     proposed: str | None = None  # The model's code, where the user edited it.
     console: bool = False  # It is no block of the reply: the user typed it while the run waited.
 
 
-@_event
+@stored
 class CellEnded(Event):
     status: CellStatus
     outputs: list[Output] = field(default_factory=list)
@@ -251,7 +274,7 @@ class CellEnded(Event):
     wrote: dict[str, str] | None = None  # By path, the fingerprints of the run's own files that it wrote.
 
 
-@_event
+@stored
 class BatchStarted(Started):
     kind: BatchKind
     total: int
@@ -269,23 +292,26 @@ class BatchStarted(Started):
     dedupe: bool = False
     index: IndexForm | None = None
     sample: int | None = None  # How many records were drawn, if it asks for no others.
+    name: str | None = None  # That of its question, under which people's labels are kept.
+    repeat: int = 1
+    since: float | None = None  # When its wording was first used, if that was before.
 
 
-@_event
+@stored
 class RecordsEvent(Event):
     """What happened to some records. `slots` are their positions in the batch, or in the one that it mends."""
 
-    slots: list[int]
+    slots: Sequence[int]
 
 
-@_event
+@stored
 class RecordsAdded(RecordsEvent):
-    records: list[Any]
+    records: Sequence[Any]
     labels: list[Any] | None = None  # In the records' index.
     layouts: list[Layout | None] | None = None  # Only for quotes, and for records that are files.
 
 
-@_event
+@stored
 class RecordsAnswered(RecordsEvent):
     """Records got their answers from `call`, which is the id of a call or of a child run. A child holds its own."""
 
@@ -294,51 +320,22 @@ class RecordsAnswered(RecordsEvent):
     reused: bool = False
 
 
-@_event
+@stored
 class RecordsFailed(RecordsEvent):
     kind: str
     message: str
     call: str | None = None
 
 
-@_event
-class RecordsCorrected(RecordsEvent):
-    """The user corrected records. `made` has the time of each, if the batch took them over from an earlier one."""
+@stored
+class RecordsLabelled(RecordsEvent):
+    """People or judges labelled records, with a label for each of the `slots`. It is `late` if code had their answers."""
 
-    values: list[Any]
-    made: list[float] | None = None
-    undoes: bool = False  # A value that is the model's own answer takes the slot's correction back.
-
-
-@_event
-class AuditEvent(RecordsEvent):
-    """Part of an audit, which is known by the `field` that it checks, its `judge` (empty for the user) and its `seed`."""
-
-    field: str | None
-    judge: str
-    seed: int
+    labels: list[Label]
+    late: bool = False
 
 
-@_event
-class AuditBegun(AuditEvent):
-    """An audit began.
-
-    A batch's first says how things stood: its `slots` were corrected, `inherited` of them in other jobs.
-    `sampled` records were in the batch, and `population` is a hash of them. `anew` drops the judge's verdicts.
-    """
-
-    anew: bool
-    sampled: int
-    inherited: int
-    population: str
-
-
-@_event
-class RecordsChecked(AuditEvent):
-    values: list[Any]
-
-
-@_event
+@stored
 class ImagesAdded(Event):
     """Images were stored beside the journal. Only in a saved notebook does `data` hold them, by id, as base64."""
 
@@ -346,7 +343,7 @@ class ImagesAdded(Event):
     data: dict[str, str] = field(default_factory=dict)
 
 
-@_event
+@stored
 class CostEstimated(Event):
     """What `estimate` told code, which must be told the same when it runs again."""
 
@@ -354,7 +351,7 @@ class CostEstimated(Event):
     figures: dict[str, Any]
 
 
-@_event
+@stored
 class BatchEnded(Event):
     answered: int
     failures: dict[str, int] = field(default_factory=dict)  # How many of each kind.
@@ -362,7 +359,7 @@ class BatchEnded(Event):
     refused: str | None = None
 
 
-@_event
+@stored
 class CallStarted(Started):
     model: str
     key: str
@@ -371,15 +368,18 @@ class CallStarted(Started):
     index: int | None = None  # Its slot in the batch; None for a pack of records.
     records: int = 1
     source: CallSource = "live"
+    # Records are stored once, so the prompt leaves out those of these `slots`. They belong `at` this place in it.
+    slots: Sequence[int] | None = None
+    at: int = 0
 
 
-@_event
+@stored
 class CallRetried(Event):
     reason: str
     delay: float
 
 
-@_event
+@stored
 class CallEnded(Event):
     reply: str | None = None
     reasoning: str = ""
@@ -393,18 +393,18 @@ class CallEnded(Event):
     sent: bool = True  # False if it ended before any request went out.
 
 
-@_event
+@stored
 class ReplyStreamed(Transient):
     text: str = ""
     reasoning: str = ""
 
 
-@_event
+@stored
 class OutputChanged(Transient):
     outputs: list[Output]
 
 
-@_event
+@stored
 class Waiting(Transient):
     """The tree waits for the user: paused, or with `code` to review or a question. No `reason` ends the wait."""
 
@@ -415,7 +415,7 @@ class Waiting(Transient):
     ticket: str = ""
 
 
-@_event
+@stored
 class Delayed(Transient):
     """Calls wait for their server, until this time at the least."""
 
@@ -431,7 +431,7 @@ def repeated(end: CallEnded, call: str | None) -> CallEnded:
 
 
 def encode(event: Event) -> str:
-    return json.dumps({"event": type(event).__name__, **vars(event)})
+    return json.dumps({"event": type(event).__name__, **vars(event)}, default=list)
 
 
 def decode(line: str | bytes) -> Event:

@@ -6,17 +6,17 @@ import base64
 import json
 import os
 import socket
-import sys
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import psutil
 
 from ..errors import TraceError
+from ..support.append_only import APPENDING, AppendOnly, ends_a_line, lock, write_whole
 from ..version import __version__
 from . import events as ev
 from . import upgrade
@@ -26,62 +26,62 @@ NAME = "events.jsonl"
 _WRITER = ".writer"
 _DAY = 86_400
 _HEADER = json.dumps({"format": ev.FORMAT, "writer": f"rlm-kernel {__version__}"})
-_APPENDING = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)  # A correction may be added in mid-run.
 
 
-def _lock(file: int, *, write: bool) -> bool | None:
-    """Lock a journal. A writer holds the lock for as long as it lives, which tells a running run from a crashed one.
+class Journal(AppendOnly):
+    """Writes a run's events unbuffered, so that they survive a crash. Once it is closed, it can still be added to.
 
-    Gives whether it was taken, or None where there are no locks, as on Windows and some network file systems.
+    While it is open it holds the file's lock, which tells a running run from a crashed one.
     """
-    # Not filelock: the format locks the journal itself, which filelock would truncate.
-    if sys.platform == "win32":
-        return None
-    try:
-        import fcntl
 
-        fcntl.flock(file, fcntl.LOCK_EX if write else fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (ImportError, OSError) as error:
-        return False if isinstance(error, BlockingIOError) else None
-    return True
-
-
-class Journal:
-    """Writes lines unbuffered, so that they survive a crash. `append` returns a warning once if writing fails."""
-
-    def __init__(self, make_folder: Callable[[], Path] | None, problem: str | None = None) -> None:
-        self.folder: Path | None = None
-        self._make_folder, self._problem = make_folder, problem
+    def __init__(self, folder: Path, make_folder: Callable[[], object] = lambda: None) -> None:
+        super().__init__(folder / NAME, make_folder)
+        self.folder = folder
+        self.written = 0  # Bytes.
         self._file: int | None = None
-        if make_folder:
-            self._file = self._create()
-            self._problem = self.append(_HEADER)
+        self._problem: str | None = None
+
+    def start(self) -> None:
+        """Make the file, and keep it open."""
+        self._file = self._create()
+        self._problem = self.add(_HEADER)
 
     def _create(self) -> int:
-        assert self._make_folder
-        self.folder = self._make_folder()
-        self._path = self.folder / NAME
-        file = os.open(self._path, _APPENDING | os.O_CREAT | os.O_EXCL, 0o600)
-        writer = {"host": socket.gethostname(), "pid": os.getpid(), "has_lock": _lock(file, write=True)}
+        self._make_folder()
+        file = os.open(self.path, APPENDING | os.O_CREAT | os.O_EXCL, 0o600)
+        writer = {"host": socket.gethostname(), "pid": os.getpid(), "has_lock": lock(file, write=True)}
         with suppress(OSError):  # The journal then fails too, and warns.
-            Path(f"{self._path}{_WRITER}").write_text(json.dumps(writer | {"time": time.time()}))
+            Path(f"{self.path}{_WRITER}").write_text(json.dumps(writer | {"time": time.time()}))
         return file
 
-    def append(self, line: str) -> str | None:
-        try:
-            if self._file is not None and not os.access(self._path, os.F_OK):
-                self._write_again(self._file)
-            self._write(f"{line}\n".encode())
-        except OSError as error:
-            self.close()
+    def add(self, line: str) -> str | None:
+        """Store an encoded event. Gives a warning for the user if that has just stopped working."""
+        if error := self.append(line):
             self._problem = unwritable(self.folder, error)
         problem, self._problem = self._problem, None
         return problem
 
     def _write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest and self._file is not None:
-            rest = rest[os.write(self._file, rest) :]
+        if self._file is None:
+            self._write_later(data)
+        else:
+            if not os.access(self.path, os.F_OK):
+                self._write_again(self._file)
+            write_whole(self._file, data)
+        self.written += len(data)
+
+    def _write_later(self, data: bytes) -> None:
+        """Add to a journal that this process has not open, in place of a line that a crash left incomplete."""
+        with open(os.open(self.path, APPENDING), "r+b", buffering=0) as file:
+            if not ends_a_line(file.fileno()) and not is_running(self.path):
+                file.seek(0)
+                whole, _, last = file.read().rpartition(b"\n")
+                try:
+                    json.loads(last)
+                    data = b"\n" + data
+                except ValueError:
+                    file.truncate(len(whole) + 1)
+            write_whole(file.fileno(), data)
 
     def _write_again(self, deleted: int) -> None:
         """Make the journal anew after it was deleted. The deleted file can be read for as long as it is open."""
@@ -89,55 +89,51 @@ class Journal:
         with open(deleted, "rb") as old:
             old.seek(0)
             while data := old.read(2**20):
-                self._write(data)
+                write_whole(self._file, data)
         self._problem = (
-            f"{self._path} was deleted or moved during the run, and has been written again in full."
+            f"{self.path} was deleted or moved during the run, and has been written again in full."
         )
 
     def close(self) -> None:
-        file, self._file = self._file, None
+        with self._lock:
+            self.flush()
+            file, self._file = self._file, None
         if file is not None:
             os.close(file)
             with suppress(OSError):
-                os.remove(f"{self._path}{_WRITER}")
-
-    def __enter__(self) -> Journal:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def append_to(path: Path, line: str) -> int:
-    """Add a line to a journal, in place of one that a crash left incomplete, and give how much it has grown."""
-    with open(os.open(path, _APPENDING), "r+b") as file:
-        before = file.seek(0, os.SEEK_END)
-        if before and file.seek(-1, os.SEEK_END) and file.read(1) != b"\n" and not is_running(path):
-            file.seek(0)
-            whole, _, last = file.read().rpartition(b"\n")
-            try:
-                upgrade.decode(last)
-                file.write(b"\n")
-            except (ValueError, KeyError, TypeError):
-                file.truncate(len(whole) + 1)
-        file.write(f"{line}\n".encode())
-        file.flush()
-        return file.seek(0, os.SEEK_END) - before
+                os.remove(f"{self.path}{_WRITER}")
 
 
 def events_after(path: Path, known: list[ev.Event]) -> list[ev.Event]:
-    """What a journal has beyond the `known` events, if it is theirs."""
-    with path.open("rb") as file:
-        header, first = file.readline(), file.readline()
-        if parse(header + first, path) != known[:1]:
-            return []
-        if json.loads(header)["format"] < ev.FORMAT:  # Once upgraded, it may have more events than lines.
-            return parse(header + first + file.read(), path)[len(known) :]
-        return parse(b"".join([header, *islice(file, len(known) - 1, None)]), path)
+    """What a journal has beyond the `known` events, if it is theirs. Other processes may have added to it in between."""
+    events = parse(path.read_bytes(), path)
+    if events[:1] != known[:1]:
+        return []
+    left = Counter(map(_identity, known))
+    new = []
+    for event in events:
+        left[_identity(event)] -= 1
+        if left[_identity(event)] < 0:
+            new.append(event)
+    return new
+
+
+def _identity(event: ev.Event) -> tuple[object, ...]:
+    return type(event), event.parent, event.time
 
 
 def unwritable(place: Path | None, error: OSError) -> str:
-    return f"Cannot write the trace to {place}: {error.strerror}. The run is kept in memory: save() it elsewhere."
+    return (
+        f"Cannot write the trace to {place}: {error.strerror}. The run is kept in memory: "
+        "save() it elsewhere, or make room."
+    )
+
+
+def is_older(path: Path) -> bool:
+    """Whether a file is a journal in an earlier format."""
+    with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+        return bool(json.loads(file.readline(200))["format"] < ev.FORMAT)
+    return False
 
 
 def is_ours(path: Path) -> bool:
@@ -149,7 +145,7 @@ def is_ours(path: Path) -> bool:
 def is_running(path: str | Path) -> bool:
     """Whether a journal's writer is alive. The lock tells, and where there is none, its process is looked for."""
     with open(path, "rb", buffering=0) as file:
-        if (is_free := _lock(file.fileno(), write=False)) is False:
+        if (is_free := lock(file.fileno(), write=False)) is False:
             return True
     with suppress(OSError, ValueError, KeyError, psutil.Error):
         writer = json.loads(Path(f"{path}{_WRITER}").read_bytes())

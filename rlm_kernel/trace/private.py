@@ -12,7 +12,7 @@ def make_folder(trace_dir: Path, name: str) -> Path:
     trace_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Hide trace_dir from git only if it is empty: otherwise it may hold the user's own files.
     if not any(trace_dir.iterdir()):
-        (trace_dir / ".gitignore").write_text("*\n")
+        (trace_dir / ".gitignore").write_text("*\n!/labels/\n!/labels/*\n")
     folder = trace_dir / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (folder / ".gitignore").exists():

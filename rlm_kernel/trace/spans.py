@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..models.model import Message
+from ..records import lines
 from ..records.table import RecordTable
 from ..support.text import head
 from . import events as ev
@@ -73,7 +73,7 @@ class Call(Span):
 
     def __init__(self, event: ev.CallStarted, parent: Span | None) -> None:
         super().__init__(event, parent)
-        self.model, self.prompt, self.source = event.model, event.prompt, event.source
+        self.model, self.source = event.model, event.source
         self.index, self.records = event.index, event.records
         self.retries: list[str] = []
         self.reply: str | None = None
@@ -82,6 +82,13 @@ class Call(Span):
         self.error: str | None = None
         self.start = event
         self.end: ev.CallEnded | None = None
+
+    @property
+    def prompt(self) -> str:
+        start, table = self.start, getattr(self.enclosing, "table", None)
+        if not (start.slots and table):
+            return start.prompt
+        return start.prompt[: start.at] + lines.text(table.records.at(start.slots)) + start.prompt[start.at :]
 
     @property
     def status(self) -> str:
@@ -128,6 +135,7 @@ class BatchSpan(Span):
         self.failures: dict[str, int] = {}
         self.causes: dict[str, str] = {}
         self.refused: str | None = None
+        self.nth = 0  # Of a use of `llm`: how many identical ones were answered before it.
         self.was_tried_again = False  # Since it was refused.
         self.is_second_attempt = False  # At what an earlier batch was refused, or failed to answer.
         self.answered_later: set[int] = set()  # Failed slots whose records another batch has answered.
@@ -165,16 +173,16 @@ class BatchSpan(Span):
             left[event.kind] += len(slots)
         return left
 
-    def failure_events(self) -> Iterator[tuple[ev.RecordsFailed, list[int]]]:
+    def failure_events(self) -> Iterator[tuple[ev.RecordsFailed, Sequence[int]]]:
         """The events behind `failures_left`, each with the slots that it still stands for."""
         batch, table = self.mends or self, self.table
         if table is None or not batch.failed:
             return
-        made_good = batch.answered_later | table.corrections.keys()
+        yield from ((event, [slot]) for slot, event in table.disputes.items() if not self.mends)
         for event in (each for attempt in self.attempts for each in attempt.results):
             if isinstance(event, ev.RecordsFailed):
                 slots = [
-                    slot for slot in event.slots if table.results[slot] is event and slot not in made_good
+                    at for at in event.slots if table.failure(at) is event and at not in batch.answered_later
                 ]
                 if slots:
                     yield event, slots
@@ -212,19 +220,12 @@ class BatchSpan(Span):
         answered = (slot for event in late if isinstance(event, ev.RecordsAnswered) for slot in event.slots)
         # A replay draws the same sample, so it has no use for the records that the user added to it.
         added = (slot for retry in self.retries if retry.is_late for slot in retry.added)
-        return len({*self.changes(), *answered}.difference(added))
+        return len({*self.table.changes, *answered}.difference(added))
 
-    def changes(self) -> dict[int, float]:
-        """When each slot was corrected since code took it, or lost a correction that a run's code may have had."""
-        table = self.table
-        assert table
-        times = {slot: table.corrections[slot].made for slot in table.new_corrections}
-        runs = self.trace.run.chain() if self.trace.run and table.withdrawn else []
-        for slot, until in table.withdrawn.items():
-            since = table.first_corrected.get(slot, math.inf)
-            if any(run.started < until and since < (run.ended or math.inf) for run in runs):
-                times[slot] = until
-        return times
+    @property
+    def changed_at(self) -> list[float]:
+        """When labels changed the answers that code had taken."""
+        return list(self.table.changes.values()) if self.table and self.late_changes else []
 
     def note(self, event: ev.RecordsEvent) -> None:
         assert self.table

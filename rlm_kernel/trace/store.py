@@ -14,6 +14,7 @@ from ..errors import TraceError
 from ..inputs.context import PIPED
 from ..inputs.files import locate, why_too_large
 from ..run.tree import Tree
+from ..support.append_only import write_held
 from . import events as ev
 from . import listing, visible
 from .journal import NAME, Journal, events_after, is_running, parse, unwritable
@@ -22,15 +23,14 @@ from .private import make_folder as make_folder
 from .run_span import RunSpan
 from .trace import Trace
 
-CALLS = "calls"  # Holds the journals of batches made outside a run.
 NOTEBOOK = "trace.ipynb"
 
 
 def journal(trace_dir: Path, name: str) -> Journal:
-    try:
-        return Journal(partial(make_folder, locate(trace_dir), name))
-    except OSError as error:
-        return Journal(None, unwritable(trace_dir, error))
+    """Start the journal of a new run. Raises `OSError`."""
+    made = Journal(locate(trace_dir) / name, partial(make_folder, locate(trace_dir), name))
+    made.start()
+    return made
 
 
 def keep_input(piped: Path, folder: Path) -> Path:
@@ -97,18 +97,21 @@ class ChildTraces:
     def __call__(self, event: ev.Event) -> None:
         own = self._journals.get(event.parent)
         if own is None and isinstance(event, ev.RunStarted):
-            own = journal(self._trace_dir, event.id)
+            try:
+                own = journal(self._trace_dir, event.id)
+            except OSError as error:
+                self._tree.notify(unwritable(self._trace_dir, error))
         if own is None or isinstance(event, ev.Transient):
             return
         if isinstance(event, ev.Started):
             self._journals[event.id] = own
-        if isinstance(event, ev.ImagesAdded) and own.folder:
+        if isinstance(event, ev.ImagesAdded):
             with suppress(OSError):  # The journal then fails too, and warns.
                 self._tree.trace.images.keep(event.ids, own.folder)
-        problem = own.append(ev.encode(event))
+        problem = own.add(ev.encode(event))
         if isinstance(event, ev.RunEnded) and (run := self._tree.trace.spans[event.parent]).parent is None:
             own.close()
-            problem = problem or (write_notebook(run, own.folder) if own.folder else None)
+            problem = problem or write_notebook(run, own.folder)
         if problem:
             self._tree.notify(problem)
 
@@ -167,6 +170,7 @@ def load(id_or_path: str | Path, trace_dir: Path | None) -> RunSpan:
 
 def read(path: Path) -> RunSpan:
     """The run in a journal or a notebook."""
+    write_held()
     try:
         running = path.suffix != ".ipynb" and is_running(path)
         data = path.read_bytes()
@@ -184,12 +188,11 @@ def read(path: Path) -> RunSpan:
     if trace.run is None and trace.batches:
         raise TraceError(
             f"{path.parent} holds no run, but the journal of an {trace.batches[0].kind} that was made outside one. "
-            "To get its answers and corrections back at no cost, call rlm.configure(cache=True) and make the "
-            "same call again."
+            "To get its answers and corrections back at no cost, make the same call again."
         )
     if trace.run is None:
         raise TraceError(f"{path} holds no run: its process died before the run began.")
-    trace.lone_file = None if in_folder else path
+    trace.lone_file, trace.known_size = None if in_folder else path, len(data) if path.name == NAME else 0
     if not running:
         trace.mark_crashed()
     return trace.run

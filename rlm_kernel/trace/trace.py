@@ -15,7 +15,9 @@ from ..inputs.images.store import ImageStore
 from ..models.model import Message
 from ..support.text import head
 from . import events as ev
+from .journal import Journal
 from .run_span import RunSpan
+from .samples import Samples
 from .spans import BatchSpan, Call, Cell, Iteration, Totals
 
 _alive: weakref.WeakSet[Trace] = weakref.WeakSet()
@@ -54,7 +56,13 @@ class Trace:
         self.delay: ev.Delayed | None = None
         self.lock = threading.RLock()  # Held to add an event, and to read a trace that may get one.
         self.lone_file: Path | None = None  # What it was loaded from, if that has no journal to add to.
-        self.size = 0  # Of its journal, when it was last known to have all of that.
+        self.journal: Journal | None = None
+        self.known_size = (
+            0  # Of its journal, if that has nothing from other processes which this trace lacks.
+        )
+        self.samples = Samples()
+        self.label_folders: Any = None  # Where its batches' labels are kept: see `records/people.py`.
+        self.coder: str | None = None  # If its own call named one.
         # Called with each stored event. A view that outlives its run learns of corrections in this way.
         self.watchers: weakref.WeakSet[Callable[[ev.Event], None]] = weakref.WeakSet()
         self._attempts = _SecondAttempts()
@@ -64,6 +72,15 @@ class Trace:
             self.apply(event)
         if crashed:
             self.mark_crashed()
+
+    def write(self, line: str) -> str | None:
+        """Add encoded events to the journal, if there is one. Gives a warning if that has just stopped working."""
+        if self.journal is None:
+            return None
+        before = self.journal.written
+        problem = self.journal.add(line)
+        self.known_size += self.journal.written - before
+        return problem
 
     def apply(self, event: ev.Event) -> None:
         parent = self.spans.get(event.parent)
@@ -138,6 +155,8 @@ class Trace:
                 self._count(span, span.usage_at_start)
             case ev.BatchStarted():
                 span = BatchSpan(event, parent, self)
+                if span.kind == "llm":
+                    span.nth = self.samples.take(_identical(span))
                 self._attempts.started(span)
                 holder = parent.enclosing if span.is_late else parent
                 (holder.own_batches if isinstance(holder, RunSpan) else (holder or self).batches).append(span)
@@ -174,6 +193,8 @@ class Trace:
                 span.reply, span.reasoning = None, ""
             case ev.BatchEnded():
                 span.close(event)
+                if span.kind == "llm" and not event.answered:
+                    self.samples.release(_identical(span), span.nth)
                 self._attempts.ended(span)
             case ev.RecordsEvent():
                 span.note(event)
@@ -255,6 +276,11 @@ class _SecondAttempts:
         for slot in slots:
             if batch.table.status(slot) == "failed":
                 failed[_asked(batch, slot)].append((batch, slot))
+
+
+def _identical(call: BatchSpan) -> tuple[object, ...]:
+    """What identical uses of `llm` share."""
+    return call.start.key, call.model and call.model["name"], call.start.options
 
 
 def _question(attempt: BatchSpan) -> tuple[str, int]:

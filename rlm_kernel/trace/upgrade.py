@@ -4,6 +4,7 @@ Format 1 stored a batch's calls and none of its records, so the records are pars
 answers out of the replies. A record that was never sent is in no prompt, and stays unknown. It stored no index either.
 
 Format 2 sent fewer records with their index than today's does. They gain it here, so that they are known again.
+Its corrections and verdicts were events of their own that went by slot, and become labels.
 
 The events decide what is upgraded, and not the journal's header: a later release may have copied old batches into its
 own journal, or added corrections to an old one. Nothing is written back.
@@ -14,7 +15,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -26,8 +27,8 @@ from ..answers import reasoning
 from ..answers.quotes.records import strings
 from ..answers.returns import ReturnType
 from ..errors import ConfigError, ReturnTypeError, require
-from ..records import indexes, packing, rows, unpacking
-from ..records.recall import Job, batch_key, population, task_key
+from ..records import indexes, keys, labels, lines, rows, unpacking
+from ..records.chunks import Chunked
 from ..records.table import RecordTable
 from ..support.text import digest
 from . import events as ev
@@ -37,6 +38,37 @@ _ASKS_FOR_LABEL = "Answer with exactly one of: "
 _ASKS_FOR_JSON = "Answer with JSON only, to this JSON Schema: "
 _NEVER_ASKED_AGAIN = ("unreachable", "budget", "rate_limit", "interrupted")
 _SERIES_VALUE = "(value)"  # In the place of a Series' name, which format 2 did not store.
+
+
+@ev.stored
+class RecordsCorrected(ev.RecordsEvent):
+    """`made` has the time of each correction, if the batch took them over from an earlier one."""
+
+    values: list[Any]
+    made: list[float] | None = None
+    undoes: bool = False
+
+
+@ev.stored
+class AuditEvent(ev.RecordsEvent):
+    field: str | None
+    judge: str
+    seed: int
+
+
+@ev.stored
+class AuditBegun(AuditEvent):
+    """`anew` drops the judge's verdicts. The batch had `sampled` records."""
+
+    anew: bool
+    sampled: int
+    inherited: int
+    population: str
+
+
+@ev.stored
+class RecordsChecked(AuditEvent):
+    values: list[Any]
 
 
 def decode(line: str | bytes) -> ev.Event:
@@ -57,8 +89,10 @@ def upgraded(events: list[ev.Event]) -> list[ev.Event]:
         if isinstance(event, ev.BatchStarted) and event.key and not event.task
     }
     events = _with_todays_fields(list(_with_index_in_records(events)))
-    if not batches:
-        return events
+    return _with_labels(_with_parsed_records(events, batches) if batches else events)
+
+
+def _with_parsed_records(events: list[ev.Event], batches: dict[str, _Batch]) -> list[ev.Event]:
     _gather(events, batches)
     had_pandas = _shows_pandas(events)
     changes: dict[int, list[ev.Event]] = {}  # By position, the events that take the place of one.
@@ -78,22 +112,17 @@ def _shows_pandas(events: list[ev.Event]) -> bool:
 
 
 def _with_index_in_records(events: list[ev.Event]) -> Iterator[ev.Event]:
-    """Give the records of format 2 the index that they are sent with today, and their audits the new hash of them."""
-    tables: dict[str | None, RecordTable] = {}  # By the id of a batch, or of a retry of it.
+    """Give the records of format 2 the index that they are sent with today."""
+    starts: dict[str | None, ev.BatchStarted] = {}  # By the id of a batch, or of a retry of it.
     for event in events:
         match event:
             case ev.BatchStarted(kind="llm_map") if hasattr(event, "order"):
-                if event.mends in tables:
-                    tables[event.id] = tables[event.mends]
-                elif event.index:
-                    tables[event.id] = RecordTable(event)
-            case ev.RecordsAdded() if event.parent in tables:
+                if event.mends in starts or event.index:
+                    starts[event.id] = starts.get(event.mends, event)
+            case ev.RecordsAdded() if event.parent in starts:
                 # Without pandas the trace still opens, and nothing could ask for these records again.
                 with suppress(ConfigError, ImportError):
-                    event = _with_records(event, _indexed(event, tables[event.parent].start))
-                tables[event.parent].apply(event)
-            case ev.AuditBegun() if event.parent in tables and event.population:
-                event = replace(event, population=population(tables[event.parent]))
+                    event = _with_records(event, _indexed(event, starts[event.parent]))
         yield event
 
 
@@ -110,7 +139,7 @@ def _with_records(added: ev.RecordsAdded, records: list[Any]) -> ev.RecordsAdded
 def _indexed(added: ev.RecordsAdded, start: ev.BatchStarted) -> list[Any]:
     """Records of format 2, each after its index. A text goes without one, and a row had its named levels already."""
     assert start.index
-    records, names = added.records, start.index["names"]
+    records, names = list(added.records), start.index["names"]
     if all(isinstance(record, str | None) for record in records):
         return records
     named = {str(name) for name in names if name is not None}
@@ -123,23 +152,89 @@ def _indexed(added: ev.RecordsAdded, start: ev.BatchStarted) -> list[Any]:
     frame = rows.read(require("pandas", "tables").DataFrame(columns, index=index), "records", by_row=True)
     if not frame.index_fields:
         return records
-    rendered = rows.Records(frame, at_once=True).rendered
-    labels = ({name: row[name] for name in frame.index_fields} for row in rendered)
-    return [label | row for label, row in zip(labels, as_rows, strict=True)]
+    rendered = list(rows.Records(frame, at_once=True).rendered)
+    indexed = ({name: row[name] for name in frame.index_fields} for row in rendered)
+    return [label | row for label, row in zip(indexed, as_rows, strict=True)]
 
 
-def forms_of(job: Job) -> list[Job]:
-    """The job, and if it may be over a Series, the same job with its records as those of format 2 are upgraded."""
-    index, items = job.request.place.index, job.request.items
-    if not index or not all(
-        type(item) is dict and 1 < len(item) <= len(index["names"]) + 1 for item in items
-    ):
-        return [job]
-    records = []
+def former_keys(index: ev.IndexForm | None, records: Chunked, slots: Sequence[int]) -> list[list[str]]:
+    """If these records may be a Series': the keys that they have where they are upgraded from format 2."""
+    if not index:
+        return []
+    items, former = records.at(slots), []
+    if not all(type(item) is dict and 1 < len(item) <= len(index["names"]) + 1 for item in items):
+        return []
     for item in items:
         *label, (_, value) = item.items()
-        records.append(dict(label) | (value if isinstance(value, dict) else {_SERIES_VALUE: value}))
-    return [job] if records == items else [job, replace(job, request=replace(job.request, items=records))]
+        former.append(dict(label) | (value if isinstance(value, dict) else {_SERIES_VALUE: value}))
+    return [] if former == items else [keys.record_keys(former)]
+
+
+def _with_labels(events: list[ev.Event]) -> list[ev.Event]:
+    """Turn corrections and verdicts into labels. They have no coder, as none was stored."""
+    if not any(isinstance(event, RecordsCorrected | AuditEvent) for event in events):
+        return events
+    tables: dict[str | None, RecordTable] = {}  # By the id of a batch, or of a retry of it.
+    audits: dict[object, dict[str, Any]] = {}  # What the labels of each share.
+    drawn: dict[object, list[Any]] = {}
+    updated: list[ev.Event] = []
+    for event in events:
+        if isinstance(event, ev.BatchStarted):
+            tables[event.id] = tables.get(event.mends) or RecordTable(event)
+        elif isinstance(event, ev.RecordsAdded):
+            tables[event.parent].apply(event)
+        elif isinstance(event, RecordsCorrected):
+            times = event.made or [event.time] * len(event.slots)
+            event = _labelled(tables[event.parent], event, times, {"how": "picked"}, late=event.made is None)
+        elif isinstance(event, AuditEvent):
+            table = tables[event.parent]
+            audit = (table, event.field, event.judge, event.seed)
+            if isinstance(event, RecordsChecked):
+                event = _labelled(table, event, [event.time] * len(event.slots), audits[audit], late=False)
+                drawn[audit] += event.labels
+            else:
+                if audit not in audits or getattr(event, "anew", False):
+                    audits[audit], drawn[audit] = _of_an_audit(table, event), []
+                continue
+        updated.append(event)
+    for verdicts in drawn.values():
+        size = len({label["record"] for label in verdicts})
+        for label in verdicts:
+            label["size"] = size
+    return updated
+
+
+def _of_an_audit(table: RecordTable, begun: AuditEvent) -> dict[str, Any]:
+    shared = {
+        "how": "drawn",
+        "seed": begun.seed,
+        "among": table.stored,
+        "wording": keys.wording(table.start),
+        "size": 0,
+    }
+    if begun.field is not None:
+        shared["field"] = begun.field
+    if begun.judge:
+        shared |= {"judge": begun.judge, "began": labels.stamp(begun.time)}
+    return shared
+
+
+def _labelled(
+    table: RecordTable,
+    event: RecordsCorrected | RecordsChecked,
+    times: list[float],
+    shared: dict[str, Any],
+    *,
+    late: bool,
+) -> ev.RecordsLabelled:
+    shared = shared | {"question": keys.question(table.start), "coder": ""}
+    found: list[Any] = [
+        shared | {"record": key, "value": value, "time": labels.stamp(time)}
+        for key, value, time in zip(table.records.keys(event.slots), event.values, times, strict=True)
+    ]
+    return ev.RecordsLabelled(
+        parent=event.parent, time=event.time, slots=event.slots, labels=found, late=late
+    )
 
 
 def _with_todays_fields(events: list[ev.Event]) -> list[ev.Event]:
@@ -234,11 +329,13 @@ def _open_and_close(
 def _upgrade_calls(batch: _Batch) -> dict[int, list[ev.Event]]:
     old, parsed = batch.start, _parse(batch)
     question, records = parsed.question, parsed.records
-    task = task_key(old.system, question.instruction, question.schema)
+    task = keys.task_key(old.system, question.instruction, question.schema)
     start = replace(
         old,
         task=task,
-        key=batch_key(task, old.kind, [records.get(slot) for slot in range(old.total)]),
+        key=keys.batch_key(
+            task, old.kind, old.total, [records.get(slot) for slot in range(min(old.total, 20))]
+        ),
         instruction=question.instruction,
         schema=question.schema,
         options=batch.parts[0].start.options if batch.parts else "",
@@ -323,9 +420,9 @@ def _types(prompts: list[str]) -> list[tuple[dict[str, Any] | None, str]]:
 
 def _split_pack(call: ev.CallStarted) -> tuple[str, dict[str, Any], list[Any]]:
     """A pack's instruction, schema and records. Each record was on one line, after its id."""
-    instruction, _, _, fits, _, *lines = call.prompt.rsplit("\n", call.records + 4)
+    instruction, _, _, fits, _, *packed = call.prompt.rsplit("\n", call.records + 4)
     schema = json.loads(fits.removeprefix("VALUE fits: "))
-    return instruction, schema, [json.loads(line.partition(" ")[2]) for line in lines]
+    return instruction, schema, [json.loads(line.partition(" ")[2]) for line in packed]
 
 
 @lru_cache(maxsize=32)
@@ -374,7 +471,7 @@ class _Parsed:
                 self.records[index] = text
                 return [index]
             text = text.removeprefix(f"{self.question.instruction}\n\n")
-            if index in self.records and text in (self.records[index], packing.line(self.records[index])):
+            if index in self.records and text in (self.records[index], lines.line(self.records[index])):
                 return [index]
             records = [_as_record(text, self.question.is_json)]
         new = list(range(len(self.records), len(self.records) + len(records)))
@@ -387,13 +484,13 @@ class _Parsed:
             raise ValueError("The packs hold more records than their batch.")
         for slot, record in zip(new, records, strict=True):
             self.records[slot] = record
-            self._slots_by_line[packing.line(record)].append(slot)
+            self._slots_by_line[lines.line(record)].append(slot)
         return new
 
     def _asked_before(self, call: _Span, records: list[Any]) -> list[int]:
         """The slots of these records in an earlier pack that this call may be asking again. Empty if there is none."""
-        lines = list(map(packing.line, records))
-        candidates = sorted(self._slots_by_line.get(lines[0], []), key=lambda slot: slot in self._answers)
+        texts = list(map(lines.line, records))
+        candidates = sorted(self._slots_by_line.get(texts[0], []), key=lambda slot: slot in self._answers)
         for pack in dict.fromkeys(self._last_call[slot] for slot in candidates):
             if pack.ended_at is None or pack.ended_at > call.started_at:
                 continue
@@ -402,9 +499,9 @@ class _Parsed:
             left = defaultdict(list)
             for slot in sorted(self._slots[pack], key=lambda slot: slot in self._answers):
                 if self._last_call[slot] is pack:
-                    left[packing.line(self.records[slot])].append(slot)
+                    left[lines.line(self.records[slot])].append(slot)
             with suppress(IndexError):
-                return [left[line].pop(0) for line in lines]
+                return [left[line].pop(0) for line in texts]
         return []
 
     def _read_reply(self, call: _Span) -> dict[int, Any]:
@@ -418,7 +515,7 @@ class _Parsed:
             return {}
         written, answers = unpacking.in_json(text, call.end.finish == "stop"), {}
         for nth in range(call.start.records):
-            if answer := unpacking.sole_answer(written.get(str(packing.record_id(nth)), []), self._type):
+            if answer := unpacking.sole_answer(written.get(str(lines.record_id(nth)), []), self._type):
                 answers[nth] = answer.data
         return answers
 
@@ -452,6 +549,6 @@ def _as_record(text: str, is_json: bool) -> Any:
     """The record that a prompt for one holds. A record that is a text was sent with no quotes."""
     with suppress(ValueError):
         record = json.loads(text)
-        if is_json and not isinstance(record, str) and packing.line(record) == text:
+        if is_json and not isinstance(record, str) and lines.line(record) == text:
             return record
     return text

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
-from ...records.table import UNSTORED, RecordTable
+from ...records.chunks import UNSTORED
+from ...records.table import RecordTable
 from ...trace.events import StoredQuote, Value
 from .. import schemas
 from ..fitting import Distance, Fitter

@@ -75,9 +75,9 @@ class Attachments:
             self.documents.append(Passage(text, source=str(value)))
         return text
 
-    def among(self, items: list[Any]) -> list[str]:
+    def among(self, items: Iterable[Any]) -> list[str]:
         """The ids that these rendered items need."""
-        return [id for id in dict.fromkeys(marks.ids(str(items))) if id in self.ids] if self.ids else []
+        return [id for id in dict.fromkeys(marks.ids(str([*items]))) if id in self.ids] if self.ids else []
 
     def remarks(self) -> dict[str, str]:
         """What was left out or assumed, by kind. The model is told too, so that it can fix its call."""

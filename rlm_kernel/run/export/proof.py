@@ -13,8 +13,10 @@ from ... import values
 from ...errors import Halt, TraceError
 from ...inputs import context as contexts
 from ...kernels.lease import InProcess
-from ...records.recall import Entries, Job, Lookup, Recalled, record_key
-from ...records.recorded_calls import RecordedCalls
+from ...records.job import Found, Job, Wanted
+from ...records.keys import record_text
+from ...records.label_files import LabelFolders
+from ...records.recorded_calls import RecordedCalls, grouped
 from ...settings import Settings
 from ...support.text import fenced, head, plural
 from ...trace import events as ev
@@ -31,7 +33,12 @@ from ..tree import Tree
 from . import module as modules
 from .module import Module, Refused
 
-_NO_LIMITS: dict[str, Any] = {"max_total_tokens": None, "max_cost": None, "confirm_cost": None}
+_NO_LIMITS: dict[str, Any] = {
+    "max_calls": None,
+    "max_total_tokens": None,
+    "max_cost": None,
+    "confirm_cost": None,
+}
 
 
 class Proof:
@@ -129,6 +136,7 @@ class Proof:
             cells = [cell for each in run.chain() for cell in each.cells()]
             here = InProcess(NewNamespace().open(run, cells, [plan.bindings], self._supplied)[0].namespace)
         tree = routes.offline(settings, run)
+        tree.trace.label_folders = LabelFolders()  # The answer shows only the labels that the run had.
         tree.set_aside.everything = True
         tree.set_aside.inherit(run.trace.events)
         return Launch(tree, [plan], here, None), here.namespace if here else {}
@@ -155,8 +163,8 @@ class _FromTheRecord(RecordedCalls):
     def __init__(self, run: RunSpan, used: list[BatchSpan], code: str) -> None:
         super().__init__(run.chain()[::-1])
         made = [batch for each in run.chain() for batch in each.batch_spans()]
-        self._made = Entries([*used, *(batch for batch in reversed(made) if batch not in used)])
-        self._entries, self._code = [self._made], code
+        self._use([[*used, *(batch for batch in reversed(made) if batch not in used and not batch.refused)]])
+        self._code = code
         self.missed: str | None = None
 
     def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
@@ -164,39 +172,34 @@ class _FromTheRecord(RecordedCalls):
         tree.emit(ev.CallStarted(parent=parent, id=call, model="user", key=key, source="user"))
         tree.emit(ev.CallEnded(parent=call, reply=fenced(self._code, "repl")))
 
-    def admit(self, tree: Tree, start: ev.BatchStarted, calls: int) -> None:
-        """The limits are on what is paid for."""
-
-    def _fits(self, job: Job, model: str, options: str) -> bool:
+    def _fits(self, job: Job, attempt: BatchSpan) -> bool:
         return True
 
-    def recall(self, lookup: Lookup, into: Recalled) -> None:
-        super().recall(lookup, into)
-        job, known = lookup.job, self._made.of_task(lookup.job.task)
-        missing = []
-        for position, key in enumerate(job.keys):
-            if position not in into.answers and position not in into.corrections:
-                failures = [failed for entry in known.get(key, ()) for failed in entry.failures if failed]
-                into.failures |= {position: failures[-1]} if failures else {}
-                missing += [] if failures else [position]
-        if missing := sorted(set(missing) - dict(job.request.unreadable).keys()):
-            twins = {job.keys[at] for at in into.answers} if job.request.dedupe else set()
-            if missing := [at for at in missing if job.keys[at] not in twins]:
-                self.missed = self.missed or self._why(job, missing)
+    def find(self, placed: list[BatchSpan], job: Job, wanted: Wanted) -> Iterator[Found]:
+        yield from super().find(placed, job, wanted)
+        known, left = (
+            self.outcomes(job.task),
+            {at: key for each in wanted.chunks() for key, at in each.items()},
+        )
+        yield from grouped({at: known[key][-1] for at, key in left.items() if known.get(key)}, {})
+        labelled = {label["record"] for labels in self._labels.values() for label in labels}
+        if missing := [at for at in left if at in wanted and labelled.isdisjoint(job.items.keys([at]))]:
+            self.missed = self.missed or self._why(job, missing)
 
     def _why(self, job: Job, missing: list[int]) -> str:
-        request, known = job.request, self._made.of_task(job.task)
+        request, tables = job.request, (batch.table for batch in self._by_task.get(job.task, ()))
+        known = {record_text(table.records[slot]) for table in tables if table for slot in table.in_order()}
         if not known:
             return (
                 f"The run made no call like its {request.kind}{_quoted(request.instruction)}. "
                 "The instruction, `system` and `returns`, with the order of its labels, must be the run's own."
             )
-        first = job.keys[missing[0]]
+        first = record_text(job.items[missing[0]])
         if first in known:
             return f"Its {request.kind} asks more often than the run did about {_excerpt(first, first)}."
-        nearest = max(known, key=lambda key: _shared_start(key, first))
+        nearest = max(sorted(known), key=lambda text: _shared_start(text, first))
         return (
-            f"Its {request.kind} sends what the run never sent, in {len(missing):,} of {len(job.keys):,} places. "
+            f"Its {request.kind} sends what the run never sent, in {len(missing):,} of {len(job.items):,} places. "
             f"The first is {_excerpt(first, nearest)}, and the run's nearest was {_excerpt(nearest, first)}. "
             "Build them just as the run did."
         )
@@ -233,7 +236,7 @@ def _answered(batch: BatchSpan) -> set[str]:
         return {child.start.key for each in batch.attempts for child in each.children}
     assert batch.table
     slots = (slot for slot in batch.table.in_order() if batch.table.status(slot) not in ("failed", "waiting"))
-    return {record_key(batch.table.records[slot]) for slot in slots}
+    return {record_text(batch.table.records[slot]) for slot in slots}
 
 
 def _left_out(used: Iterable[BatchSpan], tried: RunSpan) -> Iterator[str]:

@@ -39,10 +39,10 @@ def answer_directly(
             max_tokens=caller.settings.max_tokens,
             images=[*images, *its_images],
         )
-        results: dict[int, Any] = {}
+        results: list[Any] = []
         texts = (return_type and return_type.texts) or ContextTexts(context)
         runner = BatchRunner(caller, request, return_type and return_type.within(texts), route)
-        runner.run(run.id, lambda at, result, _: results.update({at: result}))
-        if isinstance(answer := results[0], Failure):
+        runner.run(run.id, lambda _, given, __: results.extend(given))
+        if isinstance(answer := results[-1], Failure):
             raise Halt("failed", answer.message)
         run.objects.value, run.objects.stored = answer, answers.store(answer, texts)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from itertools import takewhile, zip_longest
 
 from ...errors import Halt, NotAllowedError
-from ...records.recall import record_key
 from ...records.recorded_calls import RecordedCalls
 from ...support.text import fenced, head, plural, without_addresses
 from ...trace import events as ev
@@ -186,11 +185,10 @@ class RecordedTurns(RecordedCalls):
         """Copy the events of the recorded cell `then` into the trace as those of `cell`, running nothing."""
         for event in self.original.trace.within(then.id):
             parent = cell.id if event.parent == then.id else event.parent
-            # A correction's time says which of two is the later.
-            event = replace(event, parent=parent, time=event.time if _is_correction(event) else time.time())
+            event = replace(event, parent=parent, time=time.time())
             if isinstance(event, ev.CallStarted):
-                event = replace(event, source="replayed")
-                tree.budget.count_calls(not self.stop_at_end)
+                tree.budget.count_calls(not self.stop_at_end and event.source != "cached")
+                event = event if event.source == "cached" else replace(event, source="replayed")
             tree.emit(ev.repeated(event, parent) if isinstance(event, ev.CallEnded) else event)
         self.skip(then.batches)
         if then.status == "returned":
@@ -230,21 +228,15 @@ def _is_stopped_line(cell: Cell) -> bool:
     return cell.console and cell.status not in ("ok", "error")
 
 
-def _is_correction(event: ev.Event) -> bool:
-    return isinstance(event, ev.RecordsCorrected)
-
-
 def _corrections_left_out(now: Cell, then: Cell) -> int:
     """How many corrections to a recorded cell's batches found no record to apply to when it ran again."""
-    before = [batch.table for batch in then.batches if batch.table and not batch.mends]
-    after = [batch.table for batch in now.batches if batch.table and not batch.mends]
-    corrected = [table.records[slot] for table in before for slot in table.corrections]
-    fewer = len(corrected) - sum(len(table.corrections) for table in after)
-    if fewer <= 0 or not after:
-        return 0
-    # Where the record is still there, the user has taken the correction back.
-    present = {record_key(table.records[slot]) for table in after for slot in table.in_order()}
-    return min(fewer, sum(record_key(record) not in present for record in corrected))
+    before = [batch.table for batch in then.batches if batch.table]
+    after = [batch.table for batch in now.batches if batch.table]
+    corrected = {
+        label["record"] for table in before for slot in table.corrections for label in table.given[slot]
+    }
+    applied = {label["record"] for table in after for given in table.given.values() for label in given}
+    return len(corrected - applied) if after else 0
 
 
 def _with_cause(difference: str | None, then: Cell, original: RunSpan, lost: int) -> str | None:
@@ -267,7 +259,7 @@ def _with_cause(difference: str | None, then: Cell, original: RunSpan, lost: int
 
 def _corrections_by(line: Cell, batches: Iterable[BatchSpan]) -> int:
     """How many of the batches' corrections were made while a console line ran, and still stand."""
-    made = (at for batch in batches if batch.late_changes for at in batch.changes().values())
+    made = (at for batch in batches for at in batch.changed_at)
     return sum(line.started <= at <= (line.ended or 0) for at in made)
 
 

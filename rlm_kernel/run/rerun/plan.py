@@ -13,9 +13,10 @@ from ...answers.returns import ReturnType
 from ...errors import ConfigError, TraceError
 from ...inputs import context as contexts
 from ...records import amend
-from ...records.recorded_calls import Corrections
+from ...records.recorded_calls import RecordedLabels
 from ...repl import scope
 from ...settings import Settings
+from ...support.text import digest
 from ...trace import events as ev
 from ...trace import store
 from ...trace.run_span import UNSET, LiveObjects, RunSpan
@@ -45,7 +46,7 @@ def ask(run: RunSpan, query: str, keywords: dict[str, Any]) -> Launch:
         place.changed = list(dict.fromkeys([*place.changed, "context"]))  # It is as it was before the run.
     tools = before.bindings.tools if rerun.tools is None else rerun.tools
     follow_up = plan_run(check_query(query), given, ReturnType.of(rerun.returns), tools, settings, stored)
-    follow_up.changed, follow_up.source = place.changed or None, Corrections(run.chain())
+    follow_up.changed, follow_up.source = place.changed or None, RecordedLabels(run.chain())
     rerun.plans.append(follow_up)
     return rerun.launch(place, routes.online(settings))
 
@@ -84,8 +85,10 @@ def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: di
     most = len(recorded.turns) if run.status == "returned" else len(recorded.turns) + 1
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
+    tree = routes.online(settings)
+    tree.unlike = digest([turn.end.reply for turn in recorded.turns[at - 1 : at]])
     recorded.branch(at, code, note)
-    return rerun.launch(place, routes.online(settings))
+    return rerun.launch(place, tree)
 
 
 class _Rerun:

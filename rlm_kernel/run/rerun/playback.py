@@ -16,11 +16,12 @@ from ...kernels.host import Host
 from ...kernels.lease import InProcess, Kernels
 from ...models.caller import Caller
 from ...records import amend
+from ...records.label_files import LabelFolders
 from ...repl.compat import takes_input
 from ...repl.protocol import Block
 from ...repl.scope import state
 from ...repl.shell import users_shell
-from ...settings import Settings
+from ...settings import Settings, resolve
 from ...trace import events as ev
 from ...trace import journal, visible
 from ...trace.notebook import ipynb
@@ -67,11 +68,19 @@ def _start(shell: Any, packed: str, live: bool) -> None:
     elif original:
         os.chdir(_notebook_folder.parents[1])
     trace = Trace(journal.unpack(packed, "this notebook"), folder)
+    trace.label_folders = LabelFolders.of(resolve(_trace_dir(folder)))
     amend.refresh(trace)
     run = trace.run
     assert run
     if not run.start.exports:
         _playback = Playback(run, shell, live, [_notebook_folder, Path.cwd()])
+
+
+def _trace_dir(folder: Path | None) -> dict[str, Any]:
+    """That setting for a notebook in this folder, which is a run's own only if it has the journal."""
+    return {
+        "trace_dir": folder.parent if folder and (folder / journal.NAME).exists() else resolve({}).trace_dir
+    }
 
 
 def block(position: int) -> Any:
@@ -115,7 +124,7 @@ class Playback:
 
     def _connect(self) -> None:
         run, live = self._last, self._wants_live
-        given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None}
+        given = {"sandbox": False, "kernel": None, "step": False, "max_seconds": None} | _trace_dir(run.path)
         settings = inputs.settings(run, given, offline=not live)
         self._tree = routes.online(settings) if live else routes.offline(settings, run)
         for notice in self._tree.announcements:

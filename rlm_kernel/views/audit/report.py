@@ -29,7 +29,7 @@ def draw(findings: Findings) -> Html:
     pairs, start = findings.pairs(), findings.batch.start
     about = spaced(tag("b", "Audit"), field(findings), tag("span.faint", format.line(start.instruction, 300)))
     parts: list[Content] = [tag("p", about), agreement(findings)]
-    if findings.checks.judge.startswith("the model"):
+    if findings.audit.judge.startswith("the model"):
         parts.append(
             tag("p.faint", "Mistakes that the two models share stay unseen, and outside the intervals.")
         )

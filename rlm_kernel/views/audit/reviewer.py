@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import secrets
-from functools import partial
 from typing import Any
 
 from ...answers.quotes.records import file_names
-from ...audit import audit as audits
-from ...audit.audit import Findings, Review
+from ...audit.audit import Findings, Review, labelling_of
+from ...audit.checks import AuditName
 from ...errors import ConfigError
-from ...records import amend
+from ...records import people
 from ...support.text import clip, plural
 from ...trace.spans import BatchSpan
 from .. import format, thumbnails
@@ -34,10 +33,9 @@ class Reviewer:
     @classmethod
     def of(cls, batch: BatchSpan, field: str | None) -> Reviewer:
         """Begin a review of the next hundred records, as `audit()` does."""
-        store, labelling = partial(amend.add, batch, notebook=False), audits.labelling_of(batch, field)
-        checks = audits.begin(batch, field, "", 0, store)
-        size = (len(checks.verdicts) // basis.REVIEWED + 1) * basis.REVIEWED
-        return cls(Review(Findings(batch, checks, labelling), size, store), closable=True)
+        findings = Findings(batch, AuditName(field), labelling_of(batch, field))
+        size = (len(findings.checks.verdicts) // basis.REVIEWED + 1) * basis.REVIEWED
+        return cls(Review(findings, size), closable=True)
 
     def act(self, message: dict[str, Any]) -> None:
         """Take a verdict or a move. It names the turn that the user saw, so a second press judges no second record."""
@@ -117,7 +115,10 @@ class Reviewer:
         elif review.skipped:
             skipped = plural(review.skipped, "record")
             body = [
-                tag("p.problem", f"You skipped {skipped}. If they are the hard ones, the counts are biased.")
+                tag(
+                    "p.problem",
+                    f"You skipped {skipped}. They may have any label, so the intervals are wider.",
+                )
             ]
         attributes = {"data_turn": self._turn, "data_lm_suppress_shortcuts": True, "aria_label": "Review"}
         return tag("div.card", tag("div.line", top), body, tabindex=0, role="group", **attributes)
@@ -125,10 +126,8 @@ class Reviewer:
     def _how_it_is_saved(self) -> str:
         kept = "Each verdict is saved at once."
         trace = self.review.findings.batch.trace
-        if lone := trace.lone_file:
-            kept = f"New verdicts are not written to {lone.name}. To keep them, save() the run."
-        elif trace.path is None:
-            kept = "This trace has no folder, so the verdicts are not on disk."
+        if people.folders_of(trace).people is None and trace.path is None:
+            kept = "There is no labels_dir, so the verdicts are not on disk."
         return f"The model's answer is hidden. {kept}"
 
     def _labels(self, searched: bool) -> Html:

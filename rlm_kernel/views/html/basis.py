@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...audit.basis import Basis
-from ...audit.checks import Checks
+from ...audit.checks import Audits, Checks
 from ...audit.labelling import countable_fields
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
@@ -27,7 +27,8 @@ def choices(run: RunSpan) -> dict[str, tuple[BatchSpan, str | None]]:
 def audits(run: RunSpan) -> list[tuple[BatchSpan, Checks]]:
     """The audit that counts, for each batch and field that has one."""
     found = (
-        (batch, batch.table and batch.table.audits.latest(field)) for batch, field in choices(run).values()
+        (batch, batch.table and Audits.of(batch.table).latest(field))
+        for batch, field in choices(run).values()
     )
     return [(batch, checks) for batch, checks in found if checks]
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from ...audit.audit import Review
-from ...records import readable
+from ...records import people, readable
 from ...trace.trace import Trace
 from .. import format
 from ..format import Code
 from .markup import Content, Html, spaced, tag
-
-_CACHE = Code("rlm.configure(cache=True)")
 
 
 def notice(*advice: Content) -> Html:
@@ -23,24 +21,23 @@ def of_trace(trace: Trace) -> Html:
         if run.status == "returned":
             return notice("To work with this run again:", Code(load))
         return notice("To go on with this run:", Code(f"{load}.resume()"))
-    if trace.path and not run:
-        return notice("To get these answers back and go on, call", _CACHE, "and run the cell again.")
     if any(batch.kind == "rlm_batch" for batch in trace.batches):
         return notice(Code("rlm.runs()"), "lists the child runs that were stored.")
+    if not run and people.folders_of(trace).judges:
+        return notice("To get these answers back and go on, run the cell again.")
     return notice("This trace had no folder, so only what you saved of it is kept.")
 
 
 def of_review(review: Review) -> Html:
-    batch, checks = review.findings.batch, review.findings.checks
+    batch, name = review.findings.batch, review.findings.audit
     options = [f"{len(review.slots)}"]
-    if checks.field_name is not None:
-        options.append(f"field={checks.field_name!r}")
-    if checks.seed:
-        options.append(f"seed={checks.seed}")
+    if name.field is not None:
+        options.append(f"field={name.field!r}")
+    if name.seed:
+        options.append(f"seed={name.seed}")
     audit, run = f".audit({', '.join(options)})", batch.trace.run
-    if batch.trace.path and not run:
-        again = spaced(_CACHE, "and make the batch again, then", Code(audit))
-        return notice("Your verdicts are kept. To go on, call", again)
+    if not run and people.folders_of(batch.trace).people:
+        return notice("Your verdicts are kept. To go on, make the batch again, and call", Code(audit))
     if batch.trace.path and run and batch in (listed := readable.listed_batches(run)):
         line = f"{format.load_line(run)}.batches[{listed.index(batch)}]{audit}"
         return notice("Your verdicts are kept. To go on:", Code(line))

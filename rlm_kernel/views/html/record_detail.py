@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ...answers.quotes import traced
 from ...answers.quotes.answers import MOST_SHOWN
 from ...answers.quotes.records import file_names
-from ...records import packing, readable
+from ...records import readable
+from ...records.lines import line
 from ...records.table import RecordTable
 from ...trace import events as ev
 from ...trace.spans import BatchSpan, Call
@@ -35,11 +37,13 @@ def in_full(data: object) -> str:
 
 
 def _facts(table: RecordTable, slot: int) -> Html:
-    result, corrected = table.results[slot], slot in table.corrections
+    result, corrected = table.results[slot], slot in table.corrections or slot in table.disputes
     names = file_names(table.layouts.get(slot))
     facts: dict[str, object] = {"File": names} if names else {}
     facts["Record"] = table.records[slot]
-    if corrected:
+    if slot in table.disputes:
+        facts["Disputed"] = table.disputes[slot].message
+    elif corrected:
         facts["Corrected"] = table.value(slot)
     if isinstance(result, ev.RecordsAnswered):
         facts["Model said" if corrected else "Answer"] = table.answers[slot]
@@ -52,12 +56,13 @@ def _facts(table: RecordTable, slot: int) -> Html:
 
 def _call(batch: BatchSpan, table: RecordTable, slot: int) -> Html | None:
     result = table.results[slot]
-    if result is None or not isinstance(call := batch.trace.spans.get(result.call), Call):
+    call = batch.trace.spans.get(result.call) if result else None
+    if result is None or not isinstance(call, Call) or not call.prompt:
         # A call shows its own images, and an answer that was reused has none.
         return thumbnails.in_text(batch.trace.images, readable.text(table.records[slot]), thumbnails.LARGE)
     record = table.records[slot]
     if call.records == 1:
-        own = record if isinstance(record, str) else packing.line(record)
+        own = record if isinstance(record, str) else line(record)
         marks = {"Prompt": lambda text: [(at, at + len(own))] if (at := text.rfind(own)) >= 0 else []}
         return call_grid.describe(call, _CALL_CHARS, marks)
     ids = _ids(call.prompt, table, slot, result.slots)
@@ -65,12 +70,12 @@ def _call(batch: BatchSpan, table: RecordTable, slot: int) -> Html | None:
     return call_grid.describe(call, _CALL_CHARS, lines)
 
 
-def _ids(prompt: str, table: RecordTable, slot: int, settled: list[int]) -> list[str]:
+def _ids(prompt: str, table: RecordTable, slot: int, settled: Sequence[int]) -> list[str]:
     """The record's id in its pack. Identical records go by their order, or else all their ids are given."""
-    own = packing.line(table.records[slot])
-    lines = (line.partition(" ") for line in prompt.split("\n"))
+    own = line(table.records[slot])
+    lines = (each.partition(" ") for each in prompt.split("\n"))
     ids = [id for id, _, rest in lines if rest == own and id.isdigit()]
-    same = sorted(each for each in settled if packing.line(table.records[each]) == own)
+    same = sorted(each for each in settled if line(table.records[each]) == own)
     return [ids[same.index(slot)]] if len(ids) == len(same) else ids
 
 

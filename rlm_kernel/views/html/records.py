@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...records import amend, readable
+from ...records import amend, people, readable
 from ...support.text import plural
 from ...trace.spans import BatchSpan
 from .. import format
@@ -18,7 +18,7 @@ _NO_FOLDER = "This trace has no folder, so its corrections are not on disk."
 def live(batch: BatchSpan) -> Html:
     sheet = records.of_batch(batch)
     trace = batch.trace
-    is_in_memory_only = sheet.table.corrections and trace.path is None and trace.lone_file is None
+    is_in_memory_only = sheet.table.corrections and trace.path is None and not people.folders_of(trace).people
     unsaved = _NO_FOLDER if is_in_memory_only else amend.unwritten(trace)
     shown = table.live(sheet, batch.id, _counts(batch, live=True))
     return join([instruction(batch), shown, faint(unsaved)])

@@ -12,8 +12,8 @@ from ...answers.failure import Failure
 from ...errors import ConfigError
 from ...inputs.folder import Private
 from ...records.batch import Batch
+from ...records.chunks import UNSTORED
 from ...records.readable import ABSENT, text
-from ...records.table import UNSTORED
 from ...support.text import clip, head
 from ...values import loaded, native
 from ..tables.frames import FrameSheet

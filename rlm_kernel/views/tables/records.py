@@ -35,9 +35,7 @@ class RecordSheet(Sheet):
 
     @property
     def version(self) -> str:
-        table, results = self.table, sum(len(attempt.results) for attempt in self.batch.attempts)
-        latest = max((each.made for each in list(table.corrections.values())), default=0)
-        return f"{results} {len(table.corrections)} {latest} {table.stored}"
+        return str(self.table.version)
 
     def listed(self) -> Sequence[int]:
         return sorted(self.table.in_order()) if self.table.stored < self.size else range(self.size)
@@ -57,8 +55,8 @@ class RecordSheet(Sheet):
         if table.answered < self.size:
             pairs = zip(answers, table.results, strict=True)
             answers = [answer if type(result) is ev.RecordsAnswered else ABSENT for answer, result in pairs]
-        for slot, correction in table.corrections.copy().items():
-            answers[slot] = correction.data
+        for slot, value in (table.corrections | dict.fromkeys(list(table.disputes), ABSENT)).items():
+            answers[slot] = value
         field = self.fields[column - FIRST_FIELD]
         if (key := field.key) is None:
             return answers
@@ -82,7 +80,7 @@ class RecordSheet(Sheet):
         return counts
 
     def status(self, row: int) -> str:
-        status, result = self.table.status(row), self.table.results[row]
+        status, result = self.table.status(row), self.table.failure(row)
         return _UNFINISHED if status == "failed" and getattr(result, "kind", "") == "interrupted" else status
 
     def note(self, row: int) -> str:
@@ -99,14 +97,15 @@ class RecordSheet(Sheet):
         """Whether a row's labels can be changed. To change one field of an answer, there must be an answer."""
         if self.fields[0].key is None:
             return self.status(row) not in ("waiting", "not_sampled")
-        return type(readable.answer(self.table, row)) is dict
+        return type(self.table.value(row)) is dict
 
-    def changed(self, row: int, column: int, choice: int) -> Any:
-        """The row's answer with another label in one column. Raises `ReturnTypeError` if the type refuses it."""
+    def changed(self, row: int, column: int, choice: int) -> dict[str, Any]:
+        """The label for another choice in one column. Raises `ReturnTypeError` if the type refuses it."""
         field, ledger = self.fields[column - FIRST_FIELD], self.table.ledger
-        label = self.chosen(column, choice)
+        value = self.chosen(column, choice)
         wanted = ledger.return_type if ledger else ReturnType(self.batch.start.schema, patterns=False)
-        return wanted.answer(label if field.key is None else self.table.value(row) | {field.key: label}).data
+        wanted.answer(value if field.key is None else self.table.value(row) | {field.key: value})
+        return {"value": value, "how": "picked"} | ({} if field.key is None else {"field": field.key})
 
 
 _sheets: weakref.WeakKeyDictionary[BatchSpan, RecordSheet] = weakref.WeakKeyDictionary()

@@ -8,7 +8,6 @@ from typing import Any
 from ...audit.audit import Findings, labelling_of
 from ...errors import ConfigError, ReturnTypeError
 from ...records import amend
-from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
@@ -59,7 +58,10 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
 
 
 def _findings(run: RunSpan) -> Html:
-    found = (Findings(batch, each, labelling_of(batch, each.field_name)) for batch, each in basis.audits(run))
+    found = (
+        Findings(batch, each.audit, labelling_of(batch, each.audit.field))
+        for batch, each in basis.audits(run)
+    )
     try:
         return join(map(report.draw, found))
     except ConfigError as lacking:  # Counts need NumPy and pandas.
@@ -92,9 +94,8 @@ def _correct(batch: BatchSpan, row: int, column: int, choice: int) -> str:
     if not sheet.can_change(row):
         return "This record has no answer to change."
     try:
-        data = sheet.changed(row, column, choice)
+        label = sheet.changed(row, column, choice)
     except ReturnTypeError as mismatch:
         return f"The answer was not changed, since it would not fit its type: {mismatch}"
-    chosen = ev.RecordsCorrected(parent=batch.id, slots=[row], values=[data], undoes=True)
-    amend.add(batch, [chosen], notebook=False)
+    amend.label(batch, {row: label}, notebook=False)
     return ""

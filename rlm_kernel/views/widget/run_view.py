@@ -88,7 +88,7 @@ class LiveView(_TraceView):
         return tree.trace, None if tree.retrying else tree.trace.run, tree.retrying
 
     def __call__(self, event: ev.Event) -> None:
-        if isinstance(event, ev.RecordsCorrected):
+        if isinstance(event, ev.RecordsLabelled):
             self._renderer.forget()
             self.on_change(False)
         elif _changes_earlier_batch(self._tree.trace.spans.get(event.parent)):

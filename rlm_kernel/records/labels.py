@@ -1,0 +1,85 @@
+"""What the labels of one record come to: which stand, whether they are disputed, and the answer that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import combinations
+from typing import Any
+
+from ..trace.events import Label
+
+NO_VALUE: Any = object()
+
+
+def stamp(seconds: float) -> str:
+    """A time as labels have it, in a form that sorts as text."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
+
+
+def seconds(label: Label) -> float:
+    return datetime.fromisoformat(label["time"]).timestamp()
+
+
+def identity(label: Label) -> tuple[object, ...]:
+    """What two copies of one label share."""
+    return (
+        label["record"],
+        label["coder"],
+        label["time"],
+        label.get("field"),
+        label.get("judge"),
+        label.get("nth"),
+    )
+
+
+def signature(label: Label) -> str:
+    """How a later label of the same record names this one."""
+    return f"{label['coder']} {label['time']}"
+
+
+def _replaces(later: Label, earlier: Label) -> bool:
+    """A coder may change their mind, or overrule a label that they have seen. One with no coder gives way to any."""
+    return earlier["coder"] in (later["coder"], "") or signature(earlier) in later.get("overrules", ())
+
+
+def standing(labels: Sequence[Label]) -> list[Label]:
+    """People's labels that no later one has replaced, oldest first."""
+    people = sorted((each for each in labels if "judge" not in each), key=lambda each: each["time"])
+    return [
+        label
+        for at, label in enumerate(people)
+        if not any(
+            later.get("field") in (None, label.get("field")) and _replaces(later, label)
+            for later in people[at + 1 :]
+        )
+    ]
+
+
+def of_field(label: Label, field: str | None) -> Any:
+    """What a label says of a field, or with None, of the whole answer. `NO_VALUE` if it says nothing."""
+    if label.get("field") == field:
+        return label["value"]
+    if "field" not in label and isinstance(label["value"], dict):
+        return label["value"].get(field, NO_VALUE)
+    return NO_VALUE
+
+
+def dispute(labels: Sequence[Label]) -> str | None:
+    """Who disagrees among these `standing` labels, in words, or None."""
+    for earlier, later in combinations(labels, 2):
+        field = later.get("field") or earlier.get("field")
+        one, other = of_field(earlier, field), of_field(later, field)
+        if NO_VALUE not in (one, other) and one != other and not _replaces(later, earlier):
+            return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}. Settle it with .correct()."
+    return None
+
+
+def on_top(labels: Sequence[Label], answer: Any) -> Any:
+    """The model's answer, which may be `NO_VALUE`, with these `standing` labels on top."""
+    for label in labels:
+        if "field" not in label:
+            answer = label["value"]
+        elif isinstance(answer, dict):
+            answer = answer | {label["field"]: label["value"]}
+    return answer

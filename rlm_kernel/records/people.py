@@ -1,0 +1,150 @@
+"""Brings people's labels from their files to a batch, and takes new ones back."""
+
+from __future__ import annotations
+
+import getpass
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..answers import schemas
+from ..answers.returns import ReturnType
+from ..errors import ConfigError, ReturnTypeError
+from ..settings import resolve
+from ..support import masking
+from ..support.text import head, plural
+from ..trace import events as ev
+from ..trace import upgrade
+from ..trace.spans import BatchSpan
+from ..trace.trace import Trace
+from . import keys, labels
+from .label_files import LabelFolders
+from .request import OF_A_JUDGE
+from .table import RecordTable
+
+
+def folders_of(trace: Trace) -> LabelFolders:
+    """Where a trace's labels are kept. For one that was loaded, that follows from its place and today's settings."""
+    if trace.label_folders is None:
+        trace.label_folders = LabelFolders.of(resolve({"trace_dir": trace.path.parent} if trace.path else {}))
+    folders: LabelFolders = trace.label_folders
+    return folders
+
+
+def takes_labels(batch: BatchSpan) -> bool:
+    return bool(batch.table and batch.model) and batch.start.repeat != OF_A_JUDGE
+
+
+def stored(batch: BatchSpan) -> list[list[ev.Label]]:
+    """The labels in the files of a batch's question. Each list stays the same object until its file changes."""
+    folders, question = folders_of(batch.trace), keys.question(batch.start)
+    files = (folders.file(question), folders.file(question, of_judges=True))
+    return [file.read() for file in files if file]
+
+
+def lacking(batch: BatchSpan, known: Iterable[ev.Label], *, late: bool) -> list[ev.RecordsLabelled]:
+    """An event with those of these labels that are of the batch's records, fit its type and are new to it, if any."""
+    assert batch.table
+    pairs = [pair for pair in _placed(batch.table, known) if not batch.table.has(*pair)]
+    if not pairs:
+        return []
+    slots, found = map(list, zip(*pairs, strict=True))
+    return [ev.RecordsLabelled(parent=batch.id, slots=slots, labels=found, late=late)]
+
+
+def _placed(table: RecordTable, known: Iterable[ev.Label]) -> Iterator[tuple[int, ev.Label]]:
+    """Each label that fits, with each slot of its record. A judge's is for one alone, as known answers go by row."""
+    by_record: dict[str, dict[object, ev.Label]] = defaultdict(dict)
+    for label in known:
+        by_record[label["record"]][labels.identity(label)] = label
+    if not by_record:
+        return
+    fit, before = _Fit(table), dict[str, int]()
+    fitting: dict[str, list[ev.Label]] = {}
+    for slots, found in table.keyed():
+        for forms in (found, *upgrade.former_keys(table.start.index, table.records, slots)):
+            for slot, key in [pair for pair in zip(slots, forms, strict=True) if pair[1] in by_record]:
+                nth = before[key] = before.get(key, -1) + 1
+                if key not in fitting:
+                    fitting[key] = fit.those_that_do([*by_record[key].values()])
+                yield from ((slot, label) for label in fitting[key] if label.get("nth", nth) == nth)
+
+
+class _Fit:
+    """Tells which labels a batch's type allows."""
+
+    def __init__(self, table: RecordTable) -> None:
+        self._schema = table.start.schema
+        self._types: dict[str | None, ReturnType] = {}
+
+    def those_that_do(self, of_one_record: list[ev.Label]) -> list[ev.Label]:
+        """Those that fit, spelled as the type spells them. One that was replaced by a misfit does not come back."""
+        fitted = {labels.identity(label): self._fitted(label) for label in of_one_record}
+        lost = {
+            each.get("field") for each in labels.standing(of_one_record) if not fitted[labels.identity(each)]
+        }
+        return [
+            each for each in fitted.values() if each and ("judge" in each or each.get("field") not in lost)
+        ]
+
+    def _fitted(self, label: ev.Label) -> ev.Label | None:
+        field = label.get("field")
+        if self._schema is None:
+            return label if field is None and isinstance(label["value"], str) else None
+        with suppress(KeyError, ReturnTypeError):
+            if field not in self._types:
+                schema = self._schema if field is None else schemas.fields(self._schema)[field]
+                self._types[field] = ReturnType(schema, patterns=False)
+            fitted = label.copy()
+            fitted["value"] = self._types[field].answer(label["value"]).data
+            return fitted
+        return None
+
+
+def elsewhere(batch: BatchSpan) -> Iterator[str]:
+    """For a question with no name and no labels: a notice of each other question that has labels for its records."""
+    assert batch.table
+    if batch.start.name or batch.kind == "llm" or any(map(labels.standing, batch.table.given.values())):
+        return
+    for file in folders_of(batch.trace).peoples_files():
+        with suppress(ConfigError, OSError):  # A damaged file stops only its own question.
+            if found := dict(_placed(batch.table, file.read())):
+                latest = max(found.values(), key=lambda label: label["time"])
+                yield (
+                    f"People have labelled {plural(len(found), 'record')} of these for another question or wording, "
+                    f"last on {latest['time'][:10]} with {head(repr(latest['value']), 40)}. Those labels are not "
+                    f"applied. If it is the same question, pass name={latest['question']!r}."
+                )
+
+
+def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.RecordsLabelled]:
+    """Store a new label for each of these slots, and give the event that brings them to the batch.
+
+    Each has its `value` and `how`, and may have the other fields of a label. One that was picked overrules those
+    that the batch shows.
+    """
+    table, question = batch.table, keys.question(batch.start)
+    assert table
+    coder, now, new = batch.trace.coder or resolve({}).coder or _login(), labels.stamp(time.time()), []
+    for (slot, own), key in zip(given.items(), table.records.keys(list(given)), strict=True):
+        label: Any = {"question": question, "record": key, **own, "coder": coder, "time": now}
+        seen = [
+            each for each in labels.standing(table.given.get(slot, ())) if each["coder"] not in ("", coder)
+        ]
+        if seen and label["how"] == "picked":
+            label["overrules"] = list(map(labels.signature, seen))
+        new.append(masking.mask_json(label))
+    file = folders_of(batch.trace).file(question, of_judges=any("judge" in label for label in new))
+    if new and file and (problem := file.add(new)):
+        warnings.warn(problem, stacklevel=1)
+    return lacking(batch, new, late=True)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # As in a container whose user has no name.
+        return "unknown"
