@@ -144,7 +144,7 @@ export class Table {
     if (problem === "") select.dataset.value = this.choices[column][choice];
     [select.shown, select.storing] = [null, select.storing - 1];
     if (problem !== "") this.say(problem ?? "The answer could not be changed.", true);
-    else this.stored = select;
+    else [this.stored, select.hadNone] = [select, before < 0];
     this.load();
   }
 
@@ -154,7 +154,7 @@ export class Table {
     this.stored = null;
     if (!select || this.pending) return;
     const [label, place] = [`“${select.dataset.value}”`, select.ariaLabel];
-    const undone = select.isConnected && !select.closest("tr").querySelector(".rlm-yours");
+    const undone = !select.hadNone && select.isConnected && !select.closest("tr").querySelector(".rlm-yours");
     this.say(undone ? `Correction undone: ${label} is the model's own ${place}.` : `Stored ${label} as the ${place}.`);
   }
 

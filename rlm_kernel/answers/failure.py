@@ -41,10 +41,10 @@ class Failure:
         _written[str(self.index), self.kind] = self.message
 
     def _explain(self) -> str:
-        return (
-            f"Item {self.index} has no answer ({self.kind}): {self.message} "
-            "Call .retry() on the batch, or set aside its .failures."
-        )
+        said = f"Item {self.index} has no answer ({self.kind}): {self.message}"
+        if self.kind == "disputed":  # Its message says how to settle it.
+            return said
+        return f"{said} Call .retry() on the batch, or set aside its .failures."
 
     def __str__(self) -> NoReturn:
         _written["", ""] = self._explain()

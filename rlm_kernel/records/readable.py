@@ -18,6 +18,8 @@ from .chunks import UNSTORED
 from .table import RecordTable
 
 ABSENT: Any = UNSTORED  # Stands for an answer, or a field of one, that is not there.
+# The kinds of `Failure` in which nothing went wrong with a call, and what the views call them.
+APART = {"interrupted": "not finished", "disputed": "disputed"}
 
 
 def text(data: Any, *, inner: bool = False) -> str:
@@ -106,7 +108,7 @@ def note(batch: BatchSpan, slot: int) -> str:
     if status == "waiting" and batch.ended is not None:  # Its process died.
         return "not finished"
     if result:
-        return "not finished" if result.kind == "interrupted" else f"failed: {result.kind}"
+        return APART.get(result.kind, f"failed: {result.kind}")
     return "" if status in ("answered", "reused") else status.replace("_", " ")
 
 

@@ -18,6 +18,8 @@ from typing_extensions import TypedDict
 
 FORMAT = 3
 TABLE = "application/vnd.rlm.table+json"
+# The one notice that is ordinary news, and that the views do not show as a warning.
+REUSED = "Answers that were paid for before were reused, at no cost. To ask afresh, pass cache=False."
 
 Status = Literal["running", "returned", "max_iterations", "budget", "interrupted", "failed", "crashed"]
 CellStatus = Literal["running", "ok", "error", "returned", "held", "rejected", "skipped", "interrupted"]

@@ -12,6 +12,7 @@ from os.path import commonprefix
 from pathlib import Path
 
 from ..audit.basis import Basis
+from ..audit.checks import Checks
 from ..records import readable
 from ..run.loop import reading
 from ..support.text import encodable, head, plural
@@ -38,6 +39,7 @@ UNDER_WAY = ("running", "paused", "step", "consent")
 _LABELS = 8
 _SHARED_START = 32  # Characters. A narrow row shows little more of a child's question.
 _SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")
+_NOT_FOR_RETRY = ("unreadable", "disputed")
 _CAUSES = 3  # Of one kind of failure.
 _NUMBER = re.compile(r"(HTTP \d+)|\b[^\W\d]*+\d[\w.-]*")  # A word with a digit, unless it is a status code.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -115,6 +117,20 @@ def basis(run: RunSpan) -> str:
     return Basis.of(run).sentence() if run.stored_value else ""
 
 
+def earlier_verdicts(checks: Checks) -> str:
+    """Why some verdicts do not count in an audit. Empty if all do."""
+    if not checks.tuned:
+        return ""
+    return (
+        f"{plural(len(checks.tuned), 'record')} had been checked before this wording was first used. Those verdicts "
+        "are kept, but they may have shaped it, so they are no evidence of its accuracy."
+    )
+
+
+def skipped(records: int) -> str:
+    return f"You skipped {plural(records, 'record')}. They may have any label, so the intervals are wider."
+
+
 def asked(batch: BatchSpan) -> int:
     """How many of its records a batch is to answer."""
     return batch.total - batch.not_sampled
@@ -126,8 +142,26 @@ def unfinished(batch: BatchSpan) -> int:
 
 
 def failed(batch: BatchSpan) -> int:
-    """How many slots have failed, and not been answered since. Being stopped is no failure."""
-    return sum(count for kind, count in batch.failures_left.items() if kind != "interrupted")
+    """How many slots have failed, and not been answered since. Being stopped or disputed is no failure."""
+    return sum(batch.failures_left.values()) - unfinished(batch) - disputed(batch)
+
+
+def disputed(batch: BatchSpan) -> int:
+    """How many slots have no answer only because people's labels disagree."""
+    return batch.failures_left.get("disputed", 0)
+
+
+def from_cache(batch: BatchSpan) -> int:
+    """How many slots the cache answered."""
+    results = (each for attempt in batch.attempts for each in attempt.results)
+    reused = (each for each in results if type(each) is ev.RecordsAnswered and each.reused)
+    spans = batch.trace.spans
+    return sum(len(each.slots) for each in reused if getattr(spans.get(each.call), "source", "") == "cached")
+
+
+def calls_made(batches: Iterable[BatchSpan]) -> int:
+    """How many calls these made, or replayed. What stands for answers from the cache is none."""
+    return sum(call.source != "cached" for batch in batches for call in batch.calls)
 
 
 def child_names(children: Sequence[RunSpan]) -> dict[str, str]:
@@ -179,17 +213,19 @@ def progress(*batches: BatchSpan, timed: bool = True) -> str:
     total = sum(map(asked, batches))
     answered, failures = sum(batch.answered for batch in batches), sum(map(failed, batches))
     noun = {"llm_map": "record", "rlm": "child run", "rlm_batch": "child run"}.get(batches[0].kind, "prompt")
-    stopped = sum(map(unfinished, batches))
-    postponed = sum(batch.failed for batch in batches) - failures - stopped
+    stopped, disputes, cached = (sum(map(each, batches)) for each in (unfinished, disputed, from_cache))
+    postponed = sum(batch.failed for batch in batches) - failures - stopped - disputes
     left_out, changed = sum(batch.not_sampled for batch in batches), corrected(batches)
     parts = [
         f"{answered:,} of {plural(total, noun)} answered",
         f"{failures:,} failed" if failures else "",
+        f"{disputes:,} disputed" if disputes else "",
         f"{postponed:,} left to a later attempt" if postponed else "",
         "left to a later attempt" if all(batch.was_tried_again for batch in batches) else "",
         f"{stopped:,} not finished" if stopped else "",
         f"{left_out:,} not sampled" if left_out else "",
         f"{changed:,} corrected" if changed else "",
+        f"{cached:,} from the cache" if cached else "",
     ]
     return ", ".join(filter(None, parts)) + (time_left(batches[-1]) if timed else "")
 
@@ -335,7 +371,7 @@ def batch_remarks(trace: Trace, only: BatchSpan | None = None) -> list[str]:
     found += [event.text for event in trace.events if isinstance(event, ev.Notice) and event.time >= since]
     if all(attempt.ended is not None for attempt in batches):
         failures = (batch.failures.items() for batch in lone_batches(trace, only))
-        if failed := sum(number for each in failures for kind, number in each if kind != "unreadable"):
+        if failed := sum(number for each in failures for kind, number in each if kind not in _NOT_FOR_RETRY):
             # The call that was stopped may not have returned its batch.
             whose = "rlm.last_batch" if any(map(unfinished, lone_batches(trace, only))) else "The batch's "
             found.append(f"{whose}.retry() asks again for the {failed:,} with no answer, and keeps the rest.")

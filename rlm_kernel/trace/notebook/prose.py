@@ -153,7 +153,8 @@ def _batch(batch: BatchSpan) -> str:
     calls = [call for attempt in batch.attempts for call in attempt.calls]
     children = [child for attempt in batch.attempts for child in attempt.children]
     title = f"{batch.kind}{' retry' if batch.mends else ''}: {format.progress(batch, timed=False)}"
-    title += f", in {plural(len(calls), 'call')}" if calls else ""
+    if made := format.calls_made(batch.attempts):
+        title += f", in {plural(made, 'call')}"
     if batch.mends:
         body = "<p>Its answers are with the batch that it mends.</p>"
     elif readable.reads_as_records(batch):

@@ -9,7 +9,7 @@ from ...records import readable
 from ...support.text import plural
 from .. import format
 from ..html import snapshot
-from ..html.markup import Content, Html, fold, join, spaced, tag
+from ..html.markup import Content, Html, faint, fold, join, spaced, tag
 from ..html.table import of_cells
 from . import chart
 
@@ -29,6 +29,7 @@ def draw(findings: Findings) -> Html:
     pairs, start = findings.pairs(), findings.batch.start
     about = spaced(tag("b", "Audit"), field(findings), tag("span.faint", format.line(start.instruction, 300)))
     parts: list[Content] = [tag("p", about), agreement(findings)]
+    parts.append(faint(format.earlier_verdicts(findings.checks)))
     if findings.audit.judge.startswith("the model"):
         parts.append(
             tag("p.faint", "Mistakes that the two models share stay unseen, and outside the intervals.")

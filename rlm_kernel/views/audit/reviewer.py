@@ -10,7 +10,7 @@ from ...audit.audit import Findings, Review, labelling_of
 from ...audit.checks import AuditName
 from ...errors import ConfigError
 from ...records import people
-from ...support.text import clip, plural
+from ...support.text import clip
 from ...trace.spans import BatchSpan
 from .. import format, thumbnails
 from ..html import basis, record_detail, table
@@ -72,10 +72,8 @@ class Reviewer:
         if review.verdict() is not None:
             return tag("div.audit", tag("p.faint", "The chart is hidden while you look at a record again."))
         if len(findings.pairs()) < _FEWEST:
-            return tag(
-                "div.audit",
-                tag("p.faint.passing", f"A chart of the counts appears after {_FEWEST} verdicts."),
-            )
+            soon = tag("p.faint.passing", f"A chart of the counts appears after {_FEWEST} verdicts.")
+            return tag("div.audit", faint(format.earlier_verdicts(findings.checks)), soon)
         return tag("div.audit", report.agreement(findings), chart.draw(findings, with_raw=False))
 
     def _draw_card(self) -> Html:
@@ -113,13 +111,7 @@ class Reviewer:
                 ),
             ]
         elif review.skipped:
-            skipped = plural(review.skipped, "record")
-            body = [
-                tag(
-                    "p.problem",
-                    f"You skipped {skipped}. They may have any label, so the intervals are wider.",
-                )
-            ]
+            body = [tag("p.problem", format.skipped(review.skipped))]
         attributes = {"data_turn": self._turn, "data_lm_suppress_shortcuts": True, "aria_label": "Review"}
         return tag("div.card", tag("div.line", top), body, tabindex=0, role="group", **attributes)
 

@@ -11,7 +11,7 @@ from ...trace.run_span import RunSpan
 from .. import format, quotes
 from ..tables import answers
 from ..tables.sheet import Sheet
-from . import table
+from . import header, table
 from .markup import Html, badge, block, button, join, passing, spaced, tag
 
 _SHORT = 80
@@ -71,8 +71,7 @@ def later_changes(run: RunSpan, again: Recomputed | None, *, live: bool) -> Html
     title = "Recomputed answer" if current else "Recomputed answer, before the latest changes"
     shown = _answer(title, again.value, again.sheet, again.id, again.is_estimate, live=live)
     origin = spaced("A replay with no model call. In Python:", tag("code", ".replay().value"))
-    notices = (tag("p.remark", clip(text, 2000)) for text in again.notices[:20])
-    return join([remark, shown, tag("p.faint.origin", origin), notices])
+    return join([remark, shown, tag("p.faint.origin", origin), header.remarks(again.notices)])
 
 
 def _answer(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...audit.basis import Basis
-from ...audit.checks import Audits, Checks
+from ...audit.checks import AuditName, Audits, Checks
 from ...audit.labelling import countable_fields
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
@@ -36,7 +36,15 @@ def audits(run: RunSpan) -> list[tuple[BatchSpan, Checks]]:
 def draw(run: RunSpan, *, offer: bool) -> Html | None:
     if not (sentence := format.basis(run)):
         return None
+    sentence = " ".join([sentence, *_earlier_verdicts(run)])
     return tag("div.basis.line", spaced(tag("span.faint", sentence), _offer(run) if offer else None))
+
+
+def _earlier_verdicts(run: RunSpan) -> list[str]:
+    """What became of verdicts from an earlier wording, while there are no others to show."""
+    tables = ((batch.table, field) for batch, field in choices(run).values())
+    found = [Audits.of(table).get(AuditName(field)) for table, field in tables if table and table.given]
+    return [format.earlier_verdicts(checks) for checks in found if checks.tuned and not checks.verdicts][:1]
 
 
 def _offer(run: RunSpan) -> Html:

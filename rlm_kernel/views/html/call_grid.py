@@ -225,7 +225,10 @@ def _row(position: int, call: Call, state: str, prompt: bool) -> Html:
     return spaced(
         tag(f"i.mark.{state}"),
         tag("span.faint", f"call {position + 1}" if (slot := _slot(call)) is None else f"slot {slot}"),
-        tag("span.gist", format.line(call.prompt, 80) if prompt else plural(call.records, "record")),
+        tag(
+            "span.gist",
+            format.line(call.prompt, 80) if prompt and call.prompt else plural(call.records, "record"),
+        ),
         tag("span.gist", "→ ", tag("bdi", format.line(call.error or call.reply or "", 60))),
     )
 
@@ -274,4 +277,11 @@ def describe(
     images = call.enclosing.trace.images if prompt and isinstance(call.enclosing, BatchSpan) else None
     pictures = thumbnails.in_text(images, call.prompt, thumbnails.LARGE if chars > 2000 else thumbnails.SMALL)
     top = spaced([status, source], tag("span.faint", " · ".join(facts)))
-    return tag("div.call", tag("div.line", top), pictures, tag("dl", parts))
+    return tag("div.call", tag("div.line", top), pictures, tag("dl", parts), no_prompt(call))
+
+
+def no_prompt(call: Call) -> Html | None:
+    """Why there is nothing to read of a call that only stands for answers from the cache."""
+    if call.source == "cached" and not call.prompt:
+        return tag("p.faint", "Nothing was sent. The cache keeps each record's answer, and not its call.")
+    return None

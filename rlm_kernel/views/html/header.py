@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...support.text import clip
+from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Totals
 from ...trace.trace import Trace
@@ -77,7 +78,10 @@ def of_batches(trace: Trace, only: BatchSpan | None, buttons: Content = None, *,
 
 def remarks(texts: Iterable[str], delays: Iterable[str] = ()) -> Html:
     waits = (tag("p.remark.passing", text) for text in delays)
-    return join([waits, (tag("p.remark", clip(text, 2000)) for text in list(texts)[:20])])
+    shown = (
+        tag("p.calm" if text == ev.REUSED else "p.remark", clip(text, 2000)) for text in list(texts)[:20]
+    )
+    return join([waits, shown])
 
 
 def slider(run: RunSpan) -> Html:

@@ -57,10 +57,12 @@ def _facts(table: RecordTable, slot: int) -> Html:
 def _call(batch: BatchSpan, table: RecordTable, slot: int) -> Html | None:
     result = table.results[slot]
     call = batch.trace.spans.get(result.call) if result else None
+    record = table.records[slot]
     if result is None or not isinstance(call, Call) or not call.prompt:
         # A call shows its own images, and an answer that was reused has none.
-        return thumbnails.in_text(batch.trace.images, readable.text(table.records[slot]), thumbnails.LARGE)
-    record = table.records[slot]
+        pictures = thumbnails.in_text(batch.trace.images, readable.text(record), thumbnails.LARGE)
+        said = call_grid.no_prompt(call) if isinstance(call, Call) else None
+        return join([pictures, tag("div.call", said) if said else None])
     if call.records == 1:
         own = record if isinstance(record, str) else line(record)
         marks = {"Prompt": lambda text: [(at, at + len(own))] if (at := text.rfind(own)) >= 0 else []}

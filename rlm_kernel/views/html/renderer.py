@@ -376,12 +376,14 @@ def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
         yield badge("note", "yours")
     if any(cell.proposed is not None for cell in cells):
         yield badge("edited", "yours")
-    if calls := sum(len(batch.calls) for batch in batches):
+    if calls := format.calls_made(batches):
         yield badge(plural(calls, "call"))
     if children := sum(len(batch.children) for batch in batches):
         yield badge(plural(children, "child run"))
     if failed := sum(format.failed(batch) for batch in batches if not batch.mends):
         yield badge(f"{failed:,} failed", "bad")
+    if disputed := sum(map(format.disputed, batches)):
+        yield badge(f"{disputed:,} disputed", "warn")
     if corrected := format.corrected(batches):
         yield badge(f"{corrected:,} corrected", "yours")
     marks = _CELL_BADGES | ({"rejected": ("module refused", "warn")} if is_export else {})

@@ -9,14 +9,13 @@ from typing import Any
 from ...answers.quotes import traced
 from ...answers.returns import ReturnType
 from ...records import readable
-from ...records.readable import ABSENT
+from ...records.readable import ABSENT, APART
 from ...records.table import RecordTable
 from ...trace import events as ev
 from ...trace.spans import BatchSpan
 from .sheet import UNLISTED, Sheet
 
 FIRST_FIELD = 2  # The column after the index and the record.
-_UNFINISHED = "not finished"
 
 
 class RecordSheet(Sheet):
@@ -71,17 +70,16 @@ class RecordSheet(Sheet):
         return found
 
     def statuses(self) -> dict[str, int]:
-        stopped = self.batch.failures.get("interrupted", 0)
-        counts = {"failed": self.batch.failed - stopped, "corrected": len(self.table.corrections)}
-        if stopped:
-            counts[_UNFINISHED] = stopped
+        apart = {APART[kind]: count for kind, count in self.batch.failures.items() if kind in APART}
+        counts = {"failed": self.batch.failed - sum(apart.values()), "corrected": len(self.table.corrections)}
+        counts |= apart
         if self.batch.not_sampled:
             counts[UNLISTED] = self.batch.not_sampled
         return counts
 
     def status(self, row: int) -> str:
-        status, result = self.table.status(row), self.table.failure(row)
-        return _UNFINISHED if status == "failed" and getattr(result, "kind", "") == "interrupted" else status
+        failure = self.table.failure(row)
+        return APART.get(failure.kind, "failed") if failure else self.table.status(row)
 
     def note(self, row: int) -> str:
         return readable.note(self.batch, row)

@@ -47,9 +47,7 @@ def review(session: Review) -> None:
                     session.skip()
         say(f"\n{report(findings)}")
         if session.skipped:
-            say(
-                f"You skipped {plural(session.skipped, 'record')}. If they are the hard ones, counts are biased."
-            )
+            say(format.skipped(session.skipped))
 
 
 @contextmanager
@@ -117,7 +115,7 @@ def agreement(findings: Findings) -> str:
 
 def report(findings: Findings) -> str:
     names, pairs, table = findings.labelling.names, findings.pairs(), findings.table
-    title = f"Audit: {findings.rests_on()}. {agreement(findings)}"
+    title = f"Audit: {findings.rests_on()}. {agreement(findings)} {format.earlier_verdicts(findings.checks)}".strip()
     if not pairs:
         return title
     counts = findings.counts()

@@ -16,6 +16,7 @@ from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Span
 from ...trace.trace import Trace
 from .. import format
+from ..front_end import current_kernel
 
 _PROGRESS_EVERY = 5  # Seconds between two lines about one batch.
 
@@ -71,7 +72,7 @@ class Waits:
         if isinstance(event, ev.Delayed) and event.until - event.time >= 1 and event.time >= self._said + 15:
             self._said = event.time
             for text in format.delay(self._trace):
-                _write(text)
+                write(text)
 
 
 class Lines:
@@ -89,10 +90,10 @@ class Lines:
         for text in self._remarks(event):
             # Checked and added in one step, because the lanes of a comparison call from several threads.
             if text and self._said.setdefault(text, first := object()) is first:
-                _write(text)
+                write(text)
         if self._level == "progress" and (text := self._progress(event)):
             span = self._trace.spans.get(event.id if isinstance(event, ev.Started) else event.parent)
-            _write("  " * _depth(span) + text)
+            write("  " * _depth(span) + text)
 
     def _remarks(self, event: ev.Event) -> Iterator[str]:
         if isinstance(event, ev.Notice):
@@ -136,6 +137,11 @@ def _depth(span: Span | None) -> int:
     return 2 * span.depth if span else 0
 
 
-def _write(text: str) -> None:
-    # Outside any block's context, or the line would count as the output of model code.
-    Context().run(print, format.printable(text), file=sys.stderr, flush=True)
+def write(text: str) -> None:
+    """Write a line to stderr, outside any block's context, or it would count as the output of model code."""
+    if text == ev.REUSED and current_kernel():  # A notebook paints stderr red.
+        from IPython.display import display
+
+        Context().run(display, {"text/plain": text}, raw=True)
+    else:
+        Context().run(print, format.printable(text), file=sys.stderr, flush=True)

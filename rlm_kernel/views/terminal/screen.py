@@ -16,6 +16,7 @@ from rich.tree import Tree as Branch
 from ...answers.quotes import wording
 from ...run.tree import Tree
 from ...support.text import plural
+from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Iteration
 from .. import format
@@ -45,6 +46,10 @@ def row(*parts: str | tuple[str, str]) -> Text:
     styled = ((part, "") if isinstance(part, str) else part for part in parts)
     pieces = ((format.printable(text).replace("\n", " "), style) for text, style in styled)
     return Text.assemble(*pieces, no_wrap=True, overflow="ellipsis")
+
+
+def _style(remark: str) -> str:
+    return "dim" if remark == ev.REUSED else "yellow"
 
 
 def _title(run: RunSpan, name: str) -> Text:
@@ -140,7 +145,7 @@ class Screen:
                 branch = Branch("", hide_root=True, guide_style="dim")
                 add_batches(branch, format.lone_batches(trace, only))
                 remarks = format.delay(trace) + format.batch_remarks(trace, only)
-                return Group(branch, *(Text(format.printable(text), "yellow") for text in remarks))
+                return Group(branch, *(Text(format.printable(text), _style(text)) for text in remarks))
             branch = Branch(_title(run, run.query), guide_style="dim")
             if most and len(run.iterations) > most:
                 branch.add(row((plural(len(run.iterations) - most, "earlier iteration"), "dim")))
@@ -148,7 +153,7 @@ class Screen:
                 add_iteration(branch, iteration)
             add_batches(branch, run.own_batches)
             below = [(f"{format.status(run, run.status)} · {run.model} · {log.figures(run)}", "dim")]
-            below += [(text, "yellow") for text in (*format.delay(trace), *format.remarks(run))]
+            below += [(text, _style(text)) for text in (*format.delay(trace), *format.remarks(run))]
             if basis := format.basis(run):
                 below.insert(0, (basis, ""))
             below[:0] = [(text, "") for text in wording.lines(run.stored_value)]
