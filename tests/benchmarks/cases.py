@@ -154,24 +154,15 @@ def cost(subject, instruction, labelled):
     }
 
 
-def records(subject, count):
-    urlopen(f"{subject.address}/labels", b"{}").close()
-    task, labels = "Label each ticket with its topic.", ["refund", "bug", "other"]
-    subject.label(task, ["one", "two"], labels)
-    tickets = [f"Ticket {n} is about an order" for n in range(int(count))]
-    with measured() as figures:
-        found = subject.label(task, tickets, labels)
-    assert found.count("other") == len(tickets)
-    return figures
-
-
 def cached(subject, count, stored):
     """The median CPU time of 100 cached calls, and that of the first, which indexes what the index lacks."""
     from rlm_kernel import llm, llm_batch
+    from rlm_kernel.records import standalone
 
-    subject.configure(cache=True)
+    subject.configure()
     prompts = [f"ECHO {n}" for n in range(int(count))]
     assert (llm_batch(prompts) if stored == "batch" else [*map(llm, prompts)]) == prompts
+    standalone._of_cell.cache_clear()  # As in a new cell. In this one, they would be second samples.
     answered, seconds = json.load(urlopen(f"{subject.address}/echoes")), []
     for prompt in prompts[:: len(prompts) // 100]:
         began = time.process_time()

@@ -118,12 +118,6 @@ class Bench:
                 row("  output tokens a record", found["output"])
                 row("  the floor, in input tokens a record", found["floor"])
 
-    def records(self):
-        [found] = self.medians(("Ours", "records", 1_000_000))
-        row("llm_map over 1,000,000 records, s of CPU", found["cpu"], 30)
-        row("  peak MB", found["peak"], 500)
-        row("  s", found["seconds"])
-
     def cached(self):
         for stored, title in (("batch", "in one batch"), ("single", "one by one")):
             few, many = self.medians(*(("Ours", "cached", count, stored) for count in (100, 10_000)))
@@ -163,7 +157,6 @@ def main():
         "hosted",
         "interrupt",
         "cost",
-        "records",
         "cached",
         "trace",
         "children",

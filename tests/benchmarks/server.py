@@ -16,7 +16,7 @@ from collections import deque
 from aiohttp import web
 
 script, arrivals = deque(), []
-labels, exchanges, echoes = {}, [], []
+labels, exchanges, echoes, pack_sizes = {}, [], [], []
 
 
 async def set_script(request):
@@ -45,10 +45,15 @@ async def count_echoes(_):
     return web.json_response(len(echoes))
 
 
+async def count_labelled(_):
+    return web.json_response(sum(pack_sizes))
+
+
 def labelled(prompt):
     """The labels in the form that the prompt asks for. A record that is not in the table gets "other"."""
     lines = re.findall(r"^(\d{3,}) (.+)$", prompt, re.MULTILINE)
-    found = {int(id): labels.get(json.loads(line), "other") for id, line in lines}
+    found = {int(id): labels.get(json.loads(line), "other") if labels else "other" for id, line in lines}
+    pack_sizes.append(len(found) or 1)
     if not found:  # LOTUS puts its record in guillemets.
         alone = re.search("«(.*)»", prompt, re.DOTALL)
         return labels.get(alone[1] if alone else prompt.split("\n\n")[1], "other")
@@ -113,6 +118,7 @@ if __name__ == "__main__":
     app = web.Application(client_max_size=2**30)
     app.add_routes([web.post("/script", set_script), web.post("/v1/chat/completions", complete)])
     app.add_routes([web.get("/arrivals", get_arrivals), web.get("/exchanges", get_exchanges)])
+    app.add_routes([web.get("/labelled", count_labelled)])
     app.add_routes([web.post("/labels", set_labels), web.get("/echoes", count_echoes)])
     app.add_routes(
         [web.post("/v1/messages", complete_as_anthropic), web.post("/v1/models/{name}", complete_as_gemini)]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from functools import partialmethod
+from itertools import count
 from typing import Literal
 from urllib.request import urlopen
 
@@ -33,11 +34,13 @@ class Ours(Subject):
 
     batch, ending, model = "llm_batch", "RETURN({})", "endpoint/scripted"
 
+    repeats = count(1)  # So that each run looks in the cache, and finds nothing of the warm-up's.
+
     def ask(self, context):
         from rlm_kernel import rlm
 
         limits = {"max_calls": 10**6, "max_iterations": 1000, "concurrency": CONCURRENCY, "max_cost": 1000}
-        return rlm("Go.", context, model=self.model, api_base=self.url, price=(1, 1), **limits)
+        return rlm("Go.", context, repeat=next(self.repeats), model=self.model, api_base=self.url, price=(1, 1), **limits)
 
     def configure(self, **settings):
         from rlm_kernel import rlm
