@@ -95,10 +95,8 @@ class Findings:
     def accuracy(self) -> Estimate:
         evidence, labelled = self.evidence(), self.labelled()
         answered = evidence.said != NONE
-        checked, total = (
-            evidence.drawn & answered,
-            int((answered & ~evidence.settled).sum() + (~labelled.sampled).sum()),
-        )
+        checked = evidence.drawn & answered
+        total = int((answered & ~evidence.settled).sum() + (~labelled.sampled).sum())
         hits = int((checked & (evidence.said == evidence.truth)).sum())
         return intervals.share(
             hits, int(checked.sum()), total, missing=int((evidence.missing & answered).sum())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -101,37 +102,36 @@ class Audits:
             ranked = sorted(int.from_bytes(place.digest()) << _SLOT_BITS | slot for place, slot in places)
             self._orders = {(seed, table.stored): array("I", (each % 2**_SLOT_BITS for each in ranked))}
         apart = {*checks.tuned, *checks.first}
-        return chain(checks.first, (slot for slot in self._orders[seed, table.stored] if slot not in apart))
+        fresh = (slot for slot in self._orders[seed, table.stored] if slot not in apart)
+        # What only another judge has checked comes last, so that an audit of all the records leaves none out.
+        return chain(checks.first, fresh, (slot for slot, known in checks.tuned.items() if known is NO_VALUE))
 
     def _drawn(self) -> Iterator[tuple[int, Label]]:
         given = list(self._table.given.items())
         return ((slot, label) for slot, each in given for label in each if label["how"] == "drawn")
 
+    def _first_used(self) -> str:
+        """When this wording was. The store forgets that with `clean`, and never knew of a colleague's use."""
+        start, wording = self._table.start, keys.wording(self._table.start)
+        checked = (label["time"] for _, label in self._drawn() if label.get("wording") == wording)
+        return min([labels.stamp(start.since or start.time), *checked])
+
     def _read(self, audit: AuditName) -> Checks:
-        table, checks = self._table, Checks(audit)
-        wording, drawn = keys.wording(table.start), sorted(self._drawn(), key=lambda pair: pair[1]["time"])
-        used = (label["time"] for _, label in drawn if label.get("wording") == wording)
-        first_used = min([labels.stamp(table.start.since or table.start.time), *islice(used, 1)])
+        table, checks, first_used = self._table, Checks(audit), self._first_used()
+        drawn = [pair for pair in self._drawn() if pair[1].get("field") == audit.field]
         own: dict[int, Label] = {}
-        for slot, label in drawn:
-            if label["time"] < first_used and label.get("field") == audit.field:
-                value = (
-                    self._verdict(slot, label) if label.get("judge", "") in ("", audit.judge) else NO_VALUE
-                )
-                checks.tuned[slot] = checks.tuned.get(slot, NO_VALUE) if value is NO_VALUE else value
-            elif AuditName.of(label) == audit:
+        for slot, label in sorted(drawn, key=lambda pair: pair[1]["time"]):
+            if label["time"] < first_used:
+                checks.tuned.setdefault(slot, NO_VALUE)
+            if slot in checks.tuned:
+                if label.get("judge", "") in ("", audit.judge):
+                    checks.tuned[slot] = self._verdict(slot, label)
+            elif AuditName.of(label) == audit and slot not in table.disputes:
                 own[slot] = label
-        own = {
-            slot: label
-            for slot, label in own.items()
-            if slot not in checks.tuned and slot not in table.disputes
-        }
         if not own:
             return checks
-        checks.time, checks.first = (
-            max(label["time"] for label in own.values()),
-            _drawn_by_position(own, table.stored),
-        )
+        checks.time = max(label["time"] for label in own.values())
+        checks.first = _drawn_by_position(own, table.stored)
         size = max(label.get("size", 0) for label in own.values())
         walked = _as_far_as_checked(self.order(checks), own, size)
         checks.verdicts = {slot: self._verdict(slot, own[slot]) for slot in walked if slot in own}
@@ -139,7 +139,7 @@ class Audits:
         if table.start.sample and table.stored > table.start.sample:  # What was sampled first is random too.
             sampled = set(islice(table.in_order(), table.start.sample))
             candidates.append([slot for slot in walked if slot in sampled])
-        checks.sample = min((_best_start(each, own) for each in candidates), key=lambda best: best[0])[1]
+        _, checks.sample = min(_best_start(each, own) for each in candidates)
         return checks
 
     def _verdict(self, slot: int, label: Label) -> Any:
@@ -159,13 +159,20 @@ def known_to_people(table: RecordTable, slot: int, field_name: str | None) -> An
 
 
 def _drawn_by_position(verdicts: dict[int, Label], records: int) -> list[int]:
-    """The slots of verdicts that were drawn by position, if the records are as good as the same as they were then."""
-    found = {label["record"]: slot for slot, label in reversed(verdicts.items()) if "among" in label}
-    if not found:
+    """The slots of verdicts that were drawn by position, if the records are as good as the same as they were then.
+
+    Identical records share a verdict, but only as many of them were in the sample as its `rows` says.
+    """
+    slots, met = [], Counter[str]()
+    for slot, label in verdicts.items():
+        met[label["record"]] += 1
+        if met[label["record"]] <= label.get("rows", 0):
+            slots.append(slot)
+    if not slots:
         return []
-    label = verdicts[next(iter(found.values()))]
-    is_same = abs(label["among"] - records) <= records / 100 and len(found) >= 0.95 * label["size"]
-    return list(found.values())[::-1] if is_same else []
+    label = verdicts[slots[-1]]
+    is_same = abs(label["among"] - records) <= records / 100 and len(slots) >= 0.95 * label["size"]
+    return slots if is_same else []
 
 
 def _as_far_as_checked(order: Iterable[int], verdicts: dict[int, Label], size: int) -> list[int]:

@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
     """What is known of each record: `said` is the model's label, and `truth` the true one.
 
     The records that were `drawn` and those that are `missing` are a random sample. The missing have no verdict,
-    and may be unlike the others. Those that were `settled` before the draw are known too, and stand for no others.
+    and may be unlike the others. Those that were `settled` are known too, but were no part of the draw.
     """
 
     said: Any
@@ -55,10 +55,10 @@ class _Parts:
             right = count(truth[chosen & (said == truth)])
             return numpy.stack([right, count(truth[chosen]) - right])
 
-        sample, unchecked = drawn & ~settled, ~drawn & ~settled
+        unchecked = ~drawn & ~settled
         picked = unchecked & (truth != NONE)
         self.known = count(truth[~unchecked])
-        self.checked, self.hits, self.unchecked = size(sample), hits(sample), size(unchecked)
+        self.checked, self.hits, self.unchecked = size(drawn), hits(drawn), size(unchecked)
         self.missing = size(missing)
         # Records that the user picked out say nothing of the rates, but the rates cannot deny them.
         self.least = hits(picked)

@@ -147,14 +147,15 @@ def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
 def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> None:
     """Delete stored runs and answers. People's labels stay, as do runs that are going or whose notebook you edited."""
     folder, before = _folder(trace_dir), time.time() - older_than * 86_400
-    carry_over(
-        resolve({"trace_dir": folder})
-    )  # The labels in an earlier release's journals must outlive those.
+    with_labels = carry_over(resolve({"trace_dir": folder}))
+    for each in sorted(with_labels):
+        why = "it may hold people's labels from an earlier release, which could not be copied out"
+        click.echo(printable(f"Kept {each}: {why}. Try again, or delete it yourself."), err=True)
     runs, answers = store.folders(folder), Store.of(folder)
-    names, jobs = {each.name for each in runs}, answers.jobs()
+    names, jobs = {each.name for each in (*runs, *with_labels)}, answers.jobs()
     batches = sorted(jobs.keys() - names, key=lambda job: -jobs[job])
     old_batches = {job for job in batches[keep:] if jobs[job] <= before}
-    spared = _from_latest(folder, keep)
+    spared = {*_from_latest(folder, keep), *with_labels}
     old_runs = [each for each in runs if each not in spared and _may_go(each, before)]
     what = f"{plural(len(old_runs), 'trace')} and the answers of {len(old_batches):,} other "
     what += "batch" if len(old_batches) == 1 else "batches"

@@ -38,8 +38,13 @@ def form(index: Any) -> IndexForm | None:
     if _is_positions(index):
         return None
     levels = index.levels if index.nlevels > 1 else [index]
-    dtypes = ("date" if level.inferred_type == "date" else level.dtype for level in levels)
-    return IndexForm(names=values.jsonable(list(index.names), str), dtypes=list(map(str, dtypes)))
+    return IndexForm(names=values.jsonable(list(index.names), str), dtypes=list(map(_dtype, levels)))
+
+
+def _dtype(level: Any) -> str:
+    if level.inferred_type == "categorical" and level.categories.inferred_type == "interval":
+        level = level.categories  # As `pandas.cut` gives. Categories would be built again as text.
+    return "date" if level.inferred_type == "date" else str(level.dtype)
 
 
 def labels(index: Any, slots: Sequence[int]) -> list[Any] | None:
@@ -58,11 +63,19 @@ def rebuild(stored: IndexForm, found: list[Any]) -> Any:
         if dtype == "date":  # Which pandas keeps as objects.
             with suppress(TypeError, ValueError):
                 column, dtype = [day and date.fromisoformat(day) for day in column], "object"
+        if dtype.startswith("interval"):
+            with suppress(TypeError, ValueError):
+                column = [text and _interval(text, pandas.IntervalDtype(dtype)) for text in column]
         built = pandas.Index(column, name=_hashable(name), dtype=object, tupleize_cols=False)
         with suppress(TypeError, ValueError), warnings.catch_warnings(action="ignore"):
             built = pandas.Index(column, name=built.name, dtype=dtype, tupleize_cols=False)
         levels.append(built)
     return pandas.MultiIndex.from_arrays(levels) if several else levels[0]
+
+
+def _interval(text: str, dtype: Any) -> Any:
+    pandas = require("pandas", "tables")
+    return pandas.Interval(*pandas.Index(text[1:-1].split(", ")).astype(dtype.subtype), dtype.closed)
 
 
 def _hashable(label: Any) -> Any:
@@ -85,9 +98,7 @@ def position(index: Any, count: int, label: Any) -> int:
         with suppress(TypeError):
             if not isinstance(label, bool) and 0 <= (slot := operator.index(label)) < count:
                 return slot
-        raise ConfigError(
-            f"These records have no index, so {label!r} must be a position from 0 to {count - 1}."
-        )
+        raise ConfigError(f"With no index to go by, {label!r} must be a position from 0 to {count - 1}.")
     slots: Sequence[int] = []
     with suppress(KeyError, TypeError, values.loaded("pandas.errors", "InvalidIndexError")):
         found = index.get_loc(label)  # A position, a slice or a mask.
@@ -95,8 +106,8 @@ def position(index: Any, count: int, label: Any) -> int:
     if len(slots) != 1:
         require_known(index)
         how = f"{len(slots):,} records have" if len(slots) else "No record has"
-        advice = (
-            "Give the records an index with no repeats." if len(slots) else "Use a label of .table().index."
-        )
+        advice = "Use a label of .table().index."
+        if len(slots):
+            advice = f"Give the position of one, such as {slots[0]} or {slots[1]}, with positions=True."
         raise ConfigError(f"{how} the label {label!r} in their index. {advice}")
     return int(slots[0])

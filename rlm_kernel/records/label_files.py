@@ -35,12 +35,14 @@ class LabelFile(AppendOnly):
             found = self.path.stat()
             state = (found.st_ino, found.st_size, found.st_mtime_ns, len(self.held))
         if state != self._cached[0]:
-            text = self.path.read_text("utf-8-sig", "replace") if self.path.exists() else ""
-            lines = enumerate("\n".join([text, *self.held]).split("\n"), 1)
-            kept = (
-                (number, line) for number, line in lines if line.strip() and not line.startswith(_LEFT_BY_GIT)
-            )
-            self._cached = state, [self._parse(*each) for each in kept]
+            # An editor may put a byte order mark before the first line, and a merge may move that line.
+            lines = (line.lstrip("\ufeff").strip() for line in self.text().split("\n"))
+            labelled = [
+                self._parse(number, line)
+                for number, line in enumerate(lines, 1)
+                if line and not line.startswith(_LEFT_BY_GIT)
+            ]
+            self._cached = state, labelled
         return self._cached[1]
 
     def _parse(self, number: int, line: str) -> Label:
@@ -99,5 +101,6 @@ def _file(path: Path, of_judges: bool) -> LabelFile:
 
 def _make_shared_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with suppress(FileExistsError), (folder / ".gitattributes").open("x") as file:
-        file.write("*.jsonl merge=union\n")
+    with (folder / ".gitattributes").open("a") as file:
+        if not file.tell():  # It is new, or a full disk left it empty.
+            file.write("*.jsonl merge=union\n")

@@ -38,22 +38,22 @@ def signature(label: Label) -> str:
     return f"{label['coder']} {label['time']}"
 
 
-def _replaces(later: Label, earlier: Label) -> bool:
+def _prevails(later: Label, earlier: Label) -> bool:
     """A coder may change their mind, or overrule a label that they have seen. One with no coder gives way to any."""
     return earlier["coder"] in (later["coder"], "") or signature(earlier) in later.get("overrules", ())
 
 
+def replaces(one: Label, other: Label) -> bool:
+    """Whether `one` person's label leaves nothing of the `other`. One of a field leaves the rest of a whole answer."""
+    if "judge" in one or "judge" in other or one["time"] <= other["time"]:
+        return False
+    return one.get("field") in (None, other.get("field")) and _prevails(one, other)
+
+
 def standing(labels: Sequence[Label]) -> list[Label]:
-    """People's labels that no later one has replaced, oldest first."""
+    """People's labels that none has replaced, oldest first."""
     people = sorted((each for each in labels if "judge" not in each), key=lambda each: each["time"])
-    return [
-        label
-        for at, label in enumerate(people)
-        if not any(
-            later.get("field") in (None, label.get("field")) and _replaces(later, label)
-            for later in people[at + 1 :]
-        )
-    ]
+    return [label for label in people if not any(replaces(other, label) for other in people)]
 
 
 def of_field(label: Label, field: str | None) -> Any:
@@ -70,7 +70,7 @@ def dispute(labels: Sequence[Label]) -> str | None:
     for earlier, later in combinations(labels, 2):
         field = later.get("field") or earlier.get("field")
         one, other = of_field(earlier, field), of_field(later, field)
-        if NO_VALUE not in (one, other) and one != other and not _replaces(later, earlier):
+        if NO_VALUE not in (one, other) and one != other and not _prevails(later, earlier):
             return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}. Settle it with .correct()."
     return None
 

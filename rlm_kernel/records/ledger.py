@@ -69,8 +69,9 @@ class Ledger:
                 origin.span.table.ledger = self
         if origin.span is None or origin.span is not self.span:
             self.origins |= dict.fromkeys(slots, origin)
-        for slot in slots if self.origins and origin.span is self.span is not None else ():
-            self.origins.pop(slot, None)
+        elif self.origins:
+            for slot in slots:
+                self.origins.pop(slot, None)
 
     def origin(self, slot: int) -> Origin:
         if slot in self.origins or not (self.span and (table := self.span.table)):
@@ -98,7 +99,7 @@ class Ledger:
                 return table.value(slot)
             return Failure(slot, "invalid", f"{MISFIT} {mismatch}.")
 
-    def check(self, corrections: Any) -> dict[int, Answer]:
+    def check(self, corrections: Any, *, positions: bool = False) -> dict[int, Answer]:
         """The corrections by slot, if every one names a record and fits the type."""
         if self.kind == "rlm_batch":
             raise ConfigError("A child's answer cannot be corrected. Correct the child's own .batches.")
@@ -106,7 +107,7 @@ class Ledger:
             raise ConfigError(f"correct takes {{index: value}}, not {values.preview(corrections, 80)}.")
         checked = {}
         for label, value in corrections.items():
-            slot = indexes.position(self.index, len(self.records), label)
+            slot = indexes.position(None if positions else self.index, len(self.records), label)
             if self.origin(slot).status == "not_sampled":
                 raise ConfigError(f"Nothing was corrected, since {label!r} is not in the sample.")
             try:

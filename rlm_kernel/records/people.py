@@ -25,6 +25,8 @@ from .label_files import LabelFolders
 from .request import OF_A_JUDGE
 from .table import RecordTable
 
+_TICK = 1e-5  # Seconds.
+
 
 def folders_of(trace: Trace) -> LabelFolders:
     """Where a trace's labels are kept. For one that was loaded, that follows from its place and today's settings."""
@@ -82,12 +84,12 @@ class _Fit:
 
     def those_that_do(self, of_one_record: list[ev.Label]) -> list[ev.Label]:
         """Those that fit, spelled as the type spells them. One that was replaced by a misfit does not come back."""
-        fitted = {labels.identity(label): self._fitted(label) for label in of_one_record}
-        lost = {
-            each.get("field") for each in labels.standing(of_one_record) if not fitted[labels.identity(each)]
-        }
+        fitted = [(label, self._fitted(label)) for label in of_one_record]
+        misfits = [label for label, fit in fitted if not fit]
         return [
-            each for each in fitted.values() if each and ("judge" in each or each.get("field") not in lost)
+            fit
+            for label, fit in fitted
+            if fit and not any(labels.replaces(misfit, label) for misfit in misfits)
         ]
 
     def _fitted(self, label: ev.Label) -> ev.Label | None:
@@ -128,14 +130,22 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     """
     table, question = batch.table, keys.question(batch.start)
     assert table
-    coder, now, new = batch.trace.coder or resolve({}).coder or _login(), labels.stamp(time.time()), []
+    coder, new = batch.trace.coder or resolve({}).coder or _login(), []
+    first_of: dict[str, int] = {}
+    # A new label comes after those that it follows, even if this clock is behind the one that they were given by.
+    earlier = (labels.seconds(each) + _TICK for slot in given for each in table.given.get(slot, ()))
+    now = labels.stamp(max([time.time(), *earlier]))
     for (slot, own), key in zip(given.items(), table.records.keys(list(given)), strict=True):
         label: Any = {"question": question, "record": key, **own, "coder": coder, "time": now}
-        seen = [
-            each for each in labels.standing(table.given.get(slot, ())) if each["coder"] not in ("", coder)
-        ]
+        standing = labels.standing(table.given.get(slot, ()))
+        seen = [each for each in standing if each["coder"] not in ("", coder)]
         if seen and label["how"] == "picked":
             label["overrules"] = list(map(labels.signature, seen))
+        if "judge" not in label and given[first := first_of.setdefault(key, slot)]["value"] != own["value"]:
+            raise ConfigError(
+                f"Nothing was corrected: records {table.label(first)!r} and {table.label(slot)!r} are identical, "
+                "so they share a label, and were given two. To tell them apart, map them with a column that differs."
+            )
         new.append(masking.mask_json(label))
     file = folders_of(batch.trace).file(question, of_judges=any("judge" in label for label in new))
     if new and file and (problem := file.add(new)):

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 APPENDING = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
@@ -44,6 +45,18 @@ class AppendOnly:
                 return error
             _holding.discard(self)
             return None
+
+    def text(self) -> str:
+        """The lines in the file, and then those that are held."""
+        with self._lock:
+            written = ""
+            with (
+                suppress(FileNotFoundError, NotADirectoryError),
+                self.path.open(encoding="utf-8", errors="replace") as file,
+            ):
+                lock(file.fileno(), write=True)  # Or a line that is being written could be read in part.
+                written = file.read()
+            return "\n".join([written, *self.held])
 
     def _write(self, data: bytes) -> None:
         if not self.path.exists():

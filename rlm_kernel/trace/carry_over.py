@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from ..errors import TraceError
+from ..errors import RLMError
 from ..inputs.files import locate
 from ..records import keys, labels
 from ..records.label_files import LabelFolders
@@ -22,32 +22,40 @@ from .trace import Trace
 CALLS = "calls"  # In `trace_dir`, it holds their journals of batches outside a run.
 
 
-def carry_over(settings: Settings) -> None:
-    """Do so for each journal in `trace_dir` that has not had it done. The journals stay as they are."""
-    if settings.trace_dir:
-        _carry_over(locate(settings.trace_dir), LabelFolders.of(settings))
+def carry_over(settings: Settings) -> frozenset[Path]:
+    """Do so for each journal in `trace_dir` that has not had it done. The journals stay as they are.
+
+    Gives the folders of those for which it failed, as their labels may be nowhere else.
+    """
+    if settings.trace_dir is None:
+        return frozenset()
+    return _once(locate(settings.trace_dir), LabelFolders.of(settings))
 
 
 @cache
-def _carry_over(trace_dir: Path, folders: LabelFolders) -> None:
-    store, paths = (
-        Store.of(trace_dir),
-        chain(*(trace_dir.glob(f"{each}/{journal.NAME}") for each in ("*", f"{CALLS}/*"))),
-    )
-    for path in sorted((each for each in paths if journal.is_older(each)), key=lambda path: path.parent.name):
-        # A journal that is damaged has nothing to give.
-        with suppress(OSError, TraceError, AttributeError, LookupError, TypeError, ValueError):
-            job, found = path.parent.name, path.stat()
-            note = f"carried over {job} {found.st_size} {bool(folders.people)}"
-            if store.first_noted(note) is None:
-                spans = Trace(journal.parse(path.read_bytes(), path)).spans.values()
-                batches = [
-                    span for span in spans if isinstance(span, BatchSpan) and span.model and not span.mends
-                ]
-                for batch in batches:
-                    _copy_answers(batch, store, job)
-                if all([_copy_labels(batch, folders) for batch in batches]):  # noqa: C419
-                    store.note(job, note, at=found.st_mtime)
+def _once(trace_dir: Path, folders: LabelFolders) -> frozenset[Path]:
+    paths = [*trace_dir.glob(f"*/{journal.NAME}"), *trace_dir.glob(f"{CALLS}/*/{journal.NAME}")]
+    oldest_first = sorted(filter(journal.is_older, paths), key=lambda path: path.parent.name)
+    return frozenset(path.parent for path in oldest_first if not _copy(path, Store.of(trace_dir), folders))
+
+
+def _copy(path: Path, store: Store, folders: LabelFolders) -> bool:
+    """Gives whether all of the journal's labels are now in their files."""
+    # One damaged journal, or file of labels, must not stop the calls that have nothing to do with it.
+    with suppress(OSError, RLMError, AttributeError, LookupError, TypeError, ValueError):
+        job, found = path.parent.name, path.stat()
+        note = f"carried over {job} {found.st_size} {bool(folders.people)}"
+        if store.first_noted(note) is not None:
+            return True
+        is_whole = True
+        for span in Trace(journal.parse(path.read_bytes(), path)).spans.values():
+            if isinstance(span, BatchSpan) and span.model and not span.mends:
+                _copy_answers(span, store, job)
+                is_whole &= _copy_labels(span, folders)
+        if is_whole:
+            store.note(job, note, at=found.st_mtime)
+        return is_whole
+    return False
 
 
 def _copy_answers(batch: BatchSpan, store: Store, job: str) -> None:

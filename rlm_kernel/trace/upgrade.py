@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -176,7 +176,7 @@ def _with_labels(events: list[ev.Event]) -> list[ev.Event]:
         return events
     tables: dict[str | None, RecordTable] = {}  # By the id of a batch, or of a retry of it.
     audits: dict[object, dict[str, Any]] = {}  # What the labels of each share.
-    drawn: dict[object, list[Any]] = {}
+    drawn: dict[object, list[tuple[int, Any]]] = {}  # The labels of each, with their slots.
     updated: list[ev.Event] = []
     for event in events:
         if isinstance(event, ev.BatchStarted):
@@ -191,16 +191,16 @@ def _with_labels(events: list[ev.Event]) -> list[ev.Event]:
             audit = (table, event.field, event.judge, event.seed)
             if isinstance(event, RecordsChecked):
                 event = _labelled(table, event, [event.time] * len(event.slots), audits[audit], late=False)
-                drawn[audit] += event.labels
+                drawn[audit] += zip(event.slots, event.labels, strict=True)
             else:
                 if audit not in audits or getattr(event, "anew", False):
                     audits[audit], drawn[audit] = _of_an_audit(table, event), []
                 continue
         updated.append(event)
     for verdicts in drawn.values():
-        size = len({label["record"] for label in verdicts})
-        for label in verdicts:
-            label["size"] = size
+        rows = Counter(label["record"] for label in dict(verdicts).values())
+        for _, label in verdicts:
+            label |= {"size": rows.total(), "rows": rows[label["record"]]}
     return updated
 
 
