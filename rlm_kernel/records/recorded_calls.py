@@ -11,7 +11,7 @@ from ..errors import BudgetError
 from ..run.source import Source
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
-from ..trace.spans import BatchSpan, Call
+from ..trace.spans import BatchSpan
 from . import keys
 from .job import Found, Job, Wanted
 
@@ -61,7 +61,6 @@ class RecordedCalls(RecordedLabels):
         self.stands_for: dict[str, list[str]] = {}
         self._seen: Counter[str] = Counter()
         self._placed: set[BatchSpan] = set()
-        self._keys: dict[BatchSpan, dict[int, str]] = {}
         self._outcomes: dict[str, dict[str, list[Outcome]]] = {}
         self._use([run.batch_spans() for run in attempts])
 
@@ -108,88 +107,95 @@ class RecordedCalls(RecordedLabels):
         return placed
 
     def estimate(self, key: str) -> dict[str, Any] | None:
-        cells = (run.cells() for run in self._attempts)
-        found = ([each for cell in run for each in cell.estimates if each.key == key] for run in cells)
         nth = self._count(key)
-        return next((same[min(nth, len(same) - 1)].figures for same in found if same), None)
+        for run in self._attempts:
+            if same := [each for cell in run.cells() for each in cell.estimates if each.key == key]:
+                return same[min(nth, len(same) - 1)].figures
+        return None
 
     def find(self, placed: list[BatchSpan], job: Job, wanted: Wanted) -> Iterator[Found]:
+        """What the batches in this one's place got, and then for the records that are left, what any other got.
+
+        The caller settles each `Found` before it takes the next, so `wanted` shrinks on the way.
+        """
         positions = {key: position for chunk in wanted.chunks() for key, position in chunk.items()}
         for attempt in placed:
-            if attempt.table and (self.exact or self._fits(job, attempt)):
-                yield from self._repeat(attempt, {key: at for key, at in positions.items() if at in wanted})
-        chosen = {}
+            if attempt.table and (self.exact or self._has_the_model_of(job, attempt)):
+                slots = _answer_keys(attempt.mends or attempt)
+                if attempt.kind == "llm":  # Its place already says which of several identical calls this is.
+                    slots = dict.fromkeys(slots, next(iter(positions), ""))
+                now_at = {slot: positions[key] for slot, key in slots.items() if key in positions}
+                yield from self._repeat(attempt, {slot: at for slot, at in now_at.items() if at in wanted})
+        chosen: dict[int, Outcome] = {}
         for key, position in positions.items():
-            for outcome in self.outcomes(job.task).get(key, ()) if position in wanted else ():
-                is_used_up = job.afresh and outcome.attempt in self._placed and not outcome.attempt.mends
-                if (
-                    isinstance(outcome.event, ev.RecordsAnswered)
-                    and self._fits(job, outcome.attempt)
-                    and not is_used_up
-                ):
+            if position in wanted:
+                usable = (each for each in self.outcomes(job.task).get(key, ()) if self._serves(job, each))
+                if outcome := next(usable, None):
                     chosen[position] = outcome
-                    break
         yield from grouped(chosen, {})
 
-    def _fits(self, job: Job, attempt: BatchSpan) -> bool:
-        assert attempt.model
-        model = attempt.model["name"]
-        return job.is_answered_by(model, attempt.start.options) or model in self.stands_for.get(
-            job.model["name"], ()
-        )
+    def _serves(self, job: Job, outcome: Outcome) -> bool:
+        """Whether an outcome from another place may answer this job."""
+        # A job that asks afresh wants no answer that this run has been given already.
+        if job.afresh and outcome.attempt in self._placed and not outcome.attempt.mends:
+            return False
+        return isinstance(outcome.event, ev.RecordsAnswered) and self._has_the_model_of(job, outcome.attempt)
 
-    def _repeat(self, attempt: BatchSpan, positions: dict[str, int]) -> Iterator[Found]:
-        """The results of the attempt in this place, with those of its calls whose records are all wanted."""
-        batch = attempt.mends or attempt
-        if batch.kind == "llm":  # Its place already says which of several identical calls this is.
-            positions = {keys.numbered(key.partition(".")[0], batch.nth): at for key, at in positions.items()}
-        moved = {slot: positions[key] for slot, key in self._keys_of(batch).items() if key in positions}
-        late = [each for each in batch.retries if each.is_late]
+    def _has_the_model_of(self, job: Job, attempt: BatchSpan) -> bool:
+        assert attempt.model
+        model, stood_for = attempt.model["name"], self.stands_for.get(job.model["name"], ())
+        return job.is_answered_by(model, attempt.start.options) or model in stood_for
+
+    def _repeat(self, attempt: BatchSpan, now_at: dict[int, int]) -> Iterator[Found]:
+        """The results of the attempt in this place. `now_at` gives each of its wanted slots' position in the job.
+
+        A call is shown again if all its records are wanted. If an exact cell wants every record, so are the calls
+        that settled none, such as one whose reply had to be asked for again.
+        """
         chosen: dict[int, Outcome] = {}
-        for source in (attempt, *late):  # An answer that the user got later takes a failure's place.
-            for slot, outcome in _outcomes(source):
-                is_failure = isinstance(outcome.event, ev.RecordsFailed)
-                repeats = (
-                    self.exact and source is attempt and getattr(outcome.event, "kind", "") != "interrupted"
-                )
-                if slot in moved and (repeats or not is_failure):
-                    chosen[moved[slot]] = outcome
-        settled: dict[str | None, list[int]] = defaultdict(list)
+        for slot, outcome in _outcomes(attempt):
+            event = outcome.event
+            if slot in now_at and (
+                isinstance(event, ev.RecordsAnswered) or (self.exact and event.kind != "interrupted")
+            ):
+                chosen[now_at[slot]] = outcome
+        for retry in (attempt.mends or attempt).retries:
+            if retry.is_late:  # An answer that the user got later takes a failure's place.
+                for slot, outcome in _outcomes(retry):
+                    if slot in now_at and isinstance(outcome.event, ev.RecordsAnswered):
+                        chosen[now_at[slot]] = outcome
+        settled_by: dict[str | None, list[int]] = defaultdict(list)
         for event in attempt.results:
-            settled[event.call] += event.slots
-        is_whole = self.exact and all(slot in moved for slots in settled.values() for slot in slots)
+            settled_by[event.call] += event.slots
+        is_whole = self.exact and all(slot in now_at for slots in settled_by.values() for slot in slots)
         calls = {}
         for call in attempt.calls:
-            if (
-                call.end
-                and (is_whole or settled[call.id])
-                and (start := _moved(call, settled[call.id], moved))
-            ):
-                calls[call.id] = start, call.end
-                if is_whole:  # Those that failed are repeated too.
-                    yield Found(_source(start), [], call=calls[call.id])
+            slots = [*settled_by[call.id], *(call.start.slots or ())]
+            if call.end and all(slot in now_at for slot in slots):
+                calls[call.id] = _moved(call.start, now_at), call.end
+                if is_whole:
+                    yield Found(_source(call.start), [], call=calls[call.id])
         yield from grouped(chosen, calls)
-
-    def _keys_of(self, batch: BatchSpan) -> dict[int, str]:
-        """The key of each slot's answer."""
-        if batch not in self._keys:
-            assert batch.table
-            found = dict(batch.table.numbered_keys())
-            if batch.start.dedupe or batch.kind == "llm":
-                found = {slot: keys.numbered(key.partition(".")[0], batch.nth) for slot, key in found.items()}
-            self._keys[batch] = found
-        return self._keys[batch]
 
     def outcomes(self, task: str) -> dict[str, list[Outcome]]:
         """All that came of a task's records, by key."""
         if task not in self._outcomes:
             found = self._outcomes[task] = defaultdict[str, list[Outcome]](list)
             for batch in self._by_task.get(task, ()):
-                key_of = self._keys_of(batch)
+                key_of = _answer_keys(batch)
                 for slot, outcome in (pair for attempt in batch.attempts for pair in _outcomes(attempt)):
                     if slot in key_of:
                         found[key_of[slot]].append(outcome)
         return self._outcomes[task]
+
+
+def _answer_keys(batch: BatchSpan) -> dict[int, str]:
+    """The key of each slot's answer. Identical records have one each, unless the batch had `dedupe`."""
+    assert batch.table
+    if not (batch.start.dedupe or batch.kind == "llm"):
+        return dict(batch.table.numbered_keys())
+    pairs = (pair for slots, found in batch.table.keyed() for pair in zip(slots, found, strict=True))
+    return {slot: keys.numbered(key, batch.nth) for slot, key in pairs}
 
 
 def _outcomes(attempt: BatchSpan) -> Iterator[tuple[int, Outcome]]:
@@ -199,13 +205,10 @@ def _outcomes(attempt: BatchSpan) -> Iterator[tuple[int, Outcome]]:
             yield slot, Outcome(attempt, event, data)
 
 
-def _moved(call: Call, settled: list[int], moved: dict[int, int]) -> ev.CallStarted | None:
-    """A call's start with positions in the place of its slots, or None if some of its records are not wanted."""
-    start = call.start
-    if not all(slot in moved for slot in (*settled, *(start.slots or ()))):
-        return None
-    slots = start.slots and [moved[slot] for slot in start.slots]
-    return replace(start, slots=slots, index=None if start.index is None else moved.get(start.index))
+def _moved(start: ev.CallStarted, now_at: dict[int, int]) -> ev.CallStarted:
+    """A call's start, with positions in the job for its slots."""
+    slots = start.slots and [now_at[slot] for slot in start.slots]
+    return replace(start, slots=slots, index=None if start.index is None else now_at.get(start.index))
 
 
 def _source(start: ev.CallStarted) -> ev.CallSource:

@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from ..errors import BudgetError, Halt
@@ -17,7 +17,7 @@ from ..kernels.lease import Kernels
 from ..models.caller import Caller
 from ..models.spending import Spending
 from ..repl import compat
-from ..repl.shell import users_shell
+from ..run.cell_samples import of_this_cell
 from ..run.tree import Tree, new_run_id
 from ..settings import LIMITS
 from ..trace import events as ev
@@ -120,17 +120,10 @@ def _samples_so_far(tree: Tree) -> Samples:
     """The single calls that count as coming before this one: those of this cell or script, or this exported call."""
     if not tree.budget.spent.of_one_batch:
         return _of_exported_calls.setdefault(tree.budget.spent, Samples())
-    shell = users_shell()
-    return _of_cell(shell and shell.execution_count).setdefault(tree.store, Samples())
+    return of_this_cell(tree.store)
 
 
 @cache
 def _single_calls(process: int) -> str:
     """The one job that they are in the store, so that a loop of them does not crowd out what `clean` keeps."""
     return new_run_id()
-
-
-@lru_cache(maxsize=1)
-def _of_cell(number: int | None) -> dict[object, Samples]:
-    """By store."""
-    return {}

@@ -20,7 +20,7 @@ from .inputs import FORMS
 from .module import Module, with_import
 
 _STAMP = "# export() replaces this file only while it is unchanged: "
-_MODULE_SETTINGS = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency")
+_MODULE_SETTINGS = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency", "repeat")
 
 
 def require_free(path: Path) -> None:
@@ -85,11 +85,7 @@ def text(
         paragraphs.append(
             f"`python {path.name} PATH` prints the answer for {FORMS[(form or {}).get('reads', 'files')][1]}."
         )
-    cache = "With the cache, it" if settings.cache else "If you add cache=True to them, it"
-    text = "Each call of answer() has one budget, and the settings that follow the function."
-    if settings.trace_dir:
-        text += f" {cache} pays only for new records and keeps your corrections."
-    paragraphs.append(text)
+    paragraphs.append(_about_a_call(settings))
     wrapped = (textwrap.fill(each, 88, break_long_words=False, break_on_hyphens=False) for each in paragraphs)
     call = _call("answer = rlm_kernel.exported", _module_settings(path, run, settings))
     code, main = f"{with_import(module.code, 'import rlm_kernel')}\n\n\n{call}", _NO_COMMAND
@@ -99,6 +95,17 @@ def text(
         )
     docstring = escaped("\n\n".join([asked, *wrapped]))
     return encodable(f'"""{docstring}\n"""\n\n{code}\n\n\nif __name__ == "__main__":\n{main}\n\n')
+
+
+def _about_a_call(settings: Settings) -> str:
+    text = "Each call of answer() has one budget, and the settings that follow the function."
+    if not settings.cache:
+        text += " With cache=False it pays for every record, each time."
+    elif settings.trace_dir:
+        text += " It pays only for records that have no answer in trace_dir."
+    if settings.labels_folder:
+        text += " Your corrections hold, also those that you make later."
+    return text
 
 
 _NO_COMMAND = '    raise SystemExit("No file holds all that answer() takes. Import it, and call it.")'
@@ -117,11 +124,16 @@ def _module_settings(path: Path, run: RunSpan, settings: Settings) -> dict[str, 
         recorded["model"] = run.model
     carried: dict[str, Any] = {"checked_with": run.sub_model}
     carried |= {name: recorded[name] for name in _MODULE_SETTINGS if name in recorded}
-    if settings.cache:
-        carried["cache"] = True
-    if settings.trace_dir:
-        carried["trace_dir"] = Path(os.path.relpath(locate(settings.trace_dir), path.parent)).as_posix()
+    if "cache" in settings.given:
+        carried["cache"] = settings.cache
+    carried["trace_dir"] = _seen_from(path, settings.trace_dir)
+    if "labels_dir" in settings.given:  # Otherwise it follows from `trace_dir`.
+        carried["labels_dir"] = _seen_from(path, settings.labels_dir)
     return carried
+
+
+def _seen_from(module: Path, folder: Path | None) -> str | None:
+    return folder and Path(os.path.relpath(locate(folder), module.parent)).as_posix()
 
 
 def _call(function: str, arguments: dict[str, Any]) -> str:

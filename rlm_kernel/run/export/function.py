@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -29,8 +30,11 @@ def wrap(
     If another exported function calls it, it is on that one's budget, and in a run it is on the run's.
     """
     own = validate(settings)
-    if own.get("trace_dir"):  # A scheduler starts it in any folder, and the cache must be the same.
-        own["trace_dir"] = Path(inspect.getfile(inspect.unwrap(answer))).absolute().parent / own["trace_dir"]
+    # A scheduler starts it in any folder, and it must find the same answers and labels.
+    for name in ("trace_dir", "labels_dir"):
+        if own.get(name):
+            module = Path(inspect.getfile(inspect.unwrap(answer))).absolute()
+            own[name] = module.parent / os.path.expanduser(own[name])
 
     @wraps(answer)
     def call(*arguments: Any, **options: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ from ...inputs.files import locate
 from ...repl import scope
 from ...repl.protocol import Block, BlockResult, Crashed, OnOutput, Read
 from ...settings import Settings
-from ...support.text import head
+from ...support.text import digest, head, without_addresses
 from ...trace import events as ev
 from ...trace import store
 from ...trace.run_span import UNSET, LiveObjects, RunSpan
 from .. import routes
-from ..launch import Launch, plan_run
+from ..launch import Launch, PlannedRun, plan_run
 from ..loop import prompt
 from ..rerun import inputs
 from ..source import Source
@@ -44,10 +45,7 @@ def export(run: RunSpan, path: Path, keywords: dict[str, Any], rlm: object) -> L
     supplied = keywords.pop("namespace", None) or {}
     settings = inputs.settings(run, keywords)
     proof = Proof(run, inputs.settings(run, keywords, offline=True), context, tools, supplied, rlm)
-    # With the cache, a second try would get the refused replies again.
-    tree = routes.online(
-        replace(settings, max_iterations=_TURNS, cache=False, step=bool(keywords.get("step")))
-    )
+    tree = routes.online(replace(settings, max_iterations=_TURNS, step=bool(keywords.get("step"))))
     stored = inputs.recorded(run)
     stored.pop("value", None)
     stored.pop("remarks", None)
@@ -55,7 +53,15 @@ def export(run: RunSpan, path: Path, keywords: dict[str, Any], rlm: object) -> L
     plan.origin, plan.objects = ev.Origin(kind="export", run=run.id), LiveObjects(resumed=run)
     plan.history, plan.brief, plan.source = run.history, _brief(proof), _Turns(path, run)
     plan.repl = _Prover(tree, path, run, proof, settings)
+    tree.unlike = _name_of_try(tree, plan)
     return Launch(tree, [plan], None, None)
+
+
+def _name_of_try(tree: Tree, plan: PlannedRun) -> str:
+    """What this try's turns are stored under. One that saved its module is repeated, and one that failed is not."""
+    asked = digest([without_addresses(message.content) for message in plan.history], plan.brief)
+    names = (f"export {asked} {number}" for number in count())
+    return next(name for name in names if not (tree.store and tree.store.first_noted(f"failed {name}")))
 
 
 def _require_exportable(run: RunSpan) -> None:
@@ -130,10 +136,10 @@ class _Prover:
         )
         writer = self._tree.route.info.name
         file.save(path, file.text(path, module, run, tried, settings, form, takes, writer))
-        if count := proof.left_out:
+        if left_out := proof.left_out:
             self._tree.notify(
-                f"The answers that you corrected or retried after the run ({count:,}) are not in its answer, so the "
-                "check left them out. The function uses them when the cache is on."
+                f"The answers that you corrected or retried after the run ({left_out:,}) are not in its answer, so the "
+                "check left them out. The function does use your corrections."
             )
         said = f"Saved {path.name}. {file.checked(tried, settings)}"
         return BlockResult("returned", value=said, stored=values.store(said))
@@ -148,4 +154,6 @@ class _Prover:
         raise Crashed("An export keeps no variables.")
 
     def close(self, objects: LiveObjects) -> None:
-        objects.variables = {}
+        objects.variables, tree = {}, self._tree
+        if tree.store and objects.stored is None:
+            tree.store.note(tree.job, f"failed {tree.unlike}")

@@ -172,7 +172,7 @@ class _FromTheRecord(RecordedCalls):
         tree.emit(ev.CallStarted(parent=parent, id=call, model="user", key=key, source="user"))
         tree.emit(ev.CallEnded(parent=call, reply=fenced(self._code, "repl")))
 
-    def _fits(self, job: Job, attempt: BatchSpan) -> bool:
+    def _has_the_model_of(self, job: Job, attempt: BatchSpan) -> bool:
         return True
 
     def find(self, placed: list[BatchSpan], job: Job, wanted: Wanted) -> Iterator[Found]:

@@ -13,6 +13,7 @@ from ...answers.returns import ReturnType
 from ...errors import ConfigError, TraceError
 from ...inputs import context as contexts
 from ...records import amend
+from ...records.keys import numbered
 from ...records.recorded_calls import RecordedLabels
 from ...repl import scope
 from ...settings import Settings
@@ -21,6 +22,7 @@ from ...trace import events as ev
 from ...trace import store
 from ...trace.run_span import UNSET, LiveObjects, RunSpan
 from .. import routes
+from ..cell_samples import of_this_cell
 from ..launch import Launch, PlannedRun, plan_run
 from ..loop.question import check_query
 from ..loop.recorded_turns import RecordedTurns
@@ -66,7 +68,10 @@ def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     place = namespace.for_resume(run, settings, supplied)
     rerun.repeat_as_new_run(settings, place).stop_at_end = answered
     rerun.plans[-1].output = run.start.output
-    return rerun.launch(place, routes.offline(settings, run) if answered else routes.online(settings))
+    tree = routes.offline(settings, run) if answered else routes.online(settings)
+    if any(each.start.origin and each.start.origin["kind"] == "fork" for each in _attempts(run)):
+        tree.unlike = run.id  # The fork may have stopped before it got its own reply.
+    return rerun.launch(place, tree)
 
 
 def replay(run: RunSpan, keywords: dict[str, Any]) -> Launch:
@@ -86,7 +91,9 @@ def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: di
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
     tree = routes.online(settings)
-    tree.unlike = digest([turn.end.reply for turn in recorded.turns[at - 1 : at]])
+    replies = digest([turn.end.reply for turn in recorded.turns[:at]], code, note)
+    # Identical forks in one cell are samples, as identical uses of `llm` are.
+    tree.unlike = numbered(replies, of_this_cell(tree.store).take(replies))
     recorded.branch(at, code, note)
     return rerun.launch(place, tree)
 
