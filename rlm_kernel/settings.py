@@ -61,6 +61,7 @@ class Settings:
     step: bool = _setting(False, "Wait for the user before each block.")
     quiet: bool = _setting(False, "Show no widget or progress.")
     trace_dir: Path | None = _setting(Path(".rlm"), "Folder for traces; none writes nothing.")
+    trace_data: bool = _setting(True, "Keep the text of contexts, records and prompts in traces.")
     cache: bool = _setting(True, "Reuse the answers that were paid for before.")
     repeat: int = _setting(1, "Which independent set of answers to ask for; each is stored apart.", 1)
     labels_dir: Path | None = _setting(Path("rlm-labels"), "Folder for people's labels; none keeps none.")

@@ -39,7 +39,7 @@ _PARALLEL = 4
 _FREE_SETTINGS = frozenset(
     {"model", "sub_model", "api_base", "api_key", "api_key_file", "price", "concurrency", "max_children"}
     | {"sub_api_base", "sub_api_key", "sub_price"}
-    | {"call_timeout", "retries", "max_wait", "step", "quiet", "trace_dir", "cache"}
+    | {"call_timeout", "retries", "max_wait", "step", "quiet", "trace_dir", "trace_data", "cache"}
     | {"sandbox", "sandbox_memory", "kernel"}
 )
 

@@ -14,7 +14,7 @@ from .. import values
 from ..errors import RLMError
 from ..support import background
 from ..support.text import head
-from ..trace import store
+from ..trace import redact, store
 from . import scorers
 from .attempt import Job, Outcome
 from .progress import Progress
@@ -83,6 +83,8 @@ class TaskQueue:
             score, problem = scorers.judge(scorers.find(scorer), outcome.answer, task.answer)
             if problem:
                 facts |= {"cause": "scorer", "error": problem}
+        if facts["error"] and self.keywords.get("trace_data") is False:
+            facts["error"] = redact.LEFT_OUT
         facts["caveats"] = list(dict.fromkeys(filter(None, [*facts.get("caveats", ()), self.suite.caveat])))
         result = Result(
             task=task.id,

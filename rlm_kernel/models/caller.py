@@ -12,12 +12,14 @@ from ..errors import BudgetError, ReturnTypeError
 from ..inputs.images import marks
 from ..records.keys import numbered
 from ..records.store import Asked
+from ..run.loop import reading
 from ..run.source import Source
 from ..run.tree import Tree
 from ..settings import Settings
 from ..support.masking import mask
 from ..support.text import encodable, head
 from ..trace import events as ev
+from ..trace import redact
 from .model import FATAL, OF_THE_SERVER, UNSTATED, Fault, Lines, Message, Reply, Request
 from .retry import Expected, Retrier
 from .route import Route
@@ -123,7 +125,7 @@ class Caller:
                 spec.take(start.id, result.value)
             tree.emit(result.end)
         if turn and not cached:
-            turn.keep(result.end)
+            turn.keep(result)
         if spec.root and result.end.failure in FATAL:
             tree.cannot_call(result.end.failure, result.end.error or "")
         return result
@@ -209,12 +211,18 @@ class _StoredTurn:
         stored: dict[str, str] = hits.values[0]
         return stored
 
-    def keep(self, end: ev.CallEnded) -> None:
+    def keep(self, result: CallResult) -> None:
+        """Store the reply. If it is about to be asked for again, the second one takes its place."""
+        end, trace = result.end, self._tree.trace
+        if end.reply is None or result.has_more_room:
+            trace.samples.release(self._call, self._nth)
         if end.reply is None:
-            self._tree.trace.samples.release(self._call, self._nth)
-        else:
-            stored = {"reply": end.reply, "finish": end.finish, "reasoning": end.reasoning}
-            self._tree.keep(self._asked, [self._key], [stored])
+            return
+        stored = {"reply": end.reply, "finish": end.finish, "reasoning": end.reasoning}
+        if not trace.keeps_data:
+            parsed = reading.of(trace.spans[end.parent].enclosing)
+            stored = {"reply": redact.only_code(parsed), "finish": redact.known_finish(end), "reasoning": ""}
+        self._tree.keep(self._asked, [self._key], [stored])
 
 
 def _judge(call: str, spec: CallSpec, reply: Reply) -> CallResult:

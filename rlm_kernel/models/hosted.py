@@ -20,6 +20,17 @@ _LISTED_IN_FULL = ("openai", "anthropic", "deepseek")
 _OLLAMA = ("ollama", "ollama_chat")
 # Ollama's own default cuts prompts short, and a model's whole window may not fit in memory.
 _OLLAMA_WINDOW = 16_384
+# How litellm's variables for a server end, and how they start if that is not with the provider's name.
+_NAMES_A_SERVER = ("API_BASE", "BASE_URL", "URL", "ENDPOINT", "HOST", "PROJECT")
+_VARIABLE_PREFIXES = {
+    "azure_text": "AZURE",
+    "bedrock": "AWS_BEDROCK_RUNTIME",
+    "cohere_chat": "COHERE",
+    "huggingface": "HF",
+    "ollama_chat": "OLLAMA",
+    "text-completion-openai": "OPENAI",
+    "vertex_ai": "VERTEXAI",
+}
 # Options that litellm only rewords. With any other, the call goes through it.
 _KNOWN_OPTIONS = {
     "temperature",
@@ -46,7 +57,7 @@ class Hosted:
     ) -> None:
         """`window` is the user's `context_window`. The `model_options` may ask for a service with another price."""
         try:
-            self._model, self._provider, *_ = litellm.get_llm_provider(name)
+            self._model, self._provider, _, found_base = litellm.get_llm_provider(name)
         except litellm.BadRequestError:
             raise SetupError(
                 f"The model {name!r} names no known provider: write it as provider/model, as endpoint/NAME or as local.",
@@ -67,7 +78,7 @@ class Hosted:
             (prices[0] * 1e6, prices[1] * 1e6) if any(prices) or free else None,
             takes_schema=bool(listed.get("supports_response_schema")),
             takes_images=_takes_images(listed, self._provider),
-            address=base,
+            address=api_base or litellm.api_base or (base if wire else _address(self._provider, found_base)),
             server=http.server_key(base, key),
             reports_cost=self._provider == "openrouter",
         )
@@ -166,6 +177,13 @@ class Hosted:
             return _translate_options(self._model, self._provider, json.dumps(options), litellm.drop_params)
         except litellm.BadRequestError as error:
             raise through_litellm.refused_option(self.info.name, error) from None
+
+
+def _address(provider: str, found_base: str | None) -> str:
+    """What tells a provider's servers apart where litellm chooses one. Most bases it finds only as it calls."""
+    prefixes = (provider.upper(), _VARIABLE_PREFIXES.get(provider, provider.upper()))
+    named = (os.environ.get(f"{prefix}_{ending}") for prefix in prefixes for ending in _NAMES_A_SERVER)
+    return found_base or " ".join(dict.fromkeys(filter(None, named)))
 
 
 def _takes_images(listed: Json, provider: str) -> bool | None:

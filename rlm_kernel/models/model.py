@@ -120,7 +120,7 @@ class ModelInfo:
     compact: bool = False  # It gets the prompt for small models.
     concurrency: int | None = None  # The most that it serves at once. More would queue against call_timeout.
     pack_size: int | None = None  # The most records that `llm_map` gives it at once, unless `per_call` says.
-    address: str = ""  # That of its server, unless it runs here.
+    address: str = ""  # That of its server, or what tells its weights apart if it runs here.
     server: str = ""  # A hash of its server and key. Models with the same one share a scheduler.
     takes_images: bool | None = None  # None if that is not known.
     reports_cost: bool = False  # Each reply says what it cost, so `max_cost` can be held with no price.

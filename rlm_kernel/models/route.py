@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from dataclasses import replace
 
 from ..settings import Settings
-from ..support.masking import mask
+from ..support.masking import mask, mask_json
 from ..support.text import digest
 from .model import Fault, Model, ModelInfo, OnText, Reply, Request
 from .scheduler import Scheduler
 
+_LOGIN = re.compile(r"//[^/]*@")
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _MOST_OUTPUT_PREMIUM = 8  # No listed model charges more for a token out, in tokens in.
 
@@ -25,9 +27,10 @@ class Route:
         )
         options = settings.model_options or {}
         self.options = {name: item for name, item in options.items() if name not in _LIMIT_NAMES}
-        self.options_key = digest(sorted(options.items())) if options else ""
+        self.options_key = digest(sorted(mask_json(options).items())) if options else ""
         # A hash of its server's address, by which the store knows it, and whether answers are served from there.
-        self.address, self.is_cached = digest(mask(info.address).rstrip("/")), settings.cache
+        self.address = digest(mask(_LOGIN.sub("//", info.address)).rstrip("/"))
+        self.is_cached = settings.cache
         self.scheduler = Scheduler.of(info)
         self.concurrency = min(settings.concurrency, info.concurrency or settings.concurrency)
         self.window = self.info.window

@@ -70,7 +70,7 @@ class Launch:
         settings = tree.settings
         self._here = None if settings.elsewhere else here
         self._folder = settings.trace_dir and locate(settings.trace_dir) / plans[-1].id
-        if piped and self._folder and not isinstance(piped, contexts.Redirected):
+        if piped and self._folder and settings.trace_data and not isinstance(piped, contexts.Redirected):
             piped = store.keep_input(piped, self._folder)
         for plan in plans:
             if plan.question.context.get("input") == contexts.PIPED and piped:

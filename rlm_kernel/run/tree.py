@@ -61,6 +61,7 @@ class Tree:
         self.settings, self.routes = settings, routes
         self.budget = Budget(settings, [route.info for route in routes.values()])
         self.trace = Trace()
+        self.trace.keeps_data = settings.trace_data
         self.trace.label_folders, self.trace.coder = LabelFolders.of(settings), settings.keywords.get("coder")
         self.store: Store | None = None
         self.job = new_run_id()  # Its name in the store.

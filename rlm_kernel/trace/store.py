@@ -20,6 +20,7 @@ from . import listing, visible
 from .journal import NAME, Journal, events_after, is_running, parse, unwritable
 from .notebook import ipynb
 from .private import make_folder as make_folder
+from .redact import Redactor
 from .run_span import RunSpan
 from .trace import Trace
 
@@ -47,9 +48,11 @@ def keep_input(piped: Path, folder: Path) -> Path:
 
 def write_notebook(run: RunSpan, folder: Path) -> str | None:
     """Write what is derived from a run's journal. Gives a notice if the notebook is not where it belongs."""
-    listing.update(run, folder)
+    data = run.trace.keeps_data
+    if data:  # Otherwise the summary is made from the journal, when runs are first listed.
+        listing.update(run, folder)
     try:
-        path, notice = ipynb.TRACE.write_or_beside(ipynb.notebook(run, data=True), folder / NOTEBOOK)
+        path, notice = ipynb.TRACE.write_or_beside(ipynb.notebook(run, data=data), folder / NOTEBOOK)
     except OSError as error:
         return unwritable(folder, error)
     visible.refresh(path)
@@ -93,6 +96,7 @@ class ChildTraces:
     def __init__(self, tree: Tree, trace_dir: Path) -> None:
         self._tree, self._trace_dir = tree, trace_dir
         self._journals: dict[str | None, Journal] = {}  # By the id of each span written to one.
+        self._redactor = Redactor()
 
     def __call__(self, event: ev.Event) -> None:
         own = self._journals.get(event.parent)
@@ -105,10 +109,12 @@ class ChildTraces:
             return
         if isinstance(event, ev.Started):
             self._journals[event.id] = own
-        if isinstance(event, ev.ImagesAdded):
+        keeps_data = self._tree.trace.keeps_data
+        if keeps_data and isinstance(event, ev.ImagesAdded):
             with suppress(OSError):  # The journal then fails too, and warns.
                 self._tree.trace.images.keep(event.ids, own.folder)
-        problem = own.add(ev.encode(event))
+        kept = [event] if keeps_data else self._redactor([event])
+        problem = own.add(ev.encode(kept[0])) if kept else None
         if isinstance(event, ev.RunEnded) and (run := self._tree.trace.spans[event.parent]).parent is None:
             own.close()
             problem = problem or write_notebook(run, own.folder)

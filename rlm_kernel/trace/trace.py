@@ -16,6 +16,7 @@ from ..models.model import Message
 from ..support.text import head
 from . import events as ev
 from .journal import Journal
+from .redact import Redactor
 from .run_span import RunSpan
 from .samples import Samples
 from .spans import BatchSpan, Call, Cell, Iteration, Totals
@@ -57,6 +58,8 @@ class Trace:
         self.lock = threading.RLock()  # Held to add an event, and to read a trace that may get one.
         self.lone_file: Path | None = None  # What it was loaded from, if that has no journal to add to.
         self.journal: Journal | None = None
+        self.keeps_data = True  # Whether its folder may hold the data: the setting `trace_data`.
+        self._redactor = Redactor()
         self.known_size = (
             0  # Of its journal, if that has nothing from other processes which this trace lacks.
         )
@@ -75,7 +78,9 @@ class Trace:
 
     def write(self, line: str) -> str | None:
         """Add encoded events to the journal, if there is one. Gives a warning if that has just stopped working."""
-        if self.journal is None:
+        if self.journal and not self.keeps_data:
+            line = self._redactor.lines(line)
+        if self.journal is None or not line:
             return None
         before = self.journal.written
         problem = self.journal.add(line)
@@ -88,6 +93,8 @@ class Trace:
             self._show(event, parent)
             return
         self.events.append(event)
+        if isinstance(event, ev.RunStarted) and event.settings.get("trace_data") is False:
+            self.keeps_data = False
         if isinstance(event, ev.Started):
             self.spans[event.id] = self._open(event, parent)
         else:
@@ -298,7 +305,7 @@ def _asked(batch: BatchSpan, slot: int) -> str:
 
 def _folder_of(trace: Callable[[], Trace | None]) -> Path | None:
     alive = trace()
-    return alive.path if alive else None
+    return alive.path if alive and alive.keeps_data else None
 
 
 def _undelivered(run: RunSpan, note: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...errors import ConfigError
 from ...support.text import head
+from .walk import OURS
 
 _SECONDS = 60
 # A repository may come from anyone. Its config could name a program as the monitor or as a hook, or, in a
@@ -44,7 +45,7 @@ def listing(folder: Path) -> Listing:
         name = entry.partition("\t")[2] if is_added else entry[2:]
         if name.endswith("/") or (is_added and entry[2:].startswith("160000")):
             nested.add(name.removesuffix("/"))
-        else:
+        elif not any(part in OURS for part in name.split("/")):
             found.names[name] = is_added
     for name in sorted(nested):
         _add_nested(found, folder, name)

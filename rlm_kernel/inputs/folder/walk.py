@@ -13,6 +13,7 @@ from ...errors import ConfigError
 from ...support.credentials import is_credentials_file
 
 CREDENTIALS, LEADS_OUT = "a file of credentials", "a link that leads out of the folder"
+OURS = ("rlm-traces", "rlm-labels")  # They grow as the user works, which must not make the folder another.
 
 
 class Entries(NamedTuple):
@@ -24,8 +25,8 @@ class Entries(NamedTuple):
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a folder leaves this entry out. `rlm-traces` holds copies of traces, and grows with each run."""
-    return name.startswith((".", "~$")) or name in ("__pycache__", "rlm-traces")
+    """Whether a folder leaves this entry out."""
+    return name.startswith((".", "~$")) or name in ("__pycache__", *OURS)
 
 
 def visible(root: Path, without: set[str]) -> Entries:

@@ -80,6 +80,7 @@ def _open(rest: str) -> Model:
     server = _server(weights.path, _SMOL_WINDOW if smol else _WINDOW)
     serving = background.Pending(asyncio.to_thread(server.ensure)).result()
     compact = serving.parameters < _COMPACT_BELOW
+    file = weights.path.stat()
     info = ModelInfo(
         f"local/{weights.name}",
         window=serving.window,
@@ -91,6 +92,7 @@ def _open(rest: str) -> Model:
         takes_images=False,  # Its server is started with no projector.
         concurrency=1 if compact else SLOTS,  # See `_adapted` on its slots.
         pack_size=1 if compact else None,  # In packs it is wrong several times as often.
+        address=f"{file.st_size} {file.st_mtime_ns}",  # Other weights may be saved under the same name.
         server=digest(server.key),  # Not its address, which changes when it is started again.
     )
     return _Local(info, server)

@@ -9,12 +9,14 @@ from ...errors import CallError, ConfigError, Halt
 from ...inputs.images import prepare
 from ...models.caller import Caller, CallSpec
 from ...models.route import Route
+from ...support.masking import mask
 from ...support.text import byte_length, clip, digest, without_addresses
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import Iteration
 from . import prompt
 from .question import Question
+from .replies import Parsed
 
 _STUB = 300  # How many characters are left of a shortened message.
 _PLOTS_AT_ONCE, _PLOTS_IN_ALL = 4, 12  # Each is paid for again in every later turn.
@@ -32,6 +34,7 @@ class Conversation:
         # The positions of the system prompt and the questions, which are never shortened.
         self.kept: set[int] = earlier.kept if earlier else set()
         self.plots: list[str] = earlier.plots if earlier else []  # The ids of those shown to the model.
+        self._notes: list[str] = []  # On the latest reply.
 
     def open(self, question: Question) -> str:
         """Add the system prompt if the history is new, and return the message that asks the question."""
@@ -52,8 +55,17 @@ class Conversation:
         if keep:
             self.kept.add(len(self.history))
         self.caller.tree.emit(ev.MessageAdded(parent=self.run.id, role=role, content=content, aside=aside))
-        added = self.history[-1].content
-        self.key = digest(self.key, role, without_addresses(added))
+        paragraphs = without_addresses(self.history[-1].content).split("\n\n")
+        self.key = digest(self.key, role, [each for each in paragraphs if each and each not in self._notes])
+
+    def add_reply(self, reply: Parsed) -> None:
+        """Append a turn. The key has its code, and neither its prose nor our notes on that.
+
+        With `trace_data=False` the store keeps only the code, which must lead to the same next turn.
+        """
+        key, self._notes = self.key, reply.notes
+        self.add("assistant", reply.text or "(no reply)")
+        self.key = digest(key, [without_addresses(mask(block)) for block in reply.blocks])
 
     def add_plots(self, iteration: Iteration) -> str:
         """Show the model the iteration's plots, if it takes images. Returns the text to add to its report."""

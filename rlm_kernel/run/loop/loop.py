@@ -100,7 +100,7 @@ class Loop:
     def _read(self, iteration: Iteration) -> tuple[list[str], list[str]]:
         """The reply's blocks, and notes for the model on the parts of it that will not run."""
         parsed = reading.of(iteration)
-        self._conversation.add("assistant", parsed.text or "(no reply)")
+        self._conversation.add_reply(parsed)
         return self._source.blocks(iteration, parsed.blocks), parsed.notes
 
     def _run_blocks(self, iteration: Iteration, blocks: list[str]) -> None:

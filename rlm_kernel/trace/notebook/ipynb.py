@@ -21,7 +21,7 @@ from ...support.masking import mask_json
 from ...support.text import head
 from .. import events as ev
 from .. import journal
-from ..redact import without_data
+from ..redact import Redactor
 from ..run_span import RunSpan
 from ..spans import Cell, Iteration
 from ..trace import Trace
@@ -54,7 +54,7 @@ def notebook(run: RunSpan, *, data: bool, images: bool = False) -> disk.Notebook
         if isinstance(event, ev.RunStarted):  # A stored address may hold a password.
             recorded[at] = replace(event, settings=mask_json(event.settings))
     if not data:
-        recorded = without_data(recorded, run.trace)
+        recorded = Redactor()(recorded)
         trace = Trace(recorded)
         trace.mark_crashed()
         run = trace.run or run
