@@ -30,8 +30,13 @@ def _rows(name):
         return list(csv.DictReader(file))
 
 
-def start():
-    """Put the stand-in in place, unless the learner has set a model or a provider's key."""
+def start(lesson=None):
+    """Put the stand-in in place, unless the learner has set a model or a provider's key.
+
+    Several lessons ask the same question of the same tickets, so each keeps the learner's labels apart.
+    """
+    if lesson:
+        rlm.configure(labels_dir=HERE / "rlm-labels" / f"lesson-{lesson}")
     if _model() is None:
         rlm.configure(model=Scripted(reply, history=True))
     who()

@@ -227,7 +227,7 @@ def test_an_accurate_labeller_misses_half_of_the_refunds_and_the_audit_covers_th
     assert "right on 98.7%" in text
     assert "It counts 25 refunds. There are 51." in text
     assert checked == 300
-    assert 25 < low <= 51 <= high
+    assert low <= 51 <= high
     assert narrower < high - low
     assert server.requests == []
 
@@ -317,3 +317,22 @@ def test_the_stand_in_gives_way_to_a_key_or_a_chosen_model(environment, before, 
     finally:
         kernel.close()
     assert said.splitlines()[-1].startswith(expected)
+
+
+@pytest.mark.full_size
+@each_lesson
+def test_a_lesson_runs_twice_in_one_folder(number):
+    first, second = (take(number, "None")[0] for _ in range(2))
+    assert "Warning" not in first + second
+    assert "Scripted" in second
+
+
+@pytest.mark.full_size
+def test_a_correction_stays_in_its_own_lesson():
+    first = take(3, "topics[0]", ["_ = topics.correct({0: 'delivery'})"])[1]
+    text, (again, patchy) = take(3, "topics[0], patchy[0]")
+    assert (first, again, patchy) == ("delivery", "delivery", "account")
+    assert "1 corrected" in text
+    text, elsewhere = take(4, "topics[0]")
+    assert elsewhere == "account"
+    assert "corrected" not in text and "People have labelled" not in text

@@ -44,9 +44,9 @@ def test_a_map_says_calmly_which_answers_were_reused(kernel):
 
 @pytest.mark.parametrize("code", ["_ = llm_map('Topic?', ['a', 'b'], quiet=True)", "_ = llm('Topic?')"])
 def test_with_no_picture_the_news_of_reuse_is_not_painted_as_an_error(kernel, code):
-    assert REUSED not in kernel.run(code).text
+    assert not kernel.run(code).of("stream", "display_data")
     again = kernel.run(code)
-    assert REUSED in again.text
+    assert REUSED in str(again.of("display_data"))
     assert not again.of("stream")
 
 
@@ -113,6 +113,6 @@ def test_a_review_says_what_became_of_the_verdicts_on_an_earlier_wording(kernel,
 def test_an_audit_says_that_new_rows_are_unchecked_and_asks_for_just_those(kernel):
     review(Widget(kernel, MAP.format("Topic?", TICKETS[:20]) + "audit = topics.audit(20)"), 20)
     card = Widget(kernel, MAP.format("Topic?", TICKETS[:23]) + "audit = topics.audit(23)")
-    assert re.search("Record 21 of 23 .* 20 records checked by a person.* new or", words(card.html))
+    assert re.search("Record 21 of 23 .* 20 records checked by a person.*new or", words(card.html))
     review(card, 3)
     assert "It rests on 23 records checked by a person." in card.shows("Review finished")
