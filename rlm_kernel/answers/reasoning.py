@@ -25,6 +25,7 @@ _LANDMARK = re.compile(
     r"""|(?P<fence>`{3,}+|~{3,}+)|(?P<quote>"{3}|'{3}|["'#\n])|\\[\\"']""",
     re.IGNORECASE,
 )
+_MAY_CLOSE = ("<", "[/", "◁")  # One of these is in every closing tag.
 _SPACE = re.compile(r"\s*")
 _LINE_ENDS = re.compile(r"[ \t\r]*+(?:\n|\Z)")
 _RUNS_ON = re.compile(r"\r?\n[a-z]+,? \S")
@@ -102,6 +103,8 @@ def _closing(reply: str, opening: re.Match[str]) -> re.Match[str] | None:
 
 def _unopened(reply: str, at: int, is_prose: bool) -> re.Match[str] | None:
     """The end of reasoning whose opening tag was in the chat template, and so is not in the reply."""
+    if not any(mark in reply for mark in _MAY_CLOSE):
+        return None
     fence = quote = ""
     in_block = None  # A closing tag in a block, which counts only if that block turns out never to close.
     for found in _LANDMARK.finditer(reply, at):

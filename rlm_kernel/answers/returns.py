@@ -6,7 +6,7 @@ import copy
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import wraps
@@ -54,6 +54,15 @@ def _cached(read: Callable[..., Answer]) -> Callable[..., Answer]:
         return answer
 
     return cached_read
+
+
+def read_all(read: Callable[[Any], Answer], items: Sequence[Any]) -> list[Answer]:
+    """The answer for each item. Where that is safe, equal items are read once and share theirs."""
+    if set(map(type, items)) in ({str}, {bool}, {int}):
+        distinct = {item: read(item) for item in set(items)}
+        if all(isinstance(answer.value, str | int | float | Enum | None) for answer in distinct.values()):
+            return list(map(distinct.__getitem__, items))
+    return list(map(read, items))
 
 
 class ReturnType:

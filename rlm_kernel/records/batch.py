@@ -17,7 +17,7 @@ from ..answers.quotes.quote import Quote
 from ..errors import CallError, ConfigError, require
 from ..settings import LIMITS
 from . import indexes
-from .chunks import UNSTORED
+from .chunks import UNSTORED, assign
 from .request import Origin
 
 if TYPE_CHECKING:
@@ -49,14 +49,19 @@ class Batch(list[Any]):
     def _put(self, slots: Sequence[int], results: Sequence[Any], origin: Origin) -> None:
         ledger, by_record = self._ledger, self._by_record
         assert ledger and by_record is not None
-        is_first, get, put = ledger.batch is None, super().__getitem__, super().__setitem__
+        is_first = ledger.batch is None
         ledger.note(slots, origin)
         if is_first:
             self._follow()
-        for slot, result in zip(slots, results, strict=True):
-            if slot < len(self) and get(slot) is by_record[slot]:
-                put(slot, result)
-            by_record[slot] = result
+        get, put = super().__getitem__, super().__setitem__
+        part = slice(slots.start, slots.stop) if isinstance(slots, range) else None
+        if part and len(self) == len(by_record) and all(map(operator.is_, get(part), by_record[part])):
+            put(part, results)
+        else:
+            for slot, result in zip(slots, results, strict=True):
+                if slot < len(self) and get(slot) is by_record[slot]:
+                    put(slot, result)
+        assign(by_record, slots, results)
 
     def _follow(self) -> None:
         """Take the labels that reach the trace in another way: from the widget, a file or `Run.batches`."""

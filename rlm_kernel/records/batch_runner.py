@@ -24,7 +24,7 @@ from ..support.text import digest
 from ..trace import events as ev
 from ..trace.spans import Cell, Iteration
 from . import keys, lines, people
-from .chunks import UNSTORED, pieces
+from .chunks import UNSTORED, compact, pieces
 from .estimate import CostEstimate, estimate, next_call
 from .job import Job, Wanted
 from .progress import BatchProgress
@@ -132,7 +132,7 @@ class BatchRunner:
         if job.request.dedupe:
             groups = keys.twins(lambda: ((each, job.items.keys(each)) for each in pieces(positions)))
             wanted = Wanted(job, positions, {})
-            wanted.settle(chain.from_iterable(others for _, *others in groups))
+            wanted.settle([position for _, *others in groups for position in others])
             return wanted, {first: others for first, *others in groups}
         return Wanted(job, positions, self._before(progress)), {}
 
@@ -169,7 +169,7 @@ class BatchRunner:
     def _leave_out_labelled(self) -> None:
         labelled = {label["record"] for label in self._known if "judge" not in label and "field" not in label}
         for chunk in self._wanted.chunks() if labelled else ():
-            self._wanted.settle(at for key, at in chunk.items() if key.partition(".")[0] in labelled)
+            self._wanted.settle([at for key, at in chunk.items() if key.partition(".")[0] in labelled])
 
     def _add_records(self) -> None:
         """Put the records into the trace with their labels, and settle those that will not be asked for."""
@@ -335,10 +335,10 @@ class BatchRunner:
 
     def _answer(self, call: str, answers: dict[int, Answer]) -> None:
         # An answer about a mark that was only text must never be reused for its image.
-        if self._images.issuperset(marks.ids(lines.text(self._job.items.at(list(answers))))):
-            self._cache.add(self._job, self._wanted, answers)
-        data, values = zip(*answers.values(), strict=True)
-        self._progress.answer(list(answers), data, values, call)
+        positions, (data, values) = compact(list(answers)), zip(*answers.values(), strict=True)
+        if self._images.issuperset(marks.ids(repr(self._job.items.at(positions)))):
+            self._cache.add(self._job, self._wanted, positions, list(data))
+        self._progress.answer(positions, data, values, call)
 
     def _fail(self, positions: Sequence[int], end: ev.CallEnded) -> None:
         self._progress.fail(positions, end.failure or "error", end.error or "", end.parent)

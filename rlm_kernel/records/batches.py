@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +27,7 @@ from ..views import unwatched
 from . import amend, indexes, readable, rows, standalone
 from .batch import Batch, ask_for, new_batch
 from .batch_settings import BatchSettings
-from .chunks import UNSTORED
+from .chunks import UNSTORED, assign
 from .estimate import CostEstimate
 from .ledger import Ledger
 from .request import NOT_SAMPLED, OF_A_JUDGE, STOPPED, STORED, BatchRequest, Fill, Origin, Placement
@@ -74,7 +75,7 @@ def _with_records(request: BatchRequest, records: Records, place: Placement) -> 
     items = records.at(place.slots)
     slots = range(len(records)) if place.slots is None else place.slots
     for chunk in items.chunks.values():
-        if any(item is UNSTORED for item in chunk):
+        if any(map(operator.is_, chunk, repeat(UNSTORED))):
             raise ConfigError(
                 "The trace holds only the records that were sampled or sent. To ask for the rest, pass all the records "
                 "to the same call again, which pays only for those. retry(rest=False) mends a sample."
@@ -209,11 +210,10 @@ class _Asker:
             nonlocal began, retry_elsewhere
             began, own = True, positions if place.slots is None else [slots[at] for at in positions]
             is_stopped = origin.status == "failed" and results[0].kind == "interrupted"
-            if any(map(isinstance, results, repeat(Failure))):
+            if Failure in set(map(type, results)):
                 results = [_at(slot, each) for slot, each in zip(own, results, strict=True)]
             put(own, results, origin)
-            for position in positions:
-                unfilled[position] = is_stopped
+            assign(unfilled, positions, bytes([is_stopped]) * len(positions))
             is_elsewhere = first and origin.span and first.id not in origin.span.trace.spans
             retry_elsewhere = origin.span if is_elsewhere else None
 

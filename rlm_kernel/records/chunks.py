@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import pickle
 import tempfile
 import threading
@@ -9,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 from typing import Any
 
 from . import keys
@@ -73,13 +74,14 @@ class Chunk(Sequence[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.load(),)
 
-    def keys(self) -> list[str]:
+    def keys(self, part: slice) -> list[str]:
         if self._keys is None:
-            found = keys.record_keys([None if each is UNSTORED else each for each in self.load()])
-            joined = " ".join(found)
+            records = self.load()
+            if any(map(operator.is_, records, repeat(UNSTORED))):
+                records = [None if each is UNSTORED else each for each in records]
+            joined = " ".join(keys.record_keys(records))
             self._keys = self._spool.keep(joined) if self._spool else lambda: joined
-            return found
-        return self._keys().split()
+        return self._keys()[part.start * (keys.LENGTH + 1) : part.stop * (keys.LENGTH + 1)].split()
 
 
 class Chunked(Sequence[Any]):
@@ -121,20 +123,11 @@ class Chunked(Sequence[Any]):
         return [UNSTORED] * min(SIZE, self._size - number * SIZE) if chunk is None else chunk.load()
 
     def at(self, slots: Sequence[int]) -> list[Any]:
-        return self._pick(slots, self._chunk)
+        return _pick(slots, lambda number, part: self._chunk(number)[part])
 
     def keys(self, slots: Sequence[int]) -> list[str]:
         """The keys of records that are held."""
-        return self._pick(slots, lambda number: self.chunks[number].keys())
-
-    def _pick(self, slots: Sequence[int], read: Callable[[int], list[Any]]) -> list[Any]:
-        if isinstance(slots, range) and slots and slots.step == 1 and slots[0] // SIZE == slots[-1] // SIZE:
-            return read(slots[0] // SIZE)[slots[0] % SIZE : slots[-1] % SIZE + 1]
-        picked = []
-        for number, same in groupby(slots, lambda slot: slot // SIZE):
-            chunk = read(number)
-            picked += [chunk[slot % SIZE] for slot in same]
-        return picked
+        return _pick(slots, lambda number, part: self.chunks[number].keys(part))
 
     def put(self, slots: Sequence[int], records: Sequence[Any]) -> None:
         """Hold more records. A whole `Chunk` is shared, and not copied."""
@@ -148,6 +141,32 @@ class Chunked(Sequence[Any]):
             for slot, record in pairs:
                 chunk[slot % SIZE] = record
             self.chunks[number] = Chunk(chunk)
+
+
+def _pick(slots: Sequence[int], read: Callable[[int, slice], list[Any]]) -> list[Any]:
+    """What stands at these slots. `read` gives a part of the chunk with a number."""
+    if _is_run(slots) and slots[0] // SIZE == slots[-1] // SIZE:
+        return read(slots[0] // SIZE, slice(slots[0] % SIZE, slots[-1] % SIZE + 1))
+    picked = []
+    for number, same in groupby(slots, lambda slot: slot // SIZE):
+        places = [slot % SIZE for slot in same]
+        first = min(places)
+        part = read(number, slice(first, max(places) + 1))
+        picked += [part[place - first] for place in places]
+    return picked
+
+
+def _is_run(slots: Sequence[int]) -> bool:
+    return isinstance(slots, range) and slots.step == 1 and len(slots) > 0
+
+
+def assign(target: list[Any] | bytearray, slots: Sequence[int], values: Sequence[Any]) -> None:
+    """Set each of these slots to its value."""
+    if _is_run(slots):
+        target[slots[0] : slots[-1] + 1] = values
+    else:
+        for slot, value in zip(slots, values, strict=True):
+            target[slot] = value
 
 
 def pieces(slots: Sequence[int]) -> Iterator[Sequence[int]]:

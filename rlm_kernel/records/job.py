@@ -12,7 +12,7 @@ from ..answers.returns import Answer, ReturnType
 from ..trace import events as ev
 from ..trace import upgrade
 from . import keys
-from .chunks import Chunked, compact, pieces
+from .chunks import Chunked, assign, compact, pieces
 from .request import BatchRequest
 
 
@@ -60,39 +60,36 @@ class Wanted:
     """
 
     def __init__(self, job: Job, positions: Sequence[int], before: dict[int, int]) -> None:
-        self._job, self.before = job, before
+        self._job, self._before = job, before
         self._is_open = bytearray(len(job.items))
-        for position in positions:
-            self._is_open[position] = 1
+        assign(self._is_open, positions, b"\1" * len(positions))
 
     def __contains__(self, position: int) -> bool:
         return bool(self._is_open[position])
 
-    def settle(self, positions: Iterable[int]) -> None:
-        for position in positions:
-            self._is_open[position] = 0
+    def settle(self, positions: Sequence[int]) -> None:
+        assign(self._is_open, positions, bytes(len(positions)))
 
     def pieces(self) -> Iterator[Sequence[int]]:
         for piece in pieces(range(len(self._is_open))):
-            if positions := list(compress(piece, self._is_open[piece[0] : piece[-1] + 1])):
-                yield compact(positions)
+            flags = self._is_open[piece[0] : piece[-1] + 1]
+            if 1 in flags:
+                yield compact(list(compress(piece, flags))) if 0 in flags else piece
 
     def chunks(self) -> Iterator[dict[str, int]]:
         """The positions by the key of their answer, a chunk at a time."""
-        items, before = self._job.items, self.before
+        items, index = self._job.items, self._job.request.place.index
         for positions in self.pieces():
             chunk: dict[str, int] = {}
-            for found in (
-                items.keys(positions),
-                *upgrade.former_keys(self._job.request.place.index, items, positions),
-            ):
-                if before:
-                    found = [
-                        keys.numbered(key, before.get(at, 0))
-                        for key, at in zip(found, positions, strict=True)
-                    ]
-                chunk.update(zip(found, positions, strict=True))
+            for found in (items.keys(positions), *upgrade.former_keys(index, items, positions)):
+                chunk.update(zip(self.numbered(found, positions), positions, strict=True))
             yield chunk
+
+    def numbered(self, found: list[str], positions: Sequence[int]) -> list[str]:
+        """The keys of the answers at these positions, from those of their records."""
+        if not self._before:
+            return found
+        return [keys.numbered(key, self._before.get(at, 0)) for key, at in zip(found, positions, strict=True)]
 
 
 class Found(NamedTuple):
@@ -108,5 +105,5 @@ class Found(NamedTuple):
     call: tuple[ev.CallStarted, ev.CallEnded] | None = None
 
 
-# Settles what it can of a job with no call. Whatever the last stage leaves goes to the model.
+# Gives what it can for positions that are wanted, with no call. Whatever the last stage leaves goes to the model.
 Stage = Callable[[Job, Wanted], Iterable[Found]]

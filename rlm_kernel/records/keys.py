@@ -38,10 +38,14 @@ def _number(text: str) -> float:
 
 def record_keys(records: list[Any]) -> list[str]:
     """The hash of each record, as a trace holds it: with secrets masked. Stored labels go by these."""
-    if may_be_in(json.dumps(records)):
+    written = "\n".join(records) if set(map(type, records)) == {str} else None
+    # Texts are the usual records, and looking through them all at once takes half the time.
+    if may_be_in(json.dumps(records)) if written is None else mask(written) != written:
         records = mask_json(records)
-    texts = (text.encode("utf-8", "surrogatepass") for text in map(record_text, records))
-    return [blake2b(text, digest_size=LENGTH // 2).hexdigest() for text in texts]
+    texts = map(record_text, records) if written is None or "\0" in written else records
+    return [
+        blake2b(text.encode("utf-8", "surrogatepass"), digest_size=LENGTH // 2).hexdigest() for text in texts
+    ]
 
 
 def numbered(key: str, nth: int) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from json.encoder import encode_basestring
 from typing import Any
 
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -20,7 +22,7 @@ def record_id(position: int) -> int:
 
 def line(record: Any) -> str:
     """A record as one line of JSON, so that its text cannot pose as another record."""
-    text = _encode(record)
+    text = encode_basestring(record) if type(record) is str else _encode(record)
     return text if text.isascii() else text.translate(_LINE_BREAKS)
 
 
@@ -28,7 +30,12 @@ def text(records: Sequence[Any]) -> str:
     """One record as it is, and several as a line each, under an id."""
     if len(records) == 1:
         return records[0] if isinstance(records[0], str) else line(records[0])
-    return "\n".join([f"{record_id(position)} {line(record)}" for position, record in enumerate(records)])
+    return "\n".join(map(operator.add, _starts(len(records)), map(line, records)))
+
+
+@lru_cache(maxsize=8)
+def _starts(count: int) -> list[str]:
+    return [f"{record_id(position)} " for position in range(count)]
 
 
 def left_out(prompt: str, records: Sequence[Any], slots: Sequence[int]) -> dict[str, Any]:

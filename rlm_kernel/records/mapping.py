@@ -95,6 +95,7 @@ class MapRunner(BatchRunner):
         def take(call: str, found: dict[int, Answer]) -> None:
             self._answer(call, {pack[nth]: answer for nth, answer in found.items()})
 
+        has_quotes = self._return_type and self._return_type.has_quotes
         result = await self._call(
             pack,
             [Message("user", self._prompt(pack))],
@@ -104,13 +105,14 @@ class MapRunner(BatchRunner):
                 unpacking.unpack,
                 count=len(pack),
                 return_type=self._return_type,
-                own=list(map(self._job.wanted, pack)),
+                own=list(map(self._job.wanted, pack)) if has_quotes else (),
             ),
             take=take,
             records=len(pack),
             unreserved=unreserved,
         )
-        left = [position for nth, position in enumerate(pack) if nth not in (result.value or ())]
+        answered = result.value or ()
+        left = [position for nth, position in enumerate(pack) if nth not in answered]
         # A timeout is the pack's fault only if the server is known to be answering.
         hangs = result.end.failure == "timeout" and self._progress.new_answers and not result.failed_alone
         if result.end.failure in _SMALLER_PACKS_CANNOT_HELP or result.overthought or hangs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from ..answers import schemas
@@ -38,14 +39,13 @@ def plan(job: Job, pieces: Iterable[Sequence[int]], most: int = MOST) -> Iterato
     room -= len(json.dumps(schema)) + 500
     room = room if per_call else min(room, _MOST_BYTES)
     # Free text may be as long as its record, as in a translation. Any model may answer in JSON, which is longer.
-    tokens_for = cache(lambda text: 12 + reply_tokens(schema, schema, text))
+    tokens_for = cache(lambda length: 12 + reply_tokens(schema, schema, min(max(length // 3, 30), 300)))
     pack: list[int] = []
     size = reply = 0
-    for position, text in (
-        pair for each in pieces for pair in zip(each, map(line, job.items.at(each)), strict=True)
-    ):
-        length = byte_length(text) + 8
-        tokens = tokens_for(min(max(length // 3, 30), 300))
+    lengths = (zip(each, map(byte_length, map(line, job.items.at(each))), strict=True) for each in pieces)
+    for position, own in chain.from_iterable(lengths):
+        length = own + 8
+        tokens = tokens_for(length)
         full = len(pack) >= (per_call or most) or (not per_call and reply + tokens > output * 0.8)
         if pack and (full or (size + length > room and (not per_call or model["window"]))):
             yield compact(pack)

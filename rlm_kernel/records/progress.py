@@ -14,7 +14,7 @@ from ..run.tree import Tree
 from ..support.text import head
 from ..trace import events as ev
 from ..trace.spans import BatchSpan
-from .chunks import SIZE, UNSTORED, Chunked, compact, pieces
+from .chunks import SIZE, UNSTORED, Chunked, assign, compact, pieces
 from .request import MISFIT, Fill, Origin, Placement
 
 _MOST_RECORDS = 50_000_000  # Each takes memory here, even one that another kernel only claims to have.
@@ -129,8 +129,7 @@ class BatchProgress:
         """Give code these results, and then what people's labels put on top."""
         self._fill(positions, results, Origin(status, call, self.batch.id, self.batch))
         table = self.table
-        for position in positions:
-            self._open[position] = 0
+        assign(self._open, positions, bytes(len(positions)))
         for position in positions if table.corrections or table.disputes else ():
             if (slot := self.slots[position]) in table.corrections or slot in table.disputes:
                 self._deliver_from_table(position)

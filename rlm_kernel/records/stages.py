@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
-from ..answers.returns import Answer
+from ..answers.returns import read_all
 from ..errors import ReturnTypeError, SetupError
 from ..models.model import FATAL
 from ..run.tree import Tree
@@ -23,6 +24,8 @@ from .chunks import compact
 from .job import Found, Job, Stage, Wanted
 from .progress import BatchProgress
 from .store import Asked
+
+_data, _value = attrgetter("data"), attrgetter("value")
 
 
 class Cache:
@@ -40,13 +43,11 @@ class Cache:
             hits = store.find(self._asked, list(chunk))
             self.jobs |= hits.jobs
             if hits.keys:
-                yield Found("cached", list(map(chunk.__getitem__, hits.keys)), hits.values)
+                found = dict(zip(map(chunk.__getitem__, hits.keys), hits.values, strict=True))
+                yield Found("cached", list(found), list(found.values()))
 
-    def add(self, job: Job, wanted: Wanted, answers: dict[int, Answer]) -> None:
-        positions = compact(list(answers))
-        found = zip(job.items.keys(positions), positions, strict=True)
-        numbered = [keys.numbered(key, wanted.before.get(position, 0)) for key, position in found]
-        self._tree.keep(self._asked, numbered, [answer.data for answer in answers.values()])
+    def add(self, job: Job, wanted: Wanted, positions: Sequence[int], data: list[Any]) -> None:
+        self._tree.keep(self._asked, wanted.numbered(job.items.keys(positions), positions), data)
 
 
 class Reused:
@@ -60,25 +61,29 @@ class Reused:
         self._found: list[tuple[Found, Sequence[Any]]] = []  # Each with the values that code gets.
         for stage in stages:
             for found in stage(job, wanted):
-                answers = dict(zip(found.positions, found.values, strict=False))
-                read = self._read({at: data for at, data in answers.items() if at in wanted})
-                if not found.failure:
-                    found = found._replace(
-                        positions=compact(list(read)), values=[each.data for each in read.values()]
-                    )
+                values: Sequence[Any] = ()
+                if found.values:
+                    found, values = self._read(found)
                 wanted.settle(found.positions)
                 if found.positions or found.call:
-                    self._found.append((found, [each.value for each in read.values()]))
+                    self._found.append((found, values))
 
-    def _read(self, stored: dict[int, Any]) -> dict[int, Answer]:
-        job, answers = self._job, {}
-        if job.return_type and not job.return_type.has_quotes:
+    def _read(self, found: Found) -> tuple[Found, Sequence[Any]]:
+        job, found = self._job, found._replace(positions=compact(found.positions))
+        if job.return_type is None:
+            return found, found.values
+        if not job.return_type.has_quotes:
             with suppress(ReturnTypeError):
-                return dict(zip(stored, map(job.return_type.answer, stored.values()), strict=True))
-        for position, data in stored.items():
+                answers = read_all(job.return_type.answer, found.values)
+                return found._replace(values=list(map(_data, answers))), list(map(_value, answers))
+        fitting = {}
+        for position, data in zip(found.positions, found.values, strict=True):
             with suppress(ReturnTypeError):
-                answers[position] = job.read(position, data)
-        return answers
+                fitting[position] = job.read(position, data)
+        answers = list(fitting.values())
+        return found._replace(positions=list(fitting), values=list(map(_data, answers))), list(
+            map(_value, answers)
+        )
 
     @property
     def records(self) -> int:

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cache, partial
-from itertools import repeat
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
@@ -35,7 +35,7 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS progress (size INTEGER, ending BLOB);
     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, name TEXT UNIQUE);
-    CREATE TABLE IF NOT EXISTS requests (id INTEGER PRIMARY KEY, asked TEXT, server TEXT, UNIQUE (asked, server));
+    CREATE TABLE IF NOT EXISTS requests (id INTEGER PRIMARY KEY, question TEXT, server TEXT, UNIQUE (question, server));
     CREATE TABLE IF NOT EXISTS answers (
         request INTEGER, key TEXT, value TEXT, job INTEGER, PRIMARY KEY (request, key)) WITHOUT ROWID;
 """
@@ -215,46 +215,42 @@ def _rows(log: IO[bytes]) -> Iterator[dict[str, Any]]:
     while (line := log.readline()).endswith(b"\n"):
         with suppress(ValueError, LookupError, TypeError):
             row = json.loads(line)
-            if row["job"] and row["time"] and len(row.get("keys", ())) == len(row.get("values", ())):
+            fields = ("job", "time", "question", "server") if "keys" in row else ("job", "time")
+            if all(map(row.get, fields)) and len(row.get("keys", ())) == len(row.get("values", ())):
                 yield row
     log.seek(-len(line), os.SEEK_CUR)
 
 
 def _index(database: sqlite3.Connection, rows: Iterable[dict[str, Any]]) -> None:
-    @cache
-    def id_in(table: str, **columns: str) -> int:
-        names, marks, given = ", ".join(columns), ", ".join("?" * len(columns)), [*columns.values()]
-        database.execute(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", given)
-        return int(
-            database.execute(f"SELECT id FROM {table} WHERE ({names}) = ({marks})", given).fetchone()[0]
+    def with_answers() -> Iterator[dict[str, Any]]:
+        for row in rows:
+            if row.get("note"):
+                database.execute("INSERT OR IGNORE INTO notes VALUES (?, ?)", (row["note"], row["time"]))
+            if "keys" in row:
+                yield row
+
+    for (job, question, server), same in groupby(with_answers(), itemgetter("job", "question", "server")):
+        ids = _id(database, "requests", question=question, server=server), _id(database, "jobs", name=job)
+        pairs = chain.from_iterable(
+            zip(row["keys"], map(_encode, row["values"]), strict=True) for row in same
         )
-
-    answers: list[tuple[int, str, str, int]] = []
-
-    def insert() -> None:
-        answers.sort(
-            key=itemgetter(1)
-        )  # The sort is stable, so a later answer still replaces an earlier one.
-        database.executemany("REPLACE INTO answers VALUES (?, ?, ?, ?)", answers)
-        answers.clear()
-
-    for row in rows:
-        if row.get("note"):
-            database.execute("INSERT OR IGNORE INTO notes VALUES (?, ?)", (row["note"], row["time"]))
-        if "keys" in row:
-            request, job = (
-                id_in("requests", asked=row["question"], server=row["server"]),
-                id_in("jobs", name=row["job"]),
+        while answers := dict(islice(pairs, _SORTED_AT_ONCE)):
+            database.execute(
+                "REPLACE INTO answers SELECT ?, key, value, ? FROM json_each(?) ORDER BY key",
+                (*ids, json.dumps(answers)),
             )
-            answers += zip(repeat(request), row["keys"], map(_encode, row["values"]), repeat(job))
-        if len(answers) >= _SORTED_AT_ONCE:
-            insert()
-    insert()
+
+
+def _id(database: sqlite3.Connection, table: str, **columns: str) -> int:
+    """The id of the row with these values, which is added if it is new."""
+    names, marks, given = ", ".join(columns), ", ".join("?" * len(columns)), list(columns.values())
+    database.execute(f"INSERT OR IGNORE INTO {table} ({names}) VALUES ({marks})", given)
+    return int(database.execute(f"SELECT id FROM {table} WHERE ({names}) = ({marks})", given).fetchone()[0])
 
 
 def _find(asked: Asked, keys: list[str], database: sqlite3.Connection) -> Hits:
     requests = database.execute(
-        "SELECT id FROM requests WHERE asked = ?1 AND (?2 IN (server, ?3) OR server = ?3) "
+        "SELECT id FROM requests WHERE question = ?1 AND (?2 IN (server, ?3) OR server = ?3) "
         "ORDER BY server = ?3, id DESC",
         (*asked, ANY_SERVER),
     ).fetchall()

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ..trace import events as ev
 from . import keys, labels
-from .chunks import UNSTORED, Chunked
+from .chunks import UNSTORED, Chunked, assign
 from .labels import NO_VALUE
 
 Status = Literal["answered", "reused", "corrected", "failed", "waiting", "not_sampled"]
@@ -86,8 +86,8 @@ class RecordTable:
                 self._add(event)
             case ev.RecordsAnswered() if self._are_untouched(event.slots):
                 # The usual case, which a million records cannot afford to count one by one.
-                for slot, data in zip(event.slots, event.values, strict=True):
-                    self.results[slot], self.answers[slot] = event, data
+                assign(self.results, event.slots, [event] * len(event.slots))
+                assign(self.answers, event.slots, event.values)
                 self.answered += len(event.slots)
             case ev.RecordsAnswered():
                 for slot, data in zip(event.slots, event.values, strict=True):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..answers import reasoning
 from ..answers.fitting import spelling
 from ..answers.json_reply import Number, read_json, unfenced
-from ..answers.returns import Answer, ReturnType
+from ..answers.returns import Answer, ReturnType, read_all
 from ..errors import ReturnTypeError
 from .lines import record_id
 
@@ -21,6 +23,7 @@ Written = dict[str, list[Any]]
 _LINE = re.compile(
     r"[ \t]*+(?:[-*] )?+(\d++)(?:[ \t]*+[:=]|[.)]?[ \t]++(?:[-\u2013\u2014] (?=[^\d. ]))?+)(.*+)"
 )
+_PLAIN_LINE = re.compile(r"^(\d+) (\w(?:[\w ./-]*\w)?)$", re.MULTILINE)
 _NO_VALUE = object()
 
 
@@ -39,6 +42,8 @@ def unpack(
     `own` has the type as it holds for each record, whose quotes must occur in it.
     """
     types, reply = own or [return_type] * count, reasoning.data_in(reply)
+    if ended and return_type and return_type.is_brief and (answers := _as_asked(reply, count, return_type)):
+        return dict(enumerate(answers))
     written = in_json(reply, ended) if "{" in reply else {}
     if not written and return_type and return_type.is_brief:
         written = _in_lines(reply, ended)
@@ -49,6 +54,22 @@ def unpack(
     if not found:
         raise ReturnTypeError(_why_none(written, types))
     return found
+
+
+def _as_asked(reply: str, count: int, return_type: ReturnType) -> list[Answer] | None:
+    """The answers, if the reply has nothing but each id in turn, a space and a word that fits. Most do."""
+    pairs = _PLAIN_LINE.findall(reply)
+    if len(pairs) != count or reply.count("\n", 0, len(reply.rstrip())) != count - 1:
+        return None
+    ids, words = zip(*pairs, strict=True)
+    with suppress(ReturnTypeError):
+        return read_all(return_type.read, words) if ids == _ids(count) else None
+    return None
+
+
+@lru_cache(maxsize=8)
+def _ids(count: int) -> tuple[str, ...]:
+    return tuple(str(record_id(position)) for position in range(count))
 
 
 def _in_step_from(written: Written, types: Sequence[ReturnType | None]) -> int:

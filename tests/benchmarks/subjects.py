@@ -40,7 +40,15 @@ class Ours(Subject):
         from rlm_kernel import rlm
 
         limits = {"max_calls": 10**6, "max_iterations": 1000, "concurrency": CONCURRENCY, "max_cost": 1000}
-        return rlm("Go.", context, repeat=next(self.repeats), model=self.model, api_base=self.url, price=(1, 1), **limits)
+        return rlm(
+            "Go.",
+            context,
+            repeat=next(self.repeats),
+            model=self.model,
+            api_base=self.url,
+            price=(1, 1),
+            **limits,
+        )
 
     def configure(self, **settings):
         from rlm_kernel import rlm
