@@ -112,9 +112,7 @@ def rests_on(labelled: Labelled, checks: Checks | None) -> str:
     if checks:
         checked = f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}"
         if checks.missing:
-            checked += (
-                f", and {len(checks.missing):,} more that are new or were skipped, which audit() asks for"
-            )
+            checked += f" ({len(checks.missing):,} more in the sample, new or skipped, wait for audit())"
     return f"a sample of {sampled:,} of {total:,}, {checked}" if sampled < total else checked
 
 

@@ -10,14 +10,13 @@ from typing import Any
 from ..answers import reasoning
 from ..errors import BudgetError, ReturnTypeError
 from ..inputs.images import marks
-from ..records.keys import numbered
 from ..records.store import Asked
 from ..run.loop import reading
 from ..run.source import Source
 from ..run.tree import Tree
 from ..settings import Settings
 from ..support.masking import mask
-from ..support.text import encodable, head
+from ..support.text import digest, encodable, head
 from ..trace import events as ev
 from ..trace import redact
 from .model import FATAL, OF_THE_SERVER, UNSTATED, Fault, Lines, Message, Reply, Request
@@ -83,6 +82,7 @@ class Caller:
     settings: Settings
     source: Source = field(default_factory=Source)
     counts_calls: bool = True  # Whether `max_calls` applies to them.
+    place: str = ""  # Of a child: a hash that tells it from the tree's others, and is the same in a rerun.
 
     def count_calls(self, count: int) -> None:
         if self.counts_calls:
@@ -114,7 +114,7 @@ class Caller:
             records=spec.records,
             **spec.stored,
         )
-        turn = _StoredTurn(tree, route, start) if spec.root else None
+        turn = _StoredTurn(tree, route, start, self.place) if spec.root else None
         cached = turn and turn.find()
         if route.model is None and not cached:
             tree.miss(f"The call {head('' if spec.root else spec.messages[-1].content, 80)!r}")
@@ -193,13 +193,11 @@ class Caller:
 class _StoredTurn:
     """A turn of a run in the store. Identical children each have their own."""
 
-    def __init__(self, tree: Tree, route: Route, start: ev.CallStarted) -> None:
-        self._tree, self._route, self._call = tree, route, (start.model, start.key)
+    def __init__(self, tree: Tree, route: Route, start: ev.CallStarted, place: str) -> None:
+        self._tree, self._route, self._key = tree, route, digest(place, start.key)
         self._asked = Asked.of(
             f"turn {tree.unlike}", start.model, start.options, tree.settings.repeat, route.address
         )
-        self._nth = tree.trace.samples.take(self._call)
-        self._key = numbered(start.key, self._nth)
 
     def find(self) -> dict[str, str] | None:
         tree = self._tree

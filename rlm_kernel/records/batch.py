@@ -15,6 +15,7 @@ from ..answers.failure import Failure as Failure
 from ..answers.failure import refuse_failures
 from ..answers.quotes.quote import Quote
 from ..errors import CallError, ConfigError, require
+from ..repl.guard import namespace_of_block
 from ..settings import LIMITS
 from . import indexes
 from .chunks import UNSTORED, assign
@@ -98,16 +99,18 @@ class Batch(list[Any]):
                 ask(self, ledger, slots, self._put, **limits)
         return self
 
-    def correct(self, corrections: Mapping[Any, Any]) -> Batch:
+    def correct(self, corrections: Mapping[Any, Any], *, positions: bool = False) -> Batch:
         """Give your own labels, by the records' index label or else by position, and give this batch.
 
         They must fit `returns`. They are kept in `labels_dir`, and hold wherever this question meets these records.
+
+        With `positions` the keys are positions whatever the index is, as for one with repeated labels.
 
         >>> labels.correct({1234: "refund"})
         """
         ledger = self._lined_up(refresh=False)  # A label that has not been seen is not overruled.
         refuse_failures(corrections)
-        answers = ledger.check(corrections)
+        answers = ledger.check(corrections, positions=positions)
         data = {slot: answer.data for slot, answer in answers.items()}
         for slot in ledger.keep(ledger.span, data) if ledger.keep and data else data:
             self[slot] = answers[slot].value
@@ -124,6 +127,7 @@ class Batch(list[Any]):
         """A DataFrame with the records' index, and the columns `record`, `value`, `status` and `call`.
 
         `status` is answered, reused, corrected, failed or not_sampled. `call` is the `id` of the call that answered.
+        A run's own code sees reused records as answered, and no `call`.
         """
         pandas, ledger = require("pandas", "tables"), self._lined_up()
         failed, origins = (
@@ -136,6 +140,10 @@ class Batch(list[Any]):
             "status": list(map(_status, self, origins)),
             "call": [origin.call for origin in origins],
         }
+        if namespace_of_block(sys._getframe()) is not None:
+            # What a rerun prints must not differ, or the model's next turn would be paid for again.
+            columns["status"] = ["answered" if each == "reused" else each for each in columns["status"]]
+            columns["call"] = [None] * len(self)
         # Without dtype=object, pandas would turn whole numbers beside a missing value into floats.
         series = {name: pandas.Series(list(column), dtype=object) for name, column in columns.items()}
         table = pandas.DataFrame({name: _narrowed(column) for name, column in series.items()})
@@ -165,13 +173,21 @@ class Batch(list[Any]):
         ledger = self._lined_up()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]
-            retry = self._how_to_retry("rest=False" if len(failures) < len(self.failures) else "")
+            advice = (
+                ""
+                if first.kind == "disputed"
+                else f" Call {self._how_to_retry('rest=False' if len(failures) < len(self.failures) else '')}, or .correct() them."
+            )
             raise CallError(
                 f"{len(failures):,} of these records have no answer, the first being item {first.index} "
-                f"({first.kind}): {first.message} Call {retry}, or .correct() them.",
+                f"({first.kind}): {first.message}{advice}",
                 first.kind,
             )
         return ledger.counts(list(self), by, field, confidence)
+
+    def _retry_or(self, failure: Failure, arguments: str = "") -> str:
+        """The start of an error's advice. No retry settles a dispute, whose own message says what does."""
+        return "Or" if failure.kind == "disputed" else f"Call {self._how_to_retry(arguments)}, or"
 
     def _how_to_retry(self, arguments: str = "") -> str:
         """For an error's advice. A copy cannot retry."""
@@ -240,7 +256,7 @@ class Batch(list[Any]):
             raise CallError(
                 f"{len(failures):,} of {len(self):,} in this batch have no answer, and pandas or NumPy would count "
                 f"them as values. The first is item {first.index} ({first.kind}): {first.message} "
-                f"Call {self._how_to_retry()}, or convert with .to_pandas(errors='na').",
+                f"{self._retry_or(first)} convert with .to_pandas(errors='na').",
                 first.kind,
             )
 
@@ -268,7 +284,7 @@ class Batch(list[Any]):
                 )
             raise CallError(
                 f"{len(failures)} of {len(self)} failed. Item {first.index} has no answer ({first.kind}): "
-                f"{first.message} Call {self._how_to_retry()}, or pass errors='na'.",
+                f"{first.message} {self._retry_or(first)} pass errors='na'.",
                 first.kind,
             )
         pandas = require("pandas", "tables")

@@ -209,9 +209,11 @@ class BatchRunner:
         job, tree = self._job, self._caller.tree
         key, turn = digest("estimate", job.task, len(job.items)), _turn(tree.trace.spans.get(cell))
         asked = Asked(key, self._route.address)
+        where = digest(self._caller.place, turn and turn.key)
+        where = keys.numbered(where, tree.trace.samples.take((where, key)))
         figures = self._caller.source.estimate(key)
         if not figures and tree.store and turn and turn.source == "cached":
-            figures = next(iter(tree.store.find(asked, [turn.key]).values), None)
+            figures = next(iter(tree.store.find(asked, [where]).values), None)
         if not figures:
             wanted, twins = self._want(None)
             Reused(job, wanted, [Cache(tree, self._start(None), self._route.address)])
@@ -219,7 +221,7 @@ class BatchRunner:
             asking = sum(1 + len(twins.get(at, ())) for pack in packs for at in pack)
             figures = vars(estimate(job, packs, self._prompt, self._route, len(self._readable()) - asking))
             if turn:
-                tree.keep(asked, [turn.key], [figures])
+                tree.keep(asked, [where], [figures])
         tree.emit(ev.CostEstimated(parent=cell, key=key, figures=figures))
         return CostEstimate(**figures)
 

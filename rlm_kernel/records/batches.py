@@ -307,7 +307,7 @@ def of_span(span: BatchSpan) -> Batch:
     if (table := span.table) is None:
         raise TraceError(
             "This trace holds calls and no records, as one that was saved with data=False does. "
-            "Load the run from its folder, or save() it with its data."
+            "Load the run from its folder, or if it was made with trace_data=False, make its call again."
         )
     with span.trace.lock:
         ledger = replace(table.ledger or _ledger(span), origins={}, batch=span.id, span=span)

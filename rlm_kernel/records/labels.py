@@ -70,6 +70,10 @@ def dispute(labels: Sequence[Label]) -> str | None:
     for earlier, later in combinations(labels, 2):
         field = later.get("field") or earlier.get("field")
         one, other = of_field(earlier, field), of_field(later, field)
+        if field is None and isinstance(one, dict) and isinstance(other, dict):
+            # A field that was labelled since, as in the table, goes by that label.
+            since = {each.get("field") for each in labels if each["time"] > earlier["time"]}
+            one, other = ({key: each[key] for key in each if key not in since} for each in (one, other))
         if NO_VALUE not in (one, other) and one != other and not _prevails(later, earlier):
             return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}. Settle it with .correct()."
     return None

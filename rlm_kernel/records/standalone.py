@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +25,7 @@ from ..trace.samples import Samples
 from ..trace.spans import BatchSpan
 from ..views.brief_errors import without_traceback
 from ..views.show import watch, watch_call
+from ..views.terminal import log
 from . import amend, mapping
 from .batch_settings import BatchSettings
 from .estimate import CostEstimate
@@ -113,7 +113,7 @@ def _announce(notice: str) -> None:
     """Print a notice once in a process, since a loop would repeat it."""
     if notice and notice not in _announced:
         _announced.add(notice)
-        print(notice, file=sys.stderr)
+        log.write(notice)
 
 
 def _samples_so_far(tree: Tree) -> Samples:

@@ -33,7 +33,6 @@ from .steering import Steering
 
 T = TypeVar("T")
 _LONGEST_PROMPT = 200_000  # Characters. Dearer price tiers start at 128,000 tokens or more.
-_REUSED = "Answers that were paid for before were reused, at no cost. To ask afresh, pass cache=False."
 _MAX_FILE_NOTICES = 60
 _MORE_FILE_NOTICES = "There are more notices about files. They are in the output of the cells that read them."
 
@@ -160,7 +159,7 @@ class Tree:
             self._reused |= reused
             self.store.note(self.job, new_wording or "", reused=reused)
         if reused:
-            self.notify(_REUSED)
+            self.notify(ev.REUSED)
 
     @property
     def route(self) -> Route:

@@ -133,6 +133,7 @@ class Label(TypedDict):
     size: NotRequired[int]
     wording: NotRequired[str]
     among: NotRequired[int]  # If it was drawn by its position, and not by its key: from how many records.
+    rows: NotRequired[int]  # And how many records like this one were drawn.
     judge: NotRequired[str]
     nth: NotRequired[int]  # Which of several identical records the judge was asked about.
     began: NotRequired[str]  # Tells the audits of two judges of one name apart.

@@ -20,7 +20,7 @@ from .inputs import FORMS
 from .module import Module, with_import
 
 _STAMP = "# export() replaces this file only while it is unchanged: "
-_MODULE_SETTINGS = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency", "repeat")
+_MODULE_SETTINGS = (*OF_THE_MODELS, "sub_max_tokens", *LIMITS, "concurrency", "repeat", "trace_data")
 
 
 def require_free(path: Path) -> None:

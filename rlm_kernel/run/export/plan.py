@@ -74,7 +74,8 @@ def _require_exportable(run: RunSpan) -> None:
     if any(batch.table is None for each in run.chain() for batch in each.batch_spans()):
         raise TraceError(
             f"The trace of run {run.id} holds no records to check a function against, as one that was "
-            "saved with data=False does not. Load the run from its folder, and export that."
+            "saved with data=False does not. Load the run from its folder, and export that. If it was made "
+            "with trace_data=False, make its call again."
         )
 
 

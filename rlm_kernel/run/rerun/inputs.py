@@ -60,6 +60,8 @@ def settings(
         if asked.get("sandbox") is False:
             raise ConfigError(f"Run {run.id} was sandboxed, so its code runs again only in the sandbox.")
         kept["sandbox"] = True
+    if not run.trace.keeps_data:
+        kept["trace_data"] = False
     if run.path:
         kept["trace_dir"] = run.path.parent
     call_keywords = {name: value for name, value in call_keywords.items() if name in kept} | asked

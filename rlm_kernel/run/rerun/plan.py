@@ -109,6 +109,11 @@ class _Rerun:
             raise TraceError(
                 f"Run {run.id} is an export, which has no {name}(). Use run {origin}, or export() again."
             )
+        if not (run.trace.keeps_data or run.history or run.objects.bindings):
+            raise TraceError(
+                f"Run {run.id} was made with trace_data=False, so its trace has no outputs or records for {name}(). "
+                "Make its call again first: that reuses the answers that were paid for."
+            )
         amend.refresh(run.trace)
         self.keywords = dict(keywords)
         self.context = self.keywords.pop("context", UNSET)
