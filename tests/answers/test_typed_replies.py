@@ -150,7 +150,7 @@ def test_a_rightly_written_value_comes_back_equal(returns, strategy):
         stored = json.loads(json.dumps(wanted.read(text).data))
         assert same(ReturnType(returns).answer(stored).value, value)
         if wanted.is_brief:
-            lines = answer(packing.reply([stored, stored], wanted) + "\n")
+            lines = answer("".join(f"{packing.record_id(at)} {packing.spelling(stored)}\n" for at in (0, 1)))
             assert same(unpacking.unpack(lines, ended, 2, wanted)[0].value, value)
         assert same(wanted.check(value), value)
 

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import by_record
 from loopback import repl
-from rlm_kernel import rlm
+from rlm_kernel import llm_map, rlm
 from rlm_kernel.records import chunks
 
 
@@ -27,10 +27,14 @@ def test_a_label_does_not_make_a_folder_another(server, is_repository):
 def test_storing_asks_for_no_consent_and_is_not_undone(server, monkeypatch):
     monkeypatch.setattr(chunks, "SIZE", 2)  # So that records wait on disk.
     server.sub = by_record(lambda _: "plain")
+    mine = llm_map("Kind?", ["a", "b"])
+
+    def mark(slot):
+        mine.correct({slot: "odd"})
+
     for slot in (0, 1):  # The second run adds to files that it did not make.
-        code = f"llm_map('Kind?', list('abcde{slot}')).correct({{{slot}: 'odd'}})\nRETURN(1)"
-        server.script(repl(code))
-        run = rlm.run(f"Root {slot}.")
+        server.script(repl(f"llm_map('Kind?', list('abcde{slot}'))\nmark({slot})\nRETURN(1)"))
+        run = rlm.run(f"Root {slot}.", tools=[mark])
         files = [Path(".rlm/answers/answers.jsonl"), *Path("rlm-labels").iterdir()]
         before = [path.read_bytes() for path in files]
         assert run.value == 1 and run.undo() == []

@@ -51,7 +51,7 @@ def test_max_seconds_ends_a_run_that_waits_or_computes(server):
 
 def test_outside_a_run_each_batch_has_the_limits_to_itself(server):
     server.sub = LONG
-    rlm.configure(max_calls=30)
+    rlm.configure(max_calls=30, cache=False)
     assert len(llm_batch(["x"] * 30) + llm_batch(["x"] * 30)) == 60
     with pytest.raises(BudgetError, match="needs 31 calls"):
         llm_batch(["x"] * 31)

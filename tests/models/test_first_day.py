@@ -139,7 +139,7 @@ def test_a_reply_is_asked_for_within_the_credit_that_is_left(provider):
     assert server.requests[-1].max_tokens == 2666
     server.profile.affords = 3
     with pytest.raises(CallError, match="no credit"):
-        llm("x")
+        llm("y")
 
 
 @pytest.mark.parametrize("profile", ["openai", "anthropic", "gemini", "openrouter", "vllm"])
@@ -218,7 +218,7 @@ def test_ollama_is_told_its_window_and_a_cut_prompt_is_an_overflow(provider, mod
     server.sub = "fine"
     assert llm("word " * 8000) == "fine" and not server.requests[0].cut
     assert server.requests[0].body["options"]["num_ctx"] == 16_384
-    rlm.configure(context_window=6000)
+    rlm.configure(context_window=6000, cache=False)
     assert llm_batch(["word " * 8000]).failures[0].kind == "overflow" and server.requests[1].status == 400
     rlm.configure(model_options={"extra_body": {}})  # As with a version that cannot be told not to cut.
     [failure] = llm_batch(["word " * 8000]).failures

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -213,6 +214,18 @@ def test_a_gguf_path_is_a_model(gguf, tmp_path):
     assert run.value == 3
     assert run.usage.total.cost == 0
     assert open_local("my model.gguf").info.window == 8192  # What it was trained for, not what we asked.
+
+
+def test_weights_that_were_replaced_do_not_get_the_old_answers(gguf):
+    code = "from rlm_kernel import llm_batch; print(llm_batch(['Hi.'], returns=bool, model='local/m.gguf').table().status[0])"
+
+    def status():
+        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip()
+
+    shutil.copyfile(gguf, "m.gguf")
+    assert [status(), status()] == ["answered", "reused"]
+    shutil.copyfile(gguf, "m.gguf")
+    assert status() == "answered"
 
 
 @pytest.mark.parametrize("name", ["nonsense", "models/missing.gguf", "/no/such/file.gguf"])

@@ -99,7 +99,7 @@ def test_litellms_estimate_of_a_turn_does_not_pass_for_its_usage(profile):
     server = Server(profile)
     try:
         server.script(Say(repl("RETURN(1)"), usage=False), Say(repl("RETURN(1)")))
-        silent, counted = (rlm.run("Go.", **server.settings).usage.root for _ in range(2))
+        silent, counted = (rlm.run(query, **server.settings).usage.root for query in ("Go.", "Again."))
     finally:
         server.close()
     assert silent.tokens is None and counted.input_tokens == server.turns[1].input_tokens

@@ -27,7 +27,9 @@ def test_each_model_gets_its_own_server_key_price_options_and_window(pair):
     assert cheap.requests[0].max_tokens <= 3000 and "under 6,000" in strong.turns[0].prompt
     sub = run.usage.sub
     assert sub.cost == pytest.approx((sub.input_tokens + 2 * sub.output_tokens) / 1e6)
-    assert all(SUB_KEY not in path.read_text() for path in run.path.parent.glob("**/*.*") if path.is_file())
+    assert all(
+        SUB_KEY.encode() not in path.read_bytes() for path in run.path.parent.glob("**/*.*") if path.is_file()
+    )
     assert SUB_KEY not in str(rlm.configure())
     assert rlm.load(run.id).replay().value == run.value and len(cheap.requests) == 2
 
@@ -43,7 +45,7 @@ def test_one_model_can_think_less_for_sub_calls(provider):
     server = provider("openai")
     server.turn = repl("RETURN(llm('a'))")
     for own, expected in (({"reasoning_effort": "low"}, "low"), ({}, None), (None, "high")):
-        rlm("Go.", model_options={"reasoning_effort": "high"}, sub_model_options=own)
+        rlm("Go.", model_options={"reasoning_effort": "high"}, sub_model_options=own, cache=False)
         assert [seen.body.get("reasoning_effort") for seen in server.requests[-2:]] == ["high", expected]
 
 

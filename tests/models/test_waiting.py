@@ -196,7 +196,7 @@ def test_a_paused_or_stopped_batch_keeps_no_place_from_another(server, trees):
     until(lambda: not server.in_flight)
     server.most_in_flight = 0
     server.sub = once(lambda: server.most_in_flight >= 2, Say("fine", delay=0.1))
-    assert llm_batch(["x"] * 4) == ["fine"] * 4 and server.most_in_flight == 2
+    assert llm_batch(["y"] * 4) == ["fine"] * 4 and server.most_in_flight == 2
 
 
 def test_the_wait_and_its_reason_are_shown_and_it_can_be_stopped(server, trees, capsys):
