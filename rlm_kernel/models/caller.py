@@ -125,7 +125,7 @@ class Caller:
                 spec.take(start.id, result.value)
             tree.emit(result.end)
         if turn and not cached:
-            turn.keep(result)
+            turn.keep(result.end)
         if spec.root and result.end.failure in FATAL:
             tree.cannot_call(result.end.failure, result.end.error or "")
         return result
@@ -209,12 +209,9 @@ class _StoredTurn:
         stored: dict[str, str] = hits.values[0]
         return stored
 
-    def keep(self, result: CallResult) -> None:
-        """Store the reply. If it is about to be asked for again, the second one takes its place."""
-        end, trace = result.end, self._tree.trace
-        if end.reply is None or result.has_more_room:
-            trace.samples.release(self._call, self._nth)
-        if end.reply is None:
+    def keep(self, end: ev.CallEnded) -> None:
+        trace = self._tree.trace
+        if end.failure:
             return
         stored = {"reply": end.reply, "finish": end.finish, "reasoning": end.reasoning}
         if not trace.keeps_data:

@@ -173,11 +173,8 @@ class Batch(list[Any]):
         ledger = self._lined_up()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]
-            advice = (
-                ""
-                if first.kind == "disputed"
-                else f" Call {self._how_to_retry('rest=False' if len(failures) < len(self.failures) else '')}, or .correct() them."
-            )
+            retry = self._how_to_retry("rest=False" if len(failures) < len(self.failures) else "")
+            advice = "" if first.kind == "disputed" else f" Call {retry}, or .correct() them."
             raise CallError(
                 f"{len(failures):,} of these records have no answer, the first being item {first.index} "
                 f"({first.kind}): {first.message}{advice}",
