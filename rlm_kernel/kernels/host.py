@@ -136,9 +136,10 @@ class Host:
     def _caller_for(self, child: Child) -> Caller:
         tree = self.caller.tree
         settings = for_child(tree.settings, self.caller.settings, self.depth + 1, child.keywords)
-        source = self.caller.source.child(child.question.key)
+        source = self.caller.source.child(key := child.question.key)
         tree.choose(settings.model, tree.route)  # Refuses a third model before any child starts.
-        return Caller(tree, settings, source)
+        nth = tree.trace.samples.take((self.run and self.run.id, key))
+        return Caller(tree, settings, source, place=digest(self.caller.place, key, nth))
 
     @contextmanager
     def _batch(

@@ -143,12 +143,12 @@ def test_the_cache_makes_a_second_run_free_whatever_variables_the_user_has(serve
     server.turn = lambda seen: [repl("a = llm_batch(['x', 'x']); print(a)"), repl("RETURN(a)")][
         seen.iteration - 1
     ]
-    first = rlm.run("Go.", cache=True)
-    second = rlm.run("Go.", cache=True, namespace={"new": 1}, max_cost=4)
+    first = rlm.run("Go.")
+    second = rlm.run("Go.", namespace={"new": 1}, max_cost=4)
     assert second.value == first.value and len(set(first.value)) == 2 and len(server.requests) == 4
     assert second.usage.total.cost == 0 and {call.source for call in second.calls} == {"cached"}
-    assert rlm("Go.", cache=True, model_options={"temperature": 1}) != first.value
-    assert rlm("Go.") != first.value
+    assert rlm("Go.", model_options={"temperature": 1}) != first.value
+    assert rlm("Go.", cache=False) != first.value
 
 
 def test_the_cache_serves_batches_outside_a_run_and_never_a_failure(server):

@@ -37,7 +37,7 @@ def test_a_depth_three_tree_has_one_budget_and_one_trace(server, start):
     assert (deepest.depth, deepest.iterations, len(deepest.calls), run.usage.sub.calls) == (3, [], 1, 3)
     again = rlm.load(run.id).replay()
     assert (again.value, again.departure, len(server.requests)) == (run.value, None, 4)
-    rlm.run("Q0", "the data", max_calls=2, max_iterations=1)
+    rlm.run("Q0", "the data", max_calls=2, max_iterations=1, cache=False)
     assert len(server.requests) == 4 + 3
 
 

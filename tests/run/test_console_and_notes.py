@@ -269,7 +269,7 @@ def test_a_note_survives_two_stops_and_a_crash_or_is_shown_as_not_delivered(serv
         assert done.replay().iterations[1].notes == ["First."]
 
     server.script(repl("RETURN(1)"))
-    with running(step=True) as user:
+    with running(step=True, cache=False) as user:
         user.step()
         user.steering.note("Too late.")
         user.run_block()
