@@ -141,7 +141,7 @@ def test_a_sample_is_drawn_alike_and_the_rest_cannot_be_counted_by_mistake(label
     }
     assert Counter(labels.table().status) == {"answered": 100, "not_sampled": 900}
     assert labels.table().record.tolist() == NOISY.text.tolist()
-    assert label(sample=100).table().status.equals(labels.table().status)
+    assert label(sample=100, cache=False).table().status.equals(labels.table().status)
     for use in (labels.to_pandas, lambda: labels.count("a")):
         with pytest.raises(CallError, match="not_sampled"):
             use()
@@ -181,7 +181,7 @@ def test_an_audit_of_a_sample_allows_for_both_draws(label):
 def test_a_real_failure_stops_the_count_and_can_be_mended_within_the_sample(label, server):
     bad = label(sample=50).table().query("status == 'answered'").record.iloc[0]
     server.sub = by_record(lambda text: None if text == bad else "a")
-    labels = label(sample=50)
+    labels = label(sample=50, repeat=2)
     with pytest.raises(CallError, match=r"retry\(rest=False\)"):
         labels.counts()
     server.sub, server.requests = by_record(lambda _: "a"), []
@@ -265,9 +265,7 @@ def test_an_audit_is_kept_by_the_trace_a_replay_and_the_cache(label, server):
         assert (
             other.summary()["labels"]["checked"] == {"known answers": 100} and not other.summary()["estimate"]
         )
-    rlm.configure(cache=True)
     pd.testing.assert_frame_equal(label().counts(), found)
-    assert label(NOISY[1:]).counts().estimate.isna().all()
 
 
 def test_a_replay_with_a_correction_draws_the_same_sample(label, server):
@@ -285,7 +283,7 @@ def test_corrections_from_an_audit_of_other_data_do_not_bias_a_new_one(label, mo
     """The data differ in one record, so the same draw meets all the records that were corrected."""
     changed, estimates = NOISY.assign(text=[*NOISY.text[:-1], NOISY.text.iloc[-1] + "!"]), []
     for seed in range(sized(quick=6, full=12)):
-        rlm.configure(cache=True, trace_dir=f"traces{seed}")
+        rlm.configure(trace_dir=f"traces{seed}")
         (labels := label()).correct(labels.audit(300, judge=NOISY.truth, seed=seed).disagreements.verdict)
         (labels := label(changed, model=model)).audit(300, judge=NOISY.truth, seed=seed)
         estimates.append(labels.counts().estimate["a"])
@@ -295,7 +293,6 @@ def test_corrections_from_an_audit_of_other_data_do_not_bias_a_new_one(label, mo
 def test_two_functions_of_one_name_on_two_copies_are_not_mixed(label):
     first, second = label(), label()
     first.audit(30, judge=lambda _: "a"), second.audit(10, judge=lambda _: "c")
-    rlm.configure(cache=True)
     assert label().counts().attrs["rests_on"] == "10 records checked by the function <lambda>"
 
 
@@ -377,8 +374,8 @@ def test_the_intervals_cover_the_true_counts(name, checked):
     nobody, chance, covered = np.zeros(len(truth), bool), np.random.default_rng(1), []
     for _ in range(150):
         drawn = np.isin(np.arange(len(truth)), chance.choice(len(truth), checked, replace=False))
-        evidence = intervals.Evidence(said, np.where(drawn, truth, intervals.NONE), drawn, nobody)
-        labelled = counts.Labelled(said, said, ~nobody, nobody)
+        evidence = intervals.Evidence(said, np.where(drawn, truth, intervals.NONE), drawn, nobody, nobody)
+        labelled = counts.Labelled(said, said, ~nobody)
         found = counts.count(labelled, evidence, len(names), [np.arange(len(truth))], 0.95)
         covered.append((found.low[0] <= np.bincount(truth)) & (np.bincount(truth) <= found.high[0]))
     assert np.mean(covered) >= 0.93 and np.mean(covered, axis=0).min() >= 0.88

@@ -13,9 +13,9 @@ import nbformat
 import pandas
 import pytest
 
-from helpers import ROOT, command, execute_notebook
+from helpers import ROOT, by_record, command, execute_notebook, sent
 from loopback import repl
-from rlm_kernel import Batch, CallError, Failure, Run, RunError, llm, llm_batch, llm_map, rlm
+from rlm_kernel import Batch, CallError, Failure, Run, RunError, TraceError, llm, llm_batch, llm_map, rlm
 from rlm_kernel.evals import analyze
 
 TICKETS = [
@@ -155,7 +155,7 @@ def test_a_stopped_run_resumes_with_only_its_unfinished_packs(server):
     server.script(repl("RETURN(topics.count('refund'))"))
     run = stored(STOPPED)
     assert [call.failure for call in run.calls] == [None, None, None, "interrupted"]
-    resumed = run.resume()
+    resumed = run.resume(cache=False)  # Another stored run has the answers that it lacks.
     assert (resumed.value, resumed.variables["topics"], resumed.variables["heading"]) == (
         3,
         TOPICS,
@@ -194,7 +194,6 @@ def test_the_command_replays_a_stored_run(server):
 @pytest.fixture
 def _cache(monkeypatch):
     monkeypatch.setenv("RLM_TRACE_DIR", "cache")
-    monkeypatch.setenv("RLM_CACHE", "true")
 
 
 @pytest.mark.usefixtures("_cache")
@@ -285,6 +284,58 @@ def test_a_batch_outside_a_run_keeps_its_corrections_and_verdicts(server):
     topics = llm_map("Subject?", [*TICKETS, TICKETS[0]], returns=Literal["refund", "bug", "other"])
     assert topics == ["refund", "bug", "refund", "bug", "bug", "bug", "other", "refund"]
     assert topics.counts().low.tolist() == [3, 4, 1] and not server.requests
+
+
+def clean():
+    done = command("rlm-kernel", "clean", "--yes")
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+@pytest.fixture
+def _in_the_usual_folder(server, monkeypatch):
+    """The reviewed work lies in `.rlm`, and the model now calls everything "other"."""
+    monkeypatch.delenv("RLM_TRACE_DIR")
+    Path("reviewed").rename(".rlm")
+    server.sub = by_record(lambda _: "other")
+
+
+def labelled_again():
+    table = pandas.DataFrame({"text": TICKETS, "days": range(1, 8)}, index=range(101, 108))
+    in_the_run = llm_map("Topic?", table.text, returns=Literal["refund", "bug", "other"])
+    outside = llm_map("Subject?", [*TICKETS, TICKETS[0]], returns=Literal["refund", "bug", "other"])
+    return [(list(each), each.counts().attrs["rests_on"]) for each in (in_the_run, outside)]
+
+
+LABELLED = [
+    (REVIEWED, "7 records checked by a person"),
+    (["refund", "bug", "refund", "bug", "bug", "bug", "other", "refund"], "8 records checked by a person"),
+]
+
+
+@only("12349a3")
+@pytest.mark.usefixtures("_in_the_usual_folder")
+@pytest.mark.parametrize("first", [clean, lambda: llm("Any call.")])
+def test_corrections_and_verdicts_outlive_clean_and_a_deleted_folder_of_traces(server, first):
+    first()
+    shutil.rmtree(".rlm")
+    assert labelled_again() == LABELLED and len(sent(server)) >= 15
+
+
+@only("12349a3")
+@pytest.mark.usefixtures("_in_the_usual_folder")
+def test_clean_spares_a_journal_until_its_labels_are_copied_out():
+    Path("rlm-labels").write_text("A file is in the way of the folder.")
+    assert clean().count("could not be copied out") == 2
+    Path("rlm-labels").unlink()
+    clean()
+    assert not list(Path(".rlm/calls").glob("*/")) and labelled_again() == LABELLED
+
+
+@only("12349a3")
+def test_the_journal_of_a_batch_outside_a_run_says_how_to_get_its_answers():
+    with pytest.raises(TraceError, match=r"journal of an llm_map that was made outside one.*same call again"):
+        rlm.load(next(Path("reviewed/calls").iterdir()))
 
 
 @only("12349a3")

@@ -3,15 +3,15 @@
 import copy
 import heapq
 import pickle
-import random
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loopback import Say, Server, Status, repl
-from rlm_kernel import CallError, ConfigError, Failure, Scripted, llm_batch, rlm, rlm_batch
+from rlm_kernel import CallError, ConfigError, Scripted, llm_batch, rlm, rlm_batch
 
 pd = pytest.importorskip("pandas")
 PROMPTS = pd.Series(["c", "a", "d", "b"], index=[10, 20, 30, 40])
@@ -26,10 +26,7 @@ CHANGES = [
     "b[:] = b[::-1]",
     "b[1:3] = b[2:0:-1]",
     "b[:1] = []",
-    "b[0], b[1] = b[1], b[0]",
-    "kept = b[0]; b[0] = b[-1]; b[-1] = kept",
-    "b[0], b[1], b[2] = b[1], b[2], b[0]",
-    "random.Random(1).shuffle(b)",
+    "b += ['E']",
 ]
 
 
@@ -44,7 +41,7 @@ def shouting(prompts, fails=""):
 @pytest.mark.parametrize("change", [*CHANGES, "heapq.heapify(b)", "b.sort(); b[0] = 'x'"])
 def test_answers_that_left_their_rows_are_not_put_on_others(prompts, change):
     batch = shouting(prompts)
-    exec(change, {"b": batch, "random": random, "heapq": heapq})
+    exec(change, {"b": batch, "heapq": heapq})
     for each in (batch, copy.copy(batch), copy.deepcopy(batch), pickle.loads(pickle.dumps(batch))):
         with pytest.raises(ConfigError, match="no longer line up"):
             each.to_pandas()
@@ -61,36 +58,40 @@ def test_corrections_and_copies_keep_their_rows():
     assert copy.deepcopy(batch).to_pandas().to_dict() == {10: 1, 20: 0, 30: 0, 40: 0}
 
 
-def test_only_a_batch_with_no_index_may_grow():
-    plain, indexed = shouting(["a"]), shouting(PROMPTS)
-    plain += ["B"]
-    indexed += ["B"]
-    assert plain.to_pandas().tolist() == ["A", "B"]
-    with pytest.raises(ConfigError, match="resized"):
-        indexed.to_pandas()
+def test_an_assignment_sets_that_slot_in_this_list_alone_whatever_was_read_before():
+    batch = shouting(PROMPTS)
+    print(batch[0], batch[1])
+    batch[0], batch[1] = "A", "C"
+    assert batch.table().value.to_dict() == {10: "A", 20: "C", 30: "D", 40: "B"}
+    assert shouting(PROMPTS) == ["C", "A", "D", "B"] and not Path("rlm-labels").exists()
+
+
+@pytest.mark.parametrize(
+    "method", ["to_pandas()", "table()", "counts()", "audit()", "retry()", "correct({10: 'x'})"]
+)
+@pytest.mark.parametrize("change", ["b.reverse()", "b.append('E')"])
+def test_once_it_is_sorted_or_resized_every_method_that_needs_its_records_raises(change, method):
+    with pytest.raises(ConfigError, match="no longer line up"):
+        exec(f"{change}; b.{method}", {"b": shouting(PROMPTS, fails="a")})
 
 
 @given(st.lists(st.sampled_from([*CHANGES, "b *= 2"]), max_size=3), st.sets(st.sampled_from("abcd")))
-def test_after_any_changes_retry_fills_the_right_slots_and_rows_are_right_or_refused(changes, fails):
-    batch, expected = shouting(PROMPTS, fails), list(PROMPTS.str.upper())
+def test_after_any_changes_a_retry_gives_the_right_rows_or_is_refused(changes, fails):
+    batch = shouting(PROMPTS, fails)
     for change in changes:
-        for each in (batch, expected) if "sort" not in change else ():
-            with suppress(IndexError):
-                exec(change, {"b": each, "random": random})
-    assert batch.retry() == expected
-    with suppress(ConfigError):
-        assert batch.to_pandas().to_dict() == PROMPTS.str.upper().to_dict()
+        with suppress(IndexError):
+            exec(change, {"b": batch})
+    try:
+        rows = batch.retry().to_pandas().to_dict()
+    except ConfigError:
+        assert changes
+    else:
+        assert rows == PROMPTS.str.upper().to_dict()
 
 
-def test_a_failure_of_another_batch_is_not_retried_with_this_ones_prompt():
+def test_a_failure_that_is_put_in_a_slot_is_retried_with_the_prompt_of_that_slot():
     first, second = shouting(["a", "b"]), shouting(["x", "y"], "y")
-    first += second
-    with pytest.raises(ConfigError, match="slot 3 comes from another batch"):
-        first.retry()
-    first[1:] = second[1:]
-    with pytest.raises(ConfigError, match="slot 1 comes from another batch"):
-        first.retry()
-    first[1] = Failure(1, "invalid", "Ask again.")
+    first[0] = second[1]
     assert first.retry() == ["A", "B"]
 
 

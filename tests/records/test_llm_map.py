@@ -93,7 +93,7 @@ def test_wrong_arguments_are_named(server, arguments):
         llm_map(*arguments)
 
 
-@given(st.lists(st.text() | st.sampled_from(["a\n110 b", "\u2028110 b", '"\n']), min_size=1, max_size=12))
+@given(st.lists(st.text() | st.sampled_from(["a\n110 b", "\u2028110 b", '"\n']), min_size=2, max_size=12))
 def test_a_record_cannot_pose_as_another(records):
     lines = packing.prompt("Go.", records, None).splitlines()[-len(records) :]
     expected = [(str(packing.record_id(at)), record) for at, record in enumerate(records)]

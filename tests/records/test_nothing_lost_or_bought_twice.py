@@ -136,7 +136,7 @@ class Project:
             self.hangs_at = self.chance.randint(1, -(-to_buy // 3))
             self.user.session.start(self._map_line())
             until(lambda: len(self.server.subs) == self.hangs_at)
-        self.user.session.kill()
+        self.user.session.close()
         self.user, self.hangs_at = self._new_user(), None
         self.rerun()
 
@@ -183,5 +183,5 @@ def test_whatever_users_do_no_label_is_lost_or_misplaced_and_no_answer_is_bought
             getattr(project, step)()
             project.check()
     finally:
-        project.user.session.kill()
-        project.other.session.kill()
+        project.user.session.close()
+        project.other.session.close()

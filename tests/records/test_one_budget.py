@@ -159,7 +159,7 @@ def test_a_map_whose_cost_fits_is_finished_with_no_call_cut_off(server, seed):
     words = ["refund", "the", "invoice", "was", "late", "#1204", "and"]
     rows = [" ".join(chance.choices(words, k=chance.randint(3, 200))) for _ in range(chance.randint(1, 300))]
     arguments = ("Is it a complaint? " * chance.choice([1, 200]), rows)
-    options = {"returns": bool, "per_call": chance.choice([None, None, 1, 7])}
+    options = {"returns": bool, "per_call": chance.choice([None, None, 1, 7]), "cache": False}
     server.sub = TRUE
     llm_map(*arguments, **options)
     limit = 1.03 * max(billed(server), llm_map.estimate(*arguments, **options).cost)
@@ -187,7 +187,7 @@ def test_consent_raises_the_limit_of_that_batch_alone(server, agreeing):
     assert len(agreeing) == 1 and "may spend up to $0.03" in agreeing[0]
     rlm.configure(confirm_cost=None)
     with pytest.raises(BudgetError, match="nothing was sent"):
-        llm_map("Long?", ROWS, returns=bool)
+        llm_map("Short?", ROWS, returns=bool)
 
 
 def test_what_was_agreed_to_is_a_limit_too(server, agreeing):
@@ -221,10 +221,9 @@ def test_a_map_that_no_cost_holds_or_the_users_max_calls_counts_every_call(serve
         llm_map("Long?", range(1010), returns=bool, per_call=1)
 
 
-def test_a_loop_of_paid_maps_still_uses_up_max_calls(server):
+@pytest.mark.parametrize(("cache", "requests"), [(False, 1000), (True, 998)])
+def test_a_loop_of_maps_uses_up_max_calls_whether_they_are_paid_or_reused(server, cache, requests):
     server.sub = "true"
-    server.script(
-        repl("llm_batch(['x'] * 997)\nwhile True: llm_map('Long?', ['x'], returns=bool)"), repl("RETURN(1)")
-    )
-    rlm("Go.")
-    assert len(server.subs) == 1000
+    loop = f"llm_batch(['x'] * 997)\nwhile True: llm_map('Long?', ['x'], returns=bool, cache={cache})"
+    server.script(repl(loop), repl("RETURN(1)"))
+    assert rlm("Go.") == 1 and len(server.subs) == requests

@@ -125,7 +125,7 @@ def test_dedupe_asks_once_and_each_row_keeps_its_own_value(server):
     server.sub = by_record(lambda text: [text])
     found = llm_map("List.", ["a", "b", "a", "a"], returns=list[str], dedupe=True)
     assert found == [["a"], ["b"], ["a"], ["a"]] and sent(server) == ["a", "b"] and found[0] is not found[2]
-    assert found.correct({2: []}) == [["a"], ["b"], [], ["a"]]
+    assert found.correct({2: []}) == [[], ["b"], [], []] and found[0] is not found[2]
 
 
 def test_with_dedupe_twins_fail_and_are_mended_together(server):

@@ -58,7 +58,8 @@ class Session:
     def value(self, expression):
         return self.run(f"result = {expression}")
 
-    def kill(self):
+    def close(self):
+        """Kill it, so that it has no chance to write anything more."""
         self._screen.kill(9)
         self._screen.wait()
         self._screen.ptyproc.delayafterclose = 0

@@ -12,7 +12,6 @@ from rlm_kernel import CallError, ConfigError, Scripted, llm_map, rlm
 
 FOLDER = ROOT / "tests/fixtures/12349a3-indexes"
 WRITER = runpy.run_path(str(FOLDER / "write.py"))
-CORRECTED = [True, False, True]
 
 
 def stored(query):
@@ -23,16 +22,18 @@ def stored(query):
 
 @pytest.mark.parametrize("name", sorted(WRITER["RECORDS"].keys() - {"named-tuples"}))
 def test_answers_corrections_and_audits_of_format_2_apply_at_no_cost(name):
-    run = stored(name)
+    # In these two the index is no part of a record, so the last two are identical and share the correction.
+    run, changed = stored(name), 2 if name in ("filtered", "texts") else 1
+    corrected = [True, changed == 2, True]
     for copy in (run, rlm.load(run.save("saved"))):
         again = copy.replay()
-        assert (again.value, again.usage.total.calls) == (CORRECTED, 0)
-        assert "was given 1 answer" in again.departure and "goes without" not in str(again.notices)
+        assert (again.value, again.usage.total.calls) == (corrected, 0)
+        assert f"was given {changed} answer" in again.departure and "goes without" not in str(again.notices)
         assert again.batches[0].counts().estimate[True] == 3
     names = {}
     exec(f"{WRITER['SETUP']}\nrecords = {WRITER['RECORDS'][name]}", names)
     rlm.configure(cache=True)
-    assert llm_map(f"Seven? {name}", names["records"], returns=bool, model=Scripted([])) == CORRECTED
+    assert llm_map(f"Seven? {name}", names["records"], returns=bool, model=Scripted([])) == corrected
 
 
 def test_a_rebuild_says_that_it_goes_without_a_correction():
@@ -62,7 +63,7 @@ def test_a_pickled_batch_advises_only_what_works_for_it():
         "Seven?", pd.Series(list("7123")), returns=bool, sample=2, model=Scripted(WRITER["reply"])
     )
     copy = pickle.loads(pickle.dumps(sample))
-    with pytest.raises(CallError, match="again with cache=True"):
+    with pytest.raises(CallError, match="llm_map or llm_batch again"):
         copy.to_pandas()
-    with pytest.raises(ConfigError, match="again with cache=True"):
+    with pytest.raises(ConfigError, match="make the same call again"):
         copy.retry()
