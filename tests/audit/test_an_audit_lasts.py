@@ -79,7 +79,7 @@ def test_rows_that_came_later_are_unchecked_until_the_audit_is_extended_to_them(
     review(30)
     grown = ROWS + [f"b new {n}" for n in range(200)]
     found = label(grown).counts()
-    assert "more that are new or were skipped" in found.attrs["rests_on"]
+    assert "new or skipped" in found.attrs["rests_on"]
     assert found.low["b"] < 50 and found.high["b"] >= 250
     shown = review(40, grown)
     assert shown and all("new" in row for row in shown)
