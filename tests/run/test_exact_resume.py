@@ -8,6 +8,7 @@ import sqlite3
 import sys
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -153,7 +154,7 @@ def test_a_run_stopped_at_every_call_in_turn_resumes_to_what_an_unstopped_one_gi
         data, context, stopper = users_data(), pd.DataFrame({"v": range(20)}), Stopper(server)
         namespace, stopper.at = dict(data), set(stops)
         exec("def halve():\n    df['x'] /= 2", namespace)
-        go = lambda: rlm.run("Go.", context, namespace=namespace, concurrency=1, trace_dir=None)  # noqa: E731
+        go = partial(rlm.run, "Go.", context, namespace=namespace, concurrency=1, trace_dir=None, cache=False)
         for _ in stops:
             with pytest.raises(KeyboardInterrupt):
                 go()
@@ -287,7 +288,8 @@ def test_data_past_the_limit_stands_in_the_way_only_if_it_was_changed(server, mo
         stopped(server, [SUM.format("[int(big.sum())]")], namespace={"big": np.ones(20_000)}).resume().value
         == 20_000
     )
-    run = stopped(server, ["big *= 2; " + SUM.format("[int(big.sum())]")], namespace={"big": np.ones(20_000)})
+    block = "big *= 2; " + SUM.format("[int(big.sum())]")
+    run = stopped(server, [block], namespace={"big": np.ones(20_000)}, cache=False)
     with pytest.raises(TraceError, match="big, a ndarray, which is too large to copy"):
         run.resume()
     assert run.resume(namespace={"big": np.ones(20_000)}).value == 40_000
@@ -476,7 +478,7 @@ def test_past_the_limit_only_a_write_through_the_array_stands_in_the_way(server,
 
     def run(code):
         frame = pd.DataFrame({"c": np.ones(20_000)})
-        return stopped(server, [f"{code}; llm('a'); RETURN(df.at[0, 'c'])"], namespace={"df": frame})
+        return stopped(server, [f"{code}; llm('a'); RETURN(df.at[0, 'c'])"], namespace={"df": frame}, cache=False)
 
     assert run("df['c'] = df['c'].values * 2").resume().value == 2
     with pytest.raises(TraceError, match=r"df, .*too large to copy"):
