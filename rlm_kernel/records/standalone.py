@@ -6,7 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ..errors import BudgetError, Halt
@@ -91,7 +91,7 @@ def _running(tree: Tree, kind: str, mended: BatchSpan | None) -> Iterator[None]:
             stack.enter_context(watch(tree, takes_input=compat.takes_input))
         else:
             watch_call(tree, compat.takes_input)
-            tree.views.append(lambda event: _announce(event.text if isinstance(event, ev.Notice) else ""))
+            tree.views.append(partial(_tell_of_call, tree))
         tree.start_clock()
         if spent.of_one_batch:
             stack.callback(spent.stop_clock)
@@ -114,6 +114,15 @@ def _announce(notice: str) -> None:
     if notice and notice not in _announced:
         _announced.add(notice)
         log.write(notice)
+
+
+def _tell_of_call(tree: Tree, event: ev.Event) -> None:
+    """Print a single call's notices. Each cell that reuses an answer says so once, even if this process paid."""
+    if isinstance(event, ev.Notice) and event.text != ev.REUSED:
+        _announce(event.text)
+    is_reused = isinstance(event, ev.RecordsAnswered) and event.reused
+    if is_reused and not tree.settings.quiet and of_this_cell(tree.store).take(ev.REUSED) == 0:
+        log.write(ev.REUSED)
 
 
 def _samples_so_far(tree: Tree) -> Samples:

@@ -25,12 +25,13 @@ def observe(request, tmp_path_factory):
             "quiet": True,
             "allow": allow,
         }
+        query = f"Go on from {len(server.turns)}."  # The same question again would get the same blocks.
         if notebook:
-            done = notebook.run(f"rlm('Go.', 'data', **{settings!r})")
+            done = notebook.run(f"rlm({query!r}, 'data', **{settings!r})")
             assert done.ok and not done.text and not done.of("display_data")
             observe.answer = done.result.strip("'")
         else:
-            observe.answer = rlm("Go.", "data", **settings)
+            observe.answer = rlm(query, "data", **settings)
         return server.turns[-1].prompt
 
     observe.where = request.param

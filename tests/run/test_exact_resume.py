@@ -478,7 +478,9 @@ def test_past_the_limit_only_a_write_through_the_array_stands_in_the_way(server,
 
     def run(code):
         frame = pd.DataFrame({"c": np.ones(20_000)})
-        return stopped(server, [f"{code}; llm('a'); RETURN(df.at[0, 'c'])"], namespace={"df": frame}, cache=False)
+        return stopped(
+            server, [f"{code}; llm('a'); RETURN(df.at[0, 'c'])"], namespace={"df": frame}, cache=False
+        )
 
     assert run("df['c'] = df['c'].values * 2").resume().value == 2
     with pytest.raises(TraceError, match=r"df, .*too large to copy"):

@@ -65,12 +65,12 @@ def test_a_command_keeps_the_sub_model_unless_another_model_is_named(server):
 
 def test_each_call_has_a_new_budget_which_the_user_may_raise(server):
     answer = export(server, LOOP, max_calls=3)
-    assert answer("a\nb\nc") == answer("d\ne\nf") == 18
+    assert answer("c\nd\ne") == answer("f\ng\nh") == 18
     with pytest.raises(BudgetError, match="max_calls"):
         answer(ROWS)
     assert len(server.requests) == 9
     rlm.configure(max_calls=4)
-    assert answer("a\nb\nc\nd") == 24
+    assert answer("i\nj\nk\nl") == 24
 
 
 def test_llm_that_is_passed_by_name_has_the_budget_and_the_sub_model(server):

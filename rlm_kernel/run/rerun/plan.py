@@ -69,8 +69,8 @@ def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     rerun.repeat_as_new_run(settings, place).stop_at_end = answered
     rerun.plans[-1].output = run.start.output
     tree = routes.offline(settings, run) if answered else routes.online(settings)
-    if any(each.start.origin and each.start.origin["kind"] == "fork" for each in _attempts(run)):
-        tree.unlike = run.id  # The fork may have stopped before it got its own reply.
+    if forks := _forks_behind(run):  # A fork may have stopped before it got a reply of its own.
+        tree.unlike = f"resumed after {forks} forks"
     return rerun.launch(place, tree)
 
 
@@ -91,9 +91,9 @@ def fork(run: RunSpan, at: int, code: str | None, note: str | None, keywords: di
     if isinstance(at, bool) or not isinstance(at, int) or not 1 <= at <= most:
         raise ConfigError(f"at must be an iteration of run {run.id}, from 1 to {most}, not {at!r}.")
     tree = routes.online(settings)
-    replies = digest([turn.end.reply for turn in recorded.turns[:at]], code, note)
+    asked = digest([turn.end.reply for turn in recorded.turns[:at]], code, note, _forks_behind(run))
     # Identical forks in one cell are samples, as identical uses of `llm` are.
-    tree.unlike = numbered(replies, of_this_cell(tree.store).take(replies))
+    tree.unlike = numbered(asked, of_this_cell(tree.store).take(asked))
     recorded.branch(at, code, note)
     return rerun.launch(place, tree)
 
@@ -194,6 +194,15 @@ class _Rerun:
         piped = contexts.piped_in(self.context) or inputs.piped(run, last.bindings.context)
         tree.announcements += place.notices + self._notices
         return Launch(tree, self.plans, here, piped)
+
+
+def _forks_behind(run: RunSpan | None) -> int:
+    """How many forks led to a run. A fork of a fork is asked anew, even if the model has repeated itself."""
+    forks = 0
+    while run and (origin := run.start.origin):
+        forks += origin["kind"] == "fork"
+        run = run.objects.resumed
+    return forks
 
 
 def _attempts(run: RunSpan) -> list[RunSpan]:
