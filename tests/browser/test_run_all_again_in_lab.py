@@ -55,7 +55,7 @@ def test_a_map_is_not_sent_again_and_keeps_its_corrections_and_verdicts(start, m
 
 
 def test_a_run_is_not_sent_again_and_its_answer_has_the_corrections_and_verdicts(start, model):
-    code = MAP.format("context", FEW).replace("Topic?", "Which topic?")
+    code = MAP.format("context", FEW)
     model.script(repl(code + "print(labels.count('bug'))"), repl("RETURN(labels.count('bug'))"))
     tab = start(f"run = rlm.run('How many bugs?', {TICKETS})")
     tab.wait_until_done()
@@ -63,6 +63,7 @@ def test_a_run_is_not_sent_again_and_its_answer_has_the_corrections_and_verdicts
     tab.widget.locator(".rlm-iteration > summary").first.click()
     correct(tab, 9, "refund")
     tab.button("Review some").click()
+    expect(tab.widget).to_contain_text("Record 1 of 100")
     for number, key in enumerate("232", 2):
         press(tab, key, f"Record {number} of 100")
     paid = len(model.requests)

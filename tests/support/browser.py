@@ -99,6 +99,9 @@ class Lab:
         for page in self.context.pages:
             page.close()
         self.stop_kernels()
+        # The next test is another user, who has labelled nothing and paid for nothing.
+        for kept in ("rlm-labels", ".rlm/answers", ".rlm/verdicts"):
+            shutil.rmtree(self.folder / kept, ignore_errors=True)
 
 
 class Tab:

@@ -42,11 +42,13 @@ def test_a_map_says_calmly_which_answers_were_reused(kernel):
     assert re.search("90 records .* Nothing was sent", words(again.ask("call", of="grid", position=0)))
 
 
-@pytest.mark.parametrize("code", ["_ = llm_map('Topic?', ['a', 'b'], quiet=True)", "_ = llm('Topic?')"])
-def test_with_no_picture_the_news_of_reuse_is_not_painted_as_an_error(kernel, code):
+@pytest.mark.parametrize(
+    "code", ["_ = [llm_map('Topic?', [x], quiet=True) for x in 'abc']", "_ = llm('Topic?')"]
+)
+def test_with_no_picture_the_news_of_reuse_is_given_once_and_not_as_an_error(kernel, code):
     assert not kernel.run(code).of("stream", "display_data")
     again = kernel.run(code)
-    assert REUSED in str(again.of("display_data"))
+    assert str(again.of("display_data")).count(REUSED) == 1
     assert not again.of("stream")
 
 

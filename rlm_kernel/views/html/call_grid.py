@@ -120,7 +120,8 @@ class Grid:
 
     def summary(self) -> Html:
         """The calls in a few words, for a fold that holds them."""
-        counts = Counter(self.states())
+        pairs = zip(self.states(), self.calls, strict=False)
+        counts = Counter(state for state, call in pairs if call.source != "cached")
         unusual = {name: f" · {counts[name]:,} {name}" for name in _STATES[1:] if counts[name]}
         parts = (passing(text) if name in _UNDER_WAY else text for name, text in unusual.items())
         return tag("span", plural(counts.total(), "call"), parts)

@@ -6,7 +6,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextvars import Context
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, Literal, TextIO
 
 from ...answers.quotes import wording
 from ...records import readable
@@ -139,9 +140,19 @@ def _depth(span: Span | None) -> int:
 
 def write(text: str) -> None:
     """Write a line to stderr, outside any block's context, or it would count as the output of model code."""
-    if text == ev.REUSED and current_kernel():  # A notebook paints stderr red.
-        from IPython.display import display
-
-        Context().run(display, {"text/plain": text}, raw=True)
+    if text == ev.REUSED:
+        kernel = current_kernel()
+        _say_reused(sys.stderr, kernel and kernel.shell.execution_count)
     else:
         Context().run(print, format.printable(text), file=sys.stderr, flush=True)
+
+
+@lru_cache(maxsize=1)
+def _say_reused(log: TextIO, cell: int | None) -> None:
+    """It is said once in a log or a cell, since a loop of batches would repeat it."""
+    if cell is None:
+        Context().run(print, ev.REUSED, file=log, flush=True)
+    else:
+        from IPython.display import display  # A notebook paints stderr red.
+
+        Context().run(display, {"text/plain": ev.REUSED}, raw=True)
