@@ -79,8 +79,10 @@ class Run(RunSpan):
 
         `data=False` keeps code, counts and the answer, and leaves out the context, outputs and sub-call text.
         """
+        from ..records import amend
         from ..trace.notebook import ipynb
 
+        amend.refresh(self.trace)  # Other processes may have corrected it.
         return ipynb.save(self, Path(path), data=data)
 
     def undo(self) -> list[str]:

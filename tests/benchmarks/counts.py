@@ -1,6 +1,6 @@
 """Measures how often the intervals of `counts` hold the true count, how near `estimate` is, and what `sample=` costs.
 
-    python tests/benchmarks/counts.py [--only coverage designs tokens million] [--draws 1000]
+    python tests/benchmarks/counts.py [--only coverage designs changes tokens million] [--draws 1000]
 
 `coverage` needs `pip install ppi-python`. Replies are scripted: they repeat a classifier's recorded labels, or
 look up the published ones of TREC (Li and Roth, 2002) and BANKING77 (Casanueva et al., 2020).
@@ -8,10 +8,12 @@ look up the published ones of TREC (Li and Roth, 2002) and BANKING77 (Casanueva 
 
 import argparse
 import csv
+import io
 import json
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -25,6 +27,7 @@ from rlm_kernel.audit import counts
 from rlm_kernel.audit.intervals import NONE, Evidence
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
+import changing_data
 from cases import measured
 
 from helpers import by_record
@@ -75,7 +78,7 @@ def through_public_names(records, labels, design):
         drawn[at := int(text.split()[1])] = True
         return str(records.truth[at])
 
-    batch = llm_map("Label.", texts, returns=kinds, sample=design.sample)
+    batch = llm_map("Label.", texts, returns=kinds, sample=design.sample, cache=False)
     sampled = (batch.table().status != "not_sampled").to_numpy()
     if design.picked == "before":
         batch.correct(corrections)
@@ -91,9 +94,9 @@ def directly(records, labels, design, sampled, drawn):
     """The same figures, with no calls."""
     truth, picked = records.truth.to_numpy(), records.picked.to_numpy()
     said = np.where(sampled, records.said, NONE)
-    labelled = counts.Labelled(np.where(picked, truth, said), said, sampled, picked)
-    known, settled = np.where(drawn | picked, truth, NONE), picked & (design.picked == "before")
-    evidence = Evidence(said, known, drawn, settled) if design.checked else None
+    labelled = counts.Labelled(np.where(picked, truth, said), said, sampled)
+    known, none = np.where(drawn | picked, truth, NONE), np.zeros(len(truth), bool)
+    evidence = Evidence(said, known, drawn, settled=none, missing=none) if design.checked else None
     groups = [np.flatnonzero(records.group == group) for group in range(records.group.max() + 1)]
     found = counts.count(labelled, evidence, labels, groups, 0.95)
     return np.array([found.estimate.ravel(), found.low.ravel(), found.high.ravel()])
@@ -167,6 +170,18 @@ def designs(server, options):
             simulate(f"{name}, {title}", cells, design, options.draws, {})
 
 
+def changes(server, options):
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):  # Each map tells of reuse.
+        rlm.configure(trace_dir=folder)
+        found = changing_data.simulate(server, options.draws, records=1000, checked=200)
+        rlm.configure(trace_dir=None)
+    for title, (*labels, accuracy, width) in found.items():
+        print(
+            f"{title}, {options.draws} draws: coverage {np.mean(labels):.3f}, worst {min(labels):.3f}, "
+            f"of accuracy {accuracy:.3f}, width {100 * width:.1f} points"
+        )
+
+
 def tokens(server, options):
     """By cl100k_base, which litellm bundles, with the 7 tokens that OpenAI's chat format adds to one message."""
     import litellm
@@ -215,7 +230,7 @@ def million(server, _):
 
 
 def main():
-    parts = {part.__name__: part for part in (million, tokens, coverage, designs)}
+    parts = {part.__name__: part for part in (million, tokens, coverage, designs, changes)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sets", nargs="+", default=["trec", "banking77", "refunds"])

@@ -315,7 +315,7 @@ LABELLED = [
 
 @only("12349a3")
 @pytest.mark.usefixtures("_in_the_usual_folder")
-@pytest.mark.parametrize("first", [clean, lambda: llm("Any call.")])
+@pytest.mark.parametrize("first", [clean, lambda: llm_map("Any call.", ["at all"])])
 def test_corrections_and_verdicts_outlive_clean_and_a_deleted_folder_of_traces(server, first):
     first()
     shutil.rmtree(".rlm")

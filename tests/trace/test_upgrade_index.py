@@ -23,16 +23,14 @@ def stored(query):
 @pytest.mark.parametrize("name", sorted(WRITER["RECORDS"].keys() - {"named-tuples"}))
 def test_answers_corrections_and_audits_of_format_2_apply_at_no_cost(name):
     # In these two the index is no part of a record, so the last two are identical and share the correction.
-    run, changed = stored(name), 2 if name in ("filtered", "texts") else 1
-    corrected = [True, changed == 2, True]
+    run, corrected = stored(name), [True, name in ("filtered", "texts"), True]
     for copy in (run, rlm.load(run.save("saved"))):
         again = copy.replay()
         assert (again.value, again.usage.total.calls) == (corrected, 0)
-        assert f"was given {changed} answer" in again.departure and "goes without" not in str(again.notices)
+        assert "that you corrected" in again.departure and "goes without" not in str(again.notices)
         assert again.batches[0].counts().estimate[True] == 3
     names = {}
     exec(f"{WRITER['SETUP']}\nrecords = {WRITER['RECORDS'][name]}", names)
-    rlm.configure(cache=True)
     assert llm_map(f"Seven? {name}", names["records"], returns=bool, model=Scripted([])) == corrected
 
 
