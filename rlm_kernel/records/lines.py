@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
+import sys
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from json.encoder import encode_basestring
@@ -43,4 +44,5 @@ def left_out(prompt: str, records: Sequence[Any], slots: Sequence[int]) -> dict[
     own = text(records)
     if (at := prompt.rfind(own)) < 0:
         return {"prompt": prompt}
-    return {"prompt": prompt[:at] + prompt[at + len(own) :], "at": at, "slots": slots}
+    rest = sys.intern(prompt[:at] + prompt[at + len(own) :])  # The calls of a batch share one copy.
+    return {"prompt": rest, "at": at, "slots": slots}
