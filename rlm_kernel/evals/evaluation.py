@@ -40,7 +40,7 @@ _FREE_SETTINGS = frozenset(
     {"model", "sub_model", "api_base", "api_key", "api_key_file", "price", "concurrency", "max_children"}
     | {"sub_api_base", "sub_api_key", "sub_price"}
     | {"call_timeout", "retries", "max_wait", "step", "quiet", "trace_dir", "trace_data", "cache"}
-    | {"sandbox", "sandbox_memory", "kernel"}
+    | {"sandbox", "sandbox_memory", "kernel", "labels_dir", "coder"}
 )
 
 

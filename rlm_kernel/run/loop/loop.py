@@ -9,7 +9,7 @@ from ...answers import schemas
 from ...audit.basis import Basis
 from ...errors import Halt
 from ...repl.protocol import Block, BlockResult, Repl
-from ...support.text import head
+from ...support.text import digest, head
 from ...trace import events as ev
 from ...trace.spans import Iteration
 from . import lifecycle, namespaces, prompt, reading, replies
@@ -94,6 +94,8 @@ class Loop:
         aside += prompt.repeated(run.iterations[:-1], conversation.route.info)
         aside += prompt.status(number, self._settings, run.depth, left, conversation.route.info)
         conversation.add("user", message, aside, keep=number == 1)
+        if number == self._settings.max_iterations:  # What it says when hurried must not serve a longer run.
+            conversation.key = digest(conversation.key, "last")
         self._source.reply(tree, run, conversation.key, partial(conversation.ask_model, iteration.id))
         return iteration
 
