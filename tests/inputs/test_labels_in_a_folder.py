@@ -1,6 +1,7 @@
 """Labels and stored answers are no part of a folder, nor of what a run did. Every reply is scripted."""
 
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -29,12 +30,14 @@ def test_storing_asks_for_no_consent_and_is_not_undone(server, monkeypatch):
     server.sub = by_record(lambda _: "plain")
     mine = llm_map("Kind?", ["a", "b"])
 
-    def mark(slot):
-        mine.correct({slot: "odd"})
+    def answer(slot, seen):
+        mine.correct({slot: "odd"})  # As the user does in a widget, while a block runs.
+        return by_record(lambda _: "plain")(seen)
 
     for slot in (0, 1):  # The second run adds to files that it did not make.
-        server.script(repl(f"llm_map('Kind?', list('abcde{slot}'))\nmark({slot})\nRETURN(1)"))
-        run = rlm.run(f"Root {slot}.", tools=[mark])
+        server.sub = partial(answer, slot)
+        server.script(repl(f"llm_map('Kind?', list('abcde{slot}'))\nRETURN(1)"))
+        run = rlm.run(f"Root {slot}.")
         files = [Path(".rlm/answers/answers.jsonl"), *Path("rlm-labels").iterdir()]
         before = [path.read_bytes() for path in files]
         assert run.value == 1 and run.undo() == []

@@ -217,7 +217,8 @@ def test_a_gguf_path_is_a_model(gguf, tmp_path):
 
 
 def test_weights_that_were_replaced_do_not_get_the_old_answers(gguf):
-    code = "from rlm_kernel import llm_batch; print(llm_batch(['Hi.'], returns=bool, model='local/m.gguf').table().status[0])"
+    call = "llm_batch(['Hi.'], returns=bool, model='local/m.gguf')"
+    code = f"from rlm_kernel import llm_batch; print({call}.table().status[0])"
 
     def status():
         return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip()

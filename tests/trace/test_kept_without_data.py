@@ -53,7 +53,7 @@ def test_a_run_with_children_leaves_no_data_and_is_free_the_second_time(server):
     odd = [
         f"Only prose on {MARKER}.",
         f"<think>{MARKER}</think>```json\n{MARKER}\n```\n```python\n'{MARKER}'\n```\n{repl('1')}",
-        Say(f"{repl('2')}\n```repl\n'{MARKER}", finish="length"),
+        f"{repl('2')}\n```repl\n'{MARKER}",
     ]
     child = [f"{MARKER}\n{repl('print(context)')}", repl("RETURN(1)")]
     server.plays({"Root": [*turns, *odd, COUNT], "Child": child})
@@ -113,9 +113,10 @@ def test_a_live_run_resumes_and_its_reruns_inherit_the_setting(server, monkeypat
 
 
 def test_a_loaded_run_has_its_code_and_answer_and_says_what_it_cannot_do(server):
-    server.script(COUNT)
-    loaded = rlm.load(rlm.run("Root.", RECORDS).path / "events.jsonl")
-    assert loaded.value == ["plain", "plain"] and "llm_map" in loaded.cells()[0].code
+    server.script(repl("RETURN(list(llm_map('Kind?', [context])))"))
+    command("rlm", "Root.", stdin=MARKER.encode())
+    [loaded] = rlm.runs()
+    assert loaded.value == ["plain"] and "llm_map" in loaded.cells()[0].code
     for action in (loaded.replay, lambda: loaded.fork(1), lambda: loaded.batches):
         with pytest.raises(TraceError, match="trace_data=False"):
             action()
@@ -142,3 +143,18 @@ def test_an_evaluation_leaves_no_data(server):
     server.sub = lambda _: "1"
     results = evaluate([Task(id="a", query="Root.", context=MARKER, answer=1)], strategies=["direct", "rlm"])
     assert {each.cause for each in results} == {None, "no_code"} and holders() == []
+
+
+def test_a_kernel_and_an_export_leave_no_data(server, kernel):
+    server.plays({"Root": [f"{MARKER}\n{repl('print(context)')}", COUNT]})
+    assert kernel.run(f"run = rlm.run('Root.', [{MARKER[:3]!r} + {MARKER[3:]!r}])").ok
+    assert kernel.run("run.batches[0].correct({0: 'odd'}); run.recompute().value").result == "['odd']"
+    server.turn = lambda _: (
+        f"{MARKER}\n"
+        + repl(
+            "def answer(context):\n    return list(llm_map('Kind?', context, name='kind'))\nRETURN(answer(context))"
+        )
+    )
+    assert kernel.run("run.export('kinds.py')").ok
+    assert "trace_data=False" in Path("kinds.py").read_text()
+    assert len(rlm.runs()) == 2 and holders() == []
