@@ -141,7 +141,7 @@ def test_runs_and_maps_add_to_the_same_cost(server):
             llm_map("Long?", ROWS.splitlines(), returns=bool)
 
     with pytest.raises(BudgetError, match="max_cost"):
-        exported(answer, max_cost=0.02)(None)
+        exported(answer, max_cost=0.02, cache=False)(None)
     assert len(costs) > 1 and sum(seen.input_tokens for seen in server.requests) < 20_000
 
 

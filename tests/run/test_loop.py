@@ -204,7 +204,7 @@ def test_usage_is_split_and_unknown_is_not_zero(server, monkeypatch):
     assert (usage.root.calls, usage.sub.calls, usage.total.calls, usage.root.cached_tokens) == (1, 2, 3, 7)
     assert usage.total.cost == pytest.approx((usage.total.input_tokens + 2 * usage.total.output_tokens) / 1e6)
     server.script(Say(repl("RETURN(1)"), usage=False))
-    total = rlm.run("Go.").usage.total
+    total = rlm.run("Go on.").usage.total
     assert (total.calls, total.input_tokens, total.cost) == (1, None, None)
 
 
