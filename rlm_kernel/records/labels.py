@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import combinations
 from typing import Any
@@ -54,6 +55,22 @@ def standing(labels: Sequence[Label]) -> list[Label]:
     """People's labels that none has replaced, oldest first."""
     people = sorted((each for each in labels if "judge" not in each), key=lambda each: each["time"])
     return [label for label in people if not any(replaces(other, label) for other in people)]
+
+
+def without_reruns(labels: Iterable[Label]) -> list[Label]:
+    """Of one record's labels, all that matter. A function that judges is asked again whenever its cell runs.
+
+    Its latest verdict counts, and its first says since when the record may have shaped a wording.
+    """
+    kept, reruns = [], defaultdict(list)
+    for label in sorted(labels, key=lambda each: each["time"]):
+        if label.get("began"):
+            reruns[tuple(map(label.get, ("judge", "field", "seed", "wording", "nth")))].append(label)
+        else:
+            kept.append(label)
+    for first, *later in reruns.values():
+        kept += [first, *later[-1:]]
+    return kept
 
 
 def of_field(label: Label, field: str | None) -> Any:

@@ -71,7 +71,7 @@ def _placed(table: RecordTable, known: Iterable[ev.Label]) -> Iterator[tuple[int
             for slot, key in [pair for pair in zip(slots, forms, strict=True) if pair[1] in by_record]:
                 nth = before[key] = before.get(key, -1) + 1
                 if key not in fitting:
-                    fitting[key] = fit.those_that_do([*by_record[key].values()])
+                    fitting[key] = fit.those_that_do(labels.without_reruns(by_record[key].values()))
                 yield from ((slot, label) for label in fitting[key] if label.get("nth", nth) == nth)
 
 

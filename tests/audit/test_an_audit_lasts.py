@@ -11,6 +11,7 @@ from changing_data import simulate
 from person import Session
 
 from helpers import ROOT, by_record, sized
+from loopback import repl
 from rlm_kernel import llm_map, rlm
 
 ROWS = [f"{'ab'[n % 4 == 0]} {n}" for n in range(200)]  # Each starts with its true label.
@@ -107,6 +108,19 @@ def test_after_a_new_wording_checking_all_records_is_exact_whoever_checked_some_
     label().audit(50, judge=lambda row: "a")
     (batch := label(instruction="Better.")).audit(200, judge=truth)
     assert batch.counts()[["low", "high"]].values.tolist() == [[150, 150], [50, 50]]
+
+
+def test_a_notebook_that_runs_again_and_again_keeps_its_two_audits_apart_and_its_trace_small(server):
+    def run_all():
+        first, second = [], []
+        label().audit(20, judge=lambda row: first.append(row) or truth(row))
+        label(instruction="Better.").audit(20, judge=lambda row: second.append(row) or truth(row))
+        return first, second
+
+    first, second = run_all()
+    assert not set(first) & set(second) and all(run_all() == (first, second) for _ in range(3))
+    server.script(repl("llm_map('Topic?', context, returns={'enum': ['a', 'b']}, name='topic')", "RETURN(1)"))
+    assert (rlm.run("Label.", ROWS).path / "events.jsonl").read_text().count('"drawn"') == 2 * 40
 
 
 def test_the_audited_answers_are_the_ones_that_are_reused(server):

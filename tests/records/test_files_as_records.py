@@ -13,7 +13,7 @@ from office import PICTURE, docx, line, paragraph, pdf
 from PIL import Image
 
 from loopback import repl
-from rlm_kernel import CallError, ConfigError, Failure, Quote, Scripted, llm, llm_map, partition, rlm
+from rlm_kernel import CallError, Failure, Quote, Scripted, llm, llm_map, partition, rlm
 from rlm_kernel.kernels import sandbox
 from rlm_kernel.views.widget import requests
 

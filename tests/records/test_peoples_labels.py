@@ -216,9 +216,8 @@ class Reading:
 def test_a_verdict_on_one_field_outlives_a_new_answer_for_the_others(server):
     server.sub = by_record(lambda _: {"topic": "a", "note": "old"})
     with closing(Session()) as user:
-        user.run(
-            "import dataclasses; Reading = dataclasses.make_dataclass('Reading', dict(topic=Literal['a', 'b', 'c'], note=str).items())"
-        )
+        user.run("import dataclasses; fields = {'topic': Literal['a', 'b', 'c'], 'note': str}")
+        user.run("Reading = dataclasses.make_dataclass('Reading', fields.items())")
         user.run(
             "llm_map('Topic?', ['one'], returns=Reading, name='topic').audit(field='topic')", lambda _: 2
         )

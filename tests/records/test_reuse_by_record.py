@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 
 from helpers import by_record, command, records_in, sent
 from loopback import Say, Status, repl
-from rlm_kernel import ConfigError, Failure, llm, llm_batch, llm_map, rlm
+from rlm_kernel import ConfigError, Failure, llm_batch, llm_map, rlm
 
 WORDS = ["ant", "bee", "cat", "ant"]
 COUNTING = ["labels = llm_map('Length?', context, returns=int)", "total = sum(labels)", "RETURN(total)"]

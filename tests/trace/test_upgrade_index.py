@@ -31,6 +31,7 @@ def test_answers_corrections_and_audits_of_format_2_apply_at_no_cost(name):
         assert again.batches[0].counts().estimate[True] == 3
     names = {}
     exec(f"{WRITER['SETUP']}\nrecords = {WRITER['RECORDS'][name]}", names)
+    rlm.configure(cache=True)  # Or a scripted model is not served from the store.
     assert llm_map(f"Seven? {name}", names["records"], returns=bool, model=Scripted([])) == corrected
 
 
