@@ -243,7 +243,7 @@ found = llm_map("Sort", [{"text": "same"}] * 3, returns=Ticket)"""
     ]
     assert "only large ones are urgent" in widget.ask("correct", row=1, column=3, choice=0)
     assert widget.ask("correct", row=1, column=2, choice=1) == ""
-    widget.shows("size SMALL 2 67% LARGE 1 33%")
+    widget.shows("size SMALL 0 0% LARGE 3 100%")  # Identical records share a person's label.
     assert kernel.value("found[1]") == "Ticket(size=<Size.LARGE: 2>, urgent=False)"
 
 
