@@ -56,7 +56,7 @@ def test_a_map_is_not_sent_again_and_keeps_its_corrections_and_verdicts(start, m
 
 def test_a_run_is_not_sent_again_and_its_answer_has_the_corrections_and_verdicts(start, model):
     code = MAP.format("context", FEW)
-    model.script(repl(code + "print(labels.count('bug'))"), repl("RETURN(labels.count('bug'))"))
+    model.script(repl(code + "print(labels[0])"), repl("RETURN(labels.count('bug'))"))
     tab = start(f"run = rlm.run('How many bugs?', {TICKETS})")
     tab.wait_until_done()
     expect(answer(tab)).to_have_text("400")

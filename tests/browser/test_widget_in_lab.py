@@ -401,7 +401,9 @@ def test_widgets_say_when_their_kernel_is_gone_and_not_when_it_reconnects(start,
         tab.lab.stop_kernels()
     else:
         os.kill(int((tab.lab.folder / "pid").read_text()), signal.SIGKILL)
-    expect(tab.widget.locator(".rlm-gone")).to_contain_text(["cache=True", ".audit(8)", "').resume()"])
+    expect(tab.widget.locator(".rlm-gone")).to_contain_text(
+        ["run the cell again", ".audit(8)", "').resume()"]
+    )
     expect(tab.widget.get_by_label("answer of 0", exact=True)).to_have_value("0")
     expect(tab.widget.locator(":is(button, select, input):enabled:visible")).to_have_count(0)
     expect(tab.widget.last).not_to_contain_text("Running")

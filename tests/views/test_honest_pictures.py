@@ -192,7 +192,7 @@ def test_choosing_the_models_label_again_takes_the_correction_back(kernel, serve
         "corrected" not in first.page()
         and kernel.value("run.late_changes(), rlm.load(run.id).late_changes()") == "(0, 0)"
     )
-    kernel.value(f"rlm.configure(cache=True, quiet=True)\n{MAP}")
+    kernel.value(f"rlm.configure(quiet=True)\n{MAP}")
     for batch in ("run.batches[0]", "rlm.load(run.id).batches[0]", "topics"):
         found = kernel.value(f"'corrected' in set({batch}.table().status), {batch}.count('refund')")
         assert found == "(False, 25)"

@@ -106,7 +106,7 @@ def test_a_verdict_that_is_taken_back_leaves_no_correction(kernel, server):
     page.press("give", int("refund the" in page.sections["card"]))
     assert kernel.value("run.replay(quiet=True).value != 25") == "True"
     page.press("back"), page.judge(1)
-    kernel.value(f"context = {TICKETS}\nrlm.configure(cache=True, quiet=True)\nfirst = topics\n{MAP}")
+    kernel.value(f"context = {TICKETS}\nrlm.configure(quiet=True)\nfirst = topics\n{MAP}")
     for batch in ("first", "rlm.load(run.id).batches[0]", "topics"):
         assert (
             kernel.value(f"'corrected' in set({batch}.table().status), {batch}.count('refund')")
@@ -116,7 +116,7 @@ def test_a_verdict_that_is_taken_back_leaves_no_correction(kernel, server):
 
 
 @pytest.mark.full_size
-def test_verdicts_on_a_run_and_on_its_replay_add_up_in_the_cache(kernel, server):
+def test_verdicts_on_a_run_and_on_its_replay_add_up_whatever_the_model(kernel, server):
     server.script(COUNT)
     kernel.value(
         f"context = {TICKETS}\nrun = rlm.run('Refunds?', context, quiet=True)\ntopics.correct({{1: 'refund'}})"
@@ -126,10 +126,10 @@ def test_verdicts_on_a_run_and_on_its_replay_add_up_in_the_cache(kernel, server)
     first.press("give", int("refund the" in first.sections["card"])), first.judge(10)
     second = Page(kernel, "b = again.batches[0].audit(20)")
     second.judge(3)
-    kernel.value(f"rlm.configure(cache=True, quiet=True)\n{MAP}")
-    assert kernel.value("topics.counts().attrs['rests_on']") == "'11 records checked by a person'"
-    other = kernel.run("_ = llm_map('Topic?', context, returns=Topic, model='endpoint/other')")
-    assert "The counts leave out 11 verdicts" in other.text
+    kernel.value(f"rlm.configure(quiet=True)\n{MAP}")
+    kernel.value("other = llm_map('Topic?', context, returns=Topic, model='endpoint/other')")
+    for batch in ("topics", "other"):
+        assert kernel.value(f"{batch}.counts().attrs['rests_on']") == "'14 records checked by a person'"
 
 
 @pytest.mark.full_size
@@ -151,7 +151,7 @@ def test_each_widget_has_the_line_that_goes_on_without_its_kernel(kernel, server
         f"rlm.load('{run}').batches[0].audit(8, seed=2)",
         f"rlm.load('elsewhere/{cut}').resume()",
     ]
-    assert "rlm.configure(cache=True)" in last_words(LABELS)
+    assert "run the cell again" in last_words(LABELS)
 
 
 def test_an_audit_of_many_labels_is_small_and_its_text_stays_text(server):
