@@ -169,7 +169,7 @@ def test_a_small_model_reads_the_record_before_a_question_of_yes_or_no(gguf):
     code = "RETURN(llm_map('Is it red?', context, returns=bool)[0])"
     run = rlm.run("?", ["blood"], model=Scripted([repl(code)]), sub_model=SMALL)
     [call] = sub_calls(run)
-    assert call.start.prompt == '"blood"\n\nIs it red? Answer yes or no.'
+    assert call.prompt == '"blood"\n\nIs it red? Answer yes or no.'
     assert call.end.reply in ("Yes", "No")
     assert run.value is (call.end.reply == "Yes")
 
