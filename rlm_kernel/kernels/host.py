@@ -138,7 +138,8 @@ class Host:
         settings = for_child(tree.settings, self.caller.settings, self.depth + 1, child.keywords)
         source = self.caller.source.child(key := child.question.key)
         tree.choose(settings.model, tree.route)  # Refuses a third model before any child starts.
-        nth = tree.trace.samples.take((self.run and self.run.id, key))
+        # An identical child is a new sample, and so is the retry of one that failed.
+        nth = tree.trace.samples.take(self.caller.place + key)
         return Caller(tree, settings, source, place=digest(self.caller.place, key, nth))
 
     @contextmanager

@@ -192,7 +192,7 @@ class RecordedTurns(RecordedCalls):
             tree.emit(ev.repeated(event, parent) if isinstance(event, ev.CallEnded) else event)
         self.skip(then.batches)
         for child in (child for batch in then.batches for child in batch.children):
-            tree.trace.samples.take((run.id, child.start.key))  # A later, identical child is a new sample.
+            tree.trace.samples.take(child.start.key)  # A later, identical child is a new sample.
         if then.status == "returned":
             run.objects.value, run.objects.stored = self.original.objects.value, self._answer
 
