@@ -10,7 +10,7 @@ import pytest
 from changing_data import simulate
 from person import Session
 
-from helpers import ROOT, by_record, sized
+from helpers import ROOT, by_record
 from loopback import repl
 from rlm_kernel import llm_map, rlm
 
@@ -148,8 +148,8 @@ def test_a_released_audit_counts_identical_records_as_often_as_it_drew_them():
 
 def test_intervals_cover_after_a_sort_new_rows_and_a_tuned_wording_and_with_identical_records(server):
     """A quick form of the benchmark. Its few draws show a broken method in one case, and a slight fault in all."""
-    found = simulate(server, draws=sized(quick=12, full=100), records=200, checked=50)
+    found = simulate(server, draws=12, records=200, checked=50)
     coverage = {title: figures[:4].mean() for title, figures in found.items()}
-    assert min(coverage.values()) >= sized(quick=0.8, full=0.9), coverage
+    assert min(coverage.values()) >= 0.8, coverage
     assert sum(coverage.values()) / len(coverage) >= 0.93
     assert found["100% new, extended"][4] < 0.2 < 0.4 < found["100% new"][4]

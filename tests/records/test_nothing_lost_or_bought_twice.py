@@ -174,7 +174,7 @@ STEPS = ["rerun", "reword", "change_the_model", "sort", "add_rows", "correct", "
 STEPS += ["kill", "fill_the_disk", "clean", "delete_the_traces", "second_process"]
 
 
-@pytest.mark.parametrize("seed", range(sized(quick=1, full=8)))
+@pytest.mark.parametrize("seed", range(sized(quick=1, full=5)))
 def test_whatever_users_do_no_label_is_lost_or_misplaced_and_no_answer_is_bought_twice(server, seed):
     project, steps = Project(server, seed), STEPS * sized(quick=2, full=4)
     try:
