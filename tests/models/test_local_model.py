@@ -357,7 +357,7 @@ def test_the_server_ends_with_an_owner_that_is_killed_though_a_fork_lives_on(ggu
 def test_the_server_outlives_an_interrupt_and_ends_with_the_kernel(gguf):
     kernel = Notebook(env={"RLM_MODEL": SMALL})
     try:
-        ask = "llm('Is water wet?', returns=bool)"
+        ask = "llm('Is water wet?', returns=bool, cache=False)"
         kernel.value(ask)
         owner = int(kernel.value("import os, time; os.getpid()"))
         [server] = servers(owner)
