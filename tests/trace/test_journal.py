@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,13 @@ def answered(value="1", **keywords):
     return rlm.run("Go.", model=Scripted([repl(f"RETURN({value})")]), **keywords)
 
 
+def listed(run):
+    """Its events. A live one may hold as a range what a loaded one holds as a list."""
+    return [
+        replace(each, slots=list(each.slots)) if getattr(each, "slots", None) else each for each in run.events
+    ]
+
+
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.lists(st.sampled_from(BLOCKS), max_size=3), max_size=4), st.text(), st.text())
 def test_a_live_run_and_a_loaded_one_have_equal_events(turns, context, prose):
@@ -41,7 +49,7 @@ def test_a_live_run_and_a_loaded_one_have_equal_events(turns, context, prose):
     run = rlm.run("Go.", context, model=Scripted(script), sub_model=Scripted(str.upper))
     for source in (run.id, run.path, run.path / "trace.ipynb"):
         loaded = rlm.load(source)
-        assert loaded.events == run.events and loaded.summary() == run.summary()
+        assert listed(loaded) == listed(run) and loaded.summary() == run.summary()
 
 
 def test_a_loaded_run_says_what_it_does_not_hold(monkeypatch):
