@@ -331,8 +331,8 @@ def test_a_lesson_runs_twice_in_one_folder(number):
 def test_a_correction_stays_in_its_own_lesson():
     first = take(3, "topics[0]", ["_ = topics.correct({0: 'delivery'})"])[1]
     text, (again, patchy) = take(3, "topics[0], patchy[0]")
-    assert (first, again, patchy) == ("delivery", "delivery", "account")
+    assert (first, again, patchy) == ("delivery", "delivery", "product")
     assert "1 corrected" in text
     text, elsewhere = take(4, "topics[0]")
-    assert elsewhere == "account"
+    assert elsewhere == "product"
     assert "corrected" not in text and "People have labelled" not in text
