@@ -118,8 +118,16 @@ def elsewhere(batch: BatchSpan) -> Iterator[str]:
                 yield (
                     f"People have labelled {plural(len(found), 'record')} of these for another question or wording, "
                     f"last on {latest['time'][:10]} with {head(repr(latest['value']), 40)}. Those labels are not "
-                    f"applied. If it is the same question, pass name={latest['question']!r}."
+                    f"applied. If it is the same question, {_how_to_name(batch, latest['question'])}."
                 )
+
+
+def _how_to_name(batch: BatchSpan, question: str) -> str:
+    """In a run the model writes the call, so the user can only ask for it."""
+    if batch.trace.run is None:
+        return f"pass name={question!r}"
+    follow_up = f"Call {batch.kind} again with name={question!r}, and answer again."
+    return f"follow up with run.ask({follow_up!r})"
 
 
 def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.RecordsLabelled]:

@@ -60,6 +60,8 @@ class Project:
         self.user, self.other = self._new_user(), self._new_user()
         self.hangs_at = None
         server.sub = self._reply
+        # IPython makes its folder of settings at its first start, which a full disk would stop.
+        self.user.session.run(r"rlm('Go.', model=Scripted(['```repl\nRETURN(1)\n```']), trace_dir=None)")
         self.add_rows()
 
     def _new_user(self):

@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack, chdir, closing
@@ -226,6 +227,18 @@ def test_a_verdict_on_one_field_outlives_a_new_answer_for_the_others(server):
 
 
 CODE = "from typing import Literal\nlabels = llm_map('Topic?', context, returns=Literal['a', 'b', 'c'])"
+
+
+def test_in_a_run_the_advice_is_a_follow_up_that_takes_the_labels_up(server):
+    def obey(seen):
+        name = re.search(r"name='[^']+'", seen.question)[0]
+        return repl(f"{CODE[:-1]}, {name})", "RETURN(list(labels))")
+
+    label(name=None, instruction="Which topic?").correct({1: "b"})
+    server.script(repl(CODE, "RETURN(list(labels))"), obey)
+    run = rlm.run("Label.", ROWS)
+    advice = re.search(r'run\.ask\(".*"\)', "".join(run.notices))[0]
+    assert (run.value, eval(advice).value) == (["a"] * 3, ["a", "b", "a"])
 
 
 def test_three_processes_correct_one_run_and_each_sees_all(server):
