@@ -376,8 +376,8 @@ def test_a_label_from_the_keyboard_is_stored_on_enter_or_leaving_and_its_row_sta
     for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Tab"):
         keys.press(key)
     expect(widget.locator(".rlm-said")).to_have_text("Stored “other” as the answer of 8.")
-    journals = "".join(path.read_text() for path in tab.lab.folder.glob(".rlm/calls/*/events.jsonl"))
-    assert '"values": ["neutral"]' in journals and '"values": ["negative"]' not in journals
+    stored = "".join(path.read_text() for path in tab.lab.folder.glob("rlm-labels/*.jsonl"))
+    assert '"value": "neutral"' in stored and '"value": "negative"' not in stored
     widget.get_by_label("Search 200").fill("Ticket")
     expect(indexes(widget).nth(1)).to_have_text("12")
 
