@@ -147,7 +147,7 @@ def test_the_trace_dir_is_private_shared_and_ignored_by_git():
         made = list(pool.map(lambda n: answered(str(n)), range(8)))
     assert Counter(run.value for run in rlm.runs()) == Counter(range(8))
     assert {stat.S_IMODE(os.stat(path).st_mode) for path in (".rlm", made[0].path)} == {0o700}
-    assert Path(".rlm/.gitignore").read_text() == "*\n"
+    assert Path(".rlm/.gitignore").read_text().split() == ["*", "!/labels/", "!/labels/*"]
     assert all(run.id in repr(rlm.runs()) and run.id in rlm.runs()._repr_html_() for run in made)
 
 
