@@ -26,7 +26,6 @@ from ...trace import events as ev
 from ...trace import journal, visible
 from ...trace.notebook import ipynb
 from ...trace.run_span import LiveObjects, RunSpan
-from ...trace.samples import Samples
 from ...trace.spans import Cell
 from ...trace.trace import Trace
 from ...views.brief_errors import without_traceback
@@ -192,7 +191,6 @@ class Playback:
         position = self._find(info.raw_cell, info.cell_id)
         self._follow_live(info.raw_cell, None if position is None else self._cells[position][2])
         self._tree.missed = self._tree.halted = None
-        self._tree.trace.samples = Samples()
         if position is None:
             if self._must_rebind and not ipynb.holds_journal(info.raw_cell):
                 self._bind()
