@@ -37,7 +37,8 @@ def test_only_a_notebook_that_jupyter_would_refuse_is_copied():
     assert not Path("rlm-traces").exists()
     assert reach(run := labelled()) == Path.cwd() / f"rlm-traces/{run.id}/{run.id}.ipynb"
     assert (
-        Path("rlm-traces/.gitignore").read_text() == "*\n" and Path("rlm-traces").stat().st_mode & 0o77 == 0
+        Path("rlm-traces/.gitignore").read_text().startswith("*\n")
+        and Path("rlm-traces").stat().st_mode & 0o77 == 0
     )
 
 

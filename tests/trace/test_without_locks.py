@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 from loopback import repl
 from rlm_kernel import Scripted, rlm
 from rlm_kernel.cli import main
+from rlm_kernel.support import append_only
 from rlm_kernel.trace import journal
 
 
@@ -21,7 +23,7 @@ def _no_locks(request, monkeypatch):
         raise OSError(errno.ENOLCK, "No locks available")
 
     if request.param == "Windows":
-        monkeypatch.setattr(journal, "sys", SimpleNamespace(platform="win32"))
+        monkeypatch.setattr(append_only, "sys", SimpleNamespace(platform="win32"))
     elif request.param == "no fcntl":
         monkeypatch.setitem(sys.modules, "fcntl", None)
     else:
@@ -54,7 +56,8 @@ def test_clean_keeps_a_run_until_it_has_ended():
     ],
 )
 def test_a_writer_that_is_gone_keeps_nothing(tmp_path, writer, age, is_running):
-    with journal.Journal(lambda: tmp_path):
+    with closing(journal.Journal(tmp_path)) as writing:
+        writing.start()
         path, (note,) = tmp_path / journal.NAME, tmp_path.glob("*.writer")
         note.write_text(json.dumps(json.loads(note.read_text()) | writer))
         os.utime(path, (0, path.stat().st_mtime - age))
