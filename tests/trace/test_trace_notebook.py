@@ -75,14 +75,14 @@ def test_run_all_reaches_the_answer_past_failed_cells(server, monkeypatch, kerne
         repl("found.retry();", "found.retry();", "!echo hi", "llm = None"),
         repl("inner = rlm('Inner.', 'z')"),
         repl("RETURN(llm(context))"),
-        repl("try:\n    RETURN([*found, inner, llm('a'), spun])\nexcept:\n    print('swallowed')"),
+        repl("try:\n    RETURN([*found, inner, llm('c'), spun])\nexcept:\n    print('swallowed')"),
     )
     run = rlm.run("Go.", "a b a", cell_timeout=1, concurrency=1, allow="shell")
     monkeypatch.setenv("RLM_ALLOW", "shell")
     sent = len(server.requests)
     for name in server.environment:
         monkeypatch.delenv(name)
-    assert answer(run_all(run, kernel=kernel)) == repr(run.value) == "['a1', 'b4', 'a3', 'z5', 'a6', True]"
+    assert answer(run_all(run, kernel=kernel)) == repr(run.value) == "['a1', 'b4', 'a3', 'z5', 'c6', True]"
     assert len(server.requests) == sent
 
 
