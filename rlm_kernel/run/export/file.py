@@ -133,7 +133,7 @@ def _module_settings(path: Path, run: RunSpan, settings: Settings) -> dict[str, 
 
 
 def _seen_from(module: Path, folder: Path | None) -> str | None:
-    return folder and Path(os.path.relpath(locate(folder), module.parent)).as_posix()
+    return Path(os.path.relpath(locate(folder), module.parent)).as_posix() if folder else None
 
 
 def _call(function: str, arguments: dict[str, Any]) -> str:
