@@ -55,7 +55,6 @@ class Findings:
             "how": "drawn",
             "seed": audit.seed,
             "size": size,
-            "wording": keys.wording(table.start),
         }
         if audit.field is not None:
             shared["field"] = audit.field

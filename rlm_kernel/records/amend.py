@@ -74,7 +74,7 @@ def label(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]], *, notebook:
 def add(batch: BatchSpan, events: Iterable[ev.Event], *, notebook: bool = True) -> None:
     """Add events to every trace that holds the batch. Without `notebook`, call `write_notebook` later."""
     added, written = list(map(masked, events)), set()
-    for copy in copies_of(batch):
+    for copy in copies_of(batch.id, batch.start.task):
         trace = copy.trace
         with trace.lock:
             for event, line in added:

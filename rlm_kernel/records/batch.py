@@ -67,7 +67,11 @@ class Batch(list[Any]):
     def _follow(self) -> None:
         """Take the labels that reach the trace in another way: from the widget, a file or `Run.batches`."""
         if (ledger := self._ledger) and ledger.span and ledger.span.table:
-            ledger.span.table.followers.append(weakref.WeakMethod(self._read_again))
+            table = ledger.span.table
+            table.followers = [
+                *(each for each in table.followers if each()),
+                weakref.WeakMethod(self._read_again),
+            ]
 
     def _read_again(self, slots: Sequence[int]) -> None:
         ledger = self._ledger
@@ -217,6 +221,8 @@ class Batch(list[Any]):
         """An assignment sets a record's answer in this list alone. A slice that gets its own items back is a sort."""
         old, length = super().__getitem__(at), len(self)
         super().__setitem__(at, given)
+        if _package_of(sys._getframe().f_back) == "random":  # Its shuffle reorders by assigning.
+            return
         if not isinstance(at, slice):
             self._assign(operator.index(at) % length, old, given)
         elif len(self) == length and sorted(map(id, new := super().__getitem__(at))) != sorted(map(id, old)):
@@ -236,7 +242,7 @@ class Batch(list[Any]):
         return len(self) == len(by_record) and not self._exchanged and all(map(operator.is_, self, by_record))
 
     def __iter__(self) -> Iterator[Any]:
-        if _is_table_code(sys._getframe().f_back):
+        if _package_of(sys._getframe().f_back) in _TABLE_LIBRARIES:
             self._refuse_to_be_a_column()
         return super().__iter__()
 
@@ -347,8 +353,8 @@ def _with_any_text(kind: Any, data: list[Any], index: Any, dtype: Any = None) ->
     return kind(data, index=index, dtype=object)
 
 
-def _is_table_code(frame: FrameType | None) -> bool:
-    return frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _TABLE_LIBRARIES
+def _package_of(frame: FrameType | None) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] if frame else ""
 
 
 def _fields(item: Any) -> dict[str, Any]:

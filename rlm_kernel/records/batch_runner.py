@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,8 +23,9 @@ from ..support.masking import mask
 from ..support.text import digest
 from ..trace import events as ev
 from ..trace.spans import Cell, Iteration
+from ..trace.trace import copies_of
 from . import keys, lines, people
-from .chunks import UNSTORED, compact, pieces
+from .chunks import UNSTORED, compact
 from .estimate import CostEstimate, estimate, next_call
 from .job import Job, Wanted
 from .progress import BatchProgress
@@ -99,16 +100,13 @@ class BatchRunner:
         self._wanted, progress.twins = self._want(progress)
         self._known = self._labels()
         reused = Reused(self._job, self._wanted, [partial(source.find, placed), self._cache])
-        if (
-            self._route.model is None
-        ):  # An earlier release did not ask about a record that a person had labelled.
+        if self._route.model is None:
             self._leave_out_labelled()
         packs = self._plan(self._wanted.pieces())
         # The calls of earlier attempts count, so that a resume meets the limit where its run would have.
         calls = len(packs) + reused.calls
-        if (
-            start.parent
-        ):  # So does a batch that the cache serves whole, or code that loops over one would never end.
+        if start.parent:
+            # So does a batch that the cache serves whole, or code that loops over one would never end.
             calls = max(calls, min(start.total, 1))
         taken = calls if self._caller.counts_calls else min(calls, 1)
         with tree.admitting:
@@ -122,15 +120,14 @@ class BatchRunner:
     def _want(self, progress: BatchProgress | None) -> tuple[Wanted, dict[int, list[int]]]:
         """The positions that need an answer, and with `dedupe`, the others that will share each one's."""
         job, positions = self._job, self._readable()
-        if (
-            progress and progress.span.mends
-        ):  # A retry may come from a copy of the batch that is behind its trace.
+        if progress and progress.span.mends:
+            # A retry may come from a copy of the batch that is behind its trace.
             results = progress.table.results
             positions = [
                 at for at in positions if not isinstance(results[progress.slots[at]], ev.RecordsAnswered)
             ]
         if job.request.dedupe:
-            groups = keys.twins(lambda: ((each, job.items.keys(each)) for each in pieces(positions)))
+            groups = keys.twins(partial(job.items.keyed, positions))
             wanted = Wanted(job, positions, {})
             wanted.settle([position for _, *others in groups for position in others])
             return wanted, {first: others for first, *others in groups}
@@ -138,25 +135,24 @@ class BatchRunner:
 
     def _before(self, progress: BatchProgress | None) -> dict[int, int]:
         """By position, how many identical records the whole batch has before it. For `llm`, the run's calls count."""
-        items = self._job.items
+        items, place = self._job.items, self._request.place
         if progress and self._request.kind == "llm":
             return {0: progress.span.nth}
-        if not (progress and progress.span.mends):
-            return keys.numbers(
-                keys.twins(lambda: ((each, items.keys(each)) for each in pieces(range(len(items)))))
-            )
-        table, slots = progress.table, progress.slots
+        retried = copies_of(place.mends, self._job.task)  # It may lie in the trace of another run.
+        if progress and progress.span.mends:
+            retried = [progress.span.mends]
+        if not (retried and (table := retried[0].table) and (slots := place.slots)):
+            return keys.numbers(keys.twins(partial(items.keyed, range(len(items)))))
         known = [at for at, slot in enumerate(slots) if table.records[slot] is not UNSTORED]
-        if items.keys(known) != table.records.keys(progress.slots_at(known)):
+        if items.keys(known) != table.records.keys([slots[at] for at in known]):
             raise ConfigError("The request is malformed: it retries other records than its batch has.")
         new = sorted(set(range(len(slots))).difference(known))
-        before = keys.numbers(
-            keys.twins(
-                lambda: chain(
-                    table.keyed(), ((progress.slots_at(each), items.keys(each)) for each in pieces(new))
-                )
-            )
-        )
+
+        def keyed() -> Iterator[tuple[Sequence[int], list[str]]]:
+            yield from table.keyed()
+            yield from (([slots[at] for at in some], found) for some, found in items.keyed(new))
+
+        before = keys.numbers(keys.twins(keyed))
         return {at: before[slot] for at, slot in enumerate(slots) if slot in before}
 
     def _labels(self) -> list[ev.Label]:
@@ -167,6 +163,7 @@ class BatchRunner:
         return [*chain(*people.stored(batch), self._caller.source.labels(keys.question(batch.start)))]
 
     def _leave_out_labelled(self) -> None:
+        """With no model at hand, a person's label does for an answer. Format 2 did not ask about such records."""
         labelled = {label["record"] for label in self._known if "judge" not in label and "field" not in label}
         for chunk in self._wanted.chunks() if labelled else ():
             self._wanted.settle([at for key, at in chunk.items() if key.partition(".")[0] in labelled])

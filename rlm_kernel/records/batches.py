@@ -268,7 +268,7 @@ def _placement(batch: Batch, ledger: Ledger, slots: Sequence[int], causes: set[s
     )
     return Placement(
         slots=None if is_all and is_first else list(slots),
-        mends=None if anew else ledger.batch,
+        mends=ledger.batch,
         index=indexes.form(ledger.index),
         labels=indexes.labels(ledger.index, slots),
         total=len(batch) if sampled and is_first else None,

@@ -129,6 +129,10 @@ class Chunked(Sequence[Any]):
         """The keys of records that are held."""
         return _pick(slots, lambda number, part: self.chunks[number].keys(part))
 
+    def keyed(self, slots: Sequence[int]) -> Iterator[tuple[Sequence[int], list[str]]]:
+        """These slots with their keys, a chunk at a time."""
+        return ((some, self.keys(some)) for some in pieces(slots))
+
     def put(self, slots: Sequence[int], records: Sequence[Any]) -> None:
         """Hold more records. A whole `Chunk` is shared, and not copied."""
         start = slots[0] if slots else 0

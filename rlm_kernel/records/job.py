@@ -81,7 +81,7 @@ class Wanted:
         items, index = self._job.items, self._job.request.place.index
         for positions in self.pieces():
             chunk: dict[str, int] = {}
-            for found in (items.keys(positions), *upgrade.former_keys(index, items, positions)):
+            for found in (*upgrade.former_keys(index, items, positions), items.keys(positions)):
                 chunk.update(zip(self.numbered(found, positions), positions, strict=True))
             yield chunk
 

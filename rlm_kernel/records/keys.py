@@ -111,5 +111,5 @@ def _spaced(text: str) -> str:
 
 
 def question(start: BatchStarted) -> str:
-    """The name under which people's labels for a batch are kept. Prompts have no instruction but their `system`."""
-    return start.name or f"question-{digest(_spaced(start.instruction or start.system or ''))[:12]}"
+    """The name under which people's labels for a batch are kept. A `system` may hold all that is asked, so it counts."""
+    return start.name or f"question-{digest(_spaced(start.system or ''), _spaced(start.instruction))[:12]}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -25,7 +26,12 @@ _LEFT_BY_GIT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 class LabelFile(AppendOnly):
     """The labels of one question."""
 
-    _cached: tuple[object, list[Label]] = (None, [])
+    def __init__(self, path: Path, make_folder: Callable[[], object], mode: int = 0o600) -> None:
+        super().__init__(path, make_folder, mode)
+        self._cached: tuple[object, list[Label]] = (None, [])
+        self._parsed: dict[
+            str, Label
+        ] = {}  # By line, so that a new label does not have all others parsed again.
 
     def read(self) -> list[Label]:
         """Every label, with those that wait to be written. It is the same list until the file changes."""
@@ -37,12 +43,12 @@ class LabelFile(AppendOnly):
         if state != self._cached[0]:
             # An editor may put a byte order mark before the first line, and a merge may move that line.
             lines = (line.lstrip("\ufeff").strip() for line in self.text().split("\n"))
-            labelled = [
-                self._parse(number, line)
+            self._parsed = {
+                line: self._parsed.get(line) or self._parse(number, line)
                 for number, line in enumerate(lines, 1)
                 if line and not line.startswith(_LEFT_BY_GIT)
-            ]
-            self._cached = state, labelled
+            }
+            self._cached = state, list(self._parsed.values())
         return self._cached[1]
 
     def _parse(self, number: int, line: str) -> Label:

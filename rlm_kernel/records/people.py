@@ -83,13 +83,20 @@ class _Fit:
         self._types: dict[str | None, ReturnType] = {}
 
     def those_that_do(self, of_one_record: list[ev.Label]) -> list[ev.Label]:
-        """Those that fit, spelled as the type spells them. One that was replaced by a misfit does not come back."""
+        """Those that fit, spelled as the type spells them.
+
+        One that was taken back under the same wording does not return because its successor fits no more.
+        """
         fitted = [(label, self._fitted(label)) for label in of_one_record]
         misfits = [label for label, fit in fitted if not fit]
         return [
             fit
             for label, fit in fitted
-            if fit and not any(labels.replaces(misfit, label) for misfit in misfits)
+            if fit
+            and not any(
+                labels.replaces(each, label) and each.get("wording") == label.get("wording")
+                for each in misfits
+            )
         ]
 
     def _fitted(self, label: ev.Label) -> ev.Label | None:
@@ -139,12 +146,19 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     table, question = batch.table, keys.question(batch.start)
     assert table
     coder, new = batch.trace.coder or resolve({}).coder or _login(), []
-    first_of: dict[str, int] = {}
+    wording, first_of = keys.wording(table.start), dict[str, int]()
     # A new label comes after those that it follows, even if this clock is behind the one that they were given by.
     earlier = (labels.seconds(each) + _TICK for slot in given for each in table.given.get(slot, ()))
     now = labels.stamp(max([time.time(), *earlier]))
     for (slot, own), key in zip(given.items(), table.records.keys(list(given)), strict=True):
-        label: Any = {"question": question, "record": key, **own, "coder": coder, "time": now}
+        label: Any = {
+            "question": question,
+            "record": key,
+            **own,
+            "wording": wording,
+            "coder": coder,
+            "time": now,
+        }
         standing = labels.standing(table.given.get(slot, ()))
         seen = [each for each in standing if each["coder"] not in ("", coder)]
         if seen and label["how"] == "picked":

@@ -191,7 +191,7 @@ class BatchProgress:
 
 def _mended(tree: Tree, start: ev.BatchStarted, place: Placement) -> BatchSpan | None:
     """The batch that a request retries, if this trace holds it and the request fits it."""
-    batch = tree.trace.spans.get(place.mends)
+    batch = None if place.anew else tree.trace.spans.get(place.mends)
     if not isinstance(batch, BatchSpan) or batch.mends or batch.start.task != start.task or not place.slots:
         return None
     return batch if all(0 <= slot < batch.total for slot in place.slots) else None

@@ -113,8 +113,8 @@ class Store:
         self._query(lambda _: None)
 
     def _query(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        if self._log and self._log.held:
-            self._log.flush()
+        if self._log and self._in_memory and self._log.held and not self._log.flush():
+            self._in_memory = None  # There is room again.
         for _ in range(2):
             if self._root is None or self._in_memory:
                 break

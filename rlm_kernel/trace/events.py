@@ -126,12 +126,12 @@ class Label(TypedDict):
     coder: str
     time: str
     how: Literal["picked", "drawn"]
+    wording: NotRequired[str]  # A hash of the instruction and type under which it was given.
     field: NotRequired[str]
     overrules: NotRequired[list[str]]  # The labels of other coders that this one's had seen.
-    # Of one that was drawn: the `seed` and `size` of its audit, and the `wording` that the audit checked.
+    # Of one that was drawn: the `seed` and `size` of its audit.
     seed: NotRequired[int]
     size: NotRequired[int]
-    wording: NotRequired[str]
     among: NotRequired[int]  # If it was drawn by its position, and not by its key: from how many records.
     rows: NotRequired[int]  # And how many records like this one were drawn.
     judge: NotRequired[str]

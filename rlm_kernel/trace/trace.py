@@ -25,11 +25,11 @@ _alive: weakref.WeakSet[Trace] = weakref.WeakSet()
 _alive_lock = threading.Lock()
 
 
-def copies_of(batch: BatchSpan) -> list[BatchSpan]:
-    """The batch in every trace of this process that holds it: loaded twice, or repeated by a follow-up."""
+def copies_of(id: str | None, task: str) -> list[BatchSpan]:
+    """A batch in every trace of this process that holds it: loaded twice, or repeated by a follow-up."""
     with _alive_lock:
-        found = [trace.spans.get(batch.id) for trace in _alive]
-    return [each for each in found if isinstance(each, BatchSpan) and each.start.task == batch.start.task]
+        found = [trace.spans.get(id) for trace in _alive]
+    return [each for each in found if isinstance(each, BatchSpan) and each.start.task == task]
 
 
 class Trace:
@@ -274,15 +274,15 @@ class _SecondAttempts:
         if batch.table is None or not (batch.failed or self._failed.get(task)):
             return
         failed = self._failed.setdefault(task, defaultdict(list))
-        slots = [slot for event in attempt.results for slot in event.slots]
-        for slot in slots:
-            if batch.table.status(slot) != "failed":
-                for earlier, its_slot in failed.pop(_asked(batch, slot), []):
-                    earlier.answered_later.add(its_slot)
-                    attempt.is_second_attempt = True
-        for slot in slots:
-            if batch.table.status(slot) == "failed":
-                failed[_asked(batch, slot)].append((batch, slot))
+        answered = (event for event in attempt.results if isinstance(event, ev.RecordsAnswered))
+        for slot in (slot for event in answered for slot in event.slots) if failed else ():
+            for earlier, its_slot in failed.pop(_asked(batch, slot), []):
+                earlier.answered_later.add(its_slot)
+                attempt.is_second_attempt = True
+        for event in attempt.results:
+            for slot in event.slots if isinstance(event, ev.RecordsFailed) else ():
+                if batch.table.failure(slot) is event:
+                    failed[_asked(batch, slot)].append((batch, slot))
 
 
 def _identical(call: BatchSpan) -> tuple[object, ...]:
