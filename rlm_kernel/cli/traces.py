@@ -11,7 +11,6 @@ from typing import Any, cast
 import click
 
 from ..errors import TraceError
-from ..records.label_files import VERDICTS
 from ..records.store import Store
 from ..run import listed
 from ..run.run import Run
@@ -166,8 +165,6 @@ def clean(trace_dir: str | None, older_than: float, keep: int, yes: bool) -> Non
             visible.delete_copies(each)
             shutil.rmtree(each)
         answers.delete(old_batches | {each.name for each in old_runs})
-        if not answers.jobs():
-            shutil.rmtree(folder / VERDICTS, ignore_errors=True)
     click.echo(f"Deleted {what}.", err=True)
 
 

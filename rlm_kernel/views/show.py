@@ -139,12 +139,6 @@ def display(run: RunSpan) -> None:
 
 
 def require_reviewer() -> None:
-    if not draws_widgets():
-        raise ConfigError(
-            "An audit with no judge needs the review widget, which is not shown on Colab. Pass judge= a model, "
-            "known answers or a function. To type the labels yourself, define "
-            "`def me(record): return input(f'{record} Label: ')` and pass judge=me."
-        )
     if not current_kernel() and not (sys.stderr and sys.stderr.isatty() and dialogue.has_terminal()):
         raise ConfigError("An audit with no judge needs you, in a notebook or on a terminal. Pass judge=.")
 
@@ -158,6 +152,9 @@ def audit(findings: Findings, review: Review | None) -> AuditView:
     if current_kernel():
         from .audit import widget
 
+        if review and not draws_widgets():
+            on_terminal.review_by_input(review)
+            review = None
         shown = widget.ReviewOutput(review).show if review else partial(widget.show_findings, findings)
         return AuditView(shown, text, html)
     if review:

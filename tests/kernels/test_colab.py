@@ -1,5 +1,7 @@
 """The extension in a stand-in for Colab's kernel. `.ci/run` runs this on Colab's versions too. Replies are scripted."""
 
+from pathlib import Path
+
 import nbformat
 import pytest
 
@@ -88,17 +90,16 @@ def test_a_map_shows_its_records_and_a_correction_replaces_the_picture(notebook)
 
 
 @pytest.mark.full_size
-def test_an_audit_with_no_judge_says_how_to_type_the_labels(notebook):
+def test_an_audit_with_no_judge_takes_typed_labels_as_a_persons(notebook):
     notebook.value(LABEL)
-    refusal = notebook.run("labels.audit(3)").reply
-    assert refusal["ename"] == "ConfigError" and "judge=me" in refusal["evalue"]
-    notebook.value(refusal["evalue"].split("`")[1])
-    request = notebook.start("labels.audit(3, judge=me)", allow_stdin=True)
+    request = notebook.start("labels.audit(3)", allow_stdin=True)
     for _ in range(3):
-        prompt = notebook.client.get_stdin_msg(timeout=120)["content"]["prompt"]
-        notebook.client.input(parity(prompt.split()[0]))
+        assert "A label" in notebook.client.get_stdin_msg(timeout=120)["content"]["prompt"]
+        notebook.client.input("odd")
     (report,) = notebook.finish(request).of("display_data")
-    assert set(report["data"]) == PICTURE and "agrees on 100.0%" in report["data"]["text/plain"]
+    assert set(report["data"]) == PICTURE and "3 records checked by a person" in report["data"]["text/plain"]
+    [file] = Path("rlm-labels").glob("*.jsonl")
+    assert file.read_text().count('"value": "odd"') == 3
 
 
 @pytest.mark.full_size

@@ -27,6 +27,7 @@ CHANGES = [
     "b[1:3] = b[2:0:-1]",
     "b[:1] = []",
     "b += ['E']",
+    "__import__('random').Random(1).shuffle(b)",
 ]
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TextIO
 
 from ...audit.audit import Findings, Review
@@ -22,32 +23,46 @@ _LISTED = 12
 
 def review(session: Review) -> None:
     """Ask for a verdict on each record, until the last or until the user quits. Each is stored at once."""
-    findings, names = session.findings, session.findings.labelling.names
+    names = session.findings.labelling.names
     with open(TTY, "w", errors="replace") as screen, open(TTY, errors="replace") as keys:
 
         def say(text: str, end: str = "\n") -> None:
             print(format.printable(text), end=end, file=screen, flush=True)
 
-        say(
-            f"{findings.batch.start.instruction}\nThe model's answers are hidden. Each verdict is saved at once."
-        )
-        by_key = len(names) <= _KEYS
-        with _single_keys(keys) if by_key else nullcontext(), suppress(EOFError):
-            while (slot := session.slot) is not None:
-                before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
-                say(f"\n--- Record {session.at + 1:,} of {len(session.slots):,}{before}")
-                say(clip(readable.text(findings.table.records[slot]), _RECORD_CHARS))
-                choice = (_pressed if by_key else _typed)(names, keys, say)
-                if isinstance(choice, int):
-                    session.give(choice)
-                    say(f"{names[choice]}. {agreement(findings)}")
-                elif choice == "b":
-                    session.back()
-                else:
-                    session.skip()
-        say(f"\n{report(findings)}")
+        def ask(text: str) -> str:
+            say(text, end="")
+            return keys.readline() or "/q"
+
+        if len(names) <= _KEYS:
+            with _single_keys(keys):
+                _go_through(session, partial(_pressed, names, keys, say), say)
+        else:
+            _go_through(session, partial(_typed, names, ask, say), say)
+        say(f"\n{report(session.findings)}")
         if session.skipped:
             say(format.skipped(session.skipped))
+
+
+def review_by_input(session: Review) -> None:
+    """The same in the input box of a front end that draws no widget."""
+    _go_through(session, partial(_typed, session.findings.labelling.names, input, print), print)
+
+
+def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[..., None]) -> None:
+    findings, names = session.findings, session.findings.labelling.names
+    say(f"{findings.batch.start.instruction}\nThe model's answers are hidden. Each verdict is saved at once.")
+    with suppress(EOFError):
+        while (slot := session.slot) is not None:
+            before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
+            say(f"\n--- Record {session.at + 1:,} of {len(session.slots):,}{before}")
+            say(clip(readable.text(findings.table.records[slot]), _RECORD_CHARS))
+            if isinstance(choice := choose(), int):
+                session.give(choice)
+                say(f"{names[choice]}. {agreement(findings)}")
+            elif choice == "b":
+                session.back()
+            else:
+                session.skip()
 
 
 @contextmanager
@@ -87,12 +102,12 @@ def _key(keys: TextIO) -> str:
     return "escape"
 
 
-def _typed(names: list[str], keys: TextIO, say: Callable[..., None]) -> int | str:
+def _typed(names: list[str], ask: Callable[[str], str], say: Callable[..., None]) -> int | str:
     """Ask for a label by name. Part of one lists those that have it, to be chosen by number."""
     listed: list[int] = []
     while True:
-        say("A label or part of one; or /b back, /s skip, /q quit: ", end="")
-        if not (line := keys.readline()) or (text := line.strip().casefold()) == "/q":
+        text = ask("A label or part of one; or /b back, /s skip, /q quit: ").strip().casefold()
+        if text == "/q":
             raise EOFError
         if text in ("/b", "/s"):
             return text[1]
