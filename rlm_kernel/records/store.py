@@ -39,7 +39,7 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS answers (
         request INTEGER, key TEXT, value TEXT, job INTEGER, PRIMARY KEY (request, key)) WITHOUT ROWID;
 """
-_SORTED_AT_ONCE = 200_000  # Rows go into the index in the order of their keys, which is many times quicker.
+_SORTED_AT_ONCE = 100_000  # Rows go into the index in the order of their keys, which is many times quicker.
 _ENDING = 256  # Bytes, by which the index tells that the log is still the one that it has read.
 _encode = json.JSONEncoder().encode
 
@@ -235,9 +235,12 @@ def _index(database: sqlite3.Connection, rows: Iterable[dict[str, Any]]) -> None
             zip(row["keys"], map(_encode, row["values"]), strict=True) for row in same
         )
         while answers := dict(islice(pairs, _SORTED_AT_ONCE)):
+            # Texts, since millions of tuples would keep the garbage collector busy.
+            texts = sorted(map("{} {}".format, answers, answers.values()))
             database.execute(
-                "REPLACE INTO answers SELECT ?, key, value, ? FROM json_each(?) ORDER BY key",
-                (*ids, json.dumps(answers)),
+                "REPLACE INTO answers SELECT ?, substr(value, 1, instr(value, ' ') - 1), "
+                "substr(value, instr(value, ' ') + 1), ? FROM json_each(?)",
+                (*ids, json.dumps(texts)),
             )
 
 

@@ -23,7 +23,8 @@ Written = dict[str, list[Any]]
 _LINE = re.compile(
     r"[ \t]*+(?:[-*] )?+(\d++)(?:[ \t]*+[:=]|[.)]?[ \t]++(?:[-\u2013\u2014] (?=[^\d. ]))?+)(.*+)"
 )
-_PLAIN_LINE = re.compile(r"^(\d+) (\w(?:[\w ./-]*\w)?)$", re.MULTILINE)
+_PLAIN_LINES = re.compile(r"(?:\d++ \w[\w ./-]*+(?<=\w)(?:\n|\Z))++")
+_ID_OF_A_LINE = re.compile(r"\n(\d+) ")
 _NO_VALUE = object()
 
 
@@ -58,18 +59,17 @@ def unpack(
 
 def _as_asked(reply: str, count: int, return_type: ReturnType) -> list[Answer] | None:
     """The answers, if the reply has nothing but each id in turn, a space and a word that fits. Most do."""
-    pairs = _PLAIN_LINE.findall(reply)
-    if len(pairs) != count or reply.count("\n", 0, len(reply.rstrip())) != count - 1:
+    if not _PLAIN_LINES.fullmatch(reply):
         return None
-    ids, words = zip(*pairs, strict=True)
+    parts = _ID_OF_A_LINE.split(f"\n{reply.rstrip()}")
     with suppress(ReturnTypeError):
-        return read_all(return_type.read, words) if ids == _ids(count) else None
+        return read_all(return_type.read, parts[2::2]) if parts[1::2] == _ids(count) else None
     return None
 
 
 @lru_cache(maxsize=8)
-def _ids(count: int) -> tuple[str, ...]:
-    return tuple(str(record_id(position)) for position in range(count))
+def _ids(count: int) -> list[str]:
+    return [str(record_id(position)) for position in range(count)]
 
 
 def _in_step_from(written: Written, types: Sequence[ReturnType | None]) -> int:
