@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..answers.returns import ReturnType
 from ..errors import require
 from ..records import amend, keys
-from ..records.labels import stamp
+from ..records.labels import NO_VALUE, stamp
 from ..records.table import RecordTable
 from ..trace.spans import BatchSpan
 from . import counts, intervals
@@ -139,7 +139,9 @@ class Review:
 
     @property
     def skipped(self) -> int:
-        return len(set(self.slots[: self.at]).difference(self.findings.checks.verdicts))
+        checks = self.findings.checks
+        unchecked = set(self.slots[: self.at]).difference(checks.verdicts)
+        return sum(checks.tuned.get(slot, NO_VALUE) is NO_VALUE for slot in unchecked)
 
     def verdict(self) -> int | None:
         """What the user said before of the record on screen."""

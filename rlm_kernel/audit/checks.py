@@ -103,7 +103,7 @@ class Audits:
             self._orders = {(seed, table.stored): array("I", (each % 2**_SLOT_BITS for each in ranked))}
         apart = {*checks.tuned, *checks.first}
         fresh = (slot for slot in self._orders[seed, table.stored] if slot not in apart)
-        # What only another judge has checked comes last, so that an audit of all the records leaves none out.
+        # What another judge checked, or with other choices, comes last, so that an audit of all leaves none out.
         return chain(checks.first, fresh, (slot for slot, known in checks.tuned.items() if known is NO_VALUE))
 
     def _drawn(self) -> Iterator[tuple[int, Label]]:
@@ -123,6 +123,8 @@ class Audits:
         for slot, label in sorted(drawn, key=lambda pair: pair[1]["time"]):
             if label["time"] < first_used:
                 checks.tuned.setdefault(slot, NO_VALUE)
+            if table.had_other_choices(label, audit.field):
+                continue
             if slot in checks.tuned:
                 if label.get("judge", "") in ("", audit.judge):
                     checks.tuned[slot] = self._verdict(slot, label)
@@ -151,8 +153,14 @@ class Audits:
 
 
 def known_to_people(table: RecordTable, slot: int, field_name: str | None) -> Any:
-    """What people's labels say of one field of a record's answer, or `NO_VALUE`."""
-    said = [labels.of_field(label, field_name) for label in labels.standing(table.given[slot])]
+    """What people's labels say of one field of a record's answer, or `NO_VALUE`.
+
+    One that was chosen from other labels than today's does not tell which of today's is true.
+    """
+    current = (
+        each for each in labels.standing(table.given[slot]) if not table.had_other_choices(each, field_name)
+    )
+    said = [labels.of_field(label, field_name) for label in current]
     return next(
         (each for each in said[::-1] if each is not NO_VALUE and slot not in table.disputes), NO_VALUE
     )

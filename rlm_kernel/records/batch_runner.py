@@ -177,7 +177,7 @@ class BatchRunner:
         if people.takes_labels(progress.batch):
             for event in people.lacking(progress.batch, self._known, late=False):
                 tree.emit(event)
-            for notice in people.elsewhere(progress.batch):
+            for notice in people.notices(progress.batch, self._known) if not progress.span.mends else ():
                 tree.notify(notice)
         is_new = request.kind != "llm" and progress.span.start.since is None
         tree.note_use(self._cache.jobs, keys.wording(progress.span.start) if is_new else None)

@@ -20,11 +20,12 @@ from ..kernels.host import Host
 from ..repl import scope
 from ..settings import validate
 from ..support.sampling import shuffled
+from ..support.text import plural
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from ..views import unwatched
-from . import amend, indexes, readable, rows, standalone
+from . import amend, indexes, people, readable, rows, standalone
 from .batch import Batch, ask_for, new_batch
 from .batch_settings import BatchSettings
 from .chunks import UNSTORED, assign
@@ -38,6 +39,10 @@ from .rows import Records
 Send = Callable[[Ledger, Placement, Fill, set[str]], None]
 
 _IN_A_RUN = ("cache", "repeat", "quiet")  # The settings that a batch may have of its own there.
+_OVERRULED = (
+    "You had made the same correction to {}, such as {!r}, and a colleague has overruled it since. Theirs stands. "
+    "To insist, choose your label in the table, or correct the record to theirs and then to yours."
+)
 _ONLY_THE_VARIABLE = (
     "This batch is in a child's or the sandbox's kernel, so only the variable is corrected. "
     "To keep the correction, make it in the records table too."
@@ -181,6 +186,12 @@ def _keep(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
         return [slot for slot in data if slot not in batch.table.given]
     if scope.is_model_code() and line != "typed":
         return list(data)
+    data, overruled = people.new_among(batch, data)
+    if overruled:
+        print(
+            _OVERRULED.format(plural(len(overruled), "record"), batch.table.label(overruled[0])),
+            file=sys.stderr,
+        )
     given = {slot: {"value": value, "how": "picked"} for slot, value in data.items()}
     if len(rows := scope.waiting(lambda: amend.label(batch, given))) > len(given):
         print(f"Corrected {len(rows):,} rows, as identical records share a label.", file=sys.stderr)

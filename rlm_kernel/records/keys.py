@@ -97,6 +97,13 @@ def wording(start: BatchStarted) -> str:
     return digest(start.system and mask(start.system), _spaced(start.instruction), schema)
 
 
+def choices(start: BatchStarted) -> dict[str, str]:
+    """A hash of the labels to choose from, for each field that has some. The whole answer's has no name."""
+    parts = {"": start.schema, **schemas.fields(start.schema)} if start.schema else {}
+    listed = {field: schemas.labels(schema) for field, schema in parts.items()}
+    return {field: digest(sorted(map(_sorted_json, each)))[:8] for field, each in listed.items() if each}
+
+
 def _in_one_order(node: Any, name: str = "") -> Any:
     if isinstance(node, dict):
         return {key: _in_one_order(item, key) for key, item in node.items()}

@@ -87,7 +87,8 @@ class _Fit:
 
         One that was taken back under the same wording does not return because its successor fits no more.
         """
-        fitted = [(label, self._fitted(label)) for label in of_one_record]
+        parts = (part for label in of_one_record for part in self._whole_or_by_field(label))
+        fitted = [(label, self._fitted(label)) for label in parts]
         misfits = [label for label, fit in fitted if not fit]
         return [
             fit
@@ -98,6 +99,15 @@ class _Fit:
                 for each in misfits
             )
         ]
+
+    def _whole_or_by_field(self, label: ev.Label) -> list[ev.Label]:
+        """A whole answer that fits no more, as when the type has gained a field, still holds for each of its own."""
+        if "field" in label or not isinstance(label["value"], dict) or self._fitted(label):
+            return [label]
+        parts: list[Any] = [
+            label | {"field": field, "value": value} for field, value in label["value"].items()
+        ]
+        return [label, *parts]
 
     def _fitted(self, label: ev.Label) -> ev.Label | None:
         field = label.get("field")
@@ -113,7 +123,34 @@ class _Fit:
         return None
 
 
-def elsewhere(batch: BatchSpan) -> Iterator[str]:
+def notices(batch: BatchSpan, known: list[ev.Label]) -> Iterator[str]:
+    """What the user must know of labels that a new batch goes without, or that may be out of date."""
+    table, question = batch.table, keys.question(batch.start)
+    assert table
+    labelled = {label["record"] for label in known if "judge" not in label}
+    applied = {label["record"] for given in table.given.values() for label in given if "judge" not in label}
+    if left_out := labelled - applied:
+        present = {key for _, found in table.keyed() for key in left_out.intersection(found)}
+        if present:
+            yield f"People's labels for {plural(len(present), 'record')} of these do not fit this type, and are left out."
+        elif not applied and batch.kind == "llm_map" and not table.start.sample:
+            yield (
+                f"People have labelled {plural(len(labelled), 'record')} for {question!r}, and none is among these. "
+                "With a new or changed column, a row is another record: map the same columns as then."
+            )
+    standing = {slot: labels.standing(table.given[slot]) for slot in table.corrections}
+    if count := sum(
+        any(table.had_other_choices(each, field) for each in found for field in table.choices)
+        for found in standing.values()
+    ):
+        yield (
+            f"In {plural(count, 'record')} the model is overruled by a label that was chosen when the type had other "
+            "choices. Look at the corrected rows, and correct() those that one of today's choices fits better."
+        )
+    yield from _elsewhere(batch)
+
+
+def _elsewhere(batch: BatchSpan) -> Iterator[str]:
     """For a question with no name and no labels: a notice of each other question that has labels for its records."""
     assert batch.table
     if batch.start.name or batch.kind == "llm" or any(map(labels.standing, batch.table.given.values())):
@@ -137,6 +174,27 @@ def _how_to_name(batch: BatchSpan, question: str) -> str:
     return f"follow up with run.ask({follow_up!r})"
 
 
+def new_among(batch: BatchSpan, data: dict[int, Any]) -> tuple[dict[int, Any], list[int]]:
+    """The corrections that this coder has not made already, as by running the same cell before.
+
+    Also the slots where such an old one has been overruled since. To repeat one does settle a dispute.
+    """
+    table, coder = batch.table, _coder(batch)
+    assert table
+    new, overruled = {}, []
+    for slot, value in data.items():
+        own = [each for each in table.given.get(slot, ()) if each["coder"] == coder and "judge" not in each]
+        last = max(own, key=lambda label: label["time"], default=None)
+        is_repeat = (
+            last and "field" not in last and (last["value"], last.get("choices")) == (value, table.choices)
+        )
+        if not is_repeat or slot in table.disputes:
+            new[slot] = value
+        elif table.value(slot) != value:
+            overruled.append(slot)
+    return new, overruled
+
+
 def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.RecordsLabelled]:
     """Store a new label for each of these slots, and give the event that brings them to the batch.
 
@@ -145,7 +203,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     """
     table, question = batch.table, keys.question(batch.start)
     assert table
-    coder, new = batch.trace.coder or resolve({}).coder or _login(), []
+    coder, new = _coder(batch), []
     wording, first_of = keys.wording(table.start), dict[str, int]()
     # A new label comes after those that it follows, even if this clock is behind the one that they were given by.
     earlier = (labels.seconds(each) + _TICK for slot in given for each in table.given.get(slot, ()))
@@ -156,6 +214,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
             "record": key,
             **own,
             "wording": wording,
+            "choices": table.choices,
             "coder": coder,
             "time": now,
         }
@@ -175,8 +234,8 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     return lacking(batch, new, late=True)
 
 
-def _login() -> str:
+def _coder(batch: BatchSpan) -> str:
     try:
-        return getpass.getuser()
+        return batch.trace.coder or resolve({}).coder or getpass.getuser()
     except (KeyError, OSError):  # As in a container whose user has no name.
         return "unknown"

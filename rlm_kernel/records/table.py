@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, Literal
 
@@ -42,6 +43,15 @@ class RecordTable:
         )
         # For each `Batch` of these records, the method by which it learns that some slots have changed.
         self.followers: list[weakref.WeakMethod[Callable[[Sequence[int]], None]]] = []
+
+    @cached_property
+    def choices(self) -> dict[str, str]:
+        return keys.choices(self.start)
+
+    def had_other_choices(self, label: ev.Label, field: str | None) -> bool:
+        """Whether a label for a field was chosen from others than today's. With today's it might have been another."""
+        then = label.get("choices", {}).get(field or "")
+        return then is not None and then != self.choices.get(field or "")
 
     def label(self, slot: int) -> Any:
         return slot if self.labels is None else self.labels[slot]

@@ -127,6 +127,7 @@ class Label(TypedDict):
     time: str
     how: Literal["picked", "drawn"]
     wording: NotRequired[str]  # A hash of the instruction and type under which it was given.
+    choices: NotRequired[dict[str, str]]  # By field, a hash of the labels that it was chosen from.
     field: NotRequired[str]
     overrules: NotRequired[list[str]]  # The labels of other coders that this one's had seen.
     # Of one that was drawn: the `seed` and `size` of its audit.

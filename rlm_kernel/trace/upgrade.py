@@ -227,7 +227,11 @@ def _labelled(
     *,
     late: bool,
 ) -> ev.RecordsLabelled:
-    shared = shared | {"question": keys.question(table.start), "coder": ""}
+    shared = shared | {
+        "question": keys.question(table.start),
+        "coder": "",
+        "choices": keys.choices(table.start),
+    }
     found: list[Any] = [
         shared | {"record": key, "value": value, "time": labels.stamp(time)}
         for key, value, time in zip(table.records.keys(event.slots), event.values, times, strict=True)
