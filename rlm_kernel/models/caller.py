@@ -83,6 +83,7 @@ class Caller:
     source: Source = field(default_factory=Source)
     counts_calls: bool = True  # Whether `max_calls` applies to them.
     place: str = ""  # Of a child: a hash that tells it from the tree's others, and is the same in a rerun.
+    has_new_history: bool = False  # Once a turn was new, no later one can be in the store.
 
     def count_calls(self, count: int) -> None:
         if self.counts_calls:
@@ -115,7 +116,7 @@ class Caller:
             **spec.stored,
         )
         turn = _StoredTurn(tree, route, start, self.place) if spec.root else None
-        cached = turn and turn.find()
+        cached = turn.find() if turn and not self.has_new_history else None
         if route.model is None and not cached:
             tree.miss(f"The call {head('' if spec.root else spec.messages[-1].content, 80)!r}")
         tree.emit(replace(start, source="cached") if cached else start)
@@ -126,6 +127,7 @@ class Caller:
             tree.emit(result.end)
         if turn and not cached:
             turn.keep(result.end)
+            self.has_new_history |= not result.end.failure
         if spec.root and result.end.failure in FATAL:
             tree.cannot_call(result.end.failure, result.end.error or "")
         return result
