@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -46,6 +48,9 @@ def sub_calls(
 ) -> None:
     """Make a request's calls. `causes` are the kinds of the failures that are being retried, if any."""
     tree = kept.open(keywords | {"step": False}, causes, ledger)
+    if request.kind == "llm" and multiprocessing.parent_process():
+        # A pool's workers cannot count each other's identical calls, so each would be served the same sample.
+        request = replace(request, afresh=True)
     with _running(tree, request.kind, ledger.span):
         mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
 

@@ -35,7 +35,7 @@ def test_piped_input_stays_while_its_command_lives_and_goes_after_it_was_killed(
             assert [path.read_text() for path in temporary.glob("*/input")] == ["private"]
         finally:
             first.kill()
-    assert command("rlm", "Go.", stdin=b"other").stdout == "2\n"
+    assert command("rlm", "Go.", stdin=b"a third").stdout == "2\n"
     assert list(temporary.iterdir()) == [others]
 
 
