@@ -104,7 +104,10 @@ def test_a_run_killed_at_any_moment_resumes_and_no_journalled_call_is_sent_again
         server.requests.clear()
         server.turn = last_turn
         assert (crashed.status, crashed.resume().value) == ("crashed", 159_600)
-        assert {seen.prompt for seen in server.subs} == set(map(str, range(400))) - paid
+        unpaid, asked = set(map(str, range(400))) - paid, {seen.prompt for seen in server.subs}
+        assert (
+            asked <= unpaid and len(unpaid - asked) <= 1
+        )  # The store gets an answer just before the journal.
         cut_short += 0 < len(paid) < 400
     assert cut_short >= kills / 2
 

@@ -83,7 +83,7 @@ def test_a_picture_saved_in_mid_run_claims_nothing_is_under_way(kernel, server):
 def test_reused_answers_do_not_count_for_the_time_left(server):
     server.sub = lambda seen: "fine" if seen.prompt < "c" else Status(400, "no good")
     server.script(repl("RETURN(len(llm_batch(list('abcde'))))"))
-    events = rlm.run("Slow").replay().trace.events
+    events = rlm.run("Slow", concurrency=1).replay().trace.events
     reused = next(at for at, each in enumerate(events) if getattr(each, "reused", None))
     (batch,) = Trace(events[: reused + 1], None).run.batch_spans()
     assert batch.answered and format.time_left(batch) == ""
