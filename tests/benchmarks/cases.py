@@ -157,12 +157,12 @@ def cost(subject, instruction, labelled):
 def cached(subject, count, stored):
     """The median CPU time of 100 cached calls, and that of the first, which indexes what the index lacks."""
     from rlm_kernel import llm, llm_batch
-    from rlm_kernel.records import standalone
+    from rlm_kernel.run import cell_samples
 
     subject.configure()
     prompts = [f"ECHO {n}" for n in range(int(count))]
     assert (llm_batch(prompts) if stored == "batch" else [*map(llm, prompts)]) == prompts
-    standalone._of_cell.cache_clear()  # As in a new cell. In this one, they would be second samples.
+    cell_samples._by_cell.clear()  # As in a new cell. In this one, they would be second samples.
     answered, seconds = json.load(urlopen(f"{subject.address}/echoes")), []
     for prompt in prompts[:: len(prompts) // 100]:
         began = time.process_time()

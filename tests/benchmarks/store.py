@@ -64,6 +64,7 @@ def rerun(subject, count):
 def replay(subject, count):
     from rlm_kernel import rlm
 
+    subject.repeats = repeat(int(count))  # Or the turn of the step before would be served.
     subject.run([f"found = [llm(f'ECHO {{n}}') for n in range({count})]"], "len(found)")
     run = rlm.load(rlm.last.id)
     with measured() as figures:

@@ -50,6 +50,7 @@ def test_a_typed_note_goes_with_the_step_and_the_last_output_stays_in_sight(star
     tab.button("Stop").click()
     expect(tab.page.locator(".jp-Notebook")).to_contain_text("“And the step.” was not delivered")
     model.script(repl("RETURN(2)"))
+    tab.wait_until_done()  # A cell that is sent before the stopped one has ended is aborted with it.
     tab.run_cell(0, "%%rlm --continue\nGo on.")
     until(lambda: "And the step." in str(model.requests[-1].body))
 

@@ -78,8 +78,11 @@ def write_the_files_that_examples_name():
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if (blocks(page, "python") or commands(page)) and page.name != "recipes.md"]
-    + sorted(ROOT.glob("tests/fixtures/12349a3-manual/*.md")),
+    [
+        page
+        for page in (*PAGES, *sorted(ROOT.glob("tests/fixtures/12349a3-manual/*.md")))
+        if (blocks(page, "python") or commands(page)) and page.name != "recipes.md"
+    ],
     ids=lambda page: page.name,
 )
 @pytest.mark.quick_cases(3)

@@ -41,6 +41,14 @@ RETURN(rows)
 """
 
 
+@pytest.fixture(
+    autouse=True, params=["docs", pytest.param("tests/fixtures/12349a3-manual", marks=pytest.mark.full_size)]
+)
+def _page(request, monkeypatch):
+    """The released recipes must keep working too."""
+    monkeypatch.setitem(globals(), "PAGE", (ROOT / request.param / "recipes.md").read_text(encoding="utf-8"))
+
+
 def recipe(title, language):
     """The blocks of one language under a heading."""
     (section,) = (each for each in PAGE.split("\n## ") if each.startswith(f"{title}\n"))
