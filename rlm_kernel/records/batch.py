@@ -118,10 +118,8 @@ class Batch(list[Any]):
         data = {slot: answer.data for slot, answer in answers.items()}
         for slot in ledger.keep(ledger.span, data) if ledger.keep and data else data:
             self[slot] = answers[slot].value
-        if (
-            ledger.span and ledger.span.table
-        ):  # An earlier assignment gives way, even where the trace has not changed.
-            table = ledger.span.table
+        # An earlier assignment gives way, even where the trace has not changed.
+        if table := ledger.span and ledger.span.table:
             self._read_again(
                 [slot for slot in data if slot in table.given and table.value(slot) == data[slot]]
             )
@@ -186,9 +184,9 @@ class Batch(list[Any]):
             )
         return ledger.counts(list(self), by, field, confidence)
 
-    def _retry_or(self, failure: Failure, arguments: str = "") -> str:
+    def _retry_or(self, failure: Failure) -> str:
         """The start of an error's advice. No retry settles a dispute, whose own message says what does."""
-        return "Or" if failure.kind == "disputed" else f"Call {self._how_to_retry(arguments)}, or"
+        return "Or" if failure.kind == "disputed" else f"Call {self._how_to_retry()}, or"
 
     def _how_to_retry(self, arguments: str = "") -> str:
         """For an error's advice. A copy cannot retry."""
@@ -272,9 +270,10 @@ class Batch(list[Any]):
 
         if errors not in ("raise", "na"):
             raise ConfigError(f"errors must be 'raise' or 'na', not {errors!r}.")
-        self._require_order()
         if self._ledger:
             self._lined_up()
+        else:
+            self._require_order()
         indexes.require_known(self._index)
         if errors == "raise" and (failures := self.failures):
             first = failures[0]

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ..errors import ConfigError
 from ..inputs.files import locate
 from ..settings import Settings
 from ..support.append_only import AppendOnly
+from ..support.per_process import PerProcess
 from ..support.text import digest
 from ..trace.events import Label
 from ..trace.private import make_folder
@@ -29,9 +30,8 @@ class LabelFile(AppendOnly):
     def __init__(self, path: Path, make_folder: Callable[[], object], mode: int = 0o600) -> None:
         super().__init__(path, make_folder, mode)
         self._cached: tuple[object, list[Label]] = (None, [])
-        self._parsed: dict[
-            str, Label
-        ] = {}  # By line, so that a new label does not have all others parsed again.
+        # By line, so that a new label does not have all others parsed again.
+        self._parsed: dict[str, Label] = {}
 
     def read(self) -> list[Label]:
         """Every label, with those that wait to be written. It is the same list until the file changes."""
@@ -98,7 +98,7 @@ class LabelFolders(NamedTuple):
         return [_file(path, False) for path in paths]
 
 
-@cache
+@PerProcess
 def _file(path: Path, of_judges: bool) -> LabelFile:
     if of_judges:
         return LabelFile(path, partial(make_folder, path.parents[1], path.parent.name))

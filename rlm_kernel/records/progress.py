@@ -51,9 +51,8 @@ class BatchProgress:
         earlier = mended.attempts if mended else []
         self.attempt = sum(not each.is_late and not each.refused for each in earlier)
         self.new_answers = 0
-        self.twins: dict[
-            int, list[int]
-        ] = {}  # With `dedupe`, the other positions that share each one's result.
+        # With `dedupe`, the other positions that share each one's result.
+        self.twins: dict[int, list[int]] = {}
         self.causes: dict[str, str] = {}
         self._open = bytearray()  # Once the records are in the trace: 1 for each that has no result yet.
         tree.emit(start)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from ..errors import BudgetError, Halt
@@ -21,6 +20,7 @@ from ..repl import compat
 from ..run.cell_samples import of_this_cell
 from ..run.tree import Tree, new_run_id
 from ..settings import LIMITS
+from ..support.per_process import PerProcess
 from ..trace import events as ev
 from ..trace import store
 from ..trace.samples import Samples
@@ -35,6 +35,8 @@ from .ledger import Ledger
 from .request import BatchRequest, Fill
 
 _announced: set[str] = set()
+# They are one job in the store, so that a loop of them does not crowd out what `clean` keeps.
+_job_of_single_calls = PerProcess(new_run_id)
 _of_exported_calls: weakref.WeakKeyDictionary[Spending, Samples] = weakref.WeakKeyDictionary()
 
 
@@ -91,7 +93,7 @@ def _running(tree: Tree, kind: str, mended: BatchSpan | None) -> Iterator[None]:
                 _announce(problem)
             stack.callback(amend.write_notebook, mended.trace)
         elif kind == "llm":
-            tree.trace.samples, tree.job = _samples_so_far(tree), _single_calls(os.getpid())
+            tree.trace.samples, tree.job = _samples_so_far(tree), _job_of_single_calls()
         if kind != "llm":
             stack.enter_context(watch(tree, takes_input=compat.takes_input))
         else:
@@ -135,9 +137,3 @@ def _samples_so_far(tree: Tree) -> Samples:
     if not tree.budget.spent.of_one_batch:
         return _of_exported_calls.setdefault(tree.budget.spent, Samples())
     return of_this_cell(tree.store)
-
-
-@cache
-def _single_calls(process: int) -> str:
-    """The one job that they are in the store, so that a loop of them does not crowd out what `clean` keeps."""
-    return new_run_id()

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from functools import cache, partial
+from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
@@ -76,7 +76,7 @@ class Store:
 
     @staticmethod
     def of(trace_dir: Path | None) -> Store:
-        return _shared(trace_dir and locate(trace_dir), os.getpid())
+        return _shared(trace_dir and locate(trace_dir))
 
     def add(self, job: str, asked: Asked, keys: list[str], values: list[Any]) -> str | None:
         """Store answers. Gives a notice if the disk has just stopped taking them."""
@@ -168,25 +168,21 @@ class Store:
         assert self._root and self._log
         if not self._log.path.exists():
             return
-        draft = self._log.path.with_suffix(".draft")
-        with self._log.path.open("r+b") as log:
+        with self._log.path.open("r+b") as log, replacing(self._log.path, 0o600) as draft:
             append_only.lock(log.fileno(), write=True)
             reused = {job for row in _rows(log) if row["job"] not in jobs for job in row.get("reused", ())}
             log.seek(0)
-            with open(draft, "w", opener=partial(os.open, mode=0o600)) as kept:
+            with draft.open("w") as kept:
                 for row in _rows(log):
                     if row["job"] not in jobs or (row["job"] in reused and "keys" in row):
                         print(json.dumps(row), file=kept)
             if os.name == "nt":  # There an open file cannot be replaced.
                 log.close()
-            os.replace(draft, self._log.path)
         for index in (self._root / _INDEX.parent).glob("*.sqlite3"):  # They hold answers too.
             index.unlink(missing_ok=True)
 
 
-@cache
-def _shared(root: Path | None, process: int) -> Store:
-    return Store(root)
+_shared = PerProcess(Store)
 
 
 def _connect(file: Path | str) -> sqlite3.Connection:

@@ -23,9 +23,8 @@ class RecordTable:
     def __init__(self, start: ev.BatchStarted) -> None:
         self.start = start
         self.records = Chunked(start.total)
-        self.labels: list[Any] | None = (
-            [None] * start.total if start.index else None
-        )  # In the records' index.
+        # In the records' index.
+        self.labels: list[Any] | None = [None] * start.total if start.index else None
         self.layouts: dict[int, ev.Layout] = {}
         self.answers: list[Any] = [None] * start.total  # The model's, whatever people say.
         self.results: list[ev.RecordsAnswered | ev.RecordsFailed | None] = [None] * start.total
@@ -38,9 +37,8 @@ class RecordTable:
         self.version = self.stored = self.answered = 0
         self.failures: Counter[str] = Counter()
         self.causes: dict[str, str] = {}
-        self.ledger: Any = (
-            None  # Only in the process that made the batch, which has its classes and its model.
-        )
+        # Only in the process that made the batch, which has its classes and its model.
+        self.ledger: Any = None
         # For each `Batch` of these records, the method by which it learns that some slots have changed.
         self.followers: list[weakref.WeakMethod[Callable[[Sequence[int]], None]]] = []
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ..audit.basis import Basis
+from ..support.drafts import replacing
 from . import events as ev
 from . import journal
 from .run_span import RunSpan
@@ -82,14 +82,9 @@ def write(summary: Summary, folder: Path, current: Version) -> None:
     """Store a summary, unless its run is still going: that can die with no change to its journal."""
     if summary.status == "running":
         return
-    draft = folder / f".{secrets.token_hex(4)}.draft"
-    with suppress(OSError):  # Then the journal is read each time.
-        try:
-            with open(draft, "w", opener=partial(os.open, mode=0o600)) as file:
-                file.write(json.dumps({"journal": current, "summary": summary}))
-            os.replace(draft, folder / NAME)
-        finally:
-            draft.unlink(missing_ok=True)
+    # If it cannot be written, the journal is read each time.
+    with suppress(OSError), replacing(folder / NAME, 0o600) as draft:
+        draft.write_text(json.dumps({"journal": current, "summary": summary}))
 
 
 def update(run: RunSpan, folder: Path) -> None:

@@ -60,9 +60,8 @@ class Trace:
         self.journal: Journal | None = None
         self.keeps_data = True  # Whether its folder may hold the data: the setting `trace_data`.
         self._redactor = Redactor()
-        self.known_size = (
-            0  # Of its journal, if that has nothing from other processes which this trace lacks.
-        )
+        # Of its journal, if that has nothing from other processes which this trace lacks.
+        self.known_size = 0
         self.samples = Samples()
         self.label_folders: Any = None  # Where its batches' labels are kept: see `records/people.py`.
         self.coder: str | None = None  # If its own call named one.
