@@ -22,6 +22,8 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from ..inputs.files import locate
 from ..support import append_only, masking
+from ..support.drafts import replacing
+from ..support.per_process import PerProcess
 from ..support.text import digest
 from ..trace.private import make_folder
 
