@@ -13,6 +13,7 @@ from typing import Any
 KIND = "x-python-type"  # On a string that is a Decimal, date, datetime, time, timedelta or Quote.
 MEMBERS = "x-python-members"  # On an enum: {"names": a name or None for each value, "of": its number}.
 OTHER_KEYS = "x-python-keys"  # On an object: each other key that its class reads, with its field.
+DEFINITIONS = "x-python-definitions"  # On the enum of a Codebook: what each label means.
 
 Schema = dict[str, Any]
 
@@ -50,7 +51,7 @@ def _rewritten(node: Any, change: Callable[[Schema], Schema], keep: tuple[str, .
         return [_rewritten(item, change, keep) for item in node]
     if not isinstance(node, dict):
         return node
-    dropped = {KIND, MEMBERS, OTHER_KEYS}.difference(keep)
+    dropped = {KIND, MEMBERS, OTHER_KEYS, DEFINITIONS}.difference(keep)
     result = {key: _rewritten(item, change, keep) for key, item in change(node).items() if key not in dropped}
     if isinstance(branches := result.get("anyOf"), list) and branches != node["anyOf"]:
         result["anyOf"] = list({json.dumps(each): each for each in branches}.values())  # Only marks differed.
@@ -153,9 +154,21 @@ def fields(schema: Schema) -> dict[str, Schema]:
     objects = [leaf for leaf in leaves(schema) if "properties" in leaf]
     if len(objects) != 1:
         return {}
-    definitions = {name: schema[name] for name in ("$defs", "definitions") if name in schema}
     found = objects[0]["properties"].items()
-    return {name: (node if isinstance(node, dict) else {}) | definitions for name, node in found}
+    return {name: (node if isinstance(node, dict) else {}) | _referred_to(schema) for name, node in found}
+
+
+def _referred_to(schema: Schema) -> Schema:
+    """The part of a schema in which its references look."""
+    return {name: schema[name] for name in ("$defs", "definitions") if name in schema}
+
+
+def definitions(schema: Schema | None) -> dict[str, str]:
+    """What each label means, for an answer or a field that is a Codebook's label or a list of them."""
+    whole = leaves(schema := schema or {})
+    items = [leaf["items"] for leaf in whole if isinstance(leaf.get("items"), dict)]
+    inner = [leaf for each in items for leaf in leaves(each | _referred_to(schema))]
+    return {label: text for leaf in whole + inner for label, text in leaf.get(DEFINITIONS, {}).items()}
 
 
 def instruction(schema: Schema) -> str:
@@ -198,5 +211,5 @@ def closed(**properties: Any) -> Schema:
 
 def enclose(schema: Schema, around: Callable[[Schema], Schema]) -> Schema:
     """`around(schema)`, with the definitions moved up to the new root, where references look for them."""
-    definitions = {name: schema[name] for name in ("$defs", "definitions") if name in schema}
-    return around({name: item for name, item in schema.items() if name not in definitions}) | definitions
+    moved = _referred_to(schema)
+    return around({name: item for name, item in schema.items() if name not in moved}) | moved
