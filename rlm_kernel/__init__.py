@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .answers.codebook import Codebook
 from .answers.failure import Failure
 from .answers.quotes.quote import Quote
 from .errors import BudgetError, CallError, ConfigError, RLMError, TraceError
@@ -12,6 +13,7 @@ from .inputs.passage import partition
 from .models.scripted import Scripted
 from .records.batch import Batch
 from .records.llm import llm, llm_batch, llm_map
+from .refine.discovery import llm_codebook
 from .run.builtins import RETURN
 from .run.children import rlm_batch
 from .run.rlm import rlm
@@ -23,6 +25,7 @@ __all__ = [
     "Batch",
     "BudgetError",
     "CallError",
+    "Codebook",
     "ConfigError",
     "Failure",
     "Quote",
@@ -35,6 +38,7 @@ __all__ = [
     "exported",
     "llm",
     "llm_batch",
+    "llm_codebook",
     "llm_map",
     "partition",
     "playback",

@@ -18,6 +18,7 @@ import typing_extensions
 
 from ..errors import ConfigError
 from . import fitting
+from .codebook import Codebook
 from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema
 
 _HOOK = "__get_pydantic_core_schema__"
@@ -27,6 +28,9 @@ _hooking = threading.RLock()
 def type_name(returns: Any) -> str:
     if isinstance(returns, type):
         return returns.__name__
+    if isinstance(returns, Codebook):  # By its own name, a model would take the answer for a Codebook.
+        literal = f"Literal{list(returns)}"
+        return f"list[{literal}]" if returns.multiple else literal
     return re.sub(r"\b(typing|__main__|rlm_kernel[\w.]*)\.", "", repr(returns))
 
 
@@ -34,7 +38,7 @@ def adapter(returns: Any) -> Any:
     from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
     if not (
-        isinstance(returns, type)
+        isinstance(returns, type | Codebook)
         or hasattr(returns, "__origin__")
         or type(returns).__module__ in ("typing", "types")
     ):

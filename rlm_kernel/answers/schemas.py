@@ -13,7 +13,7 @@ from typing import Any
 KIND = "x-python-type"  # On a string that is a Decimal, date, datetime, time, timedelta or Quote.
 MEMBERS = "x-python-members"  # On an enum: {"names": a name or None for each value, "of": its number}.
 OTHER_KEYS = "x-python-keys"  # On an object: each other key that its class reads, with its field.
-DEFINITIONS = "x-python-definitions"  # On the enum of a Codebook: what each label means.
+DEFINITIONS = "x-python-definitions"  # On the enum of a Codebook: what each of its labels means, in order.
 
 Schema = dict[str, Any]
 
@@ -52,10 +52,23 @@ def _rewritten(node: Any, change: Callable[[Schema], Schema], keep: tuple[str, .
     if not isinstance(node, dict):
         return node
     dropped = {KIND, MEMBERS, OTHER_KEYS, DEFINITIONS}.difference(keep)
-    result = {key: _rewritten(item, change, keep) for key, item in change(node).items() if key not in dropped}
+    changed = _with_definitions(change(node))
+    result = {key: _rewritten(item, change, keep) for key, item in changed.items() if key not in dropped}
     if isinstance(branches := result.get("anyOf"), list) and branches != node["anyOf"]:
         result["anyOf"] = list({json.dumps(each): each for each in branches}.values())  # Only marks differed.
     return result
+
+
+def _with_definitions(node: Schema) -> Schema:
+    """Say what a Codebook's labels mean in its description, sorted, since their order is no part of a wording."""
+    if DEFINITIONS not in node:
+        return node
+    listed = "".join(f"\n- {label}: {text}" for label, text in sorted(_defined(node).items()))
+    return node | {"description": f"{node.get('description', '')} The labels mean:{listed}".lstrip()}
+
+
+def _defined(node: Schema) -> dict[str, str]:
+    return dict(zip(node.get("enum", ()), node.get(DEFINITIONS, ()), strict=False))
 
 
 def has_quotes(schema: Any) -> bool:
@@ -168,27 +181,32 @@ def definitions(schema: Schema | None) -> dict[str, str]:
     whole = leaves(schema := schema or {})
     items = [leaf["items"] for leaf in whole if isinstance(leaf.get("items"), dict)]
     inner = [leaf for each in items for leaf in leaves(each | _referred_to(schema))]
-    return {label: text for leaf in whole + inner for label, text in leaf.get(DEFINITIONS, {}).items()}
+    return {label: text for leaf in whole + inner for label, text in _defined(leaf).items()}
 
 
 def instruction(schema: Schema) -> str:
     """What a single call is told."""
     if (options := schema.get("enum")) and _all_text(options):
-        return f"Answer with exactly one of: {', '.join(options)}"
+        meanings = f"{schema['description']}\n" if "description" in schema else ""
+        return f"{meanings}Answer with exactly one of: {', '.join(options)}"
     return f"Answer with JSON only, to this JSON Schema: {json.dumps(schema, ensure_ascii=False)}"
 
 
 def legend(schema: Schema) -> str:
-    """The members of each Enum in words, for a model that writes code and may not have the class."""
+    """Each Enum's members and each Codebook's definitions, for a model that writes code and may not have them."""
     enums: dict[str, None] = {}
+    books: dict[str, None] = {}
     waiting: list[Any] = [schema]
     for node in waiting:
         if isinstance(node, dict) and MEMBERS in node:
             listed = ", ".join(f"{name} = {value!r}" for name, value in members(node) if name)
             enums[f"\n{node.get('title', 'An Enum')} has the members {listed}."] = None
+        elif isinstance(node, dict) and DEFINITIONS in node:
+            books[f"\n{_with_definitions(node)['description']}\n"] = None
         elif isinstance(node, dict | list):
             waiting += node.values() if isinstance(node, dict) else node
-    return f"{''.join(enums)} RETURN takes a member's name for it.\n" if enums else ""
+    named = f"{''.join(enums)} RETURN takes a member's name for it.\n" if enums else ""
+    return named + "".join(books)
 
 
 def is_wrapped(schema: Schema) -> bool:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from typing import Any
 
+from ..answers.codebook import Codebook
 from ..answers.quotes.quote import Quote
 from . import compat, hooks
 from .running import current_repl
@@ -51,11 +52,11 @@ def _script_shell() -> Any:
 
 
 def block_builtins() -> AbstractContextManager[None]:
-    """Makes `display` and `Quote` builtins while a run lasts, so that code can have its own of those names."""
+    """Makes `display`, `Quote` and `Codebook` builtins while a run lasts, so that code can redefine them."""
     from IPython.display import display
 
     def install(stack: ExitStack) -> None:
-        for name, value in {"display": display, "Quote": Quote}.items():
+        for name, value in {"display": display, "Quote": Quote, "Codebook": Codebook}.items():
             if not hasattr(builtins, name):
                 hooks.replace(stack, builtins, name, value)
 

@@ -10,6 +10,7 @@ from ..answers.failure import Failure
 from ..inputs.passage import partition
 from ..records.batch import Batch
 from ..records.llm import llm, llm_batch, llm_map
+from ..refine.discovery import llm_codebook
 from ..repl.guard import Stop
 from ..repl.running import current_repl
 from ..repl.shell import users_shell
@@ -36,7 +37,7 @@ def for_blocks(rlm: object, *, calls: bool) -> dict[str, Any]:
     if calls:
         names |= {"llm": llm, "llm_batch": llm_batch, "llm_map": llm_map, "Failure": Failure}
         names |= {"rlm": rlm, "rlm_batch": rlm_batch, "rlm_query": rlm, "rlm_query_batched": rlm_batch}
-        names.update(llm_query=llm_query, llm_query_batched=llm_query_batched)
+        names.update(llm_codebook=llm_codebook, llm_query=llm_query, llm_query_batched=llm_query_batched)
     return names
 
 

@@ -14,9 +14,10 @@ from .loop.replies import syntax
 if TYPE_CHECKING:
     from ..trace.run_span import RunSpan
 
-KINDS = {kind: kind for kind in ("llm", "llm_batch", "llm_map", "rlm", "rlm_batch")}
+KINDS = {kind: kind for kind in ("llm", "llm_batch", "llm_map", "llm_codebook", "rlm", "rlm_batch")}
 KINDS |= {"llm_query": "llm", "llm_query_batched": "llm_batch"}
 KINDS |= {"rlm_query": "rlm", "rlm_query_batched": "rlm_batch"}
+DISCOVERY = "llm_codebook-"  # How the names of that function's batches start.
 ENDS_A_RUN = ("RETURN", "FINAL", "SUBMIT")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SHOWS = ("print", "display")
@@ -26,13 +27,18 @@ def called(node: ast.AST) -> str:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
 
+def maker(batch: BatchSpan) -> str:
+    """The function that code called to make a batch."""
+    return "llm_codebook" if (batch.start.name or "").startswith(DISCOVERY) else batch.kind
+
+
 def _nodes(node: ast.AST, *, prompts: bool = True) -> Iterator[ast.AST]:
     """The nodes that a statement's result depends on. Without `prompts`, what only words a call is left out."""
     yield node
     inside: Iterable[ast.AST] = ast.iter_child_nodes(node)
     if isinstance(node, ast.Call) and called(node) in KINDS and not prompts:
         records = [*node.args[1:2], *(each.value for each in node.keywords if each.arg == "records")]
-        inside = records if called(node) == "llm_map" else ()
+        inside = records if called(node) in ("llm_map", "llm_codebook") else ()
     for child in inside:
         yield from _nodes(child, prompts=prompts)
 
@@ -127,7 +133,7 @@ class Program:
         """Each batch of a cell, with the places in its `code` that may have made it."""
         sites = [site for statement in code for site in self.reach(statement) if called(site) in KINDS]
         for kind in dict.fromkeys(KINDS.values()):
-            batches = [batch for batch in cell.batches if batch.kind == kind and not batch.mends]
+            batches = [batch for batch in cell.batches if maker(batch) == kind and not batch.mends]
             places = [site for site in sites if KINDS[called(site)] == kind]
             for at, batch in enumerate(batches):
                 yield batch, [places[at]] if len(places) == len(batches) else places
@@ -157,7 +163,8 @@ def used_batches(run: RunSpan) -> list[BatchSpan]:
     for cell in cells:
         for batch, its_sites in program.batches(cell, code[cell]):
             # Labels are about the data, wherever they go. Any other reply may be a finding, kept as a constant.
-            needed = every if countable_fields(batch.start.schema) and batch.kind != "llm" else direct
+            is_labels = countable_fields(batch.start.schema) and maker(batch) not in ("llm", "llm_codebook")
+            needed = every if is_labels else direct
             unseen = not its_sites and (cell is cells[-1] or needed.statements.intersection(code[cell]))
             if batch.answered and (unseen or needed.calls.intersection(its_sites)):
                 used.append(batch)

@@ -49,6 +49,8 @@ def sub(seen):
     """A value of the type that the example asks for."""
 
     def value(record):
+        if "categories that do not overlap" in seen.prompt:
+            return [{"label": "refund", "definition": "Asks for money back."}]
         if "What does this part set?" in seen.prompt:
             return {"kind": "other", "reason": record.strip()}
         if "What is the total?" in seen.prompt or "2 + 3" in seen.prompt:

@@ -114,13 +114,14 @@ def test_the_public_names():
             "llm",
             "llm_batch",
             "llm_map",
+            "llm_codebook",
             "partition",
             "RETURN",
             "playback",
             "command_line",
             "exported",
         ),
-        *("Batch", "Failure", "Quote", "Run", "Scripted"),
+        *("Batch", "Codebook", "Failure", "Quote", "Run", "Scripted"),
         *("RLMError", "RunError", "CallError", "BudgetError", "ConfigError", "TraceError"),
     }
 

@@ -17,7 +17,7 @@ from ...support.text import digest, head, without_addresses
 from ...trace import events as ev
 
 RESERVED = frozenset(
-    {"context", "RETURN", "rlm", "rlm_batch", "llm", "llm_batch", "llm_map", "partition"}
+    {"context", "RETURN", "rlm", "rlm_batch", "llm", "llm_batch", "llm_map", "llm_codebook", "partition"}
     | {"llm_query", "llm_query_batched", "rlm_query", "rlm_query_batched", "FINAL", "SUBMIT"}
 )
 

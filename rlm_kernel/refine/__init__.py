@@ -1,0 +1,1 @@
+"""Refines a question: `llm_codebook` finds its categories."""
