@@ -28,10 +28,13 @@ _hooking = threading.RLock()
 def type_name(returns: Any) -> str:
     if isinstance(returns, type):
         return returns.__name__
-    if isinstance(returns, Codebook):  # By its own name, a model would take the answer for a Codebook.
-        literal = f"Literal{list(returns)}"
-        return f"list[{literal}]" if returns.multiple else literal
-    return re.sub(r"\b(typing|__main__|rlm_kernel[\w.]*)\.", "", repr(returns))
+    text, waiting = repr(returns), [returns]
+    for each in waiting:
+        waiting += typing.get_args(each)
+        if isinstance(each, Codebook):  # By its own name, a model would take the answer for a Codebook.
+            literal = f"Literal{list(each)}"
+            text = text.replace(repr(each), f"list[{literal}]" if each.multiple else literal)
+    return re.sub(r"\b(typing|__main__|rlm_kernel[\w.]*)\.", "", text)
 
 
 def adapter(returns: Any) -> Any:

@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Optional
 
 from ..errors import ConfigError
 from ..support.drafts import replacing
@@ -61,22 +61,18 @@ class Codebook(Mapping[str, str]):
         lines = "".join(f"    {label!r}: {definition!r},\n" for label, definition in self.items())
         return f"Codebook({{\n{lines}}}{', multiple=True' if self.multiple else ''})"
 
-    @property
-    def _type(self) -> Any:
-        """The same as a type of `typing`, whose JSON Schema is marked with the definitions."""
+    def __get_pydantic_core_schema__(self, _: Any, handler: Any) -> Any:
+        """To pydantic it is a `Literal` whose JSON Schema is marked with the definitions."""
         from pydantic import WithJsonSchema
 
         schema = {"enum": list(self), "type": "string", DEFINITIONS: list(self.values())}
         literal: Any = Literal
         label: Any = Annotated[literal[tuple(self)], WithJsonSchema(schema)]
-        return list[label] if self.multiple else label
-
-    def __get_pydantic_core_schema__(self, _: Any, handler: Any) -> Any:
-        return handler.generate_schema(self._type)
+        return handler.generate_schema(list[label] if self.multiple else label)
 
     def __or__(self, other: None) -> Any:
         """`book | None`, for an answer that may be missing."""
-        return self._type | None if other is None else NotImplemented
+        return Optional[self] if other is None else NotImplemented  # noqa: UP045
 
     def save(self, path: str | Path) -> None:
         """Write it as JSON, with a line for each label. Another codebook that was there is kept as a `.bak` file."""
