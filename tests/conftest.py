@@ -87,6 +87,7 @@ def _clean_slate(tmp_path, monkeypatch):
         if name.startswith("RLM_") or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RLM_API_KEY_FILE", "none")
+    monkeypatch.setenv("LOGNAME", "kim")  # The default coder.
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / ".ipython"))
     monkeypatch.setattr(settings, "_configured", {})

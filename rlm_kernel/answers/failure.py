@@ -13,6 +13,7 @@ from ..values.contents import walk
 # up. Only that of a failure which this process has written counts, as a user's data may quote any other.
 _written: dict[tuple[str, str], str] = {}  # The message, by index and kind.
 _AS_TEXT = re.compile(r"\(index=(\d+),\s*kind=\W+(\w+)")
+NEED_A_PERSON = ("disputed", "unlabelled")  # No retry mends these kinds, and their messages say what does.
 _IN_TEXT = " Text was made from it, which must be made again without it."
 _UNPRINTABLE = "<unprintable Failure object>"  # What polars writes when `str` raises.
 
@@ -42,7 +43,7 @@ class Failure:
 
     def _explain(self) -> str:
         said = f"Item {self.index} has no answer ({self.kind}): {self.message}"
-        if self.kind == "disputed":  # Its message says how to settle it.
+        if self.kind in NEED_A_PERSON:
             return said
         return f"{said} Call .retry() on the batch, or set aside its .failures."
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from ..answers.returns import ReturnType
 from ..errors import require
 from ..records import amend, keys
-from ..records.labels import NO_VALUE, stamp
+from ..records.labels import HOW_TO_SETTLE, NO_VALUE, of_field, stamp
 from ..records.table import RecordTable
+from ..trace.events import Label
 from ..trace.spans import BatchSpan
 from . import counts, intervals
 from .checks import AuditName, Audits, Checks
@@ -44,20 +45,44 @@ class Findings:
 
     def begin(self, size: int) -> list[int]:
         """Make this the audit that counts, and give the slots with no verdict among the first `size` of its draw."""
-        audits, checks = Audits.of(self.table), self.checks
-        audits.chosen[self.audit] = stamp(time.time())
-        return [slot for slot in islice(audits.order(checks), size) if slot not in checks.verdicts]
+        Audits.of(self.table).chosen[self.audit.of_all] = stamp(time.time())
+        # What this coder has judged in a comparison was judged blind too, and is not asked again.
+        own = {slot: self.last_label(slot) for slot in self.unchecked(size)}
+        judged = {slot: label for slot, label in own.items() if label and "pair" in label}
+        if judged and self.audit.coder:
+            self.store({slot: self.labelling.code(label["value"]) for slot, label in judged.items()}, size)
+        return self.unchecked(size)
+
+    def unchecked(self, size: int) -> list[int]:
+        checks = self.checks
+        return [
+            slot for slot in islice(Audits.of(self.table).order(checks), size) if slot not in checks.verdicts
+        ]
+
+    def last_label(self, slot: int, *, drawn: bool = False) -> Label | None:
+        """The coder's latest label of a record among today's choices, or with `drawn` their latest verdict."""
+        table, name = self.table, self.audit.field
+        own = (
+            label
+            for label in table.given.get(slot, ())
+            if label["coder"] == self.audit.coder
+            and "judge" not in label
+            and (label["how"] == "drawn" or not drawn)
+            and of_field(label, name) is not NO_VALUE
+            and not table.had_other_choices(label, name)
+        )
+        return max(own, key=lambda label: label["time"], default=None)
 
     def store(self, codes: Mapping[int, int], size: int) -> None:
         """Store verdicts by slot. People's hold for identical records too, and a judge's for its own."""
         table, audit = self.table, self.audit
-        shared: dict[str, Any] = {
-            "how": "drawn",
-            "seed": audit.seed,
-            "size": size,
-        }
+        shared: dict[str, Any] = {"how": "drawn", "seed": audit.seed, "size": size}
         if audit.field is not None:
             shared["field"] = audit.field
+        if audit.pair:
+            shared["pair"] = audit.pair
+        if audit.coder:
+            shared["coder"] = audit.coder
         given = {slot: {"value": self.labelling.labels[code]} | shared for slot, code in codes.items()}
         if audit.judge:
             before = keys.numbers(keys.twins(table.keyed))
@@ -92,14 +117,19 @@ class Findings:
         ]
 
     def accuracy(self) -> Estimate:
+        """That on the records which were not tuned on. The interval holds that on all records too."""
         evidence, labelled = self.evidence(), self.labelled()
-        answered = evidence.said != NONE
-        checked = evidence.drawn & answered
-        total = int((answered & ~evidence.settled).sum() + (~labelled.sampled).sum())
-        hits = int((checked & (evidence.said == evidence.truth)).sum())
-        return intervals.share(
-            hits, int(checked.sum()), total, missing=int((evidence.missing & answered).sum())
+        answered, right = evidence.said != NONE, evidence.said == evidence.truth
+        checked, tuned = evidence.drawn & answered, evidence.settled & answered
+        fresh = int((answered & ~tuned).sum() + (~labelled.sampled).sum())
+        missing = int((evidence.missing & answered).sum())
+        estimate, low, high = intervals.share(
+            int((checked & right).sum()), int(checked.sum()), fresh, missing=missing
         )
+        if tuned.any():
+            of_all = [(each * fresh + (tuned & right).sum()) / (fresh + tuned.sum()) for each in (low, high)]
+            low, high = float(min(low, of_all[0])), float(max(high, of_all[1]))
+        return Estimate(estimate, low, high)
 
     def raw(self) -> list[float]:
         """The model's own count of each label, scaled up if it labelled a sample."""
@@ -116,6 +146,21 @@ class Findings:
     def rests_on(self) -> str:
         return counts.rests_on(self.labelled(), self.checks)
 
+    def other_coders(self) -> list[str]:
+        """Who else has given verdicts in this coder's audit."""
+        with self.batch.trace.lock:
+            coders = Audits.of(self.table).get(self.audit.of_all).coders
+        return [name for name in coders if name != self.audit.coder] if self.audit.coder else []
+
+    def disputes(self) -> dict[int, str]:
+        """What is disputed, by slot. A coder is told only of records that they have judged."""
+        judged, disputes = self.checks.verdicts, dict(self.table.disputes)
+        return {
+            at: each.message.removesuffix(HOW_TO_SETTLE)
+            for at, each in sorted(disputes.items())
+            if at in judged or not self.audit.coder
+        }
+
 
 class Review:
     """The user's review of an audit's sample: `slots` are those to check, and `at` is the one on screen.
@@ -125,9 +170,9 @@ class Review:
 
     def __init__(self, findings: Findings, size: int) -> None:
         self.findings, self._size = findings, size
-        records, checked = findings.table.records, list(findings.checks.verdicts)
-        distinct: dict[str, int] = {}
-        for slot in (*checked, *findings.begin(size)):
+        records, unchecked = findings.table.records, findings.begin(size)
+        checked, distinct = list(findings.checks.verdicts), dict[str, int]()
+        for slot in (*checked, *unchecked):
             distinct.setdefault(keys.record_text(records[slot]), slot)
         self.slots = list(distinct.values())
         self.at = len(set(self.slots).intersection(checked))
@@ -169,14 +214,41 @@ class AuditView(NamedTuple):
     html: Callable[[], str]
 
 
-class Audit:
+class Report:
+    """What an audit and a comparison share: how they show, and tables that have the records' index."""
+
+    def __init__(self, findings: Findings, index: Any, view: AuditView) -> None:
+        self._findings, self._index, self._view = findings, index, view
+
+    def _frame(self, slots: list[int], **columns: list[Any]) -> Any:
+        pandas = require("pandas", "tables")
+        index = pandas.Index(slots, dtype=int) if self._index is None else self._index.take(slots)
+        return pandas.DataFrame(
+            {"record": list(self._findings.table.records.at(slots)), **columns}, index, dtype=object
+        )
+
+    def _labels(self) -> list[Any]:
+        return self._findings.labelling.shown(self._findings.table.answers)
+
+    def __str__(self) -> str:
+        return self._view.text()
+
+    def _ipython_display_(self) -> None:
+        self._view.display()
+
+    def _repr_html_(self) -> str:
+        return self._view.html()
+
+
+class Audit(Report):
     """A random sample of a batch's records that a judge has checked. While you review, it follows your verdicts.
 
     `Batch.counts()` gives the corrected counts.
     """
 
-    def __init__(self, findings: Findings, index: Any, view: AuditView) -> None:
-        self._findings, self._index, self._view = findings, index, view
+    def __init__(self, findings: Findings, index: Any, view: AuditView, size: int) -> None:
+        super().__init__(findings, index, view)
+        self._size = size
 
     @property
     def checked(self) -> int:
@@ -191,18 +263,35 @@ class Audit:
     @property
     def disagreements(self) -> Any:
         """A DataFrame with the records' index, and the columns `record`, `model` and `verdict`."""
-        pandas, findings = require("pandas", "tables"), self._findings
-        pairs, labels = [pair for pair in findings.pairs() if pair[1] != pair[2]], self._labels()
-        slots = [slot for slot, _, _ in pairs]
-        columns = {
-            "record": [findings.table.records[slot] for slot in slots],
-            "model": [labels[said] for _, said, _ in pairs],
-            "verdict": [labels[truth] for _, _, truth in pairs],
-        }
-        index = pandas.Index(slots, dtype=int) if self._index is None else self._index.take(slots)
-        return pandas.DataFrame(columns, index, dtype=object).rename_axis(
-            columns=counts.caption(findings.checks)
+        pairs, labels = [pair for pair in self._findings.pairs() if pair[1] != pair[2]], self._labels()
+        found = self._frame(
+            [slot for slot, _, _ in pairs],
+            model=[labels[said] for _, said, _ in pairs],
+            verdict=[labels[truth] for _, _, truth in pairs],
         )
+        return found.rename_axis(columns=counts.caption(self._findings.checks))
+
+    @property
+    def verdicts(self) -> Any:
+        """A Series of the verdicts, with the records' index."""
+        labels, code = self._labels(), self._findings.labelling.code
+        given = sorted(self._findings.checks.verdicts.items())
+        found = self._frame([slot for slot, _ in given], verdict=[labels[code(each)] for _, each in given])
+        return found["verdict"].infer_objects()
+
+    @property
+    def unchecked(self) -> Any:
+        """A DataFrame of each `record` in the sample that has no verdict yet, as for a spreadsheet."""
+        return self._frame(self._findings.unchecked(self._size))
+
+    def by_label(self) -> Any:
+        """A DataFrame by label of `precision` and `recall`, each with the `_low` and `_high` of its 95% interval."""
+        pandas, findings, labels = require("pandas", "tables"), self._findings, self._labels()
+        evidence, sampled = findings.evidence(), findings.labelled().sampled
+        fresh = evidence.where((evidence.said != NONE) & ~evidence.settled)
+        columns = intervals.precision_and_recall(fresh, len(labels), len(sampled) / sampled.sum())
+        index = pandas.Index(labels, dtype=object, name=findings.labelling.field or "label")
+        return pandas.DataFrame(columns, index).rename_axis(columns=counts.caption(findings.checks))
 
     def confusion(self) -> Any:
         """A DataFrame of counts in the sample, with a row for each verdict and a column for each label of the model."""
@@ -213,19 +302,7 @@ class Audit:
         names = (f"checked by {self._findings.checks.whose}", "model")
         return pandas.DataFrame(cells, *(pandas.Index(labels, dtype=object, name=name) for name in names))
 
-    def _labels(self) -> list[Any]:
-        return self._findings.labelling.shown(self._findings.table.answers)
-
     def __repr__(self) -> str:
         estimate, low, high = self.accuracy
         agreed = f": the model agrees on {estimate:.1%} ({low:.1%} to {high:.1%})" if self.checked else ""
         return f"<Audit of {self._findings.rests_on()}{agreed}>"
-
-    def __str__(self) -> str:
-        return self._view.text()
-
-    def _ipython_display_(self) -> None:
-        self._view.display()
-
-    def _repr_html_(self) -> str:
-        return self._view.html()

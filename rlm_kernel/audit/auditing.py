@@ -1,50 +1,94 @@
-"""`Batch.audit`: has a judge check a random sample, or starts the user's review of one."""
+"""`Batch.audit` and `Batch.compare`: has a judge check a random sample, or starts the user's review of one."""
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, islice
 from typing import Any
 
 from .. import values
 from ..answers.failure import Failure
 from ..errors import CallError, ConfigError, ReturnTypeError
 from ..models.model import Model
-from ..records import amend, indexes, labels
+from ..records import amend, indexes, labels, people
 from ..records.ledger import Ledger
 from ..repl import scope
+from ..support.text import plural
 from ..views import show
-from .audit import Audit, Findings, Review
+from .audit import Audit, AuditView, Findings, Review
 from .checks import AuditName, Audits
-from .labelling import Labelling
+from .comparison import Comparison
+from .differences import Differences, pair_of, refuse_shared_answers
+from .labelling import Labelling, countable_fields
 
 # Takes records and a model, and gives its answers.
 AskModel = Callable[[Findings, list[Any], Any], Iterable[Any]]
 
 
-def audit(ask_model: AskModel, ledger: Ledger, size: int, judge: Any, field: str | None, seed: int) -> Audit:
+def audit(
+    ask_model: AskModel,
+    ledger: Ledger,
+    size: int,
+    judge: Any,
+    field: str | None,
+    seed: int,
+    coder: str | None,
+) -> Audit:
     scope.refuse_in_model_code("audit")
-    for name, number, least in (("n", size, 1), ("seed", seed, 0)):
-        if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
-            raise ConfigError(f"{name} must be a whole number of at least {least}, not {number!r}.")
-    labelling = Labelling(ledger.return_type, field)
-    if (batch := ledger.span) is None or (table := batch.table) is None:
-        raise ConfigError(
-            "This batch has no trace to keep an audit in: it is empty, a copy, or was never sent."
-        )
-    size = int(size)
+    size, seed = _whole("n", size, 1), _whole("seed", seed, 0)
+    labelling, (batch, table) = Labelling(ledger.return_type, field), ledger.traced()
+    if coder is not None and not (isinstance(coder, str) and coder.strip()):
+        raise ConfigError(f"coder must be a person's name, not {coder!r}.")
+    if coder and isinstance(judge, str | Model):
+        raise ConfigError("coder names a person, and this judge is a model. Leave out one of them.")
+    name, before = AuditName(field, _judge_name(judge), seed), 0
+    if coder or judge is None:
+        name = AuditName(field, "", seed, coder=coder or people.coder(batch))
+    else:
+        name, before = _audit_of(judge, name, Audits.of(table))
+    findings, size = Findings(batch, name, labelling), max(size, before)
+    return Audit(findings, ledger.index, _check(judge, findings, size, ledger, ask_model), size)
+
+
+def compare(
+    ask_model: AskModel, new: Ledger, old: Ledger, size: int, judge: Any, field: str | None
+) -> Comparison:
+    scope.refuse_in_model_code("compare")
+    size, (batch, table), (_, old_table) = _whole("n", size, 0), new.traced(), old.traced()
+    refuse_shared_answers(table, old_table)
+    name = AuditName(field, _judge_name(judge), pair=pair_of(table, old_table))
     if judge is None:
-        show.require_reviewer()
-    named, before = _audit_of(judge, AuditName(field, _judge_name(judge), int(seed)), Audits.of(table))
-    findings, review = Findings(batch, named, labelling), None
+        name = name._replace(coder=people.coder(batch))
+    else:
+        name, _ = _audit_of(judge, name, Audits.of(table))
+    # The old batch may have had this label for its whole answer.
+    old_field = None if old.return_type and countable_fields(old.return_type.marked) == [None] else field
+    labelling, old_labelling = Labelling(new.return_type, field), Labelling(old.return_type, old_field)
+    found = Differences(batch, name, labelling, old=old_table, old_labelling=old_labelling)
+    return Comparison(found, new.index, _check(judge, found, size, new, ask_model))
+
+
+def _whole(name: str, number: Any, least: int) -> int:
+    if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
+        raise ConfigError(f"{name} must be a whole number of at least {least}, not {number!r}.")
+    return int(number)
+
+
+def _check(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: AskModel) -> AuditView:
+    """Get a judge's verdicts, or start the user's review, and give the view of what they show."""
     try:
         if judge is None:
             review = Review(findings, size)
+            return show.audit(findings, review if review.slots and size else None)
+        if findings.audit.coder and _is_known_answers(judge):
+            _take_sheet(judge, findings, size, ledger)
         else:
-            _ask(judge, findings, max(size, before), ledger, ask_model)
-        return Audit(findings, ledger.index, show.audit(findings, review))
+            _ask(judge, findings, size, ledger, ask_model)
+        return show.audit(findings, None)
     finally:
-        amend.write_notebook(batch.trace)
+        amend.write_notebook(findings.batch.trace)
 
 
 def _audit_of(judge: Any, name: AuditName, audits: Audits) -> tuple[AuditName, int]:
@@ -106,28 +150,43 @@ def _ask(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: A
     for slot, failure in failures.items():
         raise CallError(
             f"The judge gave no verdict on record {table.label(slot)!r} ({failure.kind}): {failure.message} "
-            "Call audit again to go on.",
+            "Make the same call again to go on.",
             failure.kind,
         )
 
 
 def _look_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
-    wanted = slots if ledger.index is None else ledger.index.take(slots).tolist()
-    is_series = values.is_pandas(known)
-    if is_series and ledger.index is None:
-        indexes.require_positions(known.index, len(ledger.records), "judge")
-    if is_series and (ledger.index is None or known.index.equals(ledger.index)):
-        return list(known.iloc[slots])
-    if len(set(wanted)) < len(wanted) or (is_series and not known.index.is_unique):
+    found = indexes.look_up(known, ledger.index, len(ledger.records), slots, "judge")
+    if lacking := [slot for slot in slots if slot not in found]:
+        label = lacking[0] if ledger.index is None else ledger.index.take(lacking[:1]).tolist()[0]
         raise ConfigError(
-            "Known answers go by the records' index, and a label is repeated there or in theirs."
+            f"The known answers lack {len(lacking):,} of the {len(slots):,} records that were drawn, such as "
+            f"{label!r}. Only a random sample can correct counts, so they must cover it. For others use correct()."
         )
-    if lacking := [label for label in wanted if label not in known]:
-        raise ConfigError(
-            f"The known answers lack {len(lacking):,} of the {len(wanted):,} records that were drawn, such as "
-            f"{lacking[0]!r}. Only a random sample can correct counts, so they must cover it. For others use correct()."
+    return [found[slot] for slot in slots]
+
+
+def _take_sheet(sheet: Any, findings: Findings, size: int, ledger: Ledger) -> None:
+    """Store a person's labels for the sample. A blank is a record that they skipped, and an edit a change of mind."""
+    table, labelling, checks = findings.table, findings.labelling, findings.checks
+    findings.begin(size)
+    given = indexes.look_up(sheet, ledger.index, len(ledger.records), list(table.in_order()), "judge")
+    if len(sheet) and not given:
+        raise ConfigError("The judge has no label of the records' index, so none of its labels has a record.")
+    new = {}
+    for slot, answer in given.items():
+        if not values.is_blank(answer) or (answer is None and None in labelling.labels):
+            code, last = _code(answer, labelling, table.label(slot)), findings.last_label(slot, drawn=True)
+            if last is None or labelling.code(last["value"]) != code:
+                new[slot] = code
+    drawn = islice(chain(Audits.of(table).order(checks), checks.tuned), size)
+    findings.store({slot: new[slot] for slot in drawn if slot in new}, size)
+    if left := sum(findings.last_label(slot, drawn=True) is None for slot in new):
+        print(
+            f"{plural(left, 'label')} of {findings.audit.coder} lie outside this sample of {size:,}, and were not "
+            f"taken. n={table.stored} takes them all.",
+            file=sys.stderr,
         )
-    return [known.loc[label] if is_series else known[label] for label in wanted]
 
 
 def _code(answer: Any, labelling: Labelling, label: Any) -> int:

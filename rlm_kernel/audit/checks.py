@@ -6,7 +6,7 @@ import math
 import weakref
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import chain, islice
@@ -22,16 +22,31 @@ _audits: weakref.WeakKeyDictionary[RecordTable, Audits] = weakref.WeakKeyDiction
 
 
 class AuditName(NamedTuple):
-    """What tells audits apart. The `judge` is in words, and empty for people. Namesakes differ in when they `began`."""
+    """What tells audits apart. The `judge` is in words, and empty for people. Namesakes differ in when they `began`.
+
+    People's audit has the verdicts of all of them, or of one `coder`. A comparison's has the name of its `pair`.
+    """
 
     field: str | None
     judge: str = ""
     seed: int = 0
     began: str = ""
+    pair: str = ""
+    coder: str = ""
 
     @classmethod
     def of(cls, label: Label) -> AuditName:
-        return cls(label.get("field"), label.get("judge", ""), label.get("seed", 0), label.get("began", ""))
+        judge, began, pair = label.get("judge", ""), label.get("began", ""), label.get("pair", "")
+        return cls(label.get("field"), judge, label.get("seed", 0), began, pair)
+
+    @property
+    def of_all(self) -> AuditName:
+        return self._replace(coder="")
+
+    def has(self, label: Label) -> bool:
+        """Whether a label is one of its verdicts. One that has no coder's name is anyone's."""
+        is_theirs = not self.coder or label["coder"] in (self.coder, "")
+        return label["how"] == "drawn" and AuditName.of(label) == self.of_all and is_theirs
 
 
 @dataclass
@@ -49,11 +64,12 @@ class Checks:
     tuned: dict[int, Any] = field(default_factory=dict)
     first: list[int] = field(default_factory=list)  # Drawn in another way, and so put before all others.
     time: str = ""
+    coders: list[str] = field(default_factory=list)
 
     @property
     def whose(self) -> str:
         """The judge in words. It is never "you", since what is saved has other readers."""
-        return self.audit.judge or "a person"
+        return self.audit.judge or " and ".join(self.coders) or self.audit.coder or "a person"
 
     @property
     def missing(self) -> list[int]:
@@ -107,19 +123,21 @@ class Audits:
         return chain(checks.first, fresh, (slot for slot, known in checks.tuned.items() if known is NO_VALUE))
 
     def _drawn(self) -> Iterator[tuple[int, Label]]:
-        given = list(self._table.given.items())
-        return ((slot, label) for slot, each in given for label in each if label["how"] == "drawn")
+        """The verdicts of audits. Those of comparisons are no sample of all records, and count as picked out."""
+        given = ((slot, label) for slot, each in list(self._table.given.items()) for label in each)
+        return ((slot, label) for slot, label in given if label["how"] == "drawn" and "pair" not in label)
 
-    def _first_used(self) -> str:
+    def first_used(self) -> str:
         """When this wording was. The store forgets that with `clean`, and never knew of a colleague's use."""
         start, wording = self._table.start, keys.wording(self._table.start)
-        checked = (label["time"] for _, label in self._drawn() if label.get("wording") == wording)
+        given = chain.from_iterable(list(self._table.given.values()))
+        checked = (label["time"] for label in given if label.get("wording") == wording)
         return min([labels.stamp(start.since or start.time), *checked])
 
     def _read(self, audit: AuditName) -> Checks:
-        table, checks, first_used = self._table, Checks(audit), self._first_used()
+        table, checks, first_used = self._table, Checks(audit), self.first_used()
         drawn = [pair for pair in self._drawn() if pair[1].get("field") == audit.field]
-        own: dict[int, Label] = {}
+        own, coders = dict[int, Label](), set[str]()
         for slot, label in sorted(drawn, key=lambda pair: pair[1]["time"]):
             if label["time"] < first_used:
                 checks.tuned.setdefault(slot, NO_VALUE)
@@ -128,11 +146,13 @@ class Audits:
             if slot in checks.tuned:
                 if label.get("judge", "") in ("", audit.judge):
                     checks.tuned[slot] = self._verdict(slot, label)
-            elif AuditName.of(label) == audit and slot not in table.disputes:
+            elif audit.has(label) and (audit.coder or slot not in table.disputes):
                 own[slot] = label
+                coders.add(label["coder"])
         if not own:
             return checks
         checks.time = max(label["time"] for label in own.values())
+        checks.coders = sorted(coders - {""})
         checks.first = _drawn_by_position(own, table.stored)
         size = max(label.get("size", 0) for label in own.values())
         walked = _as_far_as_checked(self.order(checks), own, size)
@@ -141,7 +161,7 @@ class Audits:
         if table.start.sample and table.stored > table.start.sample:  # What was sampled first is random too.
             sampled = set(islice(table.in_order(), table.start.sample))
             candidates.append([slot for slot in walked if slot in sampled])
-        _, checks.sample = min(_best_start(each, own) for each in candidates)
+        _, checks.sample = min(best_start(each, own) for each in candidates)
         return checks
 
     def _verdict(self, slot: int, label: Label) -> Any:
@@ -195,7 +215,7 @@ def _as_far_as_checked(order: Iterable[int], verdicts: dict[int, Label], size: i
     return walked
 
 
-def _best_start(order: list[int], verdicts: dict[int, Label]) -> tuple[float, list[int]]:
+def best_start(order: list[int], verdicts: Container[int]) -> tuple[float, list[int]]:
     """Any start of the order is a random sample. Gives the one with about the narrowest interval, after that width.
 
     A longer one has less chance in it, but each record in it with no verdict may have any label.

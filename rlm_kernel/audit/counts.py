@@ -111,6 +111,8 @@ def rests_on(labelled: Labelled, checks: Checks | None) -> str:
     checked = "none checked"
     if checks:
         checked = f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}"
+        if (random := len(checks.sample) - len(checks.missing)) < len(checks.verdicts):
+            checked += f", {random:,} of them as a random sample"
         if checks.missing:
             checked += f" ({len(checks.missing):,} more in the sample, new or skipped, wait for audit())"
     return f"a sample of {sampled:,} of {total:,}, {checked}" if sampled < total else checked

@@ -5,6 +5,7 @@ Labels are numbers from 0, and every argument is a NumPy array with one entry fo
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -134,3 +135,50 @@ def share(hits: int, checked: int, total: int, confidence: float = 0.95, missing
 
     low, high = bounds(hits / checked * total, _either_way(draws, hits, checked - hits, missing), confidence)
     return Estimate(hits / checked, float(low / total), float(high / total))
+
+
+def net_gain(checked: Counter[int], missing: int, picked: list[int], total: int) -> Estimate:
+    """Estimate the sum of `total` gains, each 1, -1 or 0, from a random sample that has these and some `missing`.
+
+    Other gains that are known were `picked` out. With no sample there is no estimate, and the bounds are certain.
+    """
+    numpy, size = require("numpy", "tables"), checked.total()
+    rng, known, unchecked = numpy.random.default_rng(0), checked[1] - checked[-1], total - size
+    unknown = unchecked - len(picked)
+    least, most = known + sum(picked) - unknown, known + sum(picked) + unknown
+    if not size:
+        return Estimate(float("nan") if unknown else least, least, most)
+
+    def draws(fixed: int, broken: int) -> Any:
+        shares = rng.dirichlet([fixed + 0.5, broken + 0.5, checked[0] + 0.5], _DRAWS)
+        return numpy.clip(known + rng.multinomial(unchecked, shares) @ [1, -1, 0], least, most)
+
+    estimate = min(max(known * total / size, least), most)
+    low, high = bounds(estimate, _either_way(draws, checked[1], checked[-1], missing), 0.95)
+    return Estimate(estimate, float(low), float(high))
+
+
+def precision_and_recall(evidence: Evidence, labels: int, scale: float) -> dict[str, Any]:
+    """Each with its bounds, as arrays by label. The records stand for `scale` times as many, if they are a sample."""
+    numpy, parts = require("numpy", "tables"), _Parts(evidence, labels)
+    rng, sizes = (
+        numpy.random.default_rng(0),
+        numpy.rint((parts.checked + parts.unchecked) * scale).astype(int),
+    )
+
+    def draws(hits: Any) -> Any:
+        """How many truly have each label in each part, if so many of the sample do."""
+        shares = rng.beta(hits + 0.5, parts.checked + parts.missing - hits + 0.5, (_DRAWS, 2, labels))
+        return (parts.hits + rng.binomial(sizes - parts.checked, shares)).swapaxes(0, 1)
+
+    def figures(found: Any, missed: Any) -> Any:
+        return numpy.stack([found / sizes[0], found / (found + missed)])
+
+    fewest, most = draws(parts.hits), draws(parts.hits + parts.missing)
+    with numpy.errstate(invalid="ignore", divide="ignore"):
+        estimate = figures(*numpy.where(sizes > 0, parts.rates(numpy.nan) * sizes, 0))
+        # A draw in which no record has the label says nothing of its recall, and so widens the interval.
+        low = numpy.quantile(numpy.nan_to_num(figures(fewest[0], most[1]), nan=0), 0.025, axis=1)
+        high = numpy.quantile(numpy.nan_to_num(figures(most[0], fewest[1]), nan=1), 0.975, axis=1)
+    found = {"": estimate, "_low": numpy.fmin(low, estimate), "_high": numpy.fmax(high, estimate)}
+    return {name + end: found[end][at] for at, name in enumerate(("precision", "recall")) for end in found}

@@ -31,6 +31,7 @@ class Labelling:
             raise ConfigError(_why_uncountable(return_type, field))
         self.return_type, self.field = return_type, field
         node = schema if fields == [None] else schemas.fields(schema)[field or ""]
+        self.definitions = schemas.definitions(node)
         self._default = node.get("default")
         self.labels: list[Any] = schemas.labels(node) or []
         if field and any(schemas.types(leaf) == ["null"] for leaf in schemas.leaves(schema)):

@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Literal, NoReturn
 
+from ..answers.failure import NEED_A_PERSON, refuse_failures
 from ..answers.failure import Failure as Failure
-from ..answers.failure import refuse_failures
 from ..answers.quotes.quote import Quote
 from ..errors import CallError, ConfigError, require
 from ..repl.guard import namespace_of_block
@@ -23,6 +23,7 @@ from .request import Origin
 
 if TYPE_CHECKING:
     from ..audit.audit import Audit
+    from ..audit.comparison import Comparison
     from .ledger import Ledger
     from .request import Fill
 
@@ -39,6 +40,8 @@ Ask = Callable[Concatenate["Batch", "Ledger", Sequence[int], "Fill", ...], None]
 
 class Batch(list[Any]):
     """Results in input order. A slot with no answer holds a `Failure`."""
+
+    from_labels: ClassVar[Callable[..., Batch]]  # `records/llm.py` has it, with the other ways to make one.
 
     _ledger: Ledger | None = None
     _index: Any = None
@@ -151,18 +154,51 @@ class Batch(list[Any]):
         table = pandas.DataFrame({name: _narrowed(column) for name, column in series.items()})
         return table if self._index is None else table.set_axis(self._index)
 
-    def audit(self, n: int = 100, *, judge: Any = None, field: str | None = None, seed: int = 0) -> Audit:
+    def audit(
+        self,
+        n: int = 100,
+        *,
+        judge: Any = None,
+        field: str | None = None,
+        seed: int = 0,
+        coder: str | None = None,
+    ) -> Audit:
         """Check a random sample of `n` records, so that `counts` can correct the model's mistakes.
 
         With no `judge` you review them yourself, and your verdicts are corrections too. A judge is a model, a
         function of the record, or a Series or mapping of known answers by index. A larger `n` extends the sample.
+        `coder` says whose verdicts they are. With one, a Series or mapping is that person's labels.
 
         >>> labels.audit(200)
         """
         ledger = self._lined_up()
         if ledger.audit is None:
             raise ConfigError(_ONLY_A_COPY.format("no longer knows its trace, so it cannot be audited"))
-        return ledger.audit(ledger, n, judge, field, seed)
+        return ledger.audit(ledger, n, judge, field, seed, coder)
+
+    def compare(self, old: Batch, n: int = 100, *, judge: Any = None, field: str | None = None) -> Comparison:
+        """Find out whether this batch is right more often than `old`, from up to `n` records on which they differ.
+
+        You review those without seeing which said what, unless there is a `judge`, as for `audit`. With `n=0`
+        it asks nothing, and reports on the labels that people have given.
+
+        >>> reworded.compare(labels).gain
+        """
+        if not isinstance(old, Batch):
+            raise ConfigError(
+                f"compare takes another Batch, not a {type(old).__name__}. Batch.from_labels makes one of any labels."
+            )
+        ledger = self._lined_up()
+        if ledger.compare is None:
+            raise ConfigError(_ONLY_A_COPY.format("no longer knows its trace, so it cannot be compared"))
+        return ledger.compare(ledger, Batch._lined_up(old), n, judge, field)
+
+    def agreement(self, field: str | None = None) -> Any:
+        """A DataFrame of `a`, `b`, `records`, `agreement`, `kappa` and `alpha`.
+
+        It has a row for each pair of coders, and for each coder and the model. `.attrs["alpha"]` is that of all coders.
+        """
+        return self._lined_up().agreement(field)
 
     def counts(self, by: Any = None, *, field: str | None = None, confidence: float = 0.95) -> Any:
         """A DataFrame by label, and by group with `by`, of `labelled`, `estimate`, `low` and `high`.
@@ -176,7 +212,7 @@ class Batch(list[Any]):
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]
             retry = self._how_to_retry("rest=False" if len(failures) < len(self.failures) else "")
-            advice = "" if first.kind == "disputed" else f" Call {retry}, or .correct() them."
+            advice = "" if first.kind in NEED_A_PERSON else f" Call {retry}, or .correct() them."
             raise CallError(
                 f"{len(failures):,} of these records have no answer, the first being item {first.index} "
                 f"({first.kind}): {first.message}{advice}",
@@ -186,7 +222,7 @@ class Batch(list[Any]):
 
     def _retry_or(self, failure: Failure) -> str:
         """The start of an error's advice. No retry settles a dispute, whose own message says what does."""
-        return "Or" if failure.kind == "disputed" else f"Call {self._how_to_retry()}, or"
+        return "Or" if failure.kind in NEED_A_PERSON else f"Call {self._how_to_retry()}, or"
 
     def _how_to_retry(self, arguments: str = "") -> str:
         """For an error's advice. A copy cannot retry."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..answers import schemas
 from ..answers.returns import Answer, ReturnType
+from ..audit import agreement
 from ..errors import BudgetError, ConfigError
 from ..inputs.images import marks
 from ..models.caller import Caller, CallResult, CallSpec
@@ -88,6 +89,8 @@ class BatchRunner:
                 self._add_records()
                 tree.wait(self._carry_out(reused))
                 tree.check()
+                if not self._progress.span.mends and (score := agreement.with_people(self._progress.table)):
+                    tree.notify(score)
             finally:
                 self._caller.count_calls(-len(self._waiting))
         if tree.store and self._progress.new_answers > 1:

@@ -135,12 +135,13 @@ def gather(ledger: Ledger, send: Send, sample: int | None = None) -> Batch:
     results = [waiting] * count if slots is None else [Failure(slot, *NOT_SAMPLED) for slot in range(count)]
     for slot in slots or ():
         results[slot] = waiting
-    return ask_for(new_batch(_linked(ledger), results), ledger, slots or range(count))
+    return ask_for(new_batch(linked(ledger), results), ledger, slots or range(count))
 
 
-def _linked(ledger: Ledger) -> Ledger:
+def linked(ledger: Ledger) -> Ledger:
     """The ledger, with the functions by which its batch acts on a trace."""
-    ledger.keep, ledger.refresh, ledger.audit = _keep, _refresh, partial(auditing.audit, _ask_judge)
+    ledger.keep, ledger.refresh = _keep, _refresh
+    ledger.audit, ledger.compare = partial(auditing.audit, _ask_judge), partial(auditing.compare, _ask_judge)
     return ledger
 
 
@@ -331,7 +332,7 @@ def _ledger(span: BatchSpan) -> Ledger:
     index = indexes.rebuild(start.index, table.labels or []) if start.index else None
     records = Records.of(table.records, span.trace.images.ids, table.layouts)
     return_type = None if start.schema is None else ReturnType(start.schema, patterns=False)
-    ledger = _linked(Ledger(span.kind, records, index, return_type, system=start.system))
+    ledger = linked(Ledger(span.kind, records, index, return_type, system=start.system))
     if start.kind != "rlm_batch" and span.model:
         failed = (each for each in span.results if isinstance(each, ev.RecordsFailed))
         records.unreadable = {

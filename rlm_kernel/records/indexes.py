@@ -111,3 +111,17 @@ def position(index: Any, count: int, label: Any) -> int:
             advice = f"Give the position of one, such as {slots[0]} or {slots[1]}, with positions=True."
         raise ConfigError(f"{how} the label {label!r} in their index. {advice}")
     return int(slots[0])
+
+
+def look_up(known: Any, index: Any, count: int, slots: Sequence[int], name: str) -> dict[int, Any]:
+    """By slot, what a Series or mapping has for these records. It goes by their `index`, or with none by position."""
+    is_series = values.is_pandas(known)
+    if is_series and index is None:
+        require_positions(known.index, count, name)
+    if is_series and (index is None or known.index.equals(index)):
+        return dict(zip(slots, known.iloc[list(slots)], strict=True))
+    wanted = slots if index is None else index.take(slots).tolist()
+    if len(set(wanted)) < len(wanted) or (is_series and not known.index.is_unique):
+        raise ConfigError(f"{name} goes by the records' index, and a label is repeated there or in its own.")
+    known = dict(known.items()) if is_series else known
+    return {slot: known[label] for slot, label in zip(slots, wanted, strict=True) if label in known}

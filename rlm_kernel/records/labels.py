@@ -11,6 +11,7 @@ from typing import Any
 from ..trace.events import Label
 
 NO_VALUE: Any = object()
+HOW_TO_SETTLE = " Settle it with .correct()."
 
 
 def stamp(seconds: float) -> str:
@@ -65,7 +66,7 @@ def without_reruns(labels: Iterable[Label]) -> list[Label]:
     kept, reruns = [], defaultdict(list)
     for label in sorted(labels, key=lambda each: each["time"]):
         if label.get("began"):
-            reruns[tuple(map(label.get, ("judge", "field", "seed", "wording", "nth")))].append(label)
+            reruns[tuple(map(label.get, ("judge", "field", "seed", "pair", "wording", "nth")))].append(label)
         else:
             kept.append(label)
     for first, *later in reruns.values():
@@ -92,7 +93,7 @@ def dispute(labels: Sequence[Label]) -> str | None:
             since = {each.get("field") for each in labels if each["time"] > earlier["time"]}
             one, other = ({key: each[key] for key in each if key not in since} for each in (one, other))
         if NO_VALUE not in (one, other) and one != other and not _prevails(later, earlier):
-            return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}. Settle it with .correct()."
+            return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}.{HOW_TO_SETTLE}"
     return None
 
 

@@ -12,7 +12,7 @@ from .. import values
 from ..answers.failure import Failure
 from ..answers.quotes.records import RecordTexts
 from ..answers.returns import Answer, ReturnType
-from ..audit import counts
+from ..audit import agreement, counts
 from ..audit.checks import Audits
 from ..audit.counts import Labelled
 from ..audit.intervals import NONE
@@ -24,16 +24,18 @@ from .rows import Records
 
 if TYPE_CHECKING:
     from ..audit.audit import Audit
+    from ..audit.comparison import Comparison
     from ..trace.spans import BatchSpan
     from .batch import Ask
+    from .table import RecordTable
 
 
 @dataclass(eq=False)
 class Ledger:
     """The records and type of one batch, with the functions by which its `Batch` acts on a trace.
 
-    `ask` makes its calls, `keep` stores the user's corrections, `refresh` takes in those of others, and `audit`
-    starts an audit. `span` is the batch in its trace, whose table says where each answer came from. `batch` is that
+    `ask` makes its calls, `keep` stores the user's corrections, `refresh` takes in those of others, and `audit` and
+    `compare` start those. `span` is the batch in its trace, whose table says where each answer came from. `batch` is that
     span's id, which is all that code in another kernel knows of it. `origins` stand in where the table cannot say.
     """
 
@@ -46,6 +48,7 @@ class Ledger:
     keep: Callable[[BatchSpan | None, dict[int, Any]], list[int]] | None = None
     refresh: Callable[[BatchSpan], None] | None = None
     audit: Callable[..., Audit] | None = None
+    compare: Callable[..., Comparison] | None = None
     origins: dict[int, Origin] = field(default_factory=dict)
     batch: str | None = None
     # So that two retries never buy one record.
@@ -72,6 +75,13 @@ class Ledger:
         elif self.origins:
             for slot in slots:
                 self.origins.pop(slot, None)
+
+    def traced(self) -> tuple[BatchSpan, RecordTable]:
+        if self.span is None or self.span.table is None:
+            raise ConfigError(
+                "This batch has no trace to keep verdicts in: it is empty, a copy, or was never sent."
+            )
+        return self.span, self.span.table
 
     def origin(self, slot: int) -> Origin:
         if slot in self.origins or not (self.span and (table := self.span.table)):
@@ -111,7 +121,7 @@ class Ledger:
             if self.origin(slot).status == "not_sampled":
                 raise ConfigError(f"Nothing was corrected, since {label!r} is not in the sample.")
             try:
-                checked[slot] = self._fitted(slot, values.native(value))
+                checked[slot] = self.fitted(slot, value)
             except ReturnTypeError as mismatch:
                 raise ConfigError(
                     f"Nothing was corrected, since {values.preview(value, 80)} for {label!r} does not fit: {mismatch}."
@@ -150,11 +160,20 @@ class Ledger:
         record, layout = self.records.at([slot])[0], self.records.layouts.get(slot)
         return self.return_type.within(RecordTexts(self.kind, record, layout, self.system))
 
-    def _fitted(self, slot: int, value: Any) -> Answer:
+    def agreement(self, field_name: str | None) -> Any:
+        batch, table = self.traced()
+        with batch.trace.lock:
+            return agreement.frame(table, Labelling(self.return_type, field_name))
+
+    def fitted(self, slot: int, value: Any, *, spelled: bool = False) -> Answer:
+        """The user's value as an answer. If it may be `spelled` as in a file, "3" is taken for 3."""
+        value = values.native(value)
         if (wanted := self._wanted(slot)) is None:
             if not isinstance(value, str):
                 raise ReturnTypeError("this batch has no `returns`, so its answers are str")
             return Answer(value, value)
+        if spelled and isinstance(value, str | int | float) and not values.is_blank(value):
+            return wanted.answer(values.jsonable(value))
         checked = wanted.check(value)
         return wanted.answer(values.jsonable(value if isinstance(value, dict) else checked))
 

@@ -185,6 +185,22 @@ def llm_map(
     )
 
 
+def from_labels(records: Iterable[Any], values: Any, *, returns: Any, name: str | None = None) -> Batch:
+    """A `Batch` of labels that came from anywhere, to correct, audit, compare and count.
+
+    `values` has one for each record: in their order, or as a Series or mapping by their index. A blank leaves a
+    `Failure`. `records`, `returns` and `name` are as for `llm_map`.
+
+    >>> Batch.from_labels(df.text, df.old_topic, returns=Topic, name="topic")
+    """
+    from .from_labels import batch
+
+    return batch(records, values, returns, name)
+
+
+Batch.from_labels = staticmethod(from_labels)
+
+
 def _prompts(items: list[Any], name: Callable[[int], str], wanted: ReturnType | None) -> Records:
     from .rows import Records, Rows
 

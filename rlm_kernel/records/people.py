@@ -179,11 +179,11 @@ def new_among(batch: BatchSpan, data: dict[int, Any]) -> tuple[dict[int, Any], l
 
     Also the slots where such an old one has been overruled since. To repeat one does settle a dispute.
     """
-    table, coder = batch.table, _coder(batch)
+    table, name = batch.table, coder(batch)
     assert table
     new, overruled = {}, []
     for slot, value in data.items():
-        own = [each for each in table.given.get(slot, ()) if each["coder"] == coder and "judge" not in each]
+        own = [each for each in table.given.get(slot, ()) if each["coder"] == name and "judge" not in each]
         last = max(own, key=lambda label: label["time"], default=None)
         is_repeat = (
             last and "field" not in last and (last["value"], last.get("choices")) == (value, table.choices)
@@ -203,7 +203,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     """
     table, question = batch.table, keys.question(batch.start)
     assert table
-    coder, new = _coder(batch), []
+    name, new = coder(batch), []
     wording, first_of = keys.wording(table.start), dict[str, int]()
     # A new label comes after those that it follows, even if this clock is behind the one that they were given by.
     earlier = (labels.seconds(each) + _TICK for slot in given for each in table.given.get(slot, ()))
@@ -212,19 +212,19 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
         label: Any = {
             "question": question,
             "record": key,
+            "coder": name,
             **own,
             "wording": wording,
             "choices": table.choices,
-            "coder": coder,
             "time": now,
         }
         standing = labels.standing(table.given.get(slot, ()))
-        seen = [each for each in standing if each["coder"] not in ("", coder)]
+        seen = [each for each in standing if each["coder"] not in ("", name)]
         if seen and label["how"] == "picked":
             label["overrules"] = list(map(labels.signature, seen))
         if "judge" not in label and given[first := first_of.setdefault(key, slot)]["value"] != own["value"]:
             raise ConfigError(
-                f"Nothing was corrected: records {table.label(first)!r} and {table.label(slot)!r} are identical, "
+                f"Nothing was stored: records {table.label(first)!r} and {table.label(slot)!r} are identical, "
                 "so they share a label, and were given two. To tell them apart, map them with a column that differs."
             )
         new.append(masking.mask_json(label))
@@ -234,7 +234,8 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     return lacking(batch, new, late=True)
 
 
-def _coder(batch: BatchSpan) -> str:
+def coder(batch: BatchSpan) -> str:
+    """The name of the person who is labelling."""
     try:
         return batch.trace.coder or resolve({}).coder or getpass.getuser()
     except (KeyError, OSError):  # As in a container whose user has no name.

@@ -135,6 +135,7 @@ class Label(TypedDict):
     size: NotRequired[int]
     among: NotRequired[int]  # If it was drawn by its position, and not by its key: from how many records.
     rows: NotRequired[int]  # And how many records like this one were drawn.
+    pair: NotRequired[str]  # If it was drawn from where two batches differ: a hash of those.
     judge: NotRequired[str]
     nth: NotRequired[int]  # Which of several identical records the judge was asked about.
     began: NotRequired[str]  # Tells the audits of two judges of one name apart.

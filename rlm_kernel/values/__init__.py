@@ -2,7 +2,7 @@
 
 from .floats import as_written
 from .json_data import as_text, distinct_names, jsonable, summarised
-from .kinds import is_pandas, loaded, native
+from .kinds import is_blank, is_pandas, loaded, native
 from .previews import described, evenly_spaced, preview, size, table, type_name
 from .stored import VALUE_LIMIT, put, restore, store, whole
 
@@ -13,6 +13,7 @@ __all__ = [
     "described",
     "distinct_names",
     "evenly_spaced",
+    "is_blank",
     "is_pandas",
     "jsonable",
     "loaded",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -14,6 +15,15 @@ def is_pandas(value: object, *names: str) -> bool:
 def loaded(module: str, name: str) -> Any:
     """A class for `isinstance`, or none if its module is not imported, since then nothing is one."""
     return getattr(sys.modules.get(module), name, ())
+
+
+def is_blank(value: Any) -> bool:
+    """Whether it is what an empty cell of a spreadsheet becomes."""
+    if isinstance(value := native(value), str):
+        return not value.strip()
+    return (
+        value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and math.isnan(value))
+    )
 
 
 def native(value: Any) -> Any:

@@ -36,6 +36,7 @@ STATUS = {
     "consent": "Waiting for you",
 }
 UNDER_WAY = ("running", "paused", "step", "consent")
+HOW_TO_SETTLE = "Until you settle one with correct({index: label}), it is a Failure of kind disputed."
 _LABELS = 8
 _SHARED_START = 32  # Characters. A narrow row shows little more of a child's question.
 _SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")
@@ -125,6 +126,14 @@ def earlier_verdicts(checks: Checks) -> str:
         f"{plural(len(checks.tuned), 'record')} had been checked before this wording was first used. Those verdicts "
         "are kept, but they may have shaped it, so they are no evidence of its accuracy."
     )
+
+
+def about_verdicts(checks: Checks, other_coders: list[str]) -> str:
+    """Which verdicts an audit leaves out, and why."""
+    if not other_coders:
+        return earlier_verdicts(checks)
+    hidden = f"The verdicts of {' and '.join(other_coders)} are not shown here. They count in counts() and agreement()."
+    return f"{earlier_verdicts(checks)} {hidden}".strip()
 
 
 def skipped(records: int) -> str:

@@ -138,11 +138,6 @@ def display(run: RunSpan) -> None:
         show({"text/plain": log.summary(run.trace, run)}, raw=True)
 
 
-def require_reviewer() -> None:
-    if not current_kernel() and not (sys.stderr and sys.stderr.isatty() and dialogue.has_terminal()):
-        raise ConfigError("An audit with no judge needs you, in a notebook or on a terminal. Pass judge=.")
-
-
 def audit(findings: Findings, review: Review | None) -> AuditView:
     """Start the user's review, if there is one. On a terminal this returns when that is over."""
     from .audit import report
@@ -157,6 +152,8 @@ def audit(findings: Findings, review: Review | None) -> AuditView:
             review = None
         shown = widget.ReviewOutput(review).show if review else partial(widget.show_findings, findings)
         return AuditView(shown, text, html)
-    if review:
+    if review and sys.stderr and sys.stderr.isatty() and dialogue.has_terminal():
         on_terminal.review(review)
+    elif review and review.slot is not None:
+        raise ConfigError("A review with no judge needs you, in a notebook or on a terminal. Pass judge=.")
     return AuditView(lambda: print(text()), text, html)

@@ -57,7 +57,7 @@ def rests_on(batch):
 
 def test_it_stands_after_a_sort_another_model_and_a_deleted_folder_of_traces(review):
     shown, found = review(30), label().counts()
-    assert found.attrs["rests_on"] == "30 records checked by a person"
+    assert found.attrs["rests_on"] == "30 records checked by kim"
     assert label(sorted(ROWS)).counts().equals(found) and label(model="endpoint/other").counts().equals(found)
     shutil.rmtree(".rlm")
     assert label().counts().equals(found) and review(30, sorted(ROWS)) == []
@@ -100,8 +100,8 @@ def test_verdicts_from_before_a_wording_are_known_rows_and_no_evidence_for_it(re
     tuned = label(instruction="Better.")
     assert rests_on(tuned) == "none checked" and tuned.counts().estimate.isna().all()
     assert not set(fresh := review(30, instruction="Better.")) & set(first) and len(fresh) == 30
-    assert rests_on(tuned) == "30 records checked by a person"
-    assert rests_on(label()) == "60 records checked by a person"
+    assert rests_on(tuned) == "30 records checked by kim"
+    assert rests_on(label()) == "60 records checked by kim"
 
 
 def test_after_a_new_wording_checking_all_records_is_exact_whoever_checked_some_before():

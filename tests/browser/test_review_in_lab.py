@@ -71,7 +71,7 @@ def test_keys_judge_each_record_once_and_never_reach_the_notebook(start):
         press(tab, "2ddam", f"Record {number} of 8")
     expect(tab.page.locator(".rlm-estimates")).to_be_visible()
     press(tab, "1", "Review finished")
-    until(lambda: "8 records checked by a person" in str(tab.save().cells[2].outputs))
+    until(lambda: "8 records checked by kim" in str(tab.save().cells[2].outputs))
     cells = tab.save().cells
     assert [cell.cell_type for cell in cells] == ["code"] * 3
     assert [set(output.data) for output in cells[2].outputs] == [{"text/plain", "text/html"}]
@@ -97,4 +97,4 @@ def test_a_run_asks_for_consent_and_offers_a_review_under_its_answer(start, mode
     for number in (2, 3, 4):
         press(tab, "2", f"Record {number} of 100")
     tab.button("Close").click()
-    expect(tab.widget).to_contain_text("It rests on 400 model labels, 3 checked by a person.")
+    expect(tab.widget).to_contain_text("It rests on 400 model labels, 3 checked by kim.")

@@ -71,7 +71,7 @@ def test_a_run_is_not_sent_again_and_its_answer_has_the_corrections_and_verdicts
     restart_and_run_all(tab)
     expect(answer(tab)).to_have_text("398")
     assert len(model.requests) == paid
-    expect(tab.widget).to_contain_text("It rests on 400 model labels, 3 checked by a person.")
+    expect(tab.widget).to_contain_text("It rests on 400 model labels, 3 checked by kim.")
     expect(tab.page.locator(".rlm-calm")).to_contain_text("cache=False")
     expect(tab.page.locator(".rlm-remark")).to_have_count(0)
     tab.widget.locator(".rlm-iteration > summary").first.click()

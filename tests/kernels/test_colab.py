@@ -97,7 +97,7 @@ def test_an_audit_with_no_judge_takes_typed_labels_as_a_persons(notebook):
         assert "A label" in notebook.client.get_stdin_msg(timeout=120)["content"]["prompt"]
         notebook.client.input("odd")
     (report,) = notebook.finish(request).of("display_data")
-    assert set(report["data"]) == PICTURE and "3 records checked by a person" in report["data"]["text/plain"]
+    assert set(report["data"]) == PICTURE and "3 records checked by kim" in report["data"]["text/plain"]
     [file] = Path("rlm-labels").glob("*.jsonl")
     assert file.read_text().count('"value": "odd"') == 3
 

@@ -66,7 +66,7 @@ def test_many_labels_are_found_by_typing_and_a_repeat_is_not_shown_again(server)
     screen.sendline("CASH")
     screen.expect("6. cash_5")
     screen.sendline("3")
-    screen.expect("5 records checked by a person")
+    screen.expect("5 records checked by kim")
     assert run.batches[0] == ["cash_2"] * 5
 
 

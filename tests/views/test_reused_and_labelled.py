@@ -115,6 +115,6 @@ def test_a_review_says_what_became_of_the_verdicts_on_an_earlier_wording(kernel,
 def test_an_audit_says_that_new_rows_are_unchecked_and_asks_for_just_those(kernel):
     review(Widget(kernel, MAP.format("Topic?", TICKETS[:20]) + "audit = topics.audit(20)"), 20)
     card = Widget(kernel, MAP.format("Topic?", TICKETS[:23]) + "audit = topics.audit(23)")
-    assert re.search("Record 21 of 23 .* 20 records checked by a person.*new or", words(card.html))
+    assert re.search("Record 21 of 23 .* 20 records checked by kim.*new or", words(card.html))
     review(card, 3)
-    assert "It rests on 23 records checked by a person." in card.shows("Review finished")
+    assert "It rests on 23 records checked by kim." in card.shows("Review finished")

@@ -76,7 +76,7 @@ def test_the_models_answers_stay_hidden_until_the_end_and_the_saved_output_follo
     assert "agrees" not in page.press("back") and 'aria-pressed="true"' in page.html
     page.press("skip"), page.press("skip")
     assert "You skipped 1 record" in (end := page.judge(1)) and "1 disagreement" in end
-    while "7 records checked by a person" not in page.saved:
+    while "7 records checked by kim" not in page.saved:
         page.receive()
     assert "Confusion matrix" in page.saved and "<script" not in page.saved
     assert len(kernel.run("a").of("display_data")) == 1
@@ -90,10 +90,10 @@ def test_a_review_under_an_answer_keeps_its_basis_and_its_notebook_current(kerne
     page.send(action="review", text=re.search('<option value="(.*?)"', page.html)[1])
     page.shows("Record 1 of 100")
     assert not rows(page.html)
-    assert "100 model labels, 3 checked by a person" in page.judge(3)
-    while "3 checked by a person" not in page.saved:
+    assert "100 model labels, 3 checked by kim" in page.judge(3)
+    while "3 checked by kim" not in page.saved:
         page.receive()
-    until(lambda: "3 checked by a person" in next(Path(".rlm").glob("*/trace.ipynb")).read_text())
+    until(lambda: "3 checked by kim" in next(Path(".rlm").glob("*/trace.ipynb")).read_text())
     page.send(action="close-review")
     assert "refund 25" in page.shows("Review some")
     assert "95% interval" in words(page.ask("findings", of='ask="findings" data-id'))
@@ -129,7 +129,7 @@ def test_verdicts_on_a_run_and_on_its_replay_add_up_whatever_the_model(kernel, s
     kernel.value(f"rlm.configure(quiet=True)\n{MAP}")
     kernel.value("other = llm_map('Topic?', context, returns=Topic, model='endpoint/other')")
     for batch in ("topics", "other"):
-        assert kernel.value(f"{batch}.counts().attrs['rests_on']") == "'14 records checked by a person'"
+        assert kernel.value(f"{batch}.counts().attrs['rests_on']") == "'14 records checked by kim'"
 
 
 @pytest.mark.full_size

@@ -103,7 +103,7 @@ def test_nothing_that_is_saved_calls_its_reader_you():
     Reviewer.of(run.batch_spans()[0], None).review.give(0)
     amend.add_note(run, "Mind the gap.")
     found = views(run)
-    assert "1 checked by a person" in found["widget"] and "was not delivered" in found["widget"]
+    assert "1 checked by kim" in found["widget"] and "was not delivered" in found["widget"]
     assert not re.search(r"(?i)\byour?\b", found["widget"])
     assert "Mind the gap." in rlm.load(run.id).notices[-1]
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 
 from ...audit.audit import Findings
+from ...audit.differences import Differences
 from ...records import readable
 from ...support.text import plural
 from .. import format
 from ..html import snapshot
 from ..html.markup import Content, Html, faint, fold, join, spaced, tag
 from ..html.table import of_cells
-from . import chart
+from . import changes, chart
 
 _WHOLE_MATRIX = 12  # With more labels than this, the matrix has only those that were confused.
 _MOST_IN_MATRIX = 80
@@ -26,10 +27,12 @@ def saved(findings: Findings, remark: str = "") -> str:
 
 
 def draw(findings: Findings) -> Html:
+    if isinstance(findings, Differences):
+        return changes.draw(findings)
     pairs, start = findings.pairs(), findings.batch.start
     about = spaced(tag("b", "Audit"), field(findings), tag("span.faint", format.line(start.instruction, 300)))
     parts: list[Content] = [tag("p", about), agreement(findings)]
-    parts.append(faint(format.earlier_verdicts(findings.checks)))
+    parts += [faint(format.about_verdicts(findings.checks, findings.other_coders())), _disputes(findings)]
     if findings.audit.judge.startswith("the model"):
         parts.append(
             tag("p.faint", "Mistakes that the two models share stay unseen, and outside the intervals.")
@@ -92,6 +95,19 @@ def _confusion(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | No
     )
     return fold(
         "aside", f"Confusion matrix · verdicts by {whose}", above, matrix, open=True, data_key="matrix"
+    )
+
+
+def _disputes(findings: Findings) -> Html | None:
+    if not (disputes := findings.disputes()):
+        return None
+    table, listed = findings.table, list(disputes.items())[:_MOST_DISAGREEMENTS]
+    rows = [
+        [readable.text(table.label(slot)), readable.beside_index(table, slot), said] for slot, said in listed
+    ]
+    shown = of_cells(["Index", "Record", "Dispute"], rows, format.HOW_TO_SETTLE)
+    return fold(
+        "aside", f"{plural(len(disputes), 'dispute')} to settle", shown, open=True, data_key="disputes"
     )
 
 

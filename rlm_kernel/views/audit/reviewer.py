@@ -8,13 +8,14 @@ from typing import Any
 from ...answers.quotes.records import file_names
 from ...audit.audit import Findings, Review, labelling_of
 from ...audit.checks import AuditName
+from ...audit.differences import Differences
 from ...errors import ConfigError
 from ...records import people
 from ...support.text import clip
 from ...trace.spans import BatchSpan
 from .. import format, thumbnails
 from ..html import basis, record_detail, table
-from ..html.markup import Content, Html, button, faint, spaced, tag, text_box
+from ..html.markup import Content, Html, button, faint, fold, spaced, tag, text_box
 from . import chart, report
 
 _KEYS = 9  # With more labels than this, they are searched.
@@ -33,7 +34,7 @@ class Reviewer:
     @classmethod
     def of(cls, batch: BatchSpan, field: str | None) -> Reviewer:
         """Begin a review of the next hundred records, as `audit()` does."""
-        findings = Findings(batch, AuditName(field), labelling_of(batch, field))
+        findings = Findings(batch, AuditName(field, coder=people.coder(batch)), labelling_of(batch, field))
         size = (len(findings.checks.verdicts) // basis.REVIEWED + 1) * basis.REVIEWED
         return cls(Review(findings, size), closable=True)
 
@@ -69,11 +70,16 @@ class Reviewer:
         review, findings = self.review, self.review.findings
         if review.slot is None:
             return report.draw(findings)
+        if isinstance(findings, Differences):
+            blind = "The two batches differ on these records. Which said what is shown at the end."
+            return tag("div.audit", tag("p.faint.passing", blind))
         if review.verdict() is not None:
             return tag("div.audit", tag("p.faint", "The chart is hidden while you look at a record again."))
         if len(findings.pairs()) < _FEWEST:
             soon = tag("p.faint.passing", f"A chart of the counts appears after {_FEWEST} verdicts.")
-            return tag("div.audit", faint(format.earlier_verdicts(findings.checks)), soon)
+            return tag(
+                "div.audit", faint(format.about_verdicts(findings.checks, findings.other_coders())), soon
+            )
         return tag("div.audit", report.agreement(findings), chart.draw(findings, with_raw=False))
 
     def _draw_card(self) -> Html:
@@ -104,6 +110,7 @@ class Reviewer:
                     table.prose(clip(record_detail.in_full(record), _RECORD_CHARS), record),
                     data_key=slot,
                 ),
+                self._definitions(),
                 tag(
                     "p.hint.faint.passing",
                     tag("span.unfocused", "Click here to use the keys. "),
@@ -115,6 +122,11 @@ class Reviewer:
         attributes = {"data_turn": self._turn, "data_lm_suppress_shortcuts": True, "aria_label": "Review"}
         return tag("div.card", tag("div.line", top), body, tabindex=0, role="group", **attributes)
 
+    def _definitions(self) -> Html | None:
+        defined = self.review.findings.labelling.definitions
+        listed = tag("dl.definitions", ([tag("dt", name), tag("dd", text)] for name, text in defined.items()))
+        return fold("aside", "Definitions", listed, open=True, data_key="definitions") if defined else None
+
     def _how_it_is_saved(self) -> str:
         kept = "Each verdict is saved at once."
         trace = self.review.findings.batch.trace
@@ -123,11 +135,12 @@ class Reviewer:
         return f"The model's answer is hidden. {kept}"
 
     def _labels(self, searched: bool) -> Html:
-        before = self.review.verdict()
+        before, defined = self.review.verdict(), self.review.findings.labelling.definitions
         choices = (
             _control(
                 "" if searched else f"{code + 1}",
                 format.line(name, 200),
+                title=defined.get(name),
                 data_review="give",
                 data_code=code,
                 aria_pressed=str(code == before).lower(),

@@ -49,7 +49,8 @@ class ReviewView(View):
 
     def snapshot(self) -> str:
         review = self._review
-        remark = f"The review stands at record {review.at + 1:,} of {len(review.slots):,}. audit() goes on."
+        call = "compare" if review.findings.audit.pair else "audit"
+        remark = f"The review stands at record {review.at + 1:,} of {len(review.slots):,}. {call}() goes on."
         return report.saved(review.findings, "" if review.slot is None else remark)
 
     def text(self) -> str:

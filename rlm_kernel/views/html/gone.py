@@ -30,11 +30,17 @@ def of_trace(trace: Trace) -> Html:
 
 def of_review(review: Review) -> Html:
     batch, name = review.findings.batch, review.findings.audit
+    if name.pair and people.folders_of(batch.trace).people:
+        return notice(
+            "Your verdicts are kept. To go on, make both batches again, and call", Code(".compare()")
+        )
     options = [f"{len(review.slots)}"]
     if name.field is not None:
         options.append(f"field={name.field!r}")
     if name.seed:
         options.append(f"seed={name.seed}")
+    if name.coder != people.coder(batch):
+        options.append(f"coder={name.coder!r}")
     audit, run = f".audit({', '.join(options)})", batch.trace.run
     if not run and people.folders_of(batch.trace).people:
         return notice("Your verdicts are kept. To go on, make the batch again, and call", Code(audit))

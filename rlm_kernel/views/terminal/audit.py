@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any, TextIO
 
 from ...audit.audit import Findings, Review
+from ...audit.differences import Differences
 from ...records import readable
 from ...support.text import clip, plural
 from .. import format
+from ..audit import changes
 from ..text_table import TextTable
 from .dialogue import TTY
 
@@ -51,6 +53,8 @@ def review_by_input(session: Review) -> None:
 def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[..., None]) -> None:
     findings, names = session.findings, session.findings.labelling.names
     say(f"{findings.batch.start.instruction}\nThe model's answers are hidden. Each verdict is saved at once.")
+    for name, definition in findings.labelling.definitions.items():
+        say(f"  {name}: {definition}")
     with suppress(EOFError):
         while (slot := session.slot) is not None:
             before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
@@ -58,7 +62,8 @@ def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[
             say(clip(readable.text(findings.table.records[slot]), _RECORD_CHARS))
             if isinstance(choice := choose(), int):
                 session.give(choice)
-                say(f"{names[choice]}. {agreement(findings)}")
+                # In a comparison, a running score would give away which batch said what.
+                say(f"{names[choice]}. {'' if findings.audit.pair else agreement(findings)}".strip())
             elif choice == "b":
                 session.back()
             else:
@@ -129,8 +134,11 @@ def agreement(findings: Findings) -> str:
 
 
 def report(findings: Findings) -> str:
+    if isinstance(findings, Differences):
+        return changes.text(findings)
     names, pairs, table = findings.labelling.names, findings.pairs(), findings.table
-    title = f"Audit: {findings.rests_on()}. {agreement(findings)} {format.earlier_verdicts(findings.checks)}".strip()
+    left_out = format.about_verdicts(findings.checks, findings.other_coders())
+    title = f"Audit: {findings.rests_on()}. {agreement(findings)} {left_out}".strip()
     if not pairs:
         return title
     counts = findings.counts()
@@ -154,4 +162,8 @@ def report(findings: Findings) -> str:
         ]
         heading = plural(len(wrong), "disagreement") + (f", the first {_LISTED}" if wrong[_LISTED:] else "")
         tables.append(TextTable(heading, ["index", "record", "model", "verdict"], rows, prose=(0, 1, 2, 3)))
+    if disputes := findings.disputes():
+        rows = [[readable.text(table.label(slot)), said] for slot, said in list(disputes.items())[:_LISTED]]
+        heading = f"{plural(len(disputes), 'dispute')} to settle"
+        tables.append(TextTable(heading, ["index", "dispute"], rows, format.HOW_TO_SETTLE, prose=(0, 1)))
     return "\n\n".join(map(repr, tables))
