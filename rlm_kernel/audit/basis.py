@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..answers import schemas
-from ..run.flow import used_batches
+from ..run.flow import maker, used_batches
 from ..support.text import plural
 from ..trace.spans import BatchSpan
 from .checks import Audits
@@ -106,6 +106,12 @@ def _asked(batch: BatchSpan) -> int:
 
 def _is_pilot(batch: BatchSpan, later: list[BatchSpan], run: RunSpan) -> bool:
     """Whether a batch is a sample that later ones replaced, so that it does not make the answer an estimate."""
+    if maker(batch) == "llm_codebook":
+        return any(
+            _has_labels(each) or schemas.definitions(each.start.schema)
+            for each in later
+            if maker(each) != "llm_codebook"
+        )
     if not _left_out(batch):
         return False
     larger = [each for each in later if _asked(each) > _asked(batch)]
