@@ -52,11 +52,11 @@ def start(lab, model):
     assert not errors
 
 
-def press(tab, keys, then):
+def press(tab, keys, then, within=None):
     tab.page.wait_for_timeout(GLANCE)
     for key in keys:
         tab.page.keyboard.press(key)
-    expect(tab.page.locator(".rlm-card")).to_contain_text(then)
+    expect((within or tab.page).locator(".rlm-card")).to_contain_text(then)
 
 
 def test_keys_judge_each_record_once_and_never_reach_the_notebook(start):

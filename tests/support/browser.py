@@ -34,6 +34,7 @@ def lab(folder, command=(sys.executable, "-m", "jupyterlab")):
     env = {k: v for k, v in os.environ.items() if not k.startswith("RLM_") and not k.endswith("_API_KEY")}
     env |= {f"JUPYTER_{name}_DIR": str(home / name) for name in ("CONFIG", "DATA", "RUNTIME")}
     env |= {"IPYTHONDIR": str(home), "RLM_API_KEY_FILE": "none", "PATH": f"{BIN}{os.pathsep}{env['PATH']}"}
+    env["LOGNAME"] = "kim"  # The default coder. A module's lab starts before a test's fixtures set it.
     options = [
         "--no-browser",
         "--allow-root",
