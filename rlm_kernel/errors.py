@@ -67,3 +67,10 @@ def require(module: str, extra: str) -> Any:
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def whole_number(name: str, number: Any, least: int) -> int:
+    """An argument as an int, which may have been NumPy's."""
+    if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
+        raise ConfigError(f"{name} must be a whole number of at least {least}, not {number!r}.")
+    return int(number)

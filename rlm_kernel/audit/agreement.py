@@ -49,9 +49,15 @@ def frame(table: RecordTable, labelling: Labelling) -> Any:
 
 
 def _own_labels(table: RecordTable, field: str | None) -> dict[str, dict[int, Label]]:
-    """By coder and slot, the label that they gave without seeing another's: their latest verdict, or else correction."""
+    """By coder and slot, the label that they gave without seeing another's: their latest verdict, or else correction.
+
+    Identical records share one decision, so only the first of them has it here.
+    """
     found: dict[str, dict[int, Label]] = defaultdict(dict)
-    for slot, given in table.given.items():
+    distinct = {
+        given[0]["record"]: (slot, given) for slot, given in sorted(table.given.items(), reverse=True)
+    }
+    for slot, given in distinct.values():
         for label in sorted(
             given, key=lambda each: (each["how"] == "drawn", "pair" not in each, each["time"])
         ):
@@ -93,7 +99,7 @@ def with_people(table: RecordTable) -> str:
     """How a new batch of a named question does on the labels that people have given. Empty if there are none."""
     given = {
         slot: standing
-        for slot, each in table.given.items()
+        for slot, each in list(table.given.items())
         if isinstance(table.results[slot], RecordsAnswered)
         and slot not in table.disputes
         and (standing := labels.standing(each))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from ..answers.returns import ReturnType
 from ..errors import require
-from ..records import amend, keys
-from ..records.labels import HOW_TO_SETTLE, NO_VALUE, of_field, stamp
+from ..records import amend, indexes, keys
+from ..records.labels import NO_VALUE, dispute, of_field, stamp, standing
 from ..records.table import RecordTable
 from ..trace.events import Label
 from ..trace.spans import BatchSpan
@@ -58,6 +58,13 @@ class Findings:
         return [
             slot for slot in islice(Audits.of(self.table).order(checks), size) if slot not in checks.verdicts
         ]
+
+    def distinct(self, slots: list[int]) -> list[int]:
+        """These slots, with only the first of identical records, since those share a person's label."""
+        first: dict[str, int] = {}
+        for slot, key in zip(slots, self.table.records.keys(slots), strict=True):
+            first.setdefault(key, slot)
+        return list(first.values())
 
     def last_label(self, slot: int, *, drawn: bool = False) -> Label | None:
         """The coder's latest label of a record among today's choices, or with `drawn` their latest verdict."""
@@ -117,7 +124,7 @@ class Findings:
         ]
 
     def accuracy(self) -> Estimate:
-        """That on the records which were not tuned on. The interval holds that on all records too."""
+        """The share of right answers among the records that were not tuned on. The interval holds that of all too."""
         evidence, labelled = self.evidence(), self.labelled()
         answered, right = evidence.said != NONE, evidence.said == evidence.truth
         checked, tuned = evidence.drawn & answered, evidence.settled & answered
@@ -154,12 +161,9 @@ class Findings:
 
     def disputes(self) -> dict[int, str]:
         """What is disputed, by slot. A coder is told only of records that they have judged."""
-        judged, disputes = self.checks.verdicts, dict(self.table.disputes)
-        return {
-            at: each.message.removesuffix(HOW_TO_SETTLE)
-            for at, each in sorted(disputes.items())
-            if at in judged or not self.audit.coder
-        }
+        table, judged = self.table, self.checks.verdicts
+        slots = (slot for slot in sorted(table.disputes) if slot in judged or not self.audit.coder)
+        return {slot: dispute(standing(table.given[slot])) or "" for slot in slots}
 
 
 class Review:
@@ -170,11 +174,9 @@ class Review:
 
     def __init__(self, findings: Findings, size: int) -> None:
         self.findings, self._size = findings, size
-        records, unchecked = findings.table.records, findings.begin(size)
-        checked, distinct = list(findings.checks.verdicts), dict[str, int]()
-        for slot in (*checked, *unchecked):
-            distinct.setdefault(keys.record_text(records[slot]), slot)
-        self.slots = list(distinct.values())
+        unchecked = findings.begin(size)
+        checked = list(findings.checks.verdicts)
+        self.slots = findings.distinct([*checked, *unchecked])
         self.at = len(set(self.slots).intersection(checked))
 
     @property
@@ -222,7 +224,11 @@ class Report:
 
     def _frame(self, slots: list[int], **columns: list[Any]) -> Any:
         pandas = require("pandas", "tables")
-        index = pandas.Index(slots, dtype=int) if self._index is None else self._index.take(slots)
+        index = (
+            pandas.Index(slots, dtype=int, name=indexes.POSITION)
+            if self._index is None
+            else self._index.take(slots)
+        )
         return pandas.DataFrame(
             {"record": list(self._findings.table.records.at(slots)), **columns}, index, dtype=object
         )
@@ -281,8 +287,8 @@ class Audit(Report):
 
     @property
     def unchecked(self) -> Any:
-        """A DataFrame of each `record` in the sample that has no verdict yet, as for a spreadsheet."""
-        return self._frame(self._findings.unchecked(self._size))
+        """A DataFrame of each distinct `record` in the sample that has no verdict yet, as for a spreadsheet."""
+        return self._frame(sorted(self._findings.distinct(self._findings.unchecked(self._size))))
 
     def by_label(self) -> Any:
         """A DataFrame by label of `precision` and `recall`, each with the `_low` and `_high` of its 95% interval."""

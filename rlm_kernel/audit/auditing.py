@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import values
 from ..answers.failure import Failure
-from ..errors import CallError, ConfigError, ReturnTypeError
+from ..errors import CallError, ConfigError, ReturnTypeError, whole_number
 from ..models.model import Model
 from ..records import amend, indexes, labels, people
 from ..records.ledger import Ledger
@@ -37,7 +37,7 @@ def audit(
     coder: str | None,
 ) -> Audit:
     scope.refuse_in_model_code("audit")
-    size, seed = _whole("n", size, 1), _whole("seed", seed, 0)
+    size, seed = whole_number("n", size, 1), whole_number("seed", seed, 0)
     labelling, (batch, table) = Labelling(ledger.return_type, field), ledger.traced()
     if coder is not None and not (isinstance(coder, str) and coder.strip()):
         raise ConfigError(f"coder must be a person's name, not {coder!r}.")
@@ -56,7 +56,7 @@ def compare(
     ask_model: AskModel, new: Ledger, old: Ledger, size: int, judge: Any, field: str | None
 ) -> Comparison:
     scope.refuse_in_model_code("compare")
-    size, (batch, table), (_, old_table) = _whole("n", size, 0), new.traced(), old.traced()
+    size, (batch, table), (_, old_table) = whole_number("n", size, 0), new.traced(), old.traced()
     refuse_shared_answers(table, old_table)
     name = AuditName(field, _judge_name(judge), pair=pair_of(table, old_table))
     if judge is None:
@@ -68,12 +68,6 @@ def compare(
     labelling, old_labelling = Labelling(new.return_type, field), Labelling(old.return_type, old_field)
     found = Differences(batch, name, labelling, old=old_table, old_labelling=old_labelling)
     return Comparison(found, new.index, _check(judge, found, size, new, ask_model))
-
-
-def _whole(name: str, number: Any, least: int) -> int:
-    if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
-        raise ConfigError(f"{name} must be a whole number of at least {least}, not {number!r}.")
-    return int(number)
 
 
 def _check(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: AskModel) -> AuditView:
@@ -122,6 +116,8 @@ def _judge_name(judge: Any) -> str:
         return f"the model {judge}"
     if _is_known_answers(judge):
         return "known answers"
+    if values.is_pandas(judge, "DataFrame"):
+        raise ConfigError(f"judge takes one column, and this is a table of {list(judge.columns)}. Pick one.")
     if callable(judge):
         return f"the function {getattr(judge, '__name__', type(judge).__name__)}"
     raise ConfigError(
@@ -169,19 +165,33 @@ def _look_up(known: Any, ledger: Ledger, slots: list[int]) -> list[Any]:
 def _take_sheet(sheet: Any, findings: Findings, size: int, ledger: Ledger) -> None:
     """Store a person's labels for the sample. A blank is a record that they skipped, and an edit a change of mind."""
     table, labelling, checks = findings.table, findings.labelling, findings.checks
-    findings.begin(size)
+    # As read_csv numbers its rows. They are the records' own numbers only if the sheet can be of them all.
+    is_numbered = values.is_pandas(sheet) and len(sheet) and indexes.is_positions(sheet.index)
+    is_of_all = indexes.is_positions(ledger.index) and max(size, len(sheet)) >= table.stored
+    if is_numbered and not is_of_all and not sheet.index.equals(ledger.index):
+        raise ConfigError(
+            f"The judge's index only numbers its {plural(len(sheet), 'row')}, so it does not say which records they "
+            "are. Read the sheet with index_col=0. If those numbers are the records' own, pass its .to_dict()."
+        )
     given = indexes.look_up(sheet, ledger.index, len(ledger.records), list(table.in_order()), "judge")
     if len(sheet) and not given:
         raise ConfigError("The judge has no label of the records' index, so none of its labels has a record.")
-    new = {}
-    for slot, answer in given.items():
-        if not values.is_blank(answer) or (answer is None and None in labelling.labels):
-            code, last = _code(answer, labelling, table.label(slot)), findings.last_label(slot, drawn=True)
-            if last is None or labelling.code(last["value"]) != code:
-                new[slot] = code
-    drawn = islice(chain(Audits.of(table).order(checks), checks.tuned), size)
-    findings.store({slot: new[slot] for slot in drawn if slot in new}, size)
-    if left := sum(findings.last_label(slot, drawn=True) is None for slot in new):
+    codes = {
+        slot: _code(answer, labelling, table.label(slot))
+        for slot, answer in given.items()
+        if not values.is_blank(answer) or (answer is None and None in labelling.labels)
+    }
+    findings.begin(size)
+    order = islice(chain(Audits.of(table).order(checks), checks.tuned), size)
+    drawn = [slot for slot in order if slot in codes]
+    key_of, changed = dict(zip(drawn, table.records.keys(drawn), strict=True)), set()
+    for slot in drawn:
+        last = findings.last_label(slot, drawn=True)
+        if last is None or labelling.code(last["value"]) != codes[slot]:
+            changed.add(key_of[slot])
+    # Identical records go together, so that two labels for them are refused.
+    findings.store({slot: codes[slot] for slot in drawn if key_of[slot] in changed}, size)
+    if left := sum(findings.last_label(slot, drawn=True) is None for slot in codes):
         print(
             f"{plural(left, 'label')} of {findings.audit.coder} lie outside this sample of {size:,}, and were not "
             f"taken. n={table.stored} takes them all.",

@@ -92,7 +92,7 @@ class Audits:
 
     def all(self) -> list[Checks]:
         """The audits that have a verdict, the latest first."""
-        names = dict.fromkeys(AuditName.of(label) for _, label in self._drawn())
+        names = dict.fromkeys(AuditName.of(label) for _, label in self._drawn() if "pair" not in label)
         found = [checks for checks in map(self.get, names) if checks.verdicts]
         return sorted(found, key=lambda each: max(each.time, self.chosen.get(each.audit, "")), reverse=True)
 
@@ -123,9 +123,8 @@ class Audits:
         return chain(checks.first, fresh, (slot for slot, known in checks.tuned.items() if known is NO_VALUE))
 
     def _drawn(self) -> Iterator[tuple[int, Label]]:
-        """The verdicts of audits. Those of comparisons are no sample of all records, and count as picked out."""
-        given = ((slot, label) for slot, each in list(self._table.given.items()) for label in each)
-        return ((slot, label) for slot, label in given if label["how"] == "drawn" and "pair" not in label)
+        given = list(self._table.given.items())
+        return ((slot, label) for slot, each in given for label in each if label["how"] == "drawn")
 
     def first_used(self) -> str:
         """When this wording was. The store forgets that with `clean`, and never knew of a colleague's use."""
@@ -139,12 +138,15 @@ class Audits:
         drawn = [pair for pair in self._drawn() if pair[1].get("field") == audit.field]
         own, coders = dict[int, Label](), set[str]()
         for slot, label in sorted(drawn, key=lambda pair: pair[1]["time"]):
-            if label["time"] < first_used:
+            is_current = not table.had_other_choices(label, audit.field)
+            is_known = is_current and label.get("judge", "") in ("", audit.judge)
+            # A comparison's records are the hard ones. Unless they are known, the draw must not go without them.
+            if label["time"] < first_used and (is_known or "pair" not in label):
                 checks.tuned.setdefault(slot, NO_VALUE)
-            if table.had_other_choices(label, audit.field):
+            if not is_current:
                 continue
             if slot in checks.tuned:
-                if label.get("judge", "") in ("", audit.judge):
+                if is_known:
                     checks.tuned[slot] = self._verdict(slot, label)
             elif audit.has(label) and (audit.coder or slot not in table.disputes):
                 own[slot] = label

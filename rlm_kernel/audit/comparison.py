@@ -25,7 +25,7 @@ class Comparison(Report):
         changes = [found.changes[slot] for slot in slots]
         return self._frame(
             slots,
-            old=[olds[change.was] for change in changes],
+            old=[olds[change.in_old_type] for change in changes],
             new=[labels[change.new] for change in changes],
             verdict=[labels[truths[slot]] if slot in truths else float("nan") for slot in slots],
         )

@@ -48,10 +48,17 @@ class Labelled:
         return Labelled(now, self.said, self.sampled)
 
     def evidence(self, table: RecordTable, checks: Checks, labelling: Labelling) -> Evidence:
-        """What is known of each record's true label. A person's label beats another judge's verdict."""
+        """What is known of each record's true label. A person's label beats another judge's verdict.
+
+        One coder's audit goes without the records that only others have labelled, or it would give those away.
+        """
         numpy = require("numpy", "tables")
         truth = numpy.full(len(self.now), NONE)
-        of_people = {slot: known_to_people(table, slot, labelling.field) for slot in table.given}
+        of_people = {
+            slot: known_to_people(table, slot, labelling.field)
+            for slot, given in table.given.items()
+            if not checks.audit.coder or any(label["coder"] in (checks.audit.coder, "") for label in given)
+        }
         for slot, label in chain(checks.tuned.items(), checks.verdicts.items(), of_people.items()):
             if label is not NO_VALUE:
                 truth[slot] = labelling.code(label)
@@ -112,7 +119,7 @@ def rests_on(labelled: Labelled, checks: Checks | None) -> str:
     if checks:
         checked = f"{plural(len(checks.verdicts), 'record')} checked by {checks.whose}"
         if (random := len(checks.sample) - len(checks.missing)) < len(checks.verdicts):
-            checked += f", {random:,} of them as a random sample"
+            checked += f", {random:,} of them in the sample"
         if checks.missing:
             checked += f" ({len(checks.missing):,} more in the sample, new or skipped, wait for audit())"
     return f"a sample of {sampled:,} of {total:,}, {checked}" if sampled < total else checked

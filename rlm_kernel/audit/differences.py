@@ -26,12 +26,12 @@ from .labelling import Labelling
 class Change(NamedTuple):
     """A record on which the batches differ, with its two labels as the new type numbers them.
 
-    `old` is NONE for a label that the new type lacks. `was` is that label as the old type numbers it.
+    `old` is NONE for a label that the new type lacks, so `in_old_type` has it as the old type numbers it.
     """
 
     key: str
     old_slot: int
-    was: int
+    in_old_type: int
     old: int
     new: int
 
@@ -132,7 +132,7 @@ class Differences(Findings):
         return {slot: self.labelling.code(label) for slot, label in found.items()}
 
     def tuned(self) -> set[int]:
-        """The changes that an audit had checked before the later of the two wordings was first used."""
+        """The changes that were checked before the later of the two wordings was first used."""
         name = AuditName(self.labelling.field)
         with self.batch.trace.lock:
             new, old = (Audits.of(table).get(name).tuned for table in (self.table, self.old))
@@ -160,7 +160,10 @@ class Differences(Findings):
         return [slot for slot in drawn if slot not in truths and slot not in self.table.disputes]
 
     def gain(self) -> Estimate:
-        """The change in the share of the `shared` records that are right."""
+        """The change in the share of the `shared` records that are right.
+
+        The changes that were tuned on count as they are. The sample, a start of the draw, stands for the others.
+        """
         gains = self.gains()
         order, audited = self._order(gains.keys())
         with self.batch.trace.lock:
@@ -171,8 +174,8 @@ class Differences(Findings):
         checked = Counter(gains[slot] for slot in sample if slot in gains)
         picked = [gains[slot] for slot in order[len(sample) :] if slot in gains]
         found = intervals.net_gain(checked, len(sample) - checked.total(), picked, len(order))
-        settled = sum(gains[slot] for slot in gains.keys() - set(order))
-        return Estimate(*((settled + each) / self.shared for each in found))
+        of_tuned = sum(gains[slot] for slot in gains.keys() - set(order))
+        return Estimate(*((of_tuned + each) / self.shared for each in found))
 
     def gains(self) -> dict[int, int]:
         return {slot: self.changes[slot].gain(truth) for slot, truth in self.truths().items()}

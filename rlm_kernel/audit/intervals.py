@@ -87,7 +87,8 @@ def true_counts(evidence: Evidence, labels: int, fallback: Any, rng: Any) -> tup
 
     def draws(hits: Any, misses: Any) -> Any:
         shares = rng.beta(hits + 0.5, misses + 0.5, (_DRAWS, 2, labels))
-        return parts.known + numpy.clip(rng.binomial(parts.unchecked, shares), parts.least, parts.most).sum(1)
+        unchecked = hits - parts.hits + rng.binomial(parts.unchecked - parts.missing, shares)
+        return parts.known + numpy.clip(unchecked, parts.least, parts.most).sum(1)
 
     return floor + rest * left / rest.sum(), _either_way(
         draws, parts.hits, parts.checked - parts.hits, parts.missing
@@ -131,7 +132,7 @@ def share(hits: int, checked: int, total: int, confidence: float = 0.95, missing
     rng = require("numpy", "tables").random.default_rng(0)
 
     def draws(right: int, wrong: int) -> Any:
-        return hits + rng.binomial(total - checked, rng.beta(right + 0.5, wrong + 0.5, _DRAWS))
+        return right + rng.binomial(total - right - wrong, rng.beta(right + 0.5, wrong + 0.5, _DRAWS))
 
     low, high = bounds(hits / checked * total, _either_way(draws, hits, checked - hits, missing), confidence)
     return Estimate(hits / checked, float(low / total), float(high / total))
@@ -151,7 +152,9 @@ def net_gain(checked: Counter[int], missing: int, picked: list[int], total: int)
 
     def draws(fixed: int, broken: int) -> Any:
         shares = rng.dirichlet([fixed + 0.5, broken + 0.5, checked[0] + 0.5], _DRAWS)
-        return numpy.clip(known + rng.multinomial(unchecked, shares) @ [1, -1, 0], least, most)
+        return numpy.clip(
+            fixed - broken + rng.multinomial(unchecked - missing, shares) @ [1, -1, 0], least, most
+        )
 
     estimate = min(max(known * total / size, least), most)
     low, high = bounds(estimate, _either_way(draws, checked[1], checked[-1], missing), 0.95)
@@ -169,7 +172,7 @@ def precision_and_recall(evidence: Evidence, labels: int, scale: float) -> dict[
     def draws(hits: Any) -> Any:
         """How many truly have each label in each part, if so many of the sample do."""
         shares = rng.beta(hits + 0.5, parts.checked + parts.missing - hits + 0.5, (_DRAWS, 2, labels))
-        return (parts.hits + rng.binomial(sizes - parts.checked, shares)).swapaxes(0, 1)
+        return (hits + rng.binomial(sizes - parts.checked - parts.missing, shares)).swapaxes(0, 1)
 
     def figures(found: Any, missed: Any) -> Any:
         return numpy.stack([found / sizes[0], found / (found + missed)])

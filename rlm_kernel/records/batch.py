@@ -213,8 +213,11 @@ class Batch(list[Any]):
             first = failures[0]
             retry = self._how_to_retry("rest=False" if len(failures) < len(self.failures) else "")
             advice = "" if first.kind in NEED_A_PERSON else f" Call {retry}, or .correct() them."
+            where = f"item {first.index}"
+            if not indexes.is_positions(self._index):  # `correct` goes by that.
+                where = f"the one with the index {self._index.take([first.index]).tolist()[0]!r}"
             raise CallError(
-                f"{len(failures):,} of these records have no answer, the first being item {first.index} "
+                f"{len(failures):,} of these records have no answer, the first being {where} "
                 f"({first.kind}): {first.message}{advice}",
                 first.kind,
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from .. import values
@@ -10,6 +11,7 @@ from ..answers.failure import refuse_failures
 from ..answers.returns import ReturnType
 from ..errors import ConfigError, ReturnTypeError
 from ..run.tree import masked, new_run_id
+from ..settings import resolve
 from ..support.text import digest, plural
 from ..trace import events as ev
 from ..trace.trace import Trace
@@ -19,6 +21,7 @@ from .batch import Batch
 from .chunks import pieces
 from .ledger import Ledger
 from .request import BatchRequest
+from .store import Store
 
 _SOURCE = ev.StoredModel(name="given labels", caveat="", window=None, max_output=None)
 _MISSING = "No label was given for it. Give one with .correct(), or leave the record out."
@@ -34,10 +37,10 @@ def batch(records: Any, given: Any, returns: Any, name: str | None) -> Batch:
     ledger = Ledger("llm_map", texts, read.index, return_type, ask=_cannot_retry)
     data = _fitted(ledger, _by_slot(given, read))
     items = texts.at()
-    # With no name to go by, only the same labels of the same records are known to be the same question.
+    # Other labels are another wording, which verdicts may have shaped. With no name they are another question.
     found = items.keys(range(len(items)))
-    content = digest(sorted(digest(found[slot], each) for slot, each in data.items()))[:12]
-    instruction = f"Give this record its label for {name or f'the set {content}'}."
+    content = digest(sorted(f"{found[slot]} {each!r}" for slot, each in data.items()))[:12]
+    instruction = f"Give this record its {f'{name!r} ' if name else ''}label. (Set {content})"
     start = ev.BatchStarted(
         parent=None,
         id=new_run_id(),
@@ -47,11 +50,13 @@ def batch(records: Any, given: Any, returns: Any, name: str | None) -> Batch:
         task=keys.task_key(None, instruction, return_type.shown),
         instruction=instruction,
         schema=return_type.marked,
-        options=content,
         index=indexes.form(read.index),
         name=name,
     )
-    events: list[ev.Event] = [start]
+    store, wording = Store.of(resolve({}).trace_dir), keys.wording(start)
+    if (since := store.first_noted(wording)) is None:
+        store.note(start.id, wording)
+    events: list[ev.Event] = [replace(start, since=since)]
     if images := texts.attachments.among(items):
         events.append(ev.ImagesAdded(parent=start.id, ids=images))
     for slots in pieces(range(read.count)):

@@ -15,6 +15,7 @@ from ..errors import ConfigError, require
 from ..trace.events import IndexForm
 
 UNKNOWN = "index not stored"  # The name of an index that stands in for one which the trace lacks.
+POSITION = "position"  # The name of the index of our tables of records that have none of their own.
 
 
 def require_known(index: Any) -> None:
@@ -26,7 +27,7 @@ def require_known(index: Any) -> None:
         )
 
 
-def _is_positions(index: Any) -> bool:
+def is_positions(index: Any) -> bool:
     return index is None or (
         isinstance(index, values.loaded("pandas", "RangeIndex"))
         and (index.start, index.step, index.name) == (0, 1, None)
@@ -35,7 +36,7 @@ def _is_positions(index: Any) -> bool:
 
 def form(index: Any) -> IndexForm | None:
     """The names and types of an index, or None where its labels are only the positions."""
-    if _is_positions(index):
+    if is_positions(index):
         return None
     levels = index.levels if index.nlevels > 1 else [index]
     return IndexForm(names=values.jsonable(list(index.names), str), dtypes=list(map(_dtype, levels)))
@@ -48,7 +49,7 @@ def _dtype(level: Any) -> str:
 
 
 def labels(index: Any, slots: Sequence[int]) -> list[Any] | None:
-    if _is_positions(index):
+    if is_positions(index):
         return None
     chosen = index.take(slots).tolist()
     return [label if type(label) in (int, str) else values.jsonable(label, str) for label in chosen]
@@ -116,10 +117,12 @@ def position(index: Any, count: int, label: Any) -> int:
 def look_up(known: Any, index: Any, count: int, slots: Sequence[int], name: str) -> dict[int, Any]:
     """By slot, what a Series or mapping has for these records. It goes by their `index`, or with none by position."""
     is_series = values.is_pandas(known)
-    if is_series and index is None:
+    if is_series and index is None and known.index.name != POSITION:
         require_positions(known.index, count, name)
-    if is_series and (index is None or known.index.equals(index)):
+    if is_series and known.index.equals(index):
         return dict(zip(slots, known.iloc[list(slots)], strict=True))
+    if is_series and known.index.nlevels == 1:
+        known = known[known.index.notna()]  # A spreadsheet may end in empty rows.
     wanted = slots if index is None else index.take(slots).tolist()
     if len(set(wanted)) < len(wanted) or (is_series and not known.index.is_unique):
         raise ConfigError(f"{name} goes by the records' index, and a label is repeated there or in its own.")

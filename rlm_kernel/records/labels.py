@@ -11,7 +11,6 @@ from typing import Any
 from ..trace.events import Label
 
 NO_VALUE: Any = object()
-HOW_TO_SETTLE = " Settle it with .correct()."
 
 
 def stamp(seconds: float) -> str:
@@ -93,7 +92,7 @@ def dispute(labels: Sequence[Label]) -> str | None:
             since = {each.get("field") for each in labels if each["time"] > earlier["time"]}
             one, other = ({key: each[key] for key in each if key not in since} for each in (one, other))
         if NO_VALUE not in (one, other) and one != other and not _prevails(later, earlier):
-            return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}.{HOW_TO_SETTLE}"
+            return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}."
     return None
 
 

@@ -162,7 +162,8 @@ class RecordTable:
             answer = self.answers[slot] if isinstance(self.results[slot], ev.RecordsAnswered) else NO_VALUE
             self.corrections.pop(slot, None)
             self.disputes.pop(slot, None)
-            if message := labels.dispute(standing):
+            if said := labels.dispute(standing):
+                message = f"{said} Settle it with .correct({{{self.label(slot)!r}: ...}})."
                 self.disputes[slot] = ev.RecordsFailed(
                     parent=None, slots=[slot], kind="disputed", message=message
                 )

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..answers.codebook import Codebook
 from ..answers.failure import Failure, refuse_failures
-from ..errors import BudgetError, CallError, ConfigError
+from ..errors import BudgetError, CallError, ConfigError, whole_number
 from ..inputs.images import marks
 from ..models.model import Model
 from ..records import keys, rows
@@ -78,9 +78,7 @@ def llm_codebook(
     refuse_failures(instruction)
     if not isinstance(instruction, str) or not instruction.strip():
         raise ConfigError("llm_codebook takes the instruction first, as a str, and then the records.")
-    for name, number, least in (("most", most, 2), ("sample", sample, 1)):
-        if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
-            raise ConfigError(f"{name} must be a whole number of at least {least}, not {number!r}.")
+    most, sample = whole_number("most", most, 2), whole_number("sample", sample, 1)
     validate(settings)
     drawn = _Sample(rows.read(records, "records", by_row=True), sample)
     options: dict[str, Any] = {"system": system, "model": model, "max_tokens": max_tokens, **settings}

@@ -193,7 +193,7 @@ def test_a_model_judges_one_record_a_call_and_is_never_asked_twice(label, server
     plain = by_record(lambda text: asked.append(text) or text[0])
     server.sub = lambda seen: Status(400) if len(asked) == 7 and not asked.append(None) else plain(seen)
     rlm.configure(concurrency=1)
-    with pytest.raises(CallError, match="Call audit again"):
+    with pytest.raises(CallError, match="same call again"):
         labels.audit(30, judge="endpoint/wise")
     audit = labels.audit(30, judge="endpoint/wise")
     assert audit.checked == 30 == len(asked) - 1 and not any(seen.records for seen in server.requests[-31:])

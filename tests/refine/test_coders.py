@@ -39,7 +39,7 @@ def test_a_second_coder_replaces_nobody_and_disputes_are_listed_until_settled():
         f"{len(disputed)} disputes to settle" in str(second)
         and f"ann gave {ann[disputed[0]]}" in second._repr_html_()
     )
-    with pytest.raises(CallError, match="disputed"):
+    with pytest.raises(CallError, match=rf"index {disputed[0]} .*correct\({{{disputed[0]}: "):
         labels.counts()
     before = labels.agreement()
     labels.correct(ann[disputed])
@@ -55,7 +55,8 @@ def test_a_second_coder_reviews_the_same_sample_and_sees_nothing_of_the_first():
     shown = []
     with closing(Session(coder="bob")) as bob:
         bob.run("texts = [f'review {n}' for n in range(60)]")
-        bob.run("labels = Batch.from_labels(texts, [1] * 60, returns=Literal[1, 2, 3], name='stars')")
+        bob.run(f"said = {rated('model').tolist()}")
+        bob.run("labels = Batch.from_labels(texts, said, returns=Literal[1, 2, 3], name='stars')")
         assert bob.run("result = labels.audit(8).checked", lambda text: shown.append(text) or 1) == 8
     assert sorted(shown) == sorted(TEXTS[seen])
     assert batch().agreement().iloc[0, :3].tolist() == ["ann", "bob", 8]
@@ -161,3 +162,49 @@ def test_bad_labels_are_refused_and_nothing_is_stored(call, message):
 def test_a_failure_is_no_label():
     with pytest.raises(CallError, match="timeout"):
         batch([Failure(0, "timeout", "Too slow.")] * 60)
+
+
+def test_labels_that_were_mended_where_the_audit_looked_are_checked_afresh():
+    truth, said = rated("ann", right=1), rated("model", right=0.3)
+    first = batch(said).audit(20, judge=truth, coder="ann")
+    said.loc[first.disagreements.index] = truth[first.disagreements.index]
+    second = batch(said).audit(20, judge=truth, coder="ann")
+    assert not set(first.verdicts.index) & set(second.verdicts.index) and second.accuracy.high < 0.9
+
+
+def test_a_coders_figures_give_nothing_of_anothers_away():
+    def report(name):
+        return batch(name=name).audit(3, judge=rated("bob"), coder="bob")
+
+    alone = str(report("stars")).partition("label ")[2]
+    batch().audit(60, judge=rated("bob"), coder="ann")
+    assert str(report("stars")).partition("label ")[2] == alone != ""
+
+
+@pytest.mark.parametrize(
+    "records", [TEXTS, list(TEXTS), TEXTS.reset_index(drop=True)], ids=["ids", "list", "numbers"]
+)
+def test_the_sample_goes_out_as_a_sheet_and_comes_back(records):
+    labels = Batch.from_labels(records, [n % 3 + 1 for n in range(60)], returns=Stars)
+    sheet = labels.audit(20, judge={}, coder="cy").unchecked
+    saved = sheet.assign(stars=[int(text.split()[1]) % 3 + 1 for text in sheet.record]).to_csv() + ",,\n,,\n"
+    with pytest.raises(ConfigError, match="index_col=0"):
+        labels.audit(20, judge=pd.read_csv(io.StringIO(saved)).stars, coder="cy")
+    audit = labels.audit(20, judge=pd.read_csv(io.StringIO(saved), index_col=0).stars, coder="cy")
+    assert (audit.checked, audit.accuracy.estimate, len(audit.unchecked)) == (20, 1, 0)
+
+
+def test_identical_records_are_one_decision():
+    labels = Batch.from_labels(["", "", "", "x"], [1] * 4, returns=Stars)
+    labels.audit(4, judge=dict(enumerate([1, 1, 1, 2])), coder="ann")
+    labels.audit(4, judge=dict(enumerate([3, 3, 3, 2])), coder="bob")
+    assert labels.agreement().iloc[0, 2:4].tolist() == [2, 0.5]
+    with pytest.raises(ConfigError, match="identical"):
+        labels.audit(4, judge=dict(enumerate([1, 2, 1, 2])), coder="ann")
+
+
+def test_a_sheet_of_chosen_records_leaves_room_for_all_the_others():
+    truth = {n: n >= 200 for n in range(1000)}
+    labels = Batch.from_labels(list(map(str, truth)), [True] * 1000, returns=bool)
+    _, low, high = labels.audit(1000, judge={n: truth[n] for n in range(200)}, coder="ann").accuracy
+    assert low <= 0.8 <= high and labels.counts().high[True] >= 800

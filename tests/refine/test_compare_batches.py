@@ -192,3 +192,9 @@ old, new = (llm_map(each, rows, returns=Literal['a', 'b', 'c'], name='topic') fo
         assert user.value("new.counts().attrs['rests_on']") == "none checked"
         assert user.run("result = new.audit(120).checked", press) == 120
     assert len(shown) == len(set(shown)) == 120
+
+
+def test_what_a_comparison_showed_is_no_evidence_for_the_next_wording():
+    seen = new().compare(old(), judge=TRUTH).changed.index
+    audit = llm_map("Best topic?", ROWS, returns=Topic, name="topic").audit(100, judge=TRUTH)
+    assert audit.checked == 100 and not set(seen) & set(audit.verdicts.index)

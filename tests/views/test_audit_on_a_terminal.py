@@ -48,7 +48,7 @@ def test_a_review_hides_the_answer_takes_keys_and_goes_on_after_a_kill(server):
     screen.send("b")
     screen.expect("Record 2 of 12, where you said")
     screen.terminate(force=True)
-    assert rlm.load(run.id).summary()["labels"]["checked"] == {"a person": 1}
+    assert rlm.load(run.id).summary()["labels"]["checked"] == {"kim": 1}
     screen = terminal(BIN / "rlm-kernel", "audit", run.id, "-n", "12")
     assert shown(screen) == (2, first[1])
     screen.send("1" if int(first[1].split()[1]) % 2 else "2")

@@ -10,7 +10,7 @@ from ...support.text import plural
 from .. import format
 from ..html.markup import Html, faint, spaced, tag
 from ..html.table import of_cells
-from ..text_table import TextTable
+from ..text_table import FileLink, TextTable
 
 _COLUMNS = ["Index", "Record", "Old", "New", "Verdict", "Change"]
 _WORDS = {-1: "broken", 1: "fixed", 0: "both wrong"}
@@ -33,8 +33,8 @@ def draw(found: Differences) -> Html:
 def text(found: Differences) -> str:
     rows, more = _rows(found, _MOST_ON_TERMINAL)
     title = f"{found.sentence()} {_remarks(found)}".strip()
-    cut = [[format.line(cell, 80) for cell in row] for row in rows]
-    return repr(TextTable(title, _COLUMNS, [*map(list, cut)], more, prose=tuple(range(len(_COLUMNS)))))
+    cut: list[list[str | FileLink]] = [[format.line(cell, 80) for cell in row] for row in rows]
+    return repr(TextTable(title, _COLUMNS, cut, more, prose=tuple(range(len(_COLUMNS)))))
 
 
 def _rows(found: Differences, most: int) -> tuple[list[list[str]], str]:
@@ -45,7 +45,7 @@ def _rows(found: Differences, most: int) -> tuple[list[list[str]], str]:
         [
             readable.text(table.label(slot)),
             readable.beside_index(table, slot),
-            spelling(found.old_labelling.labels[found.changes[slot].was]),
+            spelling(found.old_labelling.labels[found.changes[slot].in_old_type]),
             names[found.changes[slot].new],
             names[truths[slot]],
             _WORDS[gains[slot]],

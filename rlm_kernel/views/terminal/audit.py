@@ -62,8 +62,7 @@ def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[
             say(clip(readable.text(findings.table.records[slot]), _RECORD_CHARS))
             if isinstance(choice := choose(), int):
                 session.give(choice)
-                # In a comparison, a running score would give away which batch said what.
-                say(f"{names[choice]}. {'' if findings.audit.pair else agreement(findings)}".strip())
+                say(names[choice])  # A running score would give away what the model said.
             elif choice == "b":
                 session.back()
             else:
