@@ -33,8 +33,9 @@ class FoundCodebook(Codebook):
         answered = sum(map(len, groups.values()))
         shares = {label: f"{len(each) / answered:.1%}" if answered else "?" for label, each in groups.items()}
         self._rows = [(label, shares[label], book[label], _examples(groups[label])) for label in book]
+        read = "all" if answered == total else f"{answered:,} of"
         self._title = (
-            f"{plural(len(book), 'label')}, with their shares of {answered:,} of {plural(total, 'record')}. "
+            f"{plural(len(book), 'label')}, with their shares of {read} {plural(total, 'record')}. "
             f"{shares['other']} fell into other."
         )
         self._remarks = list(remarks)
@@ -56,11 +57,12 @@ class FoundCodebook(Codebook):
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        cells = [(*row, " · ".join(examples)) for *row, examples in self._rows]
+        cells = [(*row, "\n".join(f"• {each}" for each in examples)) for *row, examples in self._rows]
         caption = "print(repr(codebook)) gives it as code to paste and edit."
         shown = table.of_cells(["label", "share", "definition", "examples"], cells, caption)
         remarks = (tag("p.remark", remark) for remark in self._remarks)
-        return framed(tag("div.sheet", tag("p", tag("b", self._title)), shown, remarks), "lanes", "table")
+        sheet = tag("div.sheet.codebook", tag("p", tag("b", self._title)), shown, remarks)
+        return framed(sheet, "lanes", "table")
 
 
 def _examples(texts: Iterable[str]) -> list[str]:

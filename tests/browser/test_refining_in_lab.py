@@ -104,7 +104,7 @@ def tickets_in(text):
 
 def show(tab, output, name):
     if "TESTS_SCREENSHOTS" in os.environ:  # Changing the theme is slow.
-        output.evaluate("output => output.scrollIntoView({block: 'center'})")
+        output.locator(".rlm").last.evaluate("shown => shown.scrollIntoView({block: 'center'})")
         pictures(tab, name)
 
 
@@ -139,7 +139,9 @@ def test_find_label_review_reword_compare_restart_and_settle_with_a_second_coder
         audited = [judge(tab, audit, f"Record {at} of 6") for at in range(2, 7)]
         audited.append(judge(tab, audit, "Review finished"))
 
-        expect(run_below(tab, SECOND)).to_contain_text("6 of them were seen while tuning")
+        reworded = run_below(tab, SECOND)
+        expect(reworded.get_by_text("6 of them were seen while tuning")).to_be_visible()
+        show(tab, reworded, "reworded")
 
         differing = {ticket for ticket in TICKETS if len(set(labels_of(ticket)[1:])) == 2}
         judged = differing & {*audited}
@@ -156,6 +158,7 @@ def test_find_label_review_reword_compare_restart_and_settle_with_a_second_coder
             expect(compared).to_contain_text(f"Record {at} of {left}")
             if at in (1, 4):
                 expect(compared.get_by_text(REWORDED)).to_be_visible()
+                # This is of the comparison's own cell: those of the maps list their answers, as ever.
                 # The card is the same whatever was said: every label once, in the codebook's order, and none marked.
                 choices = compared.locator("[data-review=give][aria-pressed=false]")
                 expect(choices).to_have_text([f"{key} {label}" for key, label in enumerate(LABELS, 1)])
@@ -209,5 +212,4 @@ def test_find_label_review_reword_compare_restart_and_settle_with_a_second_coder
         expect(disputes).to_have_count(0)
         coders = settled.get_by_role("row").filter(has_text="kim").filter(has_text="bob")
         expect(coders).to_contain_text("0.833")  # Five of six: settling does not raise it.
-        show(tab, settled, "agreement")
         assert not errors

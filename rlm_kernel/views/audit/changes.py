@@ -20,13 +20,14 @@ _MOST_ROWS, _MOST_ON_TERMINAL = 200, 20
 def draw(found: Differences) -> Html:
     rows, more = _rows(found, _MOST_ROWS)
     about = tag("span.faint", format.line(found.batch.start.instruction, 300))
+    caption = f"{plural(len(rows), 'checked record')}, what broke first. {more}".strip()
     field = tag("code", name) if (name := found.labelling.field) else None
     return tag(
         "div.audit",
         tag("p", spaced(tag("b", "Comparison"), field, about)),
         tag("p.accuracy", found.sentence()),
         faint(_remarks(found)),
-        of_cells(_COLUMNS, rows, more) if rows else None,
+        of_cells(_COLUMNS, rows, caption) if rows else None,
     )
 
 
@@ -60,7 +61,7 @@ def _remarks(found: Differences) -> str:
     remarks = []
     if tuned := len(found.tuned() & found.truths().keys()):
         remarks.append(
-            f"{tuned:,} of those verdicts were seen while tuning, so they count for their own records and no others."
+            f"Seen while tuning: {plural(tuned, 'verdict')}. Such a verdict counts for its own record and no others."
         )
     if found.left_out:
         remarks.append(
