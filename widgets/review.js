@@ -5,6 +5,7 @@ const plain = (text) => text.toLowerCase().replaceAll("_", " ").trim();
 
 export class Card {
   at = 0; // Which of the labels found Enter gives.
+  ticked = new Set(); // For an answer that is a list: the codes of its labels.
   answered = null; // The turn for which a press was sent.
 
   constructor(element, send) {
@@ -23,6 +24,8 @@ export class Card {
     const { turn } = this.element.dataset;
     if (turn !== this.turn) {
       [this.turn, this.since, this.at] = [turn, performance.now(), 0];
+      const pressed = this.element.querySelectorAll('[data-review=tick][aria-pressed="true"]');
+      this.ticked = new Set([...pressed].map(({ dataset }) => Number(dataset.code)));
       if (focused) this.focus();
     }
     this.find(this.at);
@@ -41,9 +44,14 @@ export class Card {
     if (!button) return;
     const { review, code } = button.dataset;
     if (review !== "back" && performance.now() - this.since < GLANCE) return;
-    this.send({ review, code: Number(code ?? 0), turn: this.turn });
-    if (this.answered === this.turn) return; // The kernel takes one press for each record.
-    this.answered = this.turn;
+    if (review === "tick") {
+      if (!this.ticked.delete(Number(code))) this.ticked.add(Number(code));
+    } else {
+      const entered = review === "enter" && { ticked: [...this.ticked], text: this.search?.value ?? "" };
+      this.send({ review, code: Number(code ?? 0), ...entered, turn: this.turn });
+      if (this.answered === this.turn) return; // The kernel takes one press for each record.
+      this.answered = this.turn;
+    }
     // Now, and not when the next record comes: what is typed meanwhile is meant for that one.
     if (this.search) this.search.value = "";
     this.find(0);
@@ -57,6 +65,9 @@ export class Card {
     if (key === "ArrowLeft" || key === "ArrowRight") {
       if (search?.value) return;
       button = element.querySelector(`[data-review=${key === "ArrowLeft" ? "back" : "skip"}]`);
+    } else if (key === "Enter" && !target.matches("button, summary")) {
+      const isSearching = search?.value && element.querySelector("[data-code]");
+      button = element.querySelector(isSearching ? "[data-next]" : "[data-review=enter]");
     } else if (!search) {
       // By its place too, since some keyboards have their digits under Shift.
       const digit = /^[1-9]$/.exec(key)?.[0] ?? /^Digit([1-9])$/.exec(event.code)?.[1];
@@ -65,8 +76,6 @@ export class Card {
       button = element.querySelector(digit ? `[data-code="${digit - 1}"]` : `[data-review=${named}]`);
     } else if (key === "ArrowDown" || key === "ArrowUp") {
       this.find(this.at + (key === "ArrowDown" ? 1 : -1));
-    } else if (key === "Enter" && !target.matches("button")) {
-      button = element.querySelector("[data-next]");
     } else {
       if (key.length === 1 && key !== " ") this.focus();
       return;
@@ -77,6 +86,8 @@ export class Card {
 
   /** Show the labels that have every word typed, and mark one. A whole label comes before those that hold it. */
   find(at) {
+    for (const button of this.element.querySelectorAll("[data-review=tick]"))
+      button.setAttribute("aria-pressed", this.ticked.has(Number(button.dataset.code)));
     if (!this.search) return;
     const text = plain(this.search.value);
     const found = [];

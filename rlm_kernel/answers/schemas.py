@@ -162,6 +162,14 @@ def labels(schema: Schema) -> list[Any] | None:
     return found if found and not any(isinstance(each, dict | list) for each in found) else None
 
 
+def listed_labels(schema: Schema) -> list[Any] | None:
+    """The labels that may be in the list, for a schema that allows only a list of labels, and perhaps None."""
+    lists = [leaf for leaf in leaves(schema) if types(leaf) != ["null"]]
+    if len(lists) != 1 or not isinstance(items := lists[0].get("items"), dict) or "prefixItems" in lists[0]:
+        return None
+    return labels(items | _referred_to(schema))
+
+
 def fields(schema: Schema) -> dict[str, Schema]:
     """The fields of a schema for one kind of object, each with a schema that stands alone."""
     objects = [leaf for leaf in leaves(schema) if "properties" in leaf]

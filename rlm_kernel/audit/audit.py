@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from ..answers.returns import ReturnType
-from ..errors import require
+from ..errors import ConfigError, require
 from ..records import amend, indexes, keys
 from ..records.labels import NO_VALUE, dispute, of_field, stamp, standing
 from ..records.table import RecordTable
@@ -17,16 +17,10 @@ from ..trace.events import Label
 from ..trace.spans import BatchSpan
 from . import counts, intervals
 from .checks import AuditName, Audits, Checks
-from .counts import Counts, Labelled
+from .counts import Labelled
+from .figures import Figures
 from .intervals import NONE, Estimate, Evidence
 from .labelling import Labelling
-
-
-def labelling_of(batch: BatchSpan, field_name: str | None) -> Labelling:
-    """The labels of a batch. They have the batch's own type if this process has it, and else its stored schema."""
-    ledger, schema = batch.table and batch.table.ledger, batch.start.schema
-    wanted = ledger.return_type if ledger else schema and ReturnType(schema, patterns=False)
-    return Labelling(wanted or None, field_name)
 
 
 @dataclass
@@ -123,32 +117,9 @@ class Findings:
             (at, int(said[at]), int(truth[at])) for at in sorted(self.checks.verdicts) if said[at] != NONE
         ]
 
-    def accuracy(self) -> Estimate:
-        """The share of right answers among the records that were not tuned on. The interval holds that of all too."""
-        evidence, labelled = self.evidence(), self.labelled()
-        answered, right = evidence.said != NONE, evidence.said == evidence.truth
-        checked, tuned = evidence.drawn & answered, evidence.settled & answered
-        fresh = int((answered & ~tuned).sum() + (~labelled.sampled).sum())
-        missing = int((evidence.missing & answered).sum())
-        estimate, low, high = intervals.share(
-            int((checked & right).sum()), int(checked.sum()), fresh, missing=missing
-        )
-        if tuned.any():
-            of_all = [(each * fresh + (tuned & right).sum()) / (fresh + tuned.sum()) for each in (low, high)]
-            low, high = float(min(low, of_all[0])), float(max(high, of_all[1]))
-        return Estimate(estimate, low, high)
-
-    def raw(self) -> list[float]:
-        """The model's own count of each label, scaled up if it labelled a sample."""
-        labelled = self.labelled()
-        scale = len(labelled.said) / max(labelled.sampled.sum(), 1)
-        return [float((labelled.said == code).sum() * scale) for code in range(len(self.labelling.labels))]
-
-    def counts(self) -> Counts:
-        """The corrected counts of the whole batch, as one group."""
-        labelled = self.labelled()
-        _, groups = counts.grouped(None, None, labelled.sampled)
-        return counts.count(labelled, self.evidence(), len(self.labelling.labels), groups, 0.95)
+    def figures(self) -> Figures:
+        with self.batch.trace.lock:
+            return Figures(self.labelling, self.labelled(), self.table, self.checks)
 
     def rests_on(self) -> str:
         return counts.rests_on(self.labelled(), self.checks)
@@ -264,7 +235,7 @@ class Audit(Report):
     @property
     def accuracy(self) -> Estimate:
         """The share of the batch that the model labelled as the judge would: `.estimate`, `.low` and `.high`."""
-        return self._findings.accuracy()
+        return self._findings.figures().accuracy()
 
     @property
     def disagreements(self) -> Any:
@@ -280,9 +251,9 @@ class Audit(Report):
     @property
     def verdicts(self) -> Any:
         """A Series of the verdicts, with the records' index."""
-        labels, code = self._labels(), self._findings.labelling.code
         given = sorted(self._findings.checks.verdicts.items())
-        found = self._frame([slot for slot, _ in given], verdict=[labels[code(each)] for _, each in given])
+        codes, labels = [self._findings.labelling.code(each) for _, each in given], self._labels()
+        found = self._frame([slot for slot, _ in given], verdict=[labels[code] for code in codes])
         return found["verdict"].infer_objects()
 
     @property
@@ -292,21 +263,38 @@ class Audit(Report):
 
     def by_label(self) -> Any:
         """A DataFrame by label of `precision` and `recall`, each with the `_low` and `_high` of its 95% interval."""
-        pandas, findings, labels = require("pandas", "tables"), self._findings, self._labels()
+        pandas, findings, labelling = require("pandas", "tables"), self._findings, self._findings.labelling
+        if labelling.kind == "number":
+            raise ConfigError(
+                "These answers are numbers, with no labels. See .disagreements, or the batch's .mean()."
+            )
         evidence, sampled = findings.evidence(), findings.labelled().sampled
-        fresh = evidence.where((evidence.said != NONE) & ~evidence.settled)
-        columns = intervals.precision_and_recall(fresh, len(labels), len(sampled) / sampled.sum())
-        index = pandas.Index(labels, dtype=object, name=findings.labelling.field or "label")
-        return pandas.DataFrame(columns, index).rename_axis(columns=counts.caption(findings.checks))
+        fresh, scale = (
+            evidence.where((evidence.said != NONE) & ~evidence.settled),
+            len(sampled) / sampled.sum(),
+        )
+        if labelling.kind == "label":
+            frame = pandas.DataFrame(intervals.precision_and_recall(fresh, len(labelling.options), scale))
+        else:
+            each = (fresh.recoded(counts.as_yes_or_no(labelling, at)) for at in range(len(labelling.options)))
+            frame = pandas.concat(
+                pandas.DataFrame(intervals.precision_and_recall(one, 2, scale))[:1] for one in each
+            )
+        labels = labelling.shown_options(findings.table.answers)
+        index = pandas.Index(labels, dtype=object, name=labelling.field or "label")
+        return frame.set_axis(index).rename_axis(columns=counts.caption(findings.checks))
 
     def confusion(self) -> Any:
         """A DataFrame of counts in the sample, with a row for each verdict and a column for each label of the model."""
-        pandas, labels = require("pandas", "tables"), self._labels()
-        cells = [[0] * len(labels) for _ in labels]
-        for _, said, truth in self._findings.pairs():
-            cells[truth][said] += 1
+        pandas, labelling = require("pandas", "tables"), self._findings.labelling
+        cells = Counter((truth, said) for _, said, truth in self._findings.pairs())
+        labels = labelling.names if labelling.kind == "labels" else self._labels()
+        codes = list(range(len(labels)))
+        if labelling.kind != "label":
+            codes = sorted(set(chain(*cells)), key=lambda code: (labels[code] is None, labels[code]))
         names = (f"checked by {self._findings.checks.whose}", "model")
-        return pandas.DataFrame(cells, *(pandas.Index(labels, dtype=object, name=name) for name in names))
+        axes = (pandas.Index([labels[code] for code in codes], dtype=object, name=name) for name in names)
+        return pandas.DataFrame([[cells[truth, said] for said in codes] for truth in codes], *axes)
 
     def __repr__(self) -> str:
         estimate, low, high = self.accuracy

@@ -21,7 +21,7 @@ from .audit import Audit, AuditView, Findings, Review
 from .checks import AuditName, Audits
 from .comparison import Comparison
 from .differences import Differences, pair_of, refuse_shared_answers
-from .labelling import Labelling, countable_fields
+from .labelling import Labelling, auditable_fields
 
 # Takes records and a model, and gives its answers.
 AskModel = Callable[[Findings, list[Any], Any], Iterable[Any]]
@@ -64,7 +64,7 @@ def compare(
     else:
         name, _ = _audit_of(judge, name, Audits.of(table))
     # The old batch may have had this label for its whole answer.
-    old_field = None if old.return_type and countable_fields(old.return_type.marked) == [None] else field
+    old_field = None if old.return_type and auditable_fields(old.return_type.marked) == [None] else field
     labelling, old_labelling = Labelling(new.return_type, field), Labelling(old.return_type, old_field)
     found = Differences(batch, name, labelling, old=old_table, old_labelling=old_labelling)
     return Comparison(found, new.index, _check(judge, found, size, new, ask_model))
@@ -179,7 +179,7 @@ def _take_sheet(sheet: Any, findings: Findings, size: int, ledger: Ledger) -> No
     codes = {
         slot: _code(answer, labelling, table.label(slot))
         for slot, answer in given.items()
-        if not values.is_blank(answer) or (answer is None and None in labelling.labels)
+        if not values.is_blank(answer) or (answer is None and labelling.takes_none)
     }
     findings.begin(size)
     order = islice(chain(Audits.of(table).order(checks), checks.tuned), size)

@@ -9,8 +9,8 @@ from ..answers import schemas
 from ..run.flow import maker, used_batches
 from ..support.text import plural
 from ..trace.spans import BatchSpan
-from .checks import Audits
-from .labelling import countable_fields
+from .checks import Audits, Checks
+from .labelling import auditable_fields, countable_fields
 
 if TYPE_CHECKING:
     from ..trace.run_span import RunSpan
@@ -36,6 +36,16 @@ class Basis:
     @property
     def labels(self) -> int:
         return sum(batch.answered for batch in self.labelled)
+
+    def audits(self) -> list[tuple[BatchSpan, Checks]]:
+        """The audit that counts, for each batch and field that has one."""
+        return [
+            (batch, checks)
+            for batch in self.labelled
+            if batch.table and batch.table.given
+            for field in auditable_fields(batch.start.schema)
+            if (checks := Audits.of(batch.table).latest(field))
+        ]
 
     @property
     def checked(self) -> dict[str, int]:
@@ -89,7 +99,9 @@ def _batches(run: RunSpan) -> list[BatchSpan]:
 
 
 def _has_labels(batch: BatchSpan) -> bool:
-    return batch.table is not None and bool(countable_fields(batch.start.schema))
+    """A number counts as one where it is of a record. That of a prompt may as well be a count in a long text."""
+    fields = auditable_fields if batch.kind == "llm_map" else countable_fields
+    return batch.table is not None and bool(fields(batch.start.schema))
 
 
 def _left_out(batch: BatchSpan) -> int:

@@ -19,9 +19,9 @@ class Comparison(Report):
     @property
     def changed(self) -> Any:
         """A DataFrame of the records on which they differ: `record`, `old`, `new`, and `verdict` or else missing."""
-        found, labels = self._differences, self._labels()
-        olds = found.old_labelling.shown(found.old.answers)
+        found = self._differences
         slots, truths = sorted(found.changes), found.truths()
+        labels, olds = self._labels(), found.old_labelling.shown(found.old.answers)
         changes = [found.changes[slot] for slot in slots]
         return self._frame(
             slots,

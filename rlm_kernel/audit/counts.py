@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import values
 from ..answers.failure import refuse_failures
@@ -17,7 +17,7 @@ from ..support.text import head, plural
 from ..trace import events as ev
 from . import intervals
 from .checks import Checks, known_to_people
-from .intervals import NONE, Evidence
+from .intervals import AS_LABELLED, NONE, Evidence, Parts
 from .labelling import Labelling
 
 
@@ -74,8 +74,7 @@ class Labelled:
         )
 
 
-@dataclass
-class Counts:
+class Counts(NamedTuple):
     """Arrays with a row for each group and a column for each label. The last three are NaN with no evidence."""
 
     labelled: Any
@@ -85,31 +84,49 @@ class Counts:
 
 
 def count(
-    labelled: Labelled, evidence: Evidence | None, labels: int, groups: Sequence[Any], confidence: float
+    labelled: Labelled,
+    evidence: Evidence | None,
+    labels: int,
+    groups: Sequence[Any],
+    confidence: float,
+    among: int = 0,
 ) -> Counts:
-    """Count each label in each of the `groups`, which are arrays of slots, and estimate its true count."""
-    numpy = require("numpy", "tables")
-    rng, everywhere = numpy.random.default_rng(0), labelled.sampled
+    """Count each label in each of the `groups`, which are arrays of slots, and estimate its true count.
+
+    `among` is how many labels are being counted, if these are not all.
+    """
+    numpy, everywhere, among = require("numpy", "tables"), labelled.sampled, among or labels
+    inside = [group[everywhere[group]] for group in groups]
 
     def tally(slots: Any) -> Any:
         now = labelled.now[slots]
         return numpy.bincount(now[now != NONE], minlength=labels)
 
-    fallback = evidence and intervals.pooled_rates(evidence.where(everywhere), labels)
-    shares, rows = tally(everywhere) / max(everywhere.sum(), 1), []
-    for group in groups:
-        inside = group[labelled.sampled[group]]
-        estimate = draws = counted = tally(inside)
-        if evidence:
-            estimate, draws = intervals.true_counts(evidence.where(inside), labels, fallback, rng)
-        if not everywhere.all():
-            unsampled = len(group) - len(inside)
-            estimate, draws = intervals.with_unsampled(estimate, draws, len(inside), unsampled, shares, rng)
-        elif not evidence:
-            rows.append([counted, *[numpy.full(labels, numpy.nan)] * 3])
-            continue
-        rows.append([counted, estimate, *intervals.bounds(estimate, draws, confidence)])
-    return Counts(*(numpy.array([row[column] for row in rows]).reshape(-1, labels) for column in range(4)))
+    counted = numpy.reshape(list(map(tally, inside)), (-1, labels))
+    if not groups or (not evidence and everywhere.all()):
+        return Counts(counted, *[numpy.full(counted.shape, numpy.nan)] * 3)
+    none = numpy.zeros(len(everywhere), bool)
+    # With only a sample, the model's labels stand for the truth.
+    evidence, start = evidence or Evidence(labelled.now, labelled.now, none, everywhere, none), AS_LABELLED
+    if len(groups) > 1:
+        start = intervals.rates_of_all(Parts(evidence.where(everywhere), labels), among)
+    shares, estimates, cells = tally(everywhere) / max(everywhere.sum(), 1), [], []
+    for group, slots in zip(groups, inside, strict=True):
+        parts, unsampled = Parts(evidence.where(slots), labels), len(group) - len(slots)
+        found = intervals.true_counts(parts, start, among * len(groups))
+        estimates.append(found + unsampled * (found / len(slots) if len(slots) else shares))
+        cells.append(numpy.hstack([parts.cells(), [[len(slots) if unsampled else 0, unsampled]] * labels]))
+    estimate = numpy.round(estimates, 9)
+    low, high = (each.reshape(-1, labels) for each in intervals.count_bounds(numpy.vstack(cells), confidence))
+    # Whole numbers that hold the estimate, which Jeffreys' interval alone does not where a rate is 0 or 1.
+    low, high = numpy.floor(numpy.minimum(low, estimate)), numpy.ceil(numpy.maximum(high, estimate))
+    return Counts(counted, estimate, low, high)
+
+
+def as_yes_or_no(labelling: Labelling, option: int) -> Any:
+    """For `Evidence.recoded`: 0 for each answer that has this option, and 1 for the others."""
+    lacks = [not labelling.has(code, option) for code in range(len(labelling.labels))]
+    return require("numpy", "tables").array([*lacks, NONE])
 
 
 def rests_on(labelled: Labelled, checks: Checks | None) -> str:
@@ -133,7 +150,7 @@ def caption(checks: Checks | None) -> str | None:
     return f"checked by {head(judge, 20)}"
 
 
-def as_frame(counts: Counts, labels: list[Any], name: str, keys: Any, corner: str | None) -> Any:
+def as_frame(counts: Counts, labels: list[Any], name: str, keys: Any) -> Any:
     """The counts as a DataFrame. `keys` is a DataFrame with a row for each group, or None."""
     pandas, numpy = require("pandas", "tables"), require("numpy", "tables")
     index = pandas.Index(labels, dtype=None if len(set(map(type, labels))) == 1 else object, name=name)
@@ -142,42 +159,48 @@ def as_frame(counts: Counts, labels: list[Any], name: str, keys: Any, corner: st
         levels = [repeated.iloc[:, at] for at in range(keys.shape[1])]
         tiled = index.take(numpy.tile(numpy.arange(len(labels)), len(keys)))
         index = pandas.MultiIndex.from_arrays([*levels, tiled], names=[*keys.columns, name])
-    frame = pandas.DataFrame({column: found.ravel() for column, found in vars(counts).items()}, index)
-    return frame.astype({"labelled": int}).rename_axis(columns=corner)
+    frame = pandas.DataFrame({column: found.ravel() for column, found in counts._asdict().items()}, index)
+    return frame.astype({"labelled": int})
 
 
 def grouped(by: Any, index: Any, sampled: Any) -> tuple[Any, list[Any]]:
     """A DataFrame of the groups' keys, a missing one included, and the slots of each group."""
-    pandas, numpy = require("pandas", "tables"), require("numpy", "tables")
-    count = len(sampled)
+    numpy = require("numpy", "tables")
     if by is None:
-        return None, [numpy.arange(count)]
-    if isinstance(by, str | bytes | dict) or not hasattr(by, "__iter__"):
-        raise ConfigError(
-            f"by takes a value for each record, such as a column, not {values.preview(by, 60)}."
-        )
-    refuse_failures(by)
-    if values.is_pandas(by):
-        keys = _aligned(
-            by.to_frame("group" if by.name is None else by.name) if by.ndim == 1 else by, index, sampled
-        )
-    else:
-        column = pandas.Series(by.to_pylist() if hasattr(by, "to_pylist") else list(by))
-        keys = column.to_frame(getattr(by, "name", None) or "group")
-    if len(keys) != count:
-        raise ConfigError(f"by has {plural(len(keys), 'value')}, and the batch {plural(count, 'record')}.")
-    keys = keys.reset_index(drop=True)
+        return None, [numpy.arange(len(sampled))]
+    keys = by_record(by, index, sampled, "by")
     columns = [keys.iloc[:, at] for at in range(keys.shape[1])]
     numbers = keys.groupby(columns, dropna=False, observed=True).ngroup().to_numpy()
     order = numpy.argsort(numbers, kind="stable")
-    groups = numpy.split(order, numpy.flatnonzero(numpy.diff(numbers[order])) + 1) if count else []
+    groups = numpy.split(order, numpy.flatnonzero(numpy.diff(numbers[order])) + 1) if len(keys) else []
     return keys.iloc[[group[0] for group in groups]], groups
 
 
-def _aligned(keys: Any, index: Any, stored: Any) -> Any:
+def by_record(given: Any, index: Any, sampled: Any, argument: str) -> Any:
+    """The value of the `argument` by or on, as a DataFrame with a row for each slot."""
+    pandas, unnamed = require("pandas", "tables"), "group" if argument == "by" else "x"
+    if isinstance(given, str | bytes | dict) or not hasattr(given, "__iter__"):
+        raise ConfigError(
+            f"{argument} takes a value for each record, such as a column, not {values.preview(given, 60)}."
+        )
+    refuse_failures(given)
+    if values.is_pandas(given):
+        frame = given.to_frame(unnamed if given.name is None else given.name) if given.ndim == 1 else given
+        frame = _aligned(frame, index, sampled, argument)
+    else:
+        column = pandas.Series(given.to_pylist() if hasattr(given, "to_pylist") else list(given))
+        frame = column.to_frame(getattr(given, "name", None) or unnamed)
+    if len(frame) != len(sampled):
+        raise ConfigError(
+            f"{argument} has {plural(len(frame), 'value')}, and the batch {plural(len(sampled), 'record')}."
+        )
+    return frame.reset_index(drop=True)
+
+
+def _aligned(keys: Any, index: Any, stored: Any, argument: str) -> Any:
     """`keys` in the order of the records' index. A loaded sample has the index of only its `stored` records."""
     if index is None:
-        indexes.require_positions(keys.index, len(stored), "by")
+        indexes.require_positions(keys.index, len(stored), argument)
         return keys
     if keys.index.equals(index) or (
         len(keys) == len(index) and list(keys.index[stored]) == list(index[stored])
@@ -185,6 +208,6 @@ def _aligned(keys: Any, index: Any, stored: Any) -> Any:
         return keys
     if not keys.index.is_unique or not index.isin(keys.index).all():
         raise ConfigError(
-            "by must have one value for each label of the records' index. Pass a list to go by position."
+            f"{argument} must have one value for each label of the records' index. Pass a list to go by position."
         )
     return keys.loc[index]

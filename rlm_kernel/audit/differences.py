@@ -6,10 +6,11 @@ import json
 import math
 from collections import Counter
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..errors import ConfigError
+from ..errors import ConfigError, ReturnTypeError
 from ..records import keys
 from ..records.labels import NO_VALUE
 from ..records.table import RecordTable
@@ -81,9 +82,8 @@ class Differences(Findings):
     size: int = 0
 
     def __post_init__(self) -> None:
-        numbers = {json.dumps(label): code for code, label in enumerate(self.labelling.labels)}
-        as_new = [numbers.get(json.dumps(label), NONE) for label in self.old_labelling.labels]
         said, before = self.labelled().said, Labelled.in_table(self.old, self.old_labelling).said
+        as_new = list(map(self._as_new, self.old_labelling.labels))
         old_slots = {key: slot for slot, key in self.old.numbered_keys() if before[slot] != NONE}
         self.changes: dict[int, Change] = {}
         self.shared = 0
@@ -102,6 +102,15 @@ class Differences(Findings):
         self._shuffled = sorted(
             self.changes, key=lambda slot: digest(self.audit.pair, self.changes[slot].key)
         )
+
+    def _as_new(self, label: Any) -> int:
+        """The new type's number for an old label. A list or a number may be one that no new answer has."""
+        if self.labelling.kind == "label":
+            numbers = {json.dumps(each): code for code, each in enumerate(self.labelling.labels)}
+            return numbers.get(json.dumps(label), NONE)
+        with suppress(ReturnTypeError):
+            return self.labelling.code(label)
+        return NONE
 
     @property
     def checks(self) -> Checks:

@@ -5,6 +5,7 @@ Labels are numbers from 0, and every argument is a NumPy array with one entry fo
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from typing import Any, NamedTuple
 from ..errors import require
 
 NONE = -1  # In the place of a label that is not known.
+AS_LABELLED = [[1.0], [0.0]]  # The rates of a model that makes no mistakes.
 _DRAWS = 4000
+_MANY_CELLS = 2000
 
 
 class Estimate(NamedTuple):
@@ -34,16 +37,24 @@ class Evidence(NamedTuple):
     settled: Any
     missing: Any
 
+    @property
+    def unknown(self) -> Any:
+        return ~self.drawn & ~self.settled
+
+    def recoded(self, by_code: Any) -> Evidence:
+        """With each label replaced by its entry in an array, whose last entry is the one that NONE picks."""
+        return self._replace(said=by_code[self.said], truth=by_code[self.truth])
+
     def where(self, chosen: Any) -> Evidence:
         return Evidence(*(column[chosen] for column in self))
 
 
-class _Parts:
+class Parts:
     """For each label (columns), counts in two rows: of the records that the model gave it, and of the rest."""
 
     def __init__(self, evidence: Evidence, labels: int) -> None:
         numpy = require("numpy", "tables")
-        said, truth, drawn, settled, missing = evidence
+        said, truth, drawn, _, missing = evidence
 
         def count(labelled: Any) -> Any:
             return numpy.bincount(labelled[labelled != NONE], minlength=labels)
@@ -56,7 +67,7 @@ class _Parts:
             right = count(truth[chosen & (said == truth)])
             return numpy.stack([right, count(truth[chosen]) - right])
 
-        unchecked = ~drawn & ~settled
+        unchecked, self.records = evidence.unknown, len(said)
         picked = unchecked & (truth != NONE)
         self.known = count(truth[~unchecked])
         self.checked, self.hits, self.unchecked = size(drawn), hits(drawn), size(unchecked)
@@ -69,30 +80,72 @@ class _Parts:
         numpy = require("numpy", "tables")
         return numpy.where(self.checked > 0, self.hits / numpy.maximum(self.checked, 1), fallback)
 
+    def counts(self, rates: Any) -> Any:
+        """The counts that these rates give, scaled so that they add up to the records."""
+        numpy, floor = require("numpy", "tables"), self.known + self.least.sum(0)
+        rest = (numpy.clip(rates * self.unchecked, self.least, self.most) - self.least).sum(0)
+        rest = rest if rest.sum() else (self.most - self.least)[0] + 1e-9
+        return floor + rest * (self.records - floor.sum()) / rest.sum()
 
-def pooled_rates(evidence: Evidence, labels: int) -> Any:
-    """How often each label is true where the model gave it, and where it did not. They serve a group with no checks."""
-    parts = _Parts(evidence, labels)
-    checked = parts.checked[0].sum()
-    return parts.rates([[parts.hits[0].sum() / checked if checked else 1.0], [0.0]])
+    def trust(self, rates: Any, among: int) -> Any:
+        """By label, how far the checked records speak against these rates."""
+        rates, misses = require("numpy", "tables").asarray(rates), self.checked - self.hits
+        spread = (self.hits * (1 - rates) ** 2 + misses * rates**2).sum(0)
+        return trust((self.hits - self.checked * rates).sum(0), spread, among)
+
+    def cells(self) -> Any:
+        """All that a label's interval depends on, as a row for each."""
+        both = (self.checked, self.hits, self.unchecked, self.missing, self.least, self.most)
+        return require("numpy", "tables").vstack([*both, self.known]).T
 
 
-def true_counts(evidence: Evidence, labels: int, fallback: Any, rng: Any) -> tuple[Any, Any]:
-    """The estimate of each label's count, and draws of it."""
-    numpy, parts = require("numpy", "tables"), _Parts(evidence, labels)
-    floor = parts.known + parts.least.sum(0)
-    expected = numpy.clip(parts.rates(fallback) * parts.unchecked, parts.least, parts.most)
-    rest, left = (expected - parts.least).sum(0), len(evidence.said) - floor.sum()
-    rest = rest if rest.sum() else (parts.most - parts.least)[0] + 1e-9
+def trust(gap: Any, variance: Any, among: int) -> Any:
+    """How much of a correction to make, from 0 to 1. One that chance would give to one `among` so many gets none,
+    and one twice as large gets all.
 
-    def draws(hits: Any, misses: Any) -> Any:
-        shares = rng.beta(hits + 0.5, misses + 0.5, (_DRAWS, 2, labels))
-        unchecked = hits - parts.hits + rng.binomial(parts.unchecked - parts.missing, shares)
-        return parts.known + numpy.clip(unchecked, parts.least, parts.most).sum(1)
+    A single mistake in a sample of 100 would else move a count by a hundredth of all records.
+    """
+    numpy = require("numpy", "tables")
+    by_chance = (2 * math.log(max(among, 2)) * variance) ** 0.5 + 1e-150
+    return numpy.clip(2 - 2 * by_chance / numpy.maximum(abs(gap), 1e-150), 0, 1)
 
-    return floor + rest * left / rest.sum(), _either_way(
-        draws, parts.hits, parts.checked - parts.hits, parts.missing
-    )
+
+def rates_of_all(parts: Parts, among: int) -> Any:
+    """How often each label is true where the model gave it and where it did not, as far as the checks bear out."""
+    return AS_LABELLED + parts.trust(AS_LABELLED, among) * (parts.rates(AS_LABELLED) - AS_LABELLED)
+
+
+def true_counts(parts: Parts, start: Any, among: int) -> Any:
+    """The estimate of each label's count. It leaves that of the `start` rates only as far as the checks bear out."""
+    before = parts.counts(start)
+    gap = parts.counts(parts.rates(start)) - before
+    moved = parts.trust(start, among) * gap
+    # What one label gains, others lose: those whose own evidence points that way.
+    room = (gap - moved) * (gap * moved.sum() < 0)
+    return before + moved - (room * moved.sum() / room.sum() if room.sum() else 0)
+
+
+def count_bounds(cells: Any, confidence: float) -> tuple[Any, Any]:
+    """The bounds of true counts. Each row of `cells` has `Parts.cells`, and how many records are in a sample and not."""
+    numpy = require("numpy", "tables")
+    distinct, places = numpy.unique(cells, axis=0, return_inverse=True)  # In a large table most are alike.
+    rng, found = numpy.random.default_rng(0), numpy.zeros((2, len(distinct)))
+    size = _DRAWS if len(distinct) <= _MANY_CELLS else _DRAWS // 4
+    for at, (*parts, known, sampled, unsampled) in enumerate(distinct):
+        checked, hits, unchecked, missing, least, most = numpy.reshape(parts, (6, 2))
+        for side in (0, 1):  # The low one takes each missing verdict for a miss, and the high one for a hit.
+            if not side or missing.any():
+                taken, draws = hits + side * missing, numpy.full(size, known)
+                for part in numpy.flatnonzero(unchecked):
+                    shares = rng.beta(taken[part] + 0.5, (checked + missing - taken)[part] + 0.5, size)
+                    more = side * missing[part] + rng.binomial((unchecked - missing)[part], shares)
+                    draws = draws + more.clip(least[part], most[part])
+            whole = draws
+            if unsampled:  # Clopper and Pearson's, since Jeffreys' falls short for a rare label.
+                shares = rng.beta(draws + side + 1e-9, sampled - draws + 1 - side + 1e-9)
+                whole = draws + rng.binomial(unsampled, shares)
+            found[side, at] = numpy.quantile(whole, (1 - confidence) / 2 + side * confidence)
+    return found[0, places.ravel()], found[1, places.ravel()]
 
 
 def _either_way(draws: Callable[[Any, Any], Any], hits: Any, misses: Any, missing: Any) -> Any:
@@ -105,16 +158,6 @@ def _either_way(draws: Callable[[Any, Any], Any], hits: Any, misses: Any, missin
         numpy.sort(draws(hits + missing, misses), axis=0),
     )
     return numpy.concatenate([low[: _DRAWS // 2], high[_DRAWS // 2 :]])
-
-
-def with_unsampled(
-    estimate: Any, draws: Any, sampled: int, unsampled: int, shares: Any, rng: Any
-) -> tuple[Any, Any]:
-    """From the counts in a random sample to those in the whole. `shares` serve a group with none of the sample."""
-    numpy = require("numpy", "tables")
-    draws = numpy.broadcast_to(draws, (_DRAWS, len(estimate)))
-    more = rng.binomial(unsampled, rng.beta(draws + 0.5, sampled - draws + 0.5))
-    return estimate + unsampled * (estimate / sampled if sampled else shares), draws + more
 
 
 def bounds(estimate: Any, draws: Any, confidence: float) -> tuple[Any, Any]:
@@ -163,7 +206,7 @@ def net_gain(checked: Counter[int], missing: int, picked: list[int], total: int)
 
 def precision_and_recall(evidence: Evidence, labels: int, scale: float) -> dict[str, Any]:
     """Each with its bounds, as arrays by label. The records stand for `scale` times as many, if they are a sample."""
-    numpy, parts = require("numpy", "tables"), _Parts(evidence, labels)
+    numpy, parts = require("numpy", "tables"), Parts(evidence, labels)
     rng, sizes = (
         numpy.random.default_rng(0),
         numpy.rint((parts.checked + parts.unchecked) * scale).astype(int),

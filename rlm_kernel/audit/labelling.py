@@ -3,54 +3,103 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from .. import values
 from ..answers import schemas
 from ..answers.fitting import spelling
 from ..answers.returns import ReturnType
 from ..errors import ConfigError, ReturnTypeError
+from ..records.table import RecordTable
 from .intervals import NONE
+
+# What an answer is: one label, any number of them, or a number.
+Kind = Literal["label", "labels", "number"]
+
+
+def _kind(schema: dict[str, Any]) -> Kind | None:
+    if schemas.labels(schema):
+        return "label"
+    if schemas.listed_labels(schema):
+        return "labels"
+    kinds = {kind for leaf in schemas.leaves(schema) for kind in schemas.types(leaf) or ["any"]}
+    return "number" if kinds and kinds - {"null"} <= {"integer", "number"} else None
+
+
+def _fields_of(schema: dict[str, Any] | None, *kinds: Kind) -> list[str | None]:
+    if schema is not None and _kind(schema) in kinds:
+        return [None]
+    return [name for name, node in schemas.fields(schema or {}).items() if _kind(node) in kinds]
 
 
 def countable_fields(schema: dict[str, Any] | None) -> list[str | None]:
-    """The fields that hold labels; None alone if the whole answer is one."""
-    if schema is not None and schemas.labels(schema):
-        return [None]
-    return [name for name, node in schemas.fields(schema or {}).items() if schemas.labels(node)]
+    """The fields that hold a label or a list of labels; None alone if the whole answer does."""
+    return _fields_of(schema, "label", "labels")
+
+
+def auditable_fields(schema: dict[str, Any] | None) -> list[str | None]:
+    """Those, and then the fields that hold a number."""
+    return countable_fields(schema) + _fields_of(schema, "number")
 
 
 class Labelling:
-    """Numbers the labels of a type. `labels` are JSON, as the trace holds them, and `names` are those as text."""
+    """Numbers the answers of a type. `labels` are JSON, as the trace holds them, and `names` are those as text.
+
+    `options` are what a person chooses from. Where an answer is one of them, they are the labels too. A list of
+    them, in any order, or a number is added to the labels when it is first met.
+    """
 
     def __init__(self, return_type: ReturnType | None, field: str | None) -> None:
         schema = return_type.marked if return_type else None
-        if return_type is None or schema is None or field not in (fields := countable_fields(schema)):
+        if return_type is None or schema is None or field not in (fields := auditable_fields(schema)):
             raise ConfigError(_why_uncountable(return_type, field))
         self.return_type, self.field = return_type, field
         node = schema if fields == [None] else schemas.fields(schema)[field or ""]
+        self.kind: Kind = _kind(node) or "label"
         self.definitions = schemas.definitions(node)
         self._default = node.get("default")
-        self.labels: list[Any] = schemas.labels(node) or []
+        self.options: list[Any] = schemas.labels(node) or schemas.listed_labels(node) or []
         if field and any(schemas.types(leaf) == ["null"] for leaf in schemas.leaves(schema)):
             node = {"anyOf": [node, {"type": "null"}]} | {k: node[k] for k in ("$defs",) if k in node}
-            if None not in self.labels:
-                self.labels.append(None)  # For an answer that is None as a whole.
+            if self.kind == "label" and None not in self.options:
+                self.options.append(None)  # For an answer that is None as a whole.
         self.label_type = ReturnType(node, patterns=False)
+        self.takes_none = None in self.options or any(
+            "null" in schemas.types(leaf) for leaf in schemas.leaves(node)
+        )
+        self.option_names = list(map(spelling, self.options))
+        self.labels = list(self.options) if self.kind == "label" else []
         self.names = list(map(spelling, self.labels))
         self._codes = {json.dumps(label): code for code, label in enumerate(self.labels)}
         self._known: dict[tuple[type, Any], int] = {}
+        self._adding = threading.Lock()  # A view draws on a thread of its own.
 
     def code(self, label: Any) -> int:
         """The number of a label, as a value or as JSON. Raises `ReturnTypeError`."""
-        if isinstance(label, dict | list):
-            return self._codes[json.dumps(self.label_type.answer(label).data)]
-        if (key := (type(label), label)) not in self._known:
-            data = self.label_type.answer(values.jsonable(label)).data
-            self._known[key] = self._codes.get(json.dumps(data), NONE)
+        is_plain = not isinstance(label, dict | list | set | frozenset | tuple)
+        key = (type(label), label if is_plain else json.dumps(values.jsonable(label)))
+        if key not in self._known:
+            self._known[key] = self._number(self.label_type.answer(values.jsonable(label)).data)
         return self._known[key]
+
+    def _number(self, data: Any) -> int:
+        if self.kind == "label":
+            return self._codes.get(json.dumps(data), NONE)
+        name = spelling(data)
+        if isinstance(data, list):
+            data = [option for option in self.options if option in data]
+            name = ", ".join(map(spelling, data)) or "(none)"
+        elif isinstance(data, float) and data.is_integer():
+            data = int(data)
+        with self._adding:
+            if (text := json.dumps(data)) not in self._codes:
+                self._codes[text] = len(self.labels)
+                self.labels.append(data)
+                self.names.append(name)
+            return self._codes[text]
 
     def of_answer(self, answer: Any) -> int:
         """The number of an answer's label. The answer may be a value, or JSON."""
@@ -61,37 +110,64 @@ class Labelling:
             raise ReturnTypeError(f"it has no field {self.field!r}")
         return self.code(fields.get(self.field, self._default))
 
+    def entered(self, ticked: Iterable[int], text: str) -> int:
+        """The number of the list of `ticked` options, or of a number that a person typed. Raises `ReturnTypeError`."""
+        if self.kind != "number":
+            return self.code([self.options[at] for at in ticked])
+        if not (text.strip() or self.takes_none):
+            raise ReturnTypeError("it is empty")
+        return self.code(text.strip() or None)
+
+    def has(self, code: int, option: int) -> bool:
+        """Whether an answer is this one of the `options`, or lists it."""
+        return code == option if self.kind == "label" else self.options[option] in (self.labels[code] or ())
+
     def put(self, answer: Any, code: int) -> Any:
         """The JSON of an answer, with this label in the place of its own."""
         return self.labels[code] if self.field is None else answer | {self.field: self.labels[code]}
 
     def shown(self, answers: Iterable[Any]) -> list[Any]:
         """The labels as the batch's own values, such as members of its Enum. `answers` are JSON."""
-        example = next((each for each in answers if isinstance(each, dict)), None) if self.field else None
-        found = list(self.labels)
+        return self._as_values(list(self.labels), answers)
+
+    def shown_options(self, answers: Iterable[Any]) -> list[Any]:
+        if self.kind == "label":
+            return self.shown(answers)
+        listed = self._as_values([[option] for option in self.options], answers)
+        return [next(iter(each)) for each in listed]
+
+    def _as_values(self, found: list[Any], answers: Iterable[Any]) -> list[Any]:
+        example = next((each for each in answers if isinstance(each, dict)), {}) if self.field else {}
         if self.field and not example:
             return found
-        for code in range(len(found)):
+        for at, label in enumerate(found):
             with suppress(ReturnTypeError):  # A validator may refuse this label beside the other fields.
-                value = self.return_type.answer(self.put(example, code)).value
+                value = self.return_type.answer(example | {self.field: label} if self.field else label).value
                 if not self.field:
-                    found[code] = value
+                    found[at] = value
                 elif isinstance(value, dict):
-                    found[code] = value[self.field]
+                    found[at] = value[self.field]
                 else:
-                    found[code] = getattr(value, self.field, found[code])
+                    found[at] = getattr(value, self.field, label)
         return found
 
 
+def labelling_of(table: RecordTable, field: str | None) -> Labelling:
+    """The labels of a batch. They have the batch's own type if this process has it, and else its stored schema."""
+    ledger, schema = table.ledger, table.start.schema
+    wanted = ledger.return_type if ledger else schema and ReturnType(schema, patterns=False)
+    return Labelling(wanted or None, field)
+
+
 def _why_uncountable(return_type: ReturnType | None, field: str | None) -> str:
-    fields = [name for name in countable_fields(return_type.marked if return_type else None) if name]
+    fields = [name for name in auditable_fields(return_type.marked if return_type else None) if name]
     if field is not None and fields:
-        return f"The answers have no field {field!r} of labels. They have: {', '.join(fields)}."
+        return f"The answers have no field {field!r} of labels or numbers. They have: {', '.join(fields)}."
     if fields:
         return f"The answers have fields. Say which one is meant: field={' or '.join(map(repr, fields))}."
-    if field is not None and return_type and countable_fields(return_type.marked):
-        return f"The answers are labels, with no field {field!r}. Leave out field."
+    if field is not None and return_type and auditable_fields(return_type.marked):
+        return f"The answers have no field {field!r}. Leave out field."
     return (
-        "Only bool, Literal and Enum answers can be counted or audited, or one such field of them. "
-        f"This batch has returns={return_type.label if return_type else None}."
+        "Only bool, Literal and Enum answers, lists of those and numbers can be counted or audited, or one such "
+        f"field of them. This batch has returns={return_type.label if return_type else None}."
     )

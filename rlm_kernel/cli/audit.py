@@ -36,7 +36,7 @@ def audit(
 ) -> None:
     """Check a random sample of a run's labels, and print the corrected counts. It goes on where you left off."""
     from ..audit.basis import Basis
-    from ..audit.labelling import countable_fields
+    from ..audit.labelling import auditable_fields, countable_fields
     from ..records.batches import of_span
 
     configure(given(keywords))
@@ -44,7 +44,7 @@ def audit(
     if found.path is None:
         raise TraceError("Verdicts go into a run's journal, and a lone notebook has none. Replay it first.")
     span = _chosen(Basis.of(found).labelled, number)
-    fields = countable_fields(span.start.schema)
+    fields = countable_fields(span.start.schema) or auditable_fields(span.start.schema)
     field = fields[0] if field is None and len(fields) == 1 else field
     made = of_span(span).audit(size, judge=judge, field=field, seed=seed)
     if judge or not sys.stdout.isatty():  # A review ends with it on the screen.
@@ -59,7 +59,7 @@ def audit(
 def _chosen(batches: list[BatchSpan], number: int | None) -> BatchSpan:
     if not batches:
         raise TraceError(
-            "This run has no labels to check: no batch of it has records with bool, Literal or Enum answers."
+            "This run has no labels to check: no batch of it has records with labels or numbers as answers."
         )
     if (number or 1) > len(batches) or (number is None and len(batches) > 1):
         listed = (

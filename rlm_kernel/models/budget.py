@@ -156,7 +156,8 @@ class Budget:
         if self.max_tokens is not None:
             parts.append(plural(max(self.max_tokens - self.spent.tokens, 0), "token"))
         if self.max_cost is not None and priced:
-            parts.append(f"${max(self.cost_left, 0):.2f}")
+            spent = f" (${self.spent.cost:.4f} spent)" if self.spent.cost else ""
+            parts.append(f"${max(self.cost_left, 0):.2f}{spent}")
         if self.max_seconds is not None:
             parts.append(f"{max(self.max_seconds - self.spent.seconds, 0):.0f} seconds")
         return parts

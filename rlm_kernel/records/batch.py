@@ -24,6 +24,7 @@ from .request import Origin
 if TYPE_CHECKING:
     from ..audit.audit import Audit
     from ..audit.comparison import Comparison
+    from ..audit.figures import Figures
     from .ledger import Ledger
     from .request import Fill
 
@@ -208,6 +209,36 @@ class Batch(list[Any]):
 
         >>> labels.counts(by=tickets.month)
         """
+        return self._figures(field).counts(by, confidence)
+
+    def mean(
+        self, by: Any = None, *, label: Any = None, field: str | None = None, confidence: float = 0.95
+    ) -> Any:
+        """The mean of a number, or the share of `label` or of True: a DataFrame as from `counts`, by group with `by`.
+
+        A group with too few checked records has no estimate, and a message says how many more to check.
+
+        >>> labels.mean(by=tickets.plan, label="refund")
+        """
+        return self._figures(field).mean(by, label, confidence)
+
+    def regress(
+        self, on: Any, *, label: Any = None, field: str | None = None, confidence: float = 0.95
+    ) -> Any:
+        """A linear fit of what `mean` averages, on a Series or DataFrame, with a row for `intercept` and each term.
+
+        On a bool or on names it gives differences between groups, and on dates a trend for each year. The intervals
+        cover the model's mistakes and sampling error. It raises if too few records are checked to support a term.
+
+        >>> labels.regress(tickets[["date", "plan"]], label="refund")
+        """
+        return self._figures(field).regress(on, label, confidence)
+
+    def methods(self) -> str:
+        """Markdown for a report, on how these answers were got and checked. It states only what the trace holds."""
+        return self._lined_up().methods()
+
+    def _figures(self, field: str | None) -> Figures:
         ledger = self._lined_up()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]
@@ -221,7 +252,7 @@ class Batch(list[Any]):
                 f"({first.kind}): {first.message}{advice}",
                 first.kind,
             )
-        return ledger.counts(list(self), by, field, confidence)
+        return ledger.figures(list(self), field)
 
     def _retry_or(self, failure: Failure) -> str:
         """The start of an error's advice. No retry settles a dispute, whose own message says what does."""

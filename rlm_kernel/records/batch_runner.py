@@ -182,8 +182,11 @@ class BatchRunner:
                 tree.emit(event)
             for notice in people.notices(progress.batch, self._known) if not progress.span.mends else ():
                 tree.notify(notice)
-        is_new = request.kind != "llm" and progress.span.start.since is None
-        tree.note_use(self._cache.jobs, keys.wording(progress.span.start) if is_new else None)
+        start = progress.span.start
+        wording, is_new = keys.wording(start), request.kind != "llm" and start.since is None
+        tree.note_use(self._cache.jobs, wording if is_new else None)
+        if start.name and tree.store and wording not in tree.store.noted_after(keys.tried(start)):
+            tree.store.note(tree.job, keys.tried(start) + wording)
         by_reason: dict[str, list[int]] = {}
         for position, reason in request.unreadable:
             by_reason.setdefault(reason, []).append(position)
@@ -277,7 +280,9 @@ class BatchRunner:
             **{name: getattr(request, name) for name in STORED},
         )
         if tree.store and request.kind != "llm":
-            return replace(start, since=tree.store.first_noted(keys.wording(start)))
+            wording = keys.wording(start)
+            others = tree.store.noted_after(keys.tried(start)) - {wording} if start.name else ()
+            return replace(start, since=tree.store.first_noted(wording), wordings=len(others) + 1)
         return start
 
     def _plan(self, pieces: Iterable[Sequence[int]]) -> list[Sequence[int]]:

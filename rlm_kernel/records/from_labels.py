@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from .. import values
 from ..answers.failure import refuse_failures
 from ..answers.returns import ReturnType
+from ..audit.methods import GIVEN
 from ..errors import ConfigError, ReturnTypeError
 from ..run.tree import masked, new_run_id
 from ..settings import resolve
@@ -23,7 +24,7 @@ from .ledger import Ledger
 from .request import BatchRequest
 from .store import Store
 
-_SOURCE = ev.StoredModel(name="given labels", caveat="", window=None, max_output=None)
+_SOURCE = ev.StoredModel(name=GIVEN, caveat="", window=None, max_output=None)
 _MISSING = "No label was given for it. Give one with .correct(), or leave the record out."
 
 

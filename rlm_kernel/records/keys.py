@@ -120,3 +120,8 @@ def _spaced(text: str) -> str:
 def question(start: BatchStarted) -> str:
     """The name under which people's labels for a batch are kept. A `system` may hold all that is asked, so it counts."""
     return start.name or f"question-{digest(_spaced(start.system or ''), _spaced(start.instruction))[:12]}"
+
+
+def tried(start: BatchStarted) -> str:
+    """What comes before a wording in the store's note that it was used for this question."""
+    return f"{digest(question(start))[:16]} "

@@ -82,6 +82,13 @@ def of_field(label: Label, field: str | None) -> Any:
     return NO_VALUE
 
 
+def _is_same(one: Any, other: Any, *labels: Label) -> bool:
+    """A verdict ticks the labels that apply, so the order of its list says nothing."""
+    if isinstance(one, list) and isinstance(other, list) and any(each["how"] == "drawn" for each in labels):
+        return all(each in other for each in one) and all(each in one for each in other)
+    return bool(one == other)
+
+
 def dispute(labels: Sequence[Label]) -> str | None:
     """Who disagrees among these `standing` labels, in words, or None."""
     for earlier, later in combinations(labels, 2):
@@ -91,7 +98,11 @@ def dispute(labels: Sequence[Label]) -> str | None:
             # A field that was labelled since, as in the table, goes by that label.
             since = {each.get("field") for each in labels if each["time"] > earlier["time"]}
             one, other = ({key: each[key] for key in each if key not in since} for each in (one, other))
-        if NO_VALUE not in (one, other) and one != other and not _prevails(later, earlier):
+        if (
+            NO_VALUE not in (one, other)
+            and not _is_same(one, other, earlier, later)
+            and not _prevails(later, earlier)
+        ):
             return f"{earlier['coder']} gave {one!r} and {later['coder']} gave {other!r}."
     return None
 
@@ -100,7 +111,9 @@ def on_top(labels: Sequence[Label], answer: Any) -> Any:
     """The model's answer, which may be `NO_VALUE`, with these `standing` labels on top."""
     for label in labels:
         if "field" not in label:
-            answer = label["value"]
-        elif isinstance(answer, dict):
+            answer = answer if _is_same(answer, label["value"], label) else label["value"]
+        elif isinstance(answer, dict) and not _is_same(
+            answer.get(label["field"], NO_VALUE), label["value"], label
+        ):
             answer = answer | {label["field"]: label["value"]}
     return answer

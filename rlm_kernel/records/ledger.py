@@ -12,12 +12,10 @@ from .. import values
 from ..answers.failure import Failure
 from ..answers.quotes.records import RecordTexts
 from ..answers.returns import Answer, ReturnType
-from ..audit import agreement, counts
-from ..audit.checks import Audits
-from ..audit.counts import Labelled
-from ..audit.intervals import NONE
+from ..audit import agreement, methods
+from ..audit.figures import Figures
 from ..audit.labelling import Labelling
-from ..errors import ConfigError, ReturnTypeError, TraceError, require
+from ..errors import ConfigError, ReturnTypeError, TraceError
 from . import indexes
 from .request import MISFIT, NOT_SAMPLED, STOPPED, Origin
 from .rows import Records
@@ -128,31 +126,10 @@ class Ledger:
                 ) from None
         return checked
 
-    def counts(self, answers: list[Any], by: Any, field_name: str | None, confidence: float) -> Any:
-        """The frame of `Batch.counts`. `answers` has no failures but for records outside the sample."""
-        if isinstance(confidence, bool) or not isinstance(confidence, float | int) or not 0 < confidence < 1:
-            raise ConfigError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
-        numpy, labelling = require("numpy", "tables"), Labelling(self.return_type, field_name)
-        table = self.span.table if self.span else None
-        checks = Audits.of(table).latest(field_name) if table else None
-        try:
-            now = numpy.array(
-                [NONE if isinstance(each, Failure) else labelling.of_answer(each) for each in answers],
-                dtype=int,
-            )
-        except ReturnTypeError as mismatch:
-            raise ConfigError(f"The batch holds a value that is none of its labels: {mismatch}.") from None
-        labelled, evidence = Labelled(now, now, now != NONE), None
-        if table and checks:
-            labelled = Labelled(now, Labelled.in_table(table, labelling).said, now != NONE)
-            evidence = labelled.evidence(table, checks, labelling)
-        keys, groups = counts.grouped(by, self.index, labelled.sampled)
-        found = counts.count(labelled, evidence, len(labelling.labels), groups, confidence)
-        examples = (values.jsonable(each) for each in answers if not isinstance(each, Failure))
-        labels = labelling.shown(examples)
-        frame = counts.as_frame(found, labels, field_name or "label", keys, counts.caption(checks))
-        frame.attrs["rests_on"] = counts.rests_on(labelled, checks)
-        return frame
+    def figures(self, answers: list[Any], field_name: str | None) -> Figures:
+        return Figures.of(
+            answers, self.return_type, self.span.table if self.span else None, self.index, field_name
+        )
 
     def _wanted(self, slot: int) -> ReturnType | None:
         if not (self.return_type and self.return_type.has_quotes):
@@ -164,6 +141,9 @@ class Ledger:
         batch, table = self.traced()
         with batch.trace.lock:
             return agreement.frame(table, Labelling(self.return_type, field_name))
+
+    def methods(self) -> str:
+        return methods.write(self.traced()[0])
 
     def fitted(self, slot: int, value: Any, *, spelled: bool = False) -> Answer:
         """The user's value as an answer. If it may be `spelled` as in a file, "3" is taken for 3."""

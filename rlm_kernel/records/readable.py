@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,12 +15,14 @@ from ..support.text import plural
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
+from . import labels
 from .chunks import UNSTORED
 from .table import RecordTable
 
 ABSENT: Any = UNSTORED  # Stands for an answer, or a field of one, that is not there.
 # The kinds of `Failure` in which nothing went wrong with a call, and what the views call them.
 APART = {"interrupted": "not finished", "disputed": "disputed"}
+_FIGURES = re.compile(r"\.(counts|mean|regress)\(")
 
 
 def text(data: Any, *, inner: bool = False) -> str:
@@ -190,6 +193,8 @@ def late_changes_sentence(run: RunSpan) -> str:
     late = [plural(after, "correction")] if after else []
     if total > len(made):
         late.append(f"{plural(total - len(made), 'answer')} from a retry")
+    if not late and (verdicts := _late_verdicts(run)):
+        late.append(plural(verdicts, "verdict"))
     end = "this answer" if run.status == "returned" else "the run's end"
     said = [f"{' and '.join(late)} came after {end}."] if late else []
     if during := len(made) - after:
@@ -197,6 +202,18 @@ def late_changes_sentence(run: RunSpan) -> str:
             f"{plural(during, 'correction')} came during the run, maybe after its code had the answer."
         )
     return " ".join(said)
+
+
+def _late_verdicts(run: RunSpan) -> int:
+    """How many came after a run whose code asked for corrected figures. Those change even if no answer does."""
+    runs, ended = run.chain(), labels.stamp(run.ended or 0)
+    if run.status != "returned" or not any(
+        _FIGURES.search(cell.code) for each in runs for cell in each.cells()
+    ):
+        return 0
+    tables = {batch.table for each in runs for batch in each.batch_spans() if batch.table}
+    given = (each for table in tables for each in list(table.given.values()))
+    return sum(any(label["how"] == "drawn" and label["time"] > ended for label in each) for each in given)
 
 
 def late_changes_and_advice(run: RunSpan) -> str:

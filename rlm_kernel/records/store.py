@@ -111,6 +111,12 @@ class Store:
         found = self._query(lambda database: database.execute(query, [name]).fetchone())
         return found[0] if found else None
 
+    def noted_after(self, start: str) -> set[str]:
+        """The rest of each note that has this start."""
+        query = "SELECT name FROM notes WHERE name > ?1 AND name < ?1 || '~'"
+        found = self._query(lambda database: database.execute(query, [start]).fetchall())
+        return {name.removeprefix(start) for (name,) in found}
+
     def update_index(self) -> None:
         self._query(lambda _: None)
 

@@ -12,8 +12,7 @@ from ..records.batch import Batch
 from ..support.text import head, plural
 from ..views.format import printable
 from ..views.html import table
-from ..views.html.markup import tag
-from ..views.html.snapshot import framed
+from ..views.html.markup import framed, tag
 
 _EXAMPLES = 3
 _EXAMPLE_CHARS = 75  # So that all of a label's examples fit into a table's cell.

@@ -300,6 +300,7 @@ class BatchStarted(Started):
     name: str | None = None  # That of its question, under which people's labels are kept.
     repeat: int = 1
     since: float | None = None  # When its wording was first used, if that was before.
+    wordings: int = 1  # How many have been used under its name, with this one.
 
 
 @stored

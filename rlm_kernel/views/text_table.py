@@ -15,8 +15,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from .format import printable
-from .html.markup import Content, Html, faint, tag
-from .html.snapshot import framed
+from .html.markup import Content, Html, faint, framed, tag
 
 _PIPE_WIDTH = 200  # Wide, because a reader of a pipe can wrap long lines but cannot rejoin wrapped ones.
 

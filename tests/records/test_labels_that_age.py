@@ -9,8 +9,9 @@ import pytest
 
 from helpers import by_record
 from rlm_kernel import llm_map, rlm
-from rlm_kernel.audit.audit import Findings, Review, labelling_of
+from rlm_kernel.audit.audit import Findings, Review
 from rlm_kernel.audit.checks import AuditName
+from rlm_kernel.audit.labelling import labelling_of
 
 Old, New = Literal["refund", "other"], Literal["refund", "shipping", "other"]
 ROWS = [f"{kind} {n}" for n in range(20) for kind in ("refund", "shipping", "other")]
@@ -19,7 +20,7 @@ ROWS = [f"{kind} {n}" for n in range(20) for kind in ("refund", "shipping", "oth
 def review(batch, size, verdict):
     """A person's review, through the steps that the widget and the terminal take."""
     span = batch._ledger.span
-    session = Review(Findings(span, AuditName(None), labelling_of(span, None)), size)
+    session = Review(Findings(span, AuditName(None), labelling_of(span.table, None)), size)
     while (slot := session.slot) is not None:
         session.give(session.findings.labelling.code(verdict(ROWS[slot])))
     return session

@@ -7,8 +7,9 @@ import numpy as np
 
 from helpers import by_record
 from rlm_kernel import llm_map
-from rlm_kernel.audit.audit import Findings, labelling_of
+from rlm_kernel.audit.audit import Findings
 from rlm_kernel.audit.checks import AuditName
+from rlm_kernel.audit.labelling import labelling_of
 
 LABELS = ("a", "b", "c")
 
@@ -34,7 +35,7 @@ class _Question:
         wording = f"Label, minding {self._name}." if mended else "Label."
         self._batch = llm_map(wording, rows, returns=Literal[LABELS], name=self._name, quiet=True)
         span = self._batch._ledger.span
-        self._findings = Findings(span, AuditName(None), labelling_of(span, None))
+        self._findings = Findings(span, AuditName(None), labelling_of(span.table, None))
         return self
 
     def review(self, size):

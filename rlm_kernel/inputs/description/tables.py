@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -49,10 +50,23 @@ def _pandas(value: Any, room: int) -> list[str]:
     return [
         f" of shape {value.shape}",
         _columns(zip(names, (column.dtype for column in columns), strict=True), room),
-        f"First rows: {values.preview([row[1:] for row in shown['rows']], room)}",
+        f"First rows: {values.preview(list(map(list, zip(*map(_first_cells, columns), strict=True))), room)}",
         f"Index: {kind}{titles}, first labels: {values.preview(index[:_ROWS].tolist(), room // 2)}",
         _missing(zip(names, _count_missing(columns), strict=True), shown["shape"][1], room),
+        *_duplicates(value),
     ]
+
+
+def _first_cells(column: Any) -> list[Any]:
+    """Numbers as numbers, so that they can be told from texts of digits."""
+    cells = column.iloc[:_ROWS].tolist()
+    return [cell if isinstance(cell, int | float) else head(str(cell), 200) for cell in cells]
+
+
+def _duplicates(value: Any) -> Iterator[str]:
+    if 0 < value.size <= _CELLS:
+        with suppress(Exception):  # A cell may be of any class, and so have no hash.
+            yield f"Rows that repeat an earlier one: {int(value.duplicated().sum())}"
 
 
 def _count_missing(columns: list[Any]) -> Iterator[int | str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 from contextlib import suppress
 
+from ...audit.basis import Basis
 from ...errors import CallError, ConfigError, Halt
 from ...inputs.images import prepare
 from ...models.caller import Caller, CallSpec
@@ -48,7 +49,10 @@ class Conversation:
         root_query = root.query if run.depth and root else None
         earlier = run.earlier.start.context if run.earlier else None
         stale = run.start.changed or ()
-        return prompt.question(question, settings, info, root_query=root_query, earlier=earlier, stale=stale)
+        audited = bool(run.earlier and Basis.of(run.earlier).audits())
+        return prompt.question(
+            question, settings, info, root_query=root_query, earlier=earlier, stale=stale, audited=audited
+        )
 
     def add(self, role: str, content: str, aside: str = "", *, keep: bool = False) -> None:
         """Append a message. Its `aside` is sent too, but is no part of the cache's key."""

@@ -68,6 +68,7 @@ def question(
     root_query: str | None,
     earlier: Context | None,
     stale: Sequence[str] = (),
+    audited: bool = False,
 ) -> str:
     """The message that asks a question. `stale` names the variables that changed since the `earlier` run."""
     parts = []
@@ -78,6 +79,11 @@ def question(
         )
     if earlier:
         parts.append("A follow-up question. Your variables are still there, and the limits start afresh.")
+    if audited and not model.compact:
+        parts.append(
+            "The user has audited your labels, so their `.counts()`, `.mean()` and `.regress()` now give corrected "
+            "figures with intervals. Call those again, and answer with them."
+        )
     if stale:
         parts.append(changed(stale) + "Look at them again before you rely on them.")
     unchanged = (

@@ -11,6 +11,7 @@ from ...inputs.context import first_line
 from ...records import readable
 from ...support.text import clip, head, plural
 from ...views import format
+from ...views.audit import chart
 from .. import events as ev
 from ..run_span import RunSpan
 from ..spans import BatchSpan, Call, Cell, Iteration, Totals
@@ -77,7 +78,14 @@ def _answer(run: RunSpan) -> str:
         return f"**No answer.** {literal(run.error or '')}"
     basis = Basis.of(run)
     shown = _value("Answer (estimate)" if basis.samples else "Answer", stored)
-    return "\n\n".join(filter(None, [shown, _quotes(stored), literal(basis.sentence())]))
+    parts = [shown, _quotes(stored), literal(basis.sentence()), *map(_corrected, chart.of_run(run))]
+    return "\n\n".join(filter(None, parts))
+
+
+def _corrected(found: chart.Chart) -> str:
+    rows, title = found.cells(), f"**Corrected figures, with 95% intervals:** {literal(found.question)}"
+    table = markdown.table(ev.TablePreview(columns=chart.COLUMNS, rows=rows[:100], shape=[len(rows), 4]))
+    return f"{title}\n\n{table}\n\n{literal(found.caption())}"
 
 
 def _quotes(stored: ev.Value) -> str:

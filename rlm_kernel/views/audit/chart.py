@@ -1,57 +1,99 @@
-"""Draws an audit's corrected counts as a table with error bars."""
+"""An audit's corrected counts, or its corrected mean, as a chart and as text, alone or under a run's answer."""
 
 from __future__ import annotations
 
-from ...audit.audit import Findings
-from ...support.text import plural
+import math
+import weakref
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...audit.basis import Basis
+from ...audit.checks import Checks
+from ...audit.counts import Labelled, rests_on
+from ...audit.figures import Figures
+from ...audit.labelling import labelling_of
+from ...errors import ConfigError
+from ...records.table import RecordTable
+from ...trace.run_span import RunSpan
 from .. import format
-from ..html.markup import Html, fold, join, tag
+from ..html.markup import Html, faint, join
+from . import bars
+from .bars import Look, Row
 
-_ROWS = 10  # With more labels than this, the commonest are shown and the rest fold away.
-_MOST_ROWS = 300
+_IN_ORDER = 12  # With more labels than this, the commonest come first.
+_MOST_AUDITS = 8
+# Each frame of a widget asks for them. They are kept by field, with the audit that they are of.
+_under_answers: weakref.WeakKeyDictionary[RecordTable, dict[str | None, tuple[Checks, Chart]]]
+_under_answers = weakref.WeakKeyDictionary()
 
 
-def draw(findings: Findings, *, with_raw: bool) -> Html:
-    """Draw the chart. `with_raw` adds the model's own counts, which would sway someone who is still judging."""
-    names, counts, raw = findings.labelling.names, findings.counts(), findings.raw()
-    estimates, lows, highs = counts.estimate[0], counts.low[0], counts.high[0]
-    # The axis changes only by halves, so that an interval is seen to narrow.
-    axis, most = float(findings.batch.total), max(*highs, *raw, 1)
-    while axis / 2 >= most:
-        axis /= 2
+class Chart(NamedTuple):
+    """Each of the `rows` has the model's own figure as `labelled`. `top` is the most that a figure can be."""
 
-    def share(number: float) -> str:
-        return f"{100 * number / axis:.1f}%"
+    question: str
+    agreement: str
+    rests_on: str
+    look: Look
+    rows: list[Row]
+    top: int
 
-    def row(code: int) -> Html:
-        estimate, low, high = estimates[code], lows[code], highs[code]
-        plot = [
-            tag("i.raw", style=f"width:{share(raw[code])}") if with_raw else None,
-            tag("i.interval", style=f"left:{share(low)};width:{share(high - low)}"),
-            tag("i.point", style=f"left:{share(estimate)}"),
-        ]
-        return tag(
-            "tr",
-            tag("th", format.line(names[code], 60)),
-            tag("td.faint", format.count(raw[code])) if with_raw else None,
-            tag("td", tag("b", format.count(estimate))),
-            tag("td", f"{low:,.0f} to {high:,.0f}"),
-            tag("td.plot", tag("div", plot)),
-            data_key=code,
+    @classmethod
+    def of(cls, figures: Figures) -> Chart:
+        labelling, labelled, table = figures.labelling, figures.labelled, figures.table
+        assert table
+        look, top = Look("Count"), len(labelled.said)
+        if labelling.kind == "number":
+            look, rows, top = Look("Mean"), [Row("mean", *figures.mean_of_all())], 0
+        else:
+            found = figures.count_of_all()
+            columns = (figures.raw(), found.estimate[0], found.low[0], found.high[0])
+            rows = [Row(*row) for row in zip(labelling.option_names, *columns, strict=True)]
+        if len(rows) > _IN_ORDER:
+            rows.sort(key=lambda row: -row.estimate)
+        question = " · ".join(filter(None, [labelling.field, format.line(table.start.instruction, 120)]))
+        return cls(question, figures.agreement(), rests_on(labelled, figures.checks), look, rows, top)
+
+    def draw(self, *, with_raw: bool = True) -> Html:
+        """`with_raw` shows the model's own figures, which would sway someone who is still judging."""
+        rows = self.rows if with_raw else [row._replace(labelled=math.nan) for row in self.rows]
+        headings = ("Label", "Model's count", "Corrected") if self.top else ("", "Model's", "Corrected")
+        more = "The rest are in counts()." if len(rows) > bars.MOST_ROWS else ""
+        return join([bars.draw(rows, self.look, headings, top=self.top), faint(more)])
+
+    def cells(self) -> list[list[str]]:
+        """The rows as text, under `COLUMNS`."""
+        return [[row.name, *(self.look.number(each, row) for each in row[1:])] for row in self.rows]
+
+    def caption(self) -> str:
+        return f"{self.agreement} It rests on {self.rests_on}."
+
+
+COLUMNS = ["label", "model", "estimate", "low", "high"]
+
+
+def of_run(run: RunSpan) -> list[Chart]:
+    """The corrected figures of the batches that a run's answer rests on."""
+    found = []
+    for batch, checks in Basis.of(run).audits()[:_MOST_AUDITS] if run.stored_value else ():
+        assert batch.table
+        known, field = _under_answers.setdefault(batch.table, {}), checks.audit.field
+        with suppress(ConfigError):  # They need NumPy and pandas.
+            if field not in known or known[field][0] is not checks:
+                labelling = labelling_of(batch.table, field)
+                figures = Figures(labelling, Labelled.in_table(batch.table, labelling), batch.table, checks)
+                known[field] = checks, Chart.of(figures)
+            found.append(known[field][1])
+    return found
+
+
+def lines(run: RunSpan) -> list[str]:
+    """Those figures as plain text."""
+    found = []
+    for chart in of_run(run):
+        found.append(f"{chart.question} {chart.agreement} Corrected, with 95% intervals:")
+        found += (
+            f"  {format.line(name, 60)}: {estimate} ({low} to {high}); the model has {raw}"
+            for name, raw, estimate, low, high in chart.cells()[:_IN_ORDER]
+            if estimate
         )
-
-    def table(codes: list[int]) -> Html:
-        columns = ["Label", "Corrected", "95% interval"]
-        if with_raw:
-            columns.insert(1, "Model's count")
-        scale = tag("th.plot", tag("div", tag("span", "0"), " ", tag("span", format.count(axis))))
-        top = tag("thead", tag("tr", (tag("th", name) for name in columns), scale))
-        return tag("table.estimates", top, tag("tbody", map(row, codes)))
-
-    codes = list(range(len(names)))
-    if len(codes) <= _ROWS:
-        return table(codes)
-    codes.sort(key=lambda code: -estimates[code])
-    more = tag("p.faint", "The rest are in counts().") if codes[_MOST_ROWS:] else None
-    title = plural(len(codes) - _ROWS, "more label")
-    return join([table(codes[:_ROWS]), fold("aside", title, table(codes[_ROWS:_MOST_ROWS]), more)])
+    return found

@@ -9,8 +9,7 @@ from ...audit.differences import Differences
 from ...records import readable
 from ...support.text import plural
 from .. import format
-from ..html import snapshot
-from ..html.markup import Content, Html, faint, fold, join, spaced, tag
+from ..html.markup import Content, Html, faint, fold, framed, join, spaced, tag
 from ..html.table import of_cells
 from . import changes, chart
 
@@ -23,7 +22,7 @@ _MOST_DISAGREEMENTS = 200
 def saved(findings: Findings, remark: str = "") -> str:
     """The report as HTML that needs no script or kernel."""
     body = join([draw(findings), tag("p.audit-note.faint", remark) if remark else None])
-    return snapshot.framed(body, "table", "audit")
+    return framed(body, "table", "audit", "bars")
 
 
 def draw(findings: Findings) -> Html:
@@ -40,7 +39,7 @@ def draw(findings: Findings) -> Html:
     if pairs:
         wrong = [pair for pair in pairs if pair[1] != pair[2]]
         parts += [
-            chart.draw(findings, with_raw=True),
+            chart.Chart.of(findings.figures()).draw(),
             _confusion(findings, Counter((truth, said) for _, said, truth in pairs)),
             _disagreements(findings, wrong) if wrong else tag("p.faint", "No disagreements."),
         ]
@@ -55,13 +54,15 @@ def agreement(findings: Findings) -> Html:
     rests_on = f"It rests on {findings.rests_on()}."
     if not findings.pairs():
         return tag("p.faint", "No answer of the model has been checked.")
-    estimate, low, high = findings.accuracy()
+    estimate, low, high = (figures := findings.figures()).accuracy()
     figure = spaced("The model agrees on", tag("b", f"{estimate:.1%}"), f"({low:.1%} to {high:.1%}).")
-    return tag("p", spaced(tag("span.accuracy", figure), rests_on))
+    return tag("p", spaced(tag("span.accuracy", figure), figures.how_far_off(), rests_on))
 
 
 def _confusion(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | None:
     """The confusion matrix, whose `cells` count the records by verdict and by the model's label."""
+    if findings.labelling.kind != "label":
+        return None
     names, whose = findings.labelling.names, findings.checks.whose
     codes, above = list(range(len(names))), list[Content]()
     if is_large := len(names) > _WHOLE_MATRIX:

@@ -6,10 +6,11 @@ import secrets
 from typing import Any
 
 from ...answers.quotes.records import file_names
-from ...audit.audit import Findings, Review, labelling_of
+from ...audit.audit import Findings, Review
 from ...audit.checks import AuditName
 from ...audit.differences import Differences
-from ...errors import ConfigError
+from ...audit.labelling import labelling_of
+from ...errors import ConfigError, ReturnTypeError
 from ...records import people
 from ...support.text import clip
 from ...trace.spans import BatchSpan
@@ -34,7 +35,10 @@ class Reviewer:
     @classmethod
     def of(cls, batch: BatchSpan, field: str | None) -> Reviewer:
         """Begin a review of the next hundred records, as `audit()` does."""
-        findings = Findings(batch, AuditName(field, coder=people.coder(batch)), labelling_of(batch, field))
+        assert batch.table
+        findings = Findings(
+            batch, AuditName(field, coder=people.coder(batch)), labelling_of(batch.table, field)
+        )
         size = (len(findings.checks.verdicts) // basis.REVIEWED + 1) * basis.REVIEWED
         return cls(Review(findings, size), closable=True)
 
@@ -42,15 +46,21 @@ class Reviewer:
         """Take a verdict or a move. It names the turn that the user saw, so a second press judges no second record."""
         if message.get("turn") != self._turn:
             return
-        names = self.review.findings.labelling.names
+        labelling, problem = self.review.findings.labelling, ""
+        options = range(len(labelling.options))
         match message:
-            case {"review": "give", "code": int(code)} if code in range(len(names)):
+            case {"review": "give", "code": int(code)} if labelling.kind == "label" and code in options:
                 self.review.give(code)
+            case {"review": "enter", "ticked": list(ticked), "text": str(text)}:
+                try:
+                    self.review.give(labelling.entered([at for at in options if at in ticked], text))
+                except ReturnTypeError as mismatch:
+                    problem = f"That does not fit: {mismatch}."
             case {"review": "skip"}:
                 self.review.skip()
             case {"review": "back"}:
                 self.review.back()
-        self._turn_page()
+        self._turn_page(problem)
 
     def sections(self) -> dict[str, Html]:
         state = (self._turn, len(self.review.findings.batch.trace.events))
@@ -61,9 +71,9 @@ class Reviewer:
                 self._drawn = (state, tag("div.audit", tag("p.problem", str(lacking))))
         return {"card": self._card, "findings": self._drawn[1]}
 
-    def _turn_page(self) -> None:
+    def _turn_page(self, problem: str = "") -> None:
         self._turn = secrets.token_hex(4)
-        self._card = self._draw_card()
+        self._card = self._draw_card(problem)
 
     def _findings(self) -> Html:
         """The findings so far. Until the end they show nothing that gives away the model's answer to a record."""
@@ -80,12 +90,13 @@ class Reviewer:
             return tag(
                 "div.audit", faint(format.about_verdicts(findings.checks, findings.other_coders())), soon
             )
-        return tag("div.audit", report.agreement(findings), chart.draw(findings, with_raw=False))
+        return tag(
+            "div.audit", report.agreement(findings), chart.Chart.of(findings.figures()).draw(with_raw=False)
+        )
 
-    def _draw_card(self) -> Html:
+    def _draw_card(self, problem: str) -> Html:
         review, findings, slot = self.review, self.review.findings, self.review.slot
         place = "Review finished" if slot is None else f"Record {review.at + 1:,} of {len(review.slots):,}"
-        searched = len(findings.labelling.names) > _KEYS
         at_start = "true" if review.at == 0 else None
         top = spaced(
             tag("b", place, role="status"),
@@ -101,7 +112,8 @@ class Reviewer:
             question = spaced(report.field(findings), clip(findings.batch.start.instruction, 2000))
             body = [
                 tag("p.question", question),
-                self._labels(searched),
+                self._labels(),
+                tag("p.problem", problem, role="alert") if problem else None,
                 # Below the labels, so that they stay under the pointer whatever its length.
                 tag(
                     "div.record",
@@ -134,21 +146,36 @@ class Reviewer:
             kept = "There is no labels_dir, so the verdicts are not on disk."
         return f"The model's answer is hidden. {kept}"
 
-    def _labels(self, searched: bool) -> Html:
-        before, defined = self.review.verdict(), self.review.findings.labelling.definitions
+    def _labels(self) -> Html:
+        before, labelling = self.review.verdict(), self.review.findings.labelling
+        if labelling.kind == "number":
+            hint = "A number, then Enter" + (". Empty for none" if labelling.takes_none else "")
+            said = "" if before is None else f"You said {labelling.names[before]}."
+            entry = text_box(hint, selector="input.entry.number", inputmode="decimal")
+            give = _control("↵", "Give", data_review="enter")
+            return tag("div.line.passing", spaced(entry, give, tag("span.faint", said)))
+        searched, is_list = len(labelling.options) > _KEYS, labelling.kind == "labels"
         choices = (
             _control(
                 "" if searched else f"{code + 1}",
                 format.line(name, 200),
-                title=defined.get(name),
-                data_review="give",
+                title=labelling.definitions.get(name),
+                data_review="tick" if is_list else "give",
                 data_code=code,
-                aria_pressed=str(code == before).lower(),
+                aria_pressed=str(before is not None and labelling.has(before, code)).lower(),
             )
-            for code, name in enumerate(self.review.findings.labelling.names)
+            for code, name in enumerate(labelling.option_names)
         )
         search = text_box("Type part of a label, then Enter") if searched else None
-        return tag("div.choices.passing", search, tag("div.labels", choices))
+        done = spaced(
+            _control("↵", "Done", data_review="enter"), tag("span.faint", "Tick all that apply, or none.")
+        )
+        return tag(
+            "div.choices.passing",
+            search,
+            tag("div.labels", choices),
+            tag("div.line", done) if is_list else None,
+        )
 
 
 def _control(key: str, label: str, **attributes: object) -> Html:

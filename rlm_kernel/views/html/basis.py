@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ...audit.basis import Basis
-from ...audit.checks import AuditName, Audits, Checks
-from ...audit.labelling import countable_fields
+from ...audit.checks import AuditName, Audits
+from ...audit.labelling import auditable_fields
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from .. import format
-from .markup import Html, button, spaced, tag
+from ..audit import chart
+from .markup import Html, button, faint, join, spaced, tag
 
 REVIEWED = 100
 _MOST_CHOICES = 200
@@ -20,17 +21,18 @@ def choices(run: RunSpan) -> dict[str, tuple[BatchSpan, str | None]]:
     return {
         f"{batch.id} {at}": (batch, field)
         for batch in largest
-        for at, field in enumerate(countable_fields(batch.start.schema))
+        for at, field in enumerate(auditable_fields(batch.start.schema))
     }
 
 
-def audits(run: RunSpan) -> list[tuple[BatchSpan, Checks]]:
-    """The audit that counts, for each batch and field that has one."""
-    found = (
-        (batch, batch.table and Audits.of(batch.table).latest(field))
-        for batch, field in choices(run).values()
-    )
-    return [(batch, checks) for batch, checks in found if checks]
+def corrected(run: RunSpan) -> Html:
+    """The corrected figures of the batches that it used."""
+
+    def one(found: chart.Chart) -> Html:
+        title = spaced(tag("b", "Corrected figures"), tag("span.faint", found.question))
+        return tag("div.corrected", tag("p", title), found.draw(), faint(found.caption()))
+
+    return join(map(one, chart.of_run(run)))
 
 
 def draw(run: RunSpan, *, offer: bool) -> Html | None:

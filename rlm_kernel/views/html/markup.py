@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from html import escape
 from itertools import groupby
 
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token
 
+from ...support.resources import resource_folder
 from ..format import Code, printable
 
 
@@ -142,3 +143,15 @@ def highlight(code: str) -> Html:
     )
     runs = ((colour, "".join(text for _, text in run)) for colour, run in groupby(pieces, lambda p: p[0]))
     return tag("pre", (tag(f"span.{colour}", text) if colour else text for colour, text in runs))
+
+
+def framed(body: str, *styles: str) -> str:
+    # The classes keep MathJax, in both its versions, from reading dollar signs as formulas.
+    root = '<div class="rlm tex2jax_ignore mathjax_ignore">'
+    return f"<style>{style('frame', *styles)}</style>{root}{body}</div>"
+
+
+@cache
+def style(*names: str) -> str:
+    text = "".join((resource_folder("widgets") / f"{name}.css").read_text("utf-8") for name in names)
+    return re.sub(r"\s*\n\s*", " ", re.sub(r"(?s)/\*.*?\*/", "", text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ...audit.basis import Basis
 from ...inputs.images import contexts as image_contexts
 from ...records import readable
 from ...run.loop import reading
@@ -76,6 +77,7 @@ class RunRenderer:
         outcome = (
             answer.outcome(run, live=self.live),
             rests_on,
+            basis.corrected(run),
             self._findings(run),
             answer.later_changes(run, self.recomputed, live=self.live),
             tag("p.remark", format.under_way(run)) if run.ended is None and not self.live else None,
@@ -128,9 +130,9 @@ class RunRenderer:
         return bool(self.trace.run and self.trace.run.start.exports)
 
     def _findings(self, run: RunSpan) -> Html | None:
-        if not (self.live and self.offers_review and basis.audits(run)):
+        if not (self.live and self.offers_review and Basis.of(run).audits()):
             return None
-        title = "What the checks show: corrected counts and their intervals"
+        title = "What the checks show: where the model was wrong"
         return _on_demand("aside", title, "findings", run.id, self._version(run))
 
     def _cut(self, text: str) -> str:

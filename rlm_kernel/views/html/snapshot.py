@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import replace
-from functools import cache
 
-from ...support.resources import resource_folder
 from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from .answer import Recomputed
+from .markup import framed
 from .renderer import RunRenderer, SizeLimits
 
 _SAVED_BYTES = 900_000
@@ -40,16 +38,4 @@ def draw(
         # A notebook file escapes the text, and indents each of its lines.
         if len(json.dumps(body)) + 12 * body.count("\n") < _SAVED_BYTES:
             break
-    return framed(body, "run", "calls", "table")
-
-
-def framed(body: str, *styles: str) -> str:
-    # The classes keep MathJax, in both its versions, from reading dollar signs as formulas.
-    root = '<div class="rlm tex2jax_ignore mathjax_ignore">'
-    return f"<style>{style('frame', *styles)}</style>{root}{body}</div>"
-
-
-@cache
-def style(*names: str) -> str:
-    text = "".join((resource_folder("widgets") / f"{name}.css").read_text("utf-8") for name in names)
-    return re.sub(r"\s*\n\s*", " ", re.sub(r"(?s)/\*.*?\*/", "", text))
+    return framed(body, "run", "calls", "table", "bars")

@@ -10,8 +10,7 @@ from ...support.text import plural
 from ...trace.listing import Summary
 from ...trace.run_span import RunSpan
 from .. import format
-from ..html import snapshot
-from ..html.markup import Html, badge, button, spaced, tag, text_box
+from ..html.markup import Html, badge, button, framed, spaced, tag, text_box
 
 PAGE = 20
 _ORIGINS = {"ask": "follow-up", "resume": "resumed", "replay": "replay", "fork": "fork", "export": "export"}
@@ -48,7 +47,7 @@ def picture(rows: Sequence[Row]) -> str:
     count = plural(len(rows), "run") if len(rows) <= PAGE else f"The newest {PAGE} of {len(rows):,} runs"
     how = spaced(tag("code", "rlm.load(id)"), "opens one.") if rows else None
     top = tag("div.line.top", spaced(tag("b", count if rows else "No runs"), tag("span.faint", how)))
-    return snapshot.framed(tag("div.runs", top, _table(rows[:PAGE], live=False)), "runs/runs")
+    return framed(tag("div.runs", top, _table(rows[:PAGE], live=False)), "runs/runs")
 
 
 def browser(rows: Sequence[Row]) -> Html:

@@ -11,21 +11,29 @@ from typing import Any, TextIO
 
 from ...audit.audit import Findings, Review
 from ...audit.differences import Differences
+from ...audit.labelling import Labelling
+from ...errors import ReturnTypeError
 from ...records import readable
 from ...support.text import clip, plural
 from .. import format
-from ..audit import changes
+from ..audit import changes, chart
 from ..text_table import TextTable
 from .dialogue import TTY
 
 _KEYS = 9  # With more labels than this, they are typed.
 _RECORD_CHARS = 4000
 _LISTED = 12
+_WANTED = {
+    "label": "A label or part of one",
+    "labels": "A label to tick, or Enter when done",
+    "number": "A number",
+}
 
 
 def review(session: Review) -> None:
     """Ask for a verdict on each record, until the last or until the user quits. Each is stored at once."""
-    names = session.findings.labelling.names
+    labelling = session.findings.labelling
+    names = labelling.names
     with open(TTY, "w", errors="replace") as screen, open(TTY, errors="replace") as keys:
 
         def say(text: str, end: str = "\n") -> None:
@@ -35,11 +43,11 @@ def review(session: Review) -> None:
             say(text, end="")
             return keys.readline() or "/q"
 
-        if len(names) <= _KEYS:
+        if labelling.kind == "label" and len(names) <= _KEYS:
             with _single_keys(keys):
                 _go_through(session, partial(_pressed, names, keys, say), say)
         else:
-            _go_through(session, partial(_typed, names, ask, say), say)
+            _go_through(session, partial(_typed, labelling, ask, say), say)
         say(f"\n{report(session.findings)}")
         if session.skipped:
             say(format.skipped(session.skipped))
@@ -47,7 +55,7 @@ def review(session: Review) -> None:
 
 def review_by_input(session: Review) -> None:
     """The same in the input box of a front end that draws no widget."""
-    _go_through(session, partial(_typed, session.findings.labelling.names, input, print), print)
+    _go_through(session, partial(_typed, session.findings.labelling, input, print), print)
 
 
 def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[..., None]) -> None:
@@ -55,7 +63,7 @@ def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[
     say(f"{findings.batch.start.instruction}\nThe model's answers are hidden. Each verdict is saved at once.")
     for name, definition in findings.labelling.definitions.items():
         say(f"  {name}: {definition}")
-    with suppress(EOFError):
+    with suppress(EOFError, KeyboardInterrupt):
         while (slot := session.slot) is not None:
             before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
             say(f"\n--- Record {session.at + 1:,} of {len(session.slots):,}{before}")
@@ -106,30 +114,43 @@ def _key(keys: TextIO) -> str:
     return "escape"
 
 
-def _typed(names: list[str], ask: Callable[[str], str], say: Callable[..., None]) -> int | str:
-    """Ask for a label by name. Part of one lists those that have it, to be chosen by number."""
-    listed: list[int] = []
+def _typed(labelling: Labelling, ask: Callable[[str], str], say: Callable[..., None]) -> int | str:
+    """Ask for a number, or for labels by name. Part of a name lists those that have it, to be chosen by number."""
+    names, ticked = labelling.option_names, list[int]()
+    listed = list(range(len(names))) if labelling.kind == "labels" and len(names) <= _KEYS else []
+    if listed:
+        say("  ".join(f"[{at}] {name}" for at, name in enumerate(names, 1)))
     while True:
-        text = ask("A label or part of one; or /b back, /s skip, /q quit: ").strip().casefold()
+        text = ask(f"{_WANTED[labelling.kind]}; or /b back, /s skip, /q quit: ").strip().casefold()
         if text == "/q":
             raise EOFError
         if text in ("/b", "/s"):
             return text[1]
+        if labelling.kind == "number" or (labelling.kind == "labels" and not text):
+            try:
+                return labelling.entered(ticked, text)
+            except ReturnTypeError as mismatch:
+                say(f"That does not fit: {mismatch}.")
+                continue
         if text.isdecimal() and 0 < int(text) <= len(listed):
-            return listed[int(text) - 1]
-        words = text.replace("_", " ").split()
-        listed = [code for code, name in enumerate(names) if all(word in name.casefold() for word in words)]
-        best = [code for code in listed if names[code].casefold() == text] or listed
-        if len(best) == 1:
+            found = best = [listed[int(text) - 1]]
+        else:
+            words = text.replace("_", " ").split()
+            found = [
+                code for code, name in enumerate(names) if all(word in name.casefold() for word in words)
+            ]
+            best = [code for code in found if names[code].casefold() == text] or found
+        if len(best) != 1:
+            listed = found
+            say(
+                "\n".join(f"  {at}. {names[code]}" for at, code in enumerate(listed, 1))
+                or "No label has that."
+            )
+        elif labelling.kind == "label":
             return best[0]
-        say("\n".join(f"  {at}. {names[code]}" for at, code in enumerate(listed, 1)) or "No label has that.")
-
-
-def agreement(findings: Findings) -> str:
-    if not findings.pairs():
-        return "No answer of the model has been checked."
-    estimate, low, high = findings.accuracy()
-    return f"The model agrees on {estimate:.1%} ({low:.1%} to {high:.1%})."
+        else:
+            ticked = sorted(set(ticked) ^ set(best))
+            say(f"So far: {', '.join(names[code] for code in ticked) or 'none'}")
 
 
 def report(findings: Findings) -> str:
@@ -137,15 +158,12 @@ def report(findings: Findings) -> str:
         return changes.text(findings)
     names, pairs, table = findings.labelling.names, findings.pairs(), findings.table
     left_out = format.about_verdicts(findings.checks, findings.other_coders())
-    title = f"Audit: {findings.rests_on()}. {agreement(findings)} {left_out}".strip()
+    figures = findings.figures()
+    title = f"Audit: {findings.rests_on()}. {figures.agreement()} {left_out}".strip()
     if not pairs:
         return title
-    counts = findings.counts()
-    columns = zip(findings.raw(), counts.estimate[0], counts.low[0], counts.high[0], strict=True)
-    rows: list[list[Any]] = [
-        [name, *(f"{number:,.0f}" for number in row)] for name, row in zip(names, columns, strict=True)
-    ]
-    tables = [TextTable(title, ["label", "model", "estimate", "low", "high"], rows, "The intervals are 95%.")]
+    rows: list[list[Any]] = chart.Chart.of(figures).cells()
+    tables = [TextTable(title, chart.COLUMNS, rows, "The intervals are 95%.")]
     if wrong := [pair for pair in pairs if pair[1] != pair[2]]:
         cells = Counter(pair[1:] for pair in wrong).most_common(_LISTED)
         rows = [[names[said], names[truth], f"{count:,}"] for (said, truth), count in cells]

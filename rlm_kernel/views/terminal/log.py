@@ -17,6 +17,7 @@ from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan, Span
 from ...trace.trace import Trace
 from .. import format
+from ..audit import chart
 from ..front_end import current_kernel
 
 _PROGRESS_EVERY = 5  # Seconds between two lines about one batch.
@@ -50,7 +51,12 @@ def summary(trace: Trace, run: RunSpan | None, only: BatchSpan | None = None) ->
         f"{format.status(run, format.lasting(run.status))}: {format.line(run.query)}",
         head(format.result(run), 2000),
     ]
-    lines += [*wording.lines(run.stored_value), format.basis(run), readable.late_changes_and_advice(run)]
+    lines += [
+        *wording.lines(run.stored_value),
+        format.basis(run),
+        *chart.lines(run),
+        readable.late_changes_and_advice(run),
+    ]
     lines.append("".join(format.under_way(run) if run.ended is None else format.how_to_continue(run)))
     for each in run.iterations[-30:]:
         tables = [batch for cell in each.cells for batch in cell.batches if readable.reads_as_records(batch)]
@@ -110,6 +116,7 @@ class Lines:
             yield from format.remarks(run)
             if run.depth == 0:
                 yield format.basis(run)
+                yield from chart.lines(run)
                 yield from wording.lines(run.stored_value)
 
     def _progress(self, event: ev.Event) -> str:

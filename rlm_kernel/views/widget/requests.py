@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ...audit.audit import Findings, labelling_of
+from ...audit.audit import Findings
+from ...audit.basis import Basis
+from ...audit.labelling import labelling_of
 from ...errors import ConfigError, ReturnTypeError
 from ...records import amend
 from ...trace.run_span import RunSpan
@@ -13,7 +15,7 @@ from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from .. import thumbnails
 from ..audit import report
-from ..html import basis, call_grid, record_detail, records, table
+from ..html import call_grid, record_detail, records, table
 from ..html.answer import Recomputed
 from ..html.markup import Html, join, tag
 from ..html.renderer import RunRenderer
@@ -59,8 +61,9 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
 
 def _findings(run: RunSpan) -> Html:
     found = (
-        Findings(batch, each.audit, labelling_of(batch, each.audit.field))
-        for batch, each in basis.audits(run)
+        Findings(batch, each.audit, labelling_of(batch.table, each.audit.field))
+        for batch, each in Basis.of(run).audits()
+        if batch.table
     )
     try:
         return join(map(report.draw, found))

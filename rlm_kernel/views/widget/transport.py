@@ -18,8 +18,7 @@ import traitlets
 from ...support import background
 from ...support.resources import resource_folder
 from ..front_end import current_kernel, draws_widgets, hears_clicks
-from ..html import snapshot
-from ..html.markup import Html
+from ..html.markup import Html, style
 from ..inspect.rows import PREFIX as VARIABLE
 from ..redraw import Redrawer, harmless
 from .saved_output import SavedOutput
@@ -66,7 +65,7 @@ class ViewWidget(Widget):
     """Shows a `View`. If that follows work under way, call `finish` when the work has ended."""
 
     _esm = script(sorted(ASSETS.glob("*.js")))
-    _css = snapshot.style(*_STYLES)
+    _css = style(*_STYLES)
 
     def __init__(self, view: View) -> None:
         super().__init__()
