@@ -203,7 +203,7 @@ def _code(answer: Any, labelling: Labelling, label: Any) -> int:
     """The number of the label in a judge's answer, which is the label alone or a whole answer that has it."""
     try:
         is_whole = labelling.field and isinstance(values.jsonable(answer), dict)
-        return labelling.of_answer(answer) if is_whole else labelling.code(values.native(answer))
+        return labelling.of_answer(answer) if is_whole else labelling.written(values.native(answer))
     except ReturnTypeError as mismatch:
         raise ConfigError(
             f"The judge's verdict on record {label!r}, {values.preview(answer, 60)}, does not fit: {mismatch}."

@@ -91,10 +91,18 @@ class Audits:
         return _audits.get(table) or _audits.setdefault(table, cls(table))
 
     def all(self) -> list[Checks]:
-        """The audits that have a verdict, the latest first."""
+        """The audits that have a verdict, the latest first.
+
+        Last come those whose sample mostly lacks verdicts, as when it was drawn from a pilot of these records.
+        """
         names = dict.fromkeys(AuditName.of(label) for _, label in self._drawn() if "pair" not in label)
         found = [checks for checks in map(self.get, names) if checks.verdicts]
-        return sorted(found, key=lambda each: max(each.time, self.chosen.get(each.audit, "")), reverse=True)
+        return sorted(found, key=self._rank, reverse=True)
+
+    def _rank(self, checks: Checks) -> tuple[bool, str]:
+        return 2 * len(checks.missing) <= len(checks.sample), max(
+            checks.time, self.chosen.get(checks.audit, "")
+        )
 
     def latest(self, field_name: str | None) -> Checks | None:
         return next((checks for checks in self.all() if checks.audit.field == field_name), None)

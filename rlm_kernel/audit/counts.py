@@ -105,15 +105,13 @@ def count(
     counted = numpy.reshape(list(map(tally, inside)), (-1, labels))
     if not groups or (not evidence and everywhere.all()):
         return Counts(counted, *[numpy.full(counted.shape, numpy.nan)] * 3)
-    none = numpy.zeros(len(everywhere), bool)
-    # With only a sample, the model's labels stand for the truth.
-    evidence, start = evidence or Evidence(labelled.now, labelled.now, none, everywhere, none), AS_LABELLED
+    evidence, start, is_off = evidence or as_settled(labelled), AS_LABELLED, 0.0
     if len(groups) > 1:
-        start = intervals.rates_of_all(Parts(evidence.where(everywhere), labels), among)
+        start, is_off = intervals.rates_of_all(Parts(evidence.where(everywhere), labels), among)
     shares, estimates, cells = tally(everywhere) / max(everywhere.sum(), 1), [], []
     for group, slots in zip(groups, inside, strict=True):
         parts, unsampled = Parts(evidence.where(slots), labels), len(group) - len(slots)
-        found = intervals.true_counts(parts, start, among * len(groups))
+        found = intervals.true_counts(parts, start, is_off, among * len(groups))
         estimates.append(found + unsampled * (found / len(slots) if len(slots) else shares))
         cells.append(numpy.hstack([parts.cells(), [[len(slots) if unsampled else 0, unsampled]] * labels]))
     estimate = numpy.round(estimates, 9)
@@ -121,6 +119,12 @@ def count(
     # Whole numbers that hold the estimate, which Jeffreys' interval alone does not where a rate is 0 or 1.
     low, high = numpy.floor(numpy.minimum(low, estimate)), numpy.ceil(numpy.maximum(high, estimate))
     return Counts(counted, estimate, low, high)
+
+
+def as_settled(labelled: Labelled) -> Evidence:
+    """With only a sample, the model's labels stand for the truth."""
+    none = require("numpy", "tables").zeros(len(labelled.now), bool)
+    return Evidence(labelled.now, labelled.now, drawn=none, settled=labelled.sampled, missing=none)
 
 
 def as_yes_or_no(labelling: Labelling, option: int) -> Any:
@@ -192,7 +196,8 @@ def by_record(given: Any, index: Any, sampled: Any, argument: str) -> Any:
         frame = column.to_frame(getattr(given, "name", None) or unnamed)
     if len(frame) != len(sampled):
         raise ConfigError(
-            f"{argument} has {plural(len(frame), 'value')}, and the batch {plural(len(sampled), 'record')}."
+            f"{argument} has {plural(len(frame), 'value')}, and the batch {plural(len(sampled), 'record')}. "
+            "For several columns, pass a DataFrame of them."
         )
     return frame.reset_index(drop=True)
 

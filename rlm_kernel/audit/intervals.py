@@ -16,6 +16,7 @@ NONE = -1  # In the place of a label that is not known.
 AS_LABELLED = [[1.0], [0.0]]  # The rates of a model that makes no mistakes.
 _DRAWS = 4000
 _MANY_CELLS = 2000
+_ENOUGH = 20  # Checked records in a group.
 
 
 class Estimate(NamedTuple):
@@ -110,16 +111,26 @@ def trust(gap: Any, variance: Any, among: int) -> Any:
     return numpy.clip(2 - 2 * by_chance / numpy.maximum(abs(gap), 1e-150), 0, 1)
 
 
-def rates_of_all(parts: Parts, among: int) -> Any:
-    """How often each label is true where the model gave it and where it did not, as far as the checks bear out."""
-    return AS_LABELLED + parts.trust(AS_LABELLED, among) * (parts.rates(AS_LABELLED) - AS_LABELLED)
+def rates_of_all(parts: Parts, among: int) -> tuple[Any, Any]:
+    """How often each label is true where the model gave it and where not, and how surely its count is off."""
+    is_off = parts.trust(AS_LABELLED, among)
+    return AS_LABELLED + is_off * (parts.rates(AS_LABELLED) - AS_LABELLED), is_off
 
 
-def true_counts(parts: Parts, start: Any, among: int) -> Any:
-    """The estimate of each label's count. It leaves that of the `start` rates only as far as the checks bear out."""
+def true_counts(parts: Parts, start: Any, is_off: Any, among: int) -> Any:
+    """The estimate of each label's count. It leaves that of the `start` rates only as far as the checks bear out.
+
+    Where a label's count `is_off` in the whole batch, a group with enough checks goes by its own.
+    """
+    numpy, has_enough = require("numpy", "tables"), min(parts.checked[:, 0].sum() / _ENOUGH, 1)
     before = parts.counts(start)
     gap = parts.counts(parts.rates(start)) - before
-    moved = parts.trust(start, among) * gap
+    moved = (
+        numpy.maximum(
+            parts.trust(start, among), has_enough * numpy.maximum(is_off, parts.trust(AS_LABELLED, among))
+        )
+        * gap
+    )
     # What one label gains, others lose: those whose own evidence points that way.
     room = (gap - moved) * (gap * moved.sum() < 0)
     return before + moved - (room * moved.sum() / room.sum() if room.sum() else 0)

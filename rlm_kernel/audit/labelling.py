@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from .. import values
 from ..answers import schemas
 from ..answers.fitting import spelling
 from ..answers.returns import ReturnType
-from ..errors import ConfigError, ReturnTypeError
+from ..errors import ConfigError, ReturnTypeError, require
 from ..records.table import RecordTable
 from .intervals import NONE
 
@@ -110,6 +111,15 @@ class Labelling:
             raise ReturnTypeError(f"it has no field {self.field!r}")
         return self.code(fields.get(self.field, self._default))
 
+    def written(self, cell: Any) -> int:
+        """The number of a label as a spreadsheet has it: a list as `a, b` or `[]`, and a bool as 1 or 0."""
+        if self.kind == "labels" and isinstance(cell, str):
+            parts = [cell] if cell in self.options else re.split("[,;]", cell.strip("[] "))
+            return self.code([part.strip("'\" ") for part in parts if part.strip()])
+        if cell in (0, 1) and any(option is True for option in self.options):
+            return self.code(bool(cell))
+        return self.code(cell)
+
     def entered(self, ticked: Iterable[int], text: str) -> int:
         """The number of the list of `ticked` options, or of a number that a person typed. Raises `ReturnTypeError`."""
         if self.kind != "number":
@@ -122,13 +132,20 @@ class Labelling:
         """Whether an answer is this one of the `options`, or lists it."""
         return code == option if self.kind == "label" else self.options[option] in (self.labels[code] or ())
 
+    def numbers(self, option: int | None = None) -> Any:
+        """For `Evidence.recoded`: each label as a float, or with an `option`, 1 if it has that."""
+        found = (
+            self.labels if option is None else [self.has(code, option) for code in range(len(self.labels))]
+        )
+        return require("numpy", "tables").array([*found, None], dtype=float)
+
     def put(self, answer: Any, code: int) -> Any:
         """The JSON of an answer, with this label in the place of its own."""
         return self.labels[code] if self.field is None else answer | {self.field: self.labels[code]}
 
     def shown(self, answers: Iterable[Any]) -> list[Any]:
         """The labels as the batch's own values, such as members of its Enum. `answers` are JSON."""
-        return self._as_values(list(self.labels), answers)
+        return list(self.labels) if self.kind == "number" else self._as_values(list(self.labels), answers)
 
     def shown_options(self, answers: Iterable[Any]) -> list[Any]:
         if self.kind == "label":

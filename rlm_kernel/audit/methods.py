@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 
 from ..answers import schemas
 from ..records import keys, labels
@@ -18,19 +18,21 @@ from ..trace.spans import BatchSpan
 from ..version import __version__
 from . import agreement
 from .checks import Audits, Checks
-from .counts import Labelled
 from .figures import Figures
-from .labelling import auditable_fields, labelling_of
+from .labelling import auditable_fields, countable_fields
 
 GIVEN = "given labels"  # In the place of a model's name, for `Batch.from_labels`.
 _MARKUP = re.compile(r"[][\\`*<>&$|~#]|(?<![^\W_])_|_(?![^\W_])")
-_INTERVALS = (
+_OF_LABELS = (
     "Counts and shares are corrected by the rates of each label among the checked records that were given it and "
-    "among the others, in each group on its own, with intervals from Jeffreys' posteriors. Means of numbers and linear "
-    "fits use a regression estimator, which predicts the checked value from the answer and the terms, with a "
-    "small-sample sandwich variance; a fit's interval also has the sampling error of the records (HC3). A point "
-    "estimate is shrunk toward the uncorrected figure where the correction lies within chance. The intervals take "
-    "the checks to be right."
+    "among the others, in each group on its own, with intervals from Jeffreys' posteriors."
+)
+_OF_A_SAMPLE = "They are carried from the sample to all records with Clopper and Pearson's bounds."
+_OF_FITS = (
+    "Any mean of numbers or linear fit uses a regression estimator, which predicts the checked value from the answer "
+    "and the terms, with a small-sample sandwich variance; a fit's interval also has the sampling error of the records "
+    "(HC3). A point estimate is shrunk toward the uncorrected figure where the correction lies within chance. The "
+    "intervals take the checks to be right."
 )
 
 
@@ -44,7 +46,10 @@ def write(batch: BatchSpan) -> str:
         parts += (_checks(table, checks) for checks in audits)
         parts.append(_corrections(table))
     if audits:
-        parts.append(f"**Intervals.** {_INTERVALS}")
+        said = ["**Intervals.**"]
+        if any(checks.audit.field in countable_fields(table.start.schema) for checks in audits):
+            said += [_OF_LABELS, _OF_A_SAMPLE] if table.stored < table.start.total else [_OF_LABELS]
+        parts.append(" ".join([*said, _OF_FITS]))
     else:
         sample = (
             "Intervals from the sample cover its sampling error alone, and not the mistakes in its answers."
@@ -64,6 +69,10 @@ def _literal(text: str) -> str:
 def _block(text: str) -> str:
     fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
     return f"{fence}text\n{text}\n{fence}"
+
+
+def _of(field: str | None) -> str:
+    return f" of {_literal(field)}" if field else ""
 
 
 def _day(seconds: float) -> str:
@@ -93,7 +102,7 @@ def _source(batch: BatchSpan, table: RecordTable) -> Iterator[str]:
         packed = f"up to {most:,} records" if most > 1 else "one record"
         said.append(f"It gave {plural(len(new), 'answer')} {_days(new)} (UTC), {packed} to a request.")
     if reused := len(answered) - len(new):
-        since = f", the first of them on {_day(start.since)} or later" if start.since else ""
+        since = f", not before {_day(start.since)}" if start.since else ""
         said.append(
             f"{plural(reused, 'answer')} it had given earlier{since}, and those were reused {_days([start.time])}."
         )
@@ -133,7 +142,7 @@ def _type(schema: dict[str, object]) -> Iterator[str]:
     for field, node in (schemas.fields(schema) or {"": schema}).items():
         if defined := schemas.definitions(node):
             listed = "\n".join(f"- {_literal(label)}: {_literal(text)}" for label, text in defined.items())
-            yield f"**Codebook{_literal(f' of {field}') if field else ''}.**\n\n{listed}"
+            yield f"**Codebook{_of(field)}.**\n\n{listed}"
 
 
 def _records(table: RecordTable) -> str:
@@ -152,20 +161,22 @@ def _records(table: RecordTable) -> str:
 
 
 def _checks(table: RecordTable, checks: Checks) -> str:
-    audit = checks.audit
-    labelling = labelling_of(table, audit.field)
-    figures = Figures(labelling, Labelled.in_table(table, labelling), table, checks)
+    audit, figures = checks.audit, Figures.of_audit(table, checks)
     drawn = (label for slot in checks.verdicts for label in table.given[slot] if audit.has(label))
+    whose = "comparison with known answers" if audit.judge == "known answers" else _literal(checks.whose)
     said = [
-        f"**Checks{_literal(f' of {audit.field}') if audit.field else ''}.** A simple random sample of "
-        f"{plural(len(checks.sample), 'record')} was drawn, with seed {audit.seed}, and "
-        f"{len(checks.sample) - len(checks.missing):,} of them were checked by {_literal(checks.whose)} "
-        f"{_days(list(map(labels.seconds, drawn)))}."
+        f"**Checks{_of(audit.field)}.** "
+        f"The figures rest on a simple random sample of {plural(len(checks.sample), 'record')} (seed {audit.seed}), "
+        f"checked by {whose} {_days(list(map(labels.seconds, drawn)))}."
     ]
     if checks.missing:
         said.append(
-            f"The other {len(checks.missing):,} were skipped or came later, and the intervals allow for any answer there."
+            f"For {len(checks.missing):,} of them there is no verdict, as they are disputed, were skipped or came "
+            "later. The intervals allow for any answer there."
         )
+    same_field = (each.audit for each in Audits.of(table).all() if each.audit.field == audit.field)
+    if others := len({(each.judge, each.seed) for each in same_field}) - 1:
+        said.append(f"They do not use {plural(others, 'other audit')}, with another judge or seed.")
     if audit.judge.startswith("the model"):
         said.append("The judge was a model, and no person. Mistakes that the two models share are not seen.")
     if checks.tuned:
@@ -174,10 +185,14 @@ def _checks(table: RecordTable, checks: Checks) -> str:
             "which may have shaped it."
         )
     said.append(figures.agreement("95% interval "))
-    for a, b, records, share, kappa, alpha in agreement.frame(table, labelling).itertuples(index=False):
+    for a, b, records, share, kappa, alpha in agreement.frame(table, figures.labelling).itertuples(
+        index=False
+    ):
         if records and not (b == "model" and audit.judge):
             by_chance = (
-                "" if math.isnan(kappa) else f" (Cohen's kappa {kappa:.2f}, Krippendorff's alpha {alpha:.2f})"
+                ""
+                if math.isnan(kappa)
+                else f" (Cohen's kappa {kappa:.2f}, Krippendorff's nominal alpha {alpha:.2f})"
             )
             pair = _literal(f"{a} and {'the model' if b == 'model' else b}")
             said.append(
@@ -187,12 +202,18 @@ def _checks(table: RecordTable, checks: Checks) -> str:
 
 
 def _corrections(table: RecordTable) -> str:
-    if not table.corrections:
-        return ""
-    last = [labels.standing(table.given[slot])[-1] for slot in table.corrections]
-    picked = Counter(label["how"] == "picked" for label in last)[True]
-    coders = " and ".join(sorted({label["coder"] or "an unnamed coder" for label in last}))
-    return (
-        f"**Corrections.** Labels by {_literal(coders)} take the place of {plural(len(last), 'answer')}. "
-        f"Of those, {picked:,} were picked out and not drawn at random."
-    )
+    standing = {slot: labels.standing(given) for slot, given in table.given.items()}
+
+    def coders(found: Iterable[ev.Label]) -> str:
+        return _literal(" and ".join(sorted({label["coder"] or "an unnamed coder" for label in found})))
+
+    said = []
+    if corrected := [standing[slot] for slot in table.corrections]:
+        said.append(
+            f"Labels by {coders(chain(*corrected))} take the place of {plural(len(corrected), 'answer')}."
+        )
+    if picked := sum(each[-1]["how"] == "picked" for each in corrected):
+        said.append(f"That includes {picked:,} picked out and not drawn at random.")
+    if overruling := [each[-1] for each in standing.values() if each and "overrules" in each[-1]]:
+        said.append(f"On {plural(len(overruling), 'record')}, {coders(overruling)} overruled another coder.")
+    return " ".join(["**Corrections.**", *said]) if said else ""

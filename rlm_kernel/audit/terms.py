@@ -75,8 +75,9 @@ def _check(terms: Terms) -> None:
                 f"Two terms have the name {name!r}. Rename one. The intercept is added for you."
             )
     own = abs(numpy.linalg.qr(terms.columns, mode="r").diagonal())
-    for at in numpy.flatnonzero(own <= 1e-9 * numpy.linalg.norm(terms.columns, axis=0)):
+    if (follows := own <= 1e-9 * numpy.linalg.norm(terms.columns, axis=0)).any():
         raise ConfigError(
-            f"{terms.names[at]!r} is the same for all records, or follows from the terms before it, so it has no "
+            f"{terms.names[follows.argmax()]!r} is the same for all records, or follows from the terms before "
+            "it, so it has no "
             "effect of its own. Leave it out. The intercept is added for you."
         )

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Literal, NoReturn
 from ..answers.failure import NEED_A_PERSON, refuse_failures
 from ..answers.failure import Failure as Failure
 from ..answers.quotes.quote import Quote
+from ..audit.means import Outcome
 from ..errors import CallError, ConfigError, require
 from ..repl.guard import namespace_of_block
 from ..settings import LIMITS
@@ -209,7 +210,7 @@ class Batch(list[Any]):
 
         >>> labels.counts(by=tickets.month)
         """
-        return self._figures(field).counts(by, confidence)
+        return self._figures(field, confidence).counts(by, confidence)
 
     def mean(
         self, by: Any = None, *, label: Any = None, field: str | None = None, confidence: float = 0.95
@@ -220,7 +221,7 @@ class Batch(list[Any]):
 
         >>> labels.mean(by=tickets.plan, label="refund")
         """
-        return self._figures(field).mean(by, label, confidence)
+        return Outcome(self._figures(field, confidence), label).mean(by, confidence)
 
     def regress(
         self, on: Any, *, label: Any = None, field: str | None = None, confidence: float = 0.95
@@ -232,13 +233,15 @@ class Batch(list[Any]):
 
         >>> labels.regress(tickets[["date", "plan"]], label="refund")
         """
-        return self._figures(field).regress(on, label, confidence)
+        return Outcome(self._figures(field, confidence), label).regress(on, confidence)
 
     def methods(self) -> str:
         """Markdown for a report, on how these answers were got and checked. It states only what the trace holds."""
         return self._lined_up().methods()
 
-    def _figures(self, field: str | None) -> Figures:
+    def _figures(self, field: str | None, confidence: float) -> Figures:
+        if isinstance(confidence, bool) or not isinstance(confidence, float | int) or not 0 < confidence < 1:
+            raise ConfigError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
         ledger = self._lined_up()
         if failures := [each for each in self.failures if each.kind != "not_sampled"]:
             first = failures[0]

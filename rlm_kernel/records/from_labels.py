@@ -22,7 +22,7 @@ from .batch import Batch
 from .chunks import pieces
 from .ledger import Ledger
 from .request import BatchRequest
-from .store import Store
+from .store import ANY_SERVER, Asked, Store
 
 _SOURCE = ev.StoredModel(name=GIVEN, caveat="", window=None, max_output=None)
 _MISSING = "No label was given for it. Give one with .correct(), or leave the record out."
@@ -38,13 +38,15 @@ def batch(records: Any, given: Any, returns: Any, name: str | None) -> Batch:
     ledger = Ledger("llm_map", texts, read.index, return_type, ask=_cannot_retry)
     data = _fitted(ledger, _by_slot(given, read))
     items = texts.at()
-    # Other labels are another wording, which verdicts may have shaped. With no name they are another question.
-    found = items.keys(range(len(items)))
-    content = digest(sorted(f"{found[slot]} {each!r}" for slot, each in data.items()))[:12]
+    store, found = Store.of(resolve({}).trace_dir), items.keys(range(len(items)))
+    before, job = keys.numbers(keys.twins(lambda: [(range(len(found)), found)])), new_run_id()
+    content = _name_of_set(
+        store, job, name, {keys.numbered(found[at], before.get(at, 0)): data[at] for at in data}
+    )
     instruction = f"Give this record its {f'{name!r} ' if name else ''}label. (Set {content})"
     start = ev.BatchStarted(
         parent=None,
-        id=new_run_id(),
+        id=job,
         kind="llm_map",
         total=read.count,
         model=_SOURCE,
@@ -54,7 +56,7 @@ def batch(records: Any, given: Any, returns: Any, name: str | None) -> Batch:
         index=indexes.form(read.index),
         name=name,
     )
-    store, wording = Store.of(resolve({}).trace_dir), keys.wording(start)
+    wording = keys.wording(start)
     if (since := store.first_noted(wording)) is None:
         store.note(start.id, wording)
     events: list[ev.Event] = [replace(start, since=since)]
@@ -75,6 +77,27 @@ def batch(records: Any, given: Any, returns: Any, name: str | None) -> Batch:
         log.write(notice)
     span.table.ledger = batches.linked(ledger)
     return batches.of_span(span)
+
+
+def _name_of_set(store: Store, job: str, name: str | None, labels: dict[str, Any]) -> str:
+    """Other labels are another wording, which verdicts may have shaped. With no name they are another question.
+
+    Under a name, labels are still the same set if only records have come or gone.
+    """
+    own, sets = (
+        digest(sorted(f"{key} {each!r}" for key, each in labels.items()))[:12],
+        f"sets of {digest(name)} ",
+    )
+    if name is None or own in (earlier := store.noted_after(sets)):
+        return own
+    for each in sorted(earlier):
+        hits = store.find(Asked(sets + each, ANY_SERVER), list(labels))
+        if hits.keys and hits.values == [labels[key] for key in hits.keys]:
+            own, labels = each, {key: labels[key] for key in labels.keys() - set(hits.keys)}
+            break
+    store.add(job, Asked(sets + own, ANY_SERVER), list(labels), list(labels.values()))
+    store.note(job, sets + own)
+    return own
 
 
 def _by_slot(given: Any, records: rows.Rows) -> list[Any]:

@@ -22,7 +22,7 @@ from .table import RecordTable
 ABSENT: Any = UNSTORED  # Stands for an answer, or a field of one, that is not there.
 # The kinds of `Failure` in which nothing went wrong with a call, and what the views call them.
 APART = {"interrupted": "not finished", "disputed": "disputed"}
-_FIGURES = re.compile(r"\.(counts|mean|regress)\(")
+_BATCH = re.compile(r"(\w+) *=.*\b(?:llm_map|llm_batch|retry)\(")
 
 
 def text(data: Any, *, inner: bool = False) -> str:
@@ -207,9 +207,9 @@ def late_changes_sentence(run: RunSpan) -> str:
 def _late_verdicts(run: RunSpan) -> int:
     """How many came after a run whose code asked for corrected figures. Those change even if no answer does."""
     runs, ended = run.chain(), labels.stamp(run.ended or 0)
-    if run.status != "returned" or not any(
-        _FIGURES.search(cell.code) for each in runs for cell in each.cells()
-    ):
+    code = "\n".join(cell.code for each in runs for cell in each.cells())
+    means = [f"{name}.mean(" for name in _BATCH.findall(code)]  # Any other is that of pandas.
+    if run.status != "returned" or not any(call in code for call in (".counts(", ".regress(", *means)):
         return 0
     tables = {batch.table for each in runs for batch in each.batch_spans() if batch.table}
     given = (each for table in tables for each in list(table.given.values()))

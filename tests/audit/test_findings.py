@@ -224,8 +224,76 @@ def test_a_sample_gives_means_and_fits_with_or_without_an_audit(server, checked)
     true = AMOUNT if checked else AMOUNT - 10 * ROWS.pro
     assert holds(row := made.mean().iloc[0], true.mean()) and 1 < row.high - row.low < 4
     assert holds(made.regress(ROWS.pro).loc["pro"], true.groupby(ROWS.pro).mean().diff().iloc[1])
-    with pytest.raises(ConfigError, match="audit" if checked else "sample="):
+    with pytest.raises(ConfigError, match="sample="):
         made.regress(np.isin(range(SIZE), np.flatnonzero(made.table().status != "not_sampled")[:3]))
+
+
+def test_a_samples_intervals_do_not_depend_on_where_zero_is(server):
+    widths = []
+    for shift in (0, 2000):
+        server.sub = by_record(dict(zip(ROWS.text, (AMOUNT + shift).tolist(), strict=True)).get)
+        made = llm_map(f"Plus {shift}?", ROWS.text, returns=float, sample=100)
+        found = pd.concat([made.mean(), made.regress(ROWS.date)])
+        widths.append(found.high - found.low)
+    np.testing.assert_allclose(*widths)
+    made.audit(100, judge=AMOUNT + 2000)  # That does not make a sample any larger.
+    assert made.mean(by=ROWS.rare).estimate.isna().tolist() == [False, True]
+    assert made.regress(ROWS.date).estimate.tolist() == pytest.approx(found.labelled[1:].tolist())
+
+
+def test_only_checked_numbers_support_a_mean_and_a_corrected_none_is_a_number():
+    few = dict(
+        zip(
+            ROWS.index,
+            [amount if rare else None for amount, rare in zip(AMOUNT, ROWS.rare, strict=True)],
+            strict=True,
+        )
+    )
+    assert audited(60, few, few, float | None).mean().estimate.isna().all()
+    made = audited(100, [None, *AMOUNT[1:]], AMOUNT, float | None).correct({7: AMOUNT[7]})
+    assert holds(made.regress(ROWS.pro).loc["pro"], AMOUNT.groupby(ROWS.pro).mean().diff().iloc[1])
+
+
+def test_a_group_in_which_the_model_errs_gets_its_whole_correction():
+    rng, gaps = np.random.default_rng(0), []
+    truth, group = rng.random(1000) < 0.35, rng.random(1000) < 0.5
+    said = truth | (rng.random(1000) < np.where(group, 0.3, 0.05))
+    for _ in range(40):
+        given = evidence_of(truth * 1, said * 1, rng.permutation(1000) < 200)
+        found = counts.count(*given, 2, [np.flatnonzero(group), np.flatnonzero(~group)], 0.95)
+        gaps.append(found.estimate[0, 1] - truth[group].sum())
+    assert abs(np.mean(gaps)) < 0.015 * group.sum()
+
+
+def test_labels_from_elsewhere_keep_their_audit_when_records_come_and_go():
+    def named(size, said=SAID):
+        return Batch.from_labels(ROWS.text[:size], said[:size], returns=bool, name="so")
+
+    named(1100).audit(200, judge=TRUTH, coder="ann")
+    assert all(holds(named(size).mean().iloc[0], TRUTH[:size].mean()) for size in (SIZE, 1099))
+    assert named(SIZE, ~SAID).mean().estimate.isna().all()
+
+
+def test_the_audit_of_a_pilot_does_not_spoil_an_earlier_one(labeller):
+    judge = dict(zip(ROWS.text, TRUTH.map({True: "yes", False: "no"}), strict=True)).get
+    (first := llm_map("A?", ROWS.text, returns=BOOK, name="so")).audit(200, judge=judge)
+    llm_map("B?", ROWS.text, returns=BOOK, name="so", sample=200).audit(100, judge=judge)
+    pd.testing.assert_frame_equal(llm_map("A?", ROWS.text, returns=BOOK, name="so").counts(), first.counts())
+
+
+@pytest.mark.parametrize(
+    ("cell", "verdict"),
+    [
+        ("late, cost", ["late", "cost"]),
+        ("['cost']", ["cost"]),
+        ('["rude","late"]', ["late", "rude"]),
+        ("[]", []),
+        (1.0, True),
+    ],
+)
+def test_verdicts_as_a_spreadsheet_has_them(cell, verdict):
+    made = batch() if verdict is True else batch([["late"]] * SIZE, list[Tag])
+    assert made.audit(3, judge=pd.Series(cell, ROWS.index), coder="cy").verdicts.tolist() == [verdict] * 3
 
 
 def test_figures_show_as_a_chart_in_which_text_stays_text():
@@ -313,13 +381,13 @@ def test_methods_say_what_happened_and_nothing_else(labeller):
     made.audit(30, judge=truth, coder="bob")
     text = made.methods()
     for part in (
-        "50 of them were checked by ann and bob",
+        "50 records (seed 0), checked by ann and bob",
         f"{accuracy.estimate:.1%}",
         "ann and bob on 30",
         "kappa 1.00",
     ):
         assert part in text
-    assert "No random sample" not in text and "Jeffreys" in text and "0 were picked" in text
+    assert "No random sample" not in text and "Jeffreys" in text and "picked" not in text
     again = llm_map("Is it so? ```", ROWS.text, returns=BOOK, name="so", sample=600).methods()
     assert "600 answers it had given earlier" in again and "to a request" not in again
 

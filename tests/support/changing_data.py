@@ -51,7 +51,7 @@ class _Question:
         found, tuned = self._batch.counts(), self._findings.checks.tuned
         true = [sum(row[0] == label for row in self._rows) for label in LABELS]
         right = [row[0] == self._said[at] for at, row in enumerate(self._rows) if at not in tuned]
-        _, low, high = self._findings.accuracy()
+        _, low, high = self._findings.figures().accuracy()
         covered = [*(found.low <= true) & (true <= found.high), low <= np.mean(right) <= high]
         self._results[title].append([*covered, (found.high - found.low).mean() / len(self._rows)])
 

@@ -11,6 +11,7 @@ from rlm_kernel import Batch, ConfigError
 from rlm_kernel.audit import intervals, linear
 
 Z = 1.959964
+PEER_DRAWS = 200  # PPI++ is slow.
 
 
 def planted_trend(records=4000):
@@ -44,10 +45,10 @@ def directly(truth, said, terms, drawn):
     """The slope's estimate and bounds as `regress` computes them, or NaN where it refuses."""
     none = np.zeros(len(truth), bool)
     evidence = intervals.Evidence(said, np.where(drawn, truth, np.nan), drawn, none, none)
-    if linear.unsupported(terms, evidence).any():
+    if linear.support(terms[drawn]).min() < linear.FEWEST:
         return [np.nan] * 3
     fit, labelled = linear.fit(terms, evidence), linear.weights(terms).T @ np.where(drawn, truth, said)
-    return [each[1] for each in fit.toward(labelled, 2).bounded(0.95)]
+    return [each[1] for each in fit.figures(labelled, 0.95, 2)]
 
 
 def through_public_names(truth, said, term, checked):
@@ -90,6 +91,8 @@ def simulate(truth, said, term, checked, draws, peers=()):
             )
         own = directly(truth[rows], said[rows], terms[rows], drawn)
         for method, results in found.items() if not np.isnan(own[0]) else ():
+            if method in peers and len(results) >= PEER_DRAWS:
+                continue
             results.append(own if method is directly else method(truth[rows], said[rows], terms[rows], drawn))
         raw.append(np.polyfit(term[rows], said[rows], 1)[0])
     figures = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...support.text import head, plural
 from ..html.markup import Html, faint, fold, framed, join, spaced, tag
@@ -30,17 +30,20 @@ class Look(NamedTuple):
     """The terms of a fit have units of their own, so each has its own axis, around zero."""
 
     title: str
+    kind: Literal["count", "share", "mean", "fit"]
     confidence: float = 0.95
-    is_share: bool = False
-    is_fit: bool = False
+
+    @property
+    def is_fit(self) -> bool:
+        return self.kind == "fit"
 
     def number(self, value: float, row: Row) -> str:
         """With two digits of the interval's width, or three of the value."""
         if math.isnan(value):
             return ""
-        if self.title == "Count":
+        if self.kind == "count":
             return f"{value:,.0f}"
-        scale, unit = (100, "%") if self.is_share else (1, "")
+        scale, unit = (100, "%") if self.kind == "share" else (1, "")
         size = scale * (row.high - row.low if row.high > row.low else abs(value) / 10)
         digits = min(max(1 - math.floor(math.log10(size)), 0), 9) if size else 0
         return f"{value * scale:{'+' if self.is_fit and row.name != 'intercept' else ''}z,.{digits}f}{unit}"

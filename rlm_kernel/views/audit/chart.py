@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import weakref
 from contextlib import suppress
+from statistics import fmean
 from typing import NamedTuple
 
 from ...audit.basis import Basis
 from ...audit.checks import Checks
-from ...audit.counts import Labelled, rests_on
+from ...audit.counts import rests_on
 from ...audit.figures import Figures
-from ...audit.labelling import labelling_of
-from ...errors import ConfigError
+from ...audit.means import Outcome
+from ...errors import ConfigError, require
 from ...records.table import RecordTable
 from ...trace.run_span import RunSpan
 from .. import format
@@ -41,9 +42,12 @@ class Chart(NamedTuple):
     def of(cls, figures: Figures) -> Chart:
         labelling, labelled, table = figures.labelling, figures.labelled, figures.table
         assert table
-        look, top = Look("Count"), len(labelled.said)
+        look, top = Look("Count", "count"), len(labelled.said)
         if labelling.kind == "number":
-            look, rows, top = Look("Mean"), [Row("mean", *figures.mean_of_all())], 0
+            numpy, outcome = require("numpy", "tables"), Outcome(figures)
+            said = [each for each in labelling.numbers()[labelled.said] if not math.isnan(each)]
+            _, *corrected = outcome.mean_of(numpy.arange(top), 0.95, 1)
+            look, rows, top = Look("Mean", "mean"), [Row("mean", fmean(said or [math.nan]), *corrected)], 0
         else:
             found = figures.count_of_all()
             columns = (figures.raw(), found.estimate[0], found.low[0], found.high[0])
@@ -79,9 +83,7 @@ def of_run(run: RunSpan) -> list[Chart]:
         known, field = _under_answers.setdefault(batch.table, {}), checks.audit.field
         with suppress(ConfigError):  # They need NumPy and pandas.
             if field not in known or known[field][0] is not checks:
-                labelling = labelling_of(batch.table, field)
-                figures = Figures(labelling, Labelled.in_table(batch.table, labelling), batch.table, checks)
-                known[field] = checks, Chart.of(figures)
+                known[field] = checks, Chart.of(Figures.of_audit(batch.table, checks))
             found.append(known[field][1])
     return found
 
