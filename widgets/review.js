@@ -84,10 +84,17 @@ export class Card {
     if (!event.repeat) this.press(button);
   }
 
+  /** Labels that are searched may be out of sight, so those that are ticked are also named beside Done. */
+  showTicks() {
+    const buttons = this.element.querySelectorAll("[data-review=tick]");
+    buttons.forEach((button, code) => button.setAttribute("aria-pressed", this.ticked.has(code)));
+    const named = this.element.querySelector("output");
+    if (named) named.textContent = [...this.ticked].map((code) => buttons[code].textContent).join(", ");
+  }
+
   /** Show the labels that have every word typed, and mark one. A whole label comes before those that hold it. */
   find(at) {
-    for (const button of this.element.querySelectorAll("[data-review=tick]"))
-      button.setAttribute("aria-pressed", this.ticked.has(Number(button.dataset.code)));
+    this.showTicks();
     if (!this.search) return;
     const text = plain(this.search.value);
     const found = [];
@@ -100,7 +107,7 @@ export class Card {
       if (!button.hidden) name === text ? found.unshift(button) : found.push(button);
     }
     this.at = Math.max(Math.min(at, found.length - 1), 0);
-    const marked = text ? found[this.at] : this.element.querySelector('[aria-pressed="true"]');
+    const marked = text ? found[this.at] : this.element.querySelector('[data-review=give][aria-pressed="true"]');
     if (text) marked?.setAttribute("data-next", "");
     if (marked) marked.parentElement.scrollTop = marked.offsetTop - 28;
   }

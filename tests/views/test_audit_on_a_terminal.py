@@ -70,6 +70,43 @@ def test_many_labels_are_found_by_typing_and_a_repeat_is_not_shown_again(server)
     assert run.batches[0] == ["cash_2"] * 5
 
 
+def test_a_list_is_ticked_by_number_or_by_name_and_may_be_empty(server):
+    server.sub = by_record(lambda _: ["late"])
+    returns = {"type": "array", "items": {"enum": ["late", "broken", "rude"]}}
+    server.script(repl(f"b = llm_map('Which?', context, returns={returns})", "RETURN(len(b))"))
+    run = rlm.run("How many?", ["one", "two"])
+    screen = terminal(BIN / "rlm-kernel", "audit")
+    shown(screen)
+    for typed, said in [("1", "late"), ("rud", "late, rude"), ("1", "rude"), ("2", "broken, rude")]:
+        screen.sendline(typed)
+        screen.expect(f"So far: {said}\r")
+    screen.sendline("lost")
+    screen.expect("No label has that")
+    screen.sendline("1")  # The numbers on screen still hold.
+    screen.expect("So far: late, broken, rude")
+    screen.sendline("")
+    assert shown(screen)[0] == 2
+    screen.sendline("")
+    screen.expect("2 records checked by kim")
+    assert sorted(run.batches[0]) == [[], ["late", "broken", "rude"]]
+
+
+def test_a_number_is_asked_for_again_until_it_fits(server):
+    server.sub = by_record(lambda _: 3)
+    server.script(repl("b = llm_map('How many days?', context, returns=int)", "RETURN(sum(b))"))
+    run = rlm.run("How long?", ["one", "two"])
+    screen = terminal(BIN / "rlm-kernel", "audit")
+    shown(screen)
+    for typed in ("soon", "", "2.5"):
+        screen.sendline(typed)
+        screen.expect("That does not fit")
+    screen.sendline("12")
+    assert shown(screen)[0] == 2
+    screen.sendline("3")
+    screen.expect(r"mean +3\.00 +7\.50")
+    assert run.replay().value == 15
+
+
 @pytest.mark.full_size
 def test_the_command_takes_a_model_as_judge_and_needs_one_with_no_terminal(server):
     stored(server, list("abcd"))

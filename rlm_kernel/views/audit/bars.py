@@ -100,7 +100,9 @@ def draw(rows: Sequence[Row], look: Look, headings: tuple[str, str, str], *, top
 
     def line(row: Row) -> Html:
         marks = [mark("i.raw", row, 0, row.labelled), mark("i.zero", row, 0)]
-        marks += [mark("i.interval", row, row.low, row.high), mark("i.point", row, row.estimate)]
+        if row.low < row.high:
+            marks.append(mark("i.interval", row, row.low, row.high))
+        marks.append(mark("i.point", row, row.estimate))
         interval = (
             "" if math.isnan(row.low) else f"{look.number(row.low, row)} to {look.number(row.high, row)}"
         )
@@ -126,9 +128,9 @@ def draw(rows: Sequence[Row], look: Look, headings: tuple[str, str, str], *, top
         return tag("table.estimates", top, tag("tbody", map(line, part)))
 
     rest = rows[_ROWS:MOST_ROWS]
-    return join(
-        [table(rows[:_ROWS]), fold("aside", plural(len(rest), "more row"), table(rest)) if rest else None]
-    )
+    more = fold("aside", plural(len(rest), "more row"), table(rest)) if rest else None
+    axis = "Each term has its own scale." if look.is_fit else "Square-root scale." if is_rooted else ""
+    return join([table(rows[:_ROWS]), tag("p.axis.faint", axis) if axis else None, more])
 
 
 def _span(rows: Sequence[Row]) -> tuple[float, float]:

@@ -55,7 +55,7 @@ class Reviewer:
                 try:
                     self.review.give(labelling.entered([at for at in options if at in ticked], text))
                 except ReturnTypeError as mismatch:
-                    problem = f"That does not fit: {mismatch}."
+                    problem = f"That does not fit: {str(mismatch).removeprefix('$: ')}."
             case {"review": "skip"}:
                 self.review.skip()
             case {"review": "back"}:
@@ -86,7 +86,7 @@ class Reviewer:
         if review.verdict() is not None:
             return tag("div.audit", tag("p.faint", "The chart is hidden while you look at a record again."))
         if len(findings.pairs()) < _FEWEST:
-            soon = tag("p.faint.passing", f"A chart of the counts appears after {_FEWEST} verdicts.")
+            soon = tag("p.faint.passing", f"A chart appears after {_FEWEST} verdicts.")
             return tag(
                 "div.audit", faint(format.about_verdicts(findings.checks, findings.other_coders())), soon
             )
@@ -168,7 +168,9 @@ class Reviewer:
         )
         search = text_box("Type part of a label, then Enter") if searched else None
         done = spaced(
-            _control("↵", "Done", data_review="enter"), tag("span.faint", "Tick all that apply, or none.")
+            _control("↵", "Done", data_review="enter"),
+            tag("span.faint", "Tick all that apply, or none."),
+            tag("output") if searched else None,
         )
         return tag(
             "div.choices.passing",

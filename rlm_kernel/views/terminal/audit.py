@@ -117,8 +117,9 @@ def _key(keys: TextIO) -> str:
 def _typed(labelling: Labelling, ask: Callable[[str], str], say: Callable[..., None]) -> int | str:
     """Ask for a number, or for labels by name. Part of a name lists those that have it, to be chosen by number."""
     names, ticked = labelling.option_names, list[int]()
-    listed = list(range(len(names))) if labelling.kind == "labels" and len(names) <= _KEYS else []
-    if listed:
+    is_numbered = labelling.kind == "labels" and len(names) <= _KEYS  # Then each label keeps its number.
+    listed = list(range(len(names))) if is_numbered else []
+    if is_numbered:
         say("  ".join(f"[{at}] {name}" for at, name in enumerate(names, 1)))
     while True:
         text = ask(f"{_WANTED[labelling.kind]}; or /b back, /s skip, /q quit: ").strip().casefold()
@@ -130,7 +131,7 @@ def _typed(labelling: Labelling, ask: Callable[[str], str], say: Callable[..., N
             try:
                 return labelling.entered(ticked, text)
             except ReturnTypeError as mismatch:
-                say(f"That does not fit: {mismatch}.")
+                say(f"That does not fit: {str(mismatch).removeprefix('$: ')}.")
                 continue
         if text.isdecimal() and 0 < int(text) <= len(listed):
             found = best = [listed[int(text) - 1]]
@@ -141,11 +142,9 @@ def _typed(labelling: Labelling, ask: Callable[[str], str], say: Callable[..., N
             ]
             best = [code for code in found if names[code].casefold() == text] or found
         if len(best) != 1:
-            listed = found
-            say(
-                "\n".join(f"  {at}. {names[code]}" for at, code in enumerate(listed, 1))
-                or "No label has that."
-            )
+            listed = listed if is_numbered else found
+            lines = [f"  {at}. {names[code]}" for at, code in enumerate(listed, 1) if code in found]
+            say("\n".join(lines) or "No label has that.")
         elif labelling.kind == "label":
             return best[0]
         else:
