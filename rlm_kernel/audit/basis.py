@@ -62,7 +62,10 @@ class Basis:
         if not self.labels:
             return ""
         checks = " and ".join(f"{count:,} checked by {whose}" for whose, count in self.checked.items())
-        return f"It rests on {plural(self.labels, 'model label')}, {checks or 'none checked'}."
+        predicted = sum(batch.table.predicted for batch in self.labelled if batch.table)
+        labels = plural(self.labels - predicted, "model label")
+        labels += f" and {predicted:,} that a classifier predicted from them" if predicted else ""
+        return f"It rests on {labels}, {checks or 'none checked'}."
 
     def failures(self) -> str:
         """A warning of the child runs and records that never got an answer. Empty if there are none."""

@@ -47,6 +47,20 @@ class Labelled:
             now[slot] = labelling.of_answer(correction)
         return Labelled(now, self.said, self.sampled)
 
+    def of_classifier(self, table: RecordTable, labelling: Labelling) -> Evidence:
+        """What is known of the label that the model would give each record, where a classifier gave some."""
+        numpy = require("numpy", "tables")
+        is_predicted = numpy.array([isinstance(each, ev.RecordsPredicted) for each in table.results])
+        said, drawn = self.now.copy(), numpy.zeros(len(self.now), bool)
+        said[list(table.tested)], drawn[list(table.tested)] = (
+            list(map(labelling.code, table.tested.values())),
+            True,
+        )
+        truth = numpy.where(is_predicted, NONE, self.now)
+        truth[list(table.corrections)] = self.now[list(table.corrections)]
+        drawn &= truth != NONE
+        return Evidence(said, truth, drawn, self.sampled & ~is_predicted & ~drawn, numpy.zeros_like(drawn))
+
     def evidence(self, table: RecordTable, checks: Checks, labelling: Labelling) -> Evidence:
         """What is known of each record's true label. A person's label beats another judge's verdict.
 
@@ -133,7 +147,7 @@ def as_yes_or_no(labelling: Labelling, option: int) -> Any:
     return require("numpy", "tables").array([*lacks, NONE])
 
 
-def rests_on(labelled: Labelled, checks: Checks | None) -> str:
+def rests_on(labelled: Labelled, checks: Checks | None, predicted: int = 0) -> str:
     """Whose word the estimates rest on, in a few words."""
     sampled, total = int(labelled.sampled.sum()), len(labelled.sampled)
     checked = "none checked"
@@ -143,6 +157,8 @@ def rests_on(labelled: Labelled, checks: Checks | None) -> str:
             checked += f", {random:,} of them in the sample"
         if checks.missing:
             checked += f" ({len(checks.missing):,} more in the sample, new or skipped, wait for audit())"
+    if predicted:
+        checked = f"{plural(predicted, 'prediction')} of a classifier, {checked}"
     return f"a sample of {sampled:,} of {total:,}, {checked}" if sampled < total else checked
 
 

@@ -34,6 +34,8 @@ class Figures:
     def __post_init__(self) -> None:
         table, checks = self.table, self.checks
         self.evidence = self.labelled.evidence(table, checks, self.labelling) if table and checks else None
+        if table and table.predicted and not checks:
+            self.evidence = self.labelled.of_classifier(table, self.labelling)
 
     @classmethod
     def of(
@@ -141,7 +143,9 @@ class Figures:
     def finished(self, frame: Any, look: bars.Look, notes: Sequence[str] = ()) -> Any:
         """The frame, which now says what it rests on and shows as a chart."""
         frame = frame.rename_axis(columns=counts.caption(self.checks))
-        frame.attrs["rests_on"] = counts.rests_on(self.labelled, self.checks)
+        frame.attrs["rests_on"] = counts.rests_on(
+            self.labelled, self.checks, self.table.predicted if self.table else 0
+        )
         if notes:
             frame.attrs["notes"] = " ".join(notes)
         bars.attach(frame, look)

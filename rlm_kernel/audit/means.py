@@ -136,7 +136,8 @@ class Outcome:
             have = int(self.sampled.sum())
             size = min(math.ceil(have * 2 * FEWEST / max(least, 1)), len(self.sampled))
             return f"Too few sampled records bear on that. About {size - have:,} more would do: pass sample={size}."
-        assert table and checks
+        if not (table and checks):
+            return "Too few of the records that tested the classifier bear on that. Call audit(), or map without distill."
         order, drawn = numpy.fromiter(Audits.of(table).order(checks), int), self.evidence.drawn.copy()
         size = have = int(drawn.sum())
         while size < len(order) and support(drawn).min() < FEWEST:

@@ -51,12 +51,11 @@ def write(batch: BatchSpan) -> str:
             said += [_OF_LABELS, _OF_A_SAMPLE] if table.stored < table.start.total else [_OF_LABELS]
         parts.append(" ".join([*said, _OF_FITS]))
     else:
-        sample = (
-            "Intervals from the sample cover its sampling error alone, and not the mistakes in its answers."
-        )
+        is_partial = table.stored < table.start.total or table.predicted
+        sample = "Intervals are for the answers that the model would give to all records, with its mistakes."
         parts.append(
             "**Checks.** No random sample of the answers has been checked under this wording, so their accuracy is "
-            f"unknown and no figure is corrected for mistakes. {sample if table.stored < table.start.total else ''}"
+            f"unknown and no figure is corrected for mistakes. {sample if is_partial else ''}"
         )
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
@@ -89,7 +88,7 @@ def _source(batch: BatchSpan, table: RecordTable) -> Iterator[str]:
     if start.model is None or start.model["name"] == GIVEN:
         yield f"**Source.** The answers came from elsewhere, and were read in {_days([start.time])} (UTC)."
         return
-    answered = [each for each in table.results if isinstance(each, ev.RecordsAnswered)]
+    answered = [each for each in table.results if type(each) is ev.RecordsAnswered]
     new = [each.time for each in answered if not each.reused]
     calls = [call for attempt in batch.attempts for call in attempt.calls if call.source == "live"]
     names = dict.fromkeys([start.model["name"], *(call.model for call in calls)])
@@ -154,6 +153,12 @@ def _records(table: RecordTable) -> str:
     if failures := +table.failures:
         said.append(
             f"{failures.total():,} have none ({', '.join(f'{n:,} {kind}' for kind, n in failures.items())})."
+        )
+    if table.predicted:
+        agreed = sum(table.answers[slot] == guess for slot, guess in table.tested.items())
+        said.append(
+            f"For {table.predicted:,} the answer is not the model's, but that of a linear classifier trained on the "
+            f"model's answers. It agreed with the model on {agreed:,} of {len(table.tested):,} random ones like them."
         )
     if table.start.dedupe:
         said.append("Identical records were asked about once.")

@@ -63,6 +63,7 @@ class CallSpec:
     may_think: bool = True  # Whether reasoning may get room beyond `max_tokens`.
     stored: dict[str, Any] = field(default_factory=dict)  # Its prompt, as the fields of `CallStarted`.
     expected: Expected | None = None  # With it, the call may go though its worst case does not fit.
+    shared: str | None = None  # As a `Request` has it.
 
 
 @dataclass
@@ -148,6 +149,7 @@ class Caller:
             spec.root,
             spec.lines,
             choices=spec.choices,
+            shared=spec.shared and encodable(mask(spec.shared)),
         )
         taken = int(spec.unreserved or not spec.root)  # From `max_calls`.
         try:

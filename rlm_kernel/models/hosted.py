@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..errors import SetupError
-from . import http, openai_wire
+from . import http, openai_wire, prompt_cache
 from . import litellm as through_litellm
-from .direct import WIRES, Json, parts_of
+from .direct import WIRES, Json
 from .litellm import litellm
 from .model import ModelInfo, OnText, Reply, Request
 from .prices import Prices
 
-_CACHED = {"type": "ephemeral"}
 _LISTED_IN_FULL = ("openai", "anthropic", "deepseek")
 _OLLAMA = ("ollama", "ollama_chat")
 # Ollama's own default cuts prompts short, and a model's whole window may not fit in memory.
@@ -81,6 +80,7 @@ class Hosted:
             address=api_base or litellm.api_base or (base if wire else _address(self._provider, found_base)),
             server=http.server_key(base, key),
             reports_cost=self._provider == "openrouter",
+            prompt_cache=prompt_cache.of_model(name, listed, self._makers_listing()),
         )
         self._prices = Prices(self.info, self._provider, options or {})
         self.info = replace(self.info, price=self._prices.price)
@@ -114,6 +114,11 @@ class Hosted:
                 return listed
         return {}
 
+    def _makers_listing(self) -> Json:
+        """OpenRouter passes a maker's cache marks on, and its entries do not say so."""
+        listed: Json = litellm.model_cost.get(self._model.partition("/")[2], {})
+        return listed if self._provider == "openrouter" else {}
+
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         if self._provider in _OLLAMA:
             # Old versions cut the prompt anyway.
@@ -124,7 +129,12 @@ class Hosted:
         builder = openai_wire.ReplyBuilder(self.info, request, on_text)
         options = openai_wire.body(self.info.name, request, stream=bool(on_text))
         del options["model"]
-        messages = self._with_cache_markers(options.pop("messages"), root=request.root)
+        del options["messages"]
+        messages, fields = prompt_cache.marked(request, self.info.prompt_cache)
+        if fields and not any(
+            name in str(request.options) for name in ("prompt_cache_options", "prompt_cache_retention")
+        ):
+            options["extra_body"] = fields | options.get("extra_body", {})
         if self._poster and not on_text and (worded := self._direct_options(request, options)) is not None:
             wire = WIRES[self._provider]
             body = wire.body(self._model, messages, worded)
@@ -142,15 +152,6 @@ class Hosted:
             return reply
         cost = self._prices.cost(builder.usage, builder.tier) if reply.cost is None else reply.cost
         return replace(reply, cost=cost, cached_tokens=reply.cached_tokens or 0)
-
-    def _with_cache_markers(self, messages: list[Json], *, root: bool) -> list[Json]:
-        """Claude caches only up to a marker: put one after the system prompt and one after a run's history."""
-        if "claude" in self.info.name.lower():
-            for message in messages:
-                if message["role"] == "system" or (root and message is messages[-1]):
-                    *before, last = parts_of(message)
-                    message["content"] = [*before, last | {"cache_control": _CACHED}]
-        return messages
 
     def _direct_options(self, request: Request, options: Json) -> Json | None:
         """The options in the provider's words, or None if only litellm can make this call as the user expects."""

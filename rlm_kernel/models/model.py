@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from ..trace.events import StoredModel
 
@@ -59,6 +59,18 @@ class Request:
     images: dict[str, bytes] = field(default_factory=dict)  # PNG or JPEG, by the id in their marks.
     limit_name: str = "max_tokens"  # What the server calls `max_tokens`.
     choices: tuple[str, ...] = ()  # The whole reply is one of these, for a model that can be held to them.
+    # If other calls will start as this one does: what they share after the system prompt, which may be nothing.
+    shared: str | None = None
+
+
+@dataclass(frozen=True)
+class PromptCache:
+    """A provider's cache, which keeps a marked start of `least` tokens or more. Prices are multiples of input's."""
+
+    rules: Literal["claude", "openai"]
+    least: int
+    write: float
+    read: float
 
 
 @dataclass(frozen=True)
@@ -124,6 +136,7 @@ class ModelInfo:
     server: str = ""  # A hash of its server and key. Models with the same one share a scheduler.
     takes_images: bool | None = None  # None if that is not known.
     reports_cost: bool = False  # Each reply says what it cost, so `max_cost` can be held with no price.
+    prompt_cache: PromptCache | None = None
 
     @property
     def is_paid(self) -> bool:

@@ -33,10 +33,10 @@ def url(base: str) -> str:
 
 def messages(request: Request) -> list[dict[str, Any]]:
     """A request's messages. One with images has a list of parts as its content."""
-    return [each | {"content": _content(each["content"], request.images)} for each in request.messages]
+    return [each | {"content": content(each["content"], request.images)} for each in request.messages]
 
 
-def _content(text: str, images: Mapping[str, bytes]) -> str | list[dict[str, Any]]:
+def content(text: str, images: Mapping[str, bytes]) -> str | list[dict[str, Any]]:
     if not images:
         return text
     parts: list[dict[str, Any]] = []

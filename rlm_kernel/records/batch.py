@@ -133,8 +133,8 @@ class Batch(list[Any]):
     def table(self) -> Any:
         """A DataFrame with the records' index, and the columns `record`, `value`, `status` and `call`.
 
-        `status` is answered, reused, corrected, failed or not_sampled. `call` is the `id` of the call that answered.
-        A run's own code sees reused records as answered, and no `call`.
+        `status` is answered, reused, predicted, corrected, failed or not_sampled. `call` is the `id` of the call that
+        answered. A run's own code sees reused records as answered, and no `call`.
         """
         pandas, ledger = require("pandas", "tables"), self._lined_up()
         failed, origins = (

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 from ..answers import schemas
 from ..answers.returns import Answer, ReturnType
 from ..audit import agreement
+from ..distill import stage as distilling
+from ..distill.sizes import least_paid
 from ..errors import BudgetError, ConfigError
 from ..inputs.images import marks
 from ..models.caller import Caller, CallResult, CallSpec
@@ -29,6 +31,7 @@ from . import keys, lines, people
 from .chunks import UNSTORED, compact
 from .estimate import CostEstimate, estimate, next_call
 from .job import Job, Wanted
+from .prefixes import Prefixes
 from .progress import BatchProgress
 from .request import STORED, BatchRequest, Fill
 from .stages import Cache, Reused
@@ -61,6 +64,7 @@ class BatchRunner:
         afresh = request.afresh or not route.is_cached
         self._job = Job(request, return_type, route.info.stored(), options, max_tokens, repeat, afresh)
         schema = return_type.shown if return_type else None
+        self._gives_labels = request.kind == "llm_map" and bool(schema and schemas.labels(schema))
         # A schema means nothing to a small model, so it is asked for a bare yes or no. Other labels stay in JSON:
         # held to a bare one, it picks the wrong one far more often.
         self._is_yes_or_no = route.info.compact and schema == {"type": "boolean"}
@@ -68,6 +72,9 @@ class BatchRunner:
         if self._is_yes_or_no:
             self._how_to_answer = "Answer yes or no."
         self._waiting: deque[Sequence[int]] = deque()
+        self._prefixes = Prefixes(route.info.prompt_cache, request.system)
+        if request.distill:
+            distilling.check(self._job)
 
     def run(self, parent: str | None, fill: Fill) -> None:
         """Fill every slot.
@@ -87,7 +94,14 @@ class BatchRunner:
                 if request.images:
                     tree.emit(ev.ImagesAdded(parent=start.id, ids=request.images))
                 self._add_records()
-                tree.wait(self._carry_out(reused))
+                tree.wait(reused.settle(tree, self._progress, self._prompt))
+                if self._distills():
+                    distilling.Distiller(self._job, self._wanted, self._progress, self._ask_for).run(
+                        self._placed
+                    )
+                    self._ask_for(list(chain(*self._wanted.pieces())))
+                self._make_calls()
+                self._progress.deliver_the_rest()
                 tree.check()
                 if not self._progress.span.mends and (score := agreement.with_people(self._progress.table)):
                     tree.notify(score)
@@ -99,13 +113,16 @@ class BatchRunner:
     def _admit(self, start: ev.BatchStarted) -> Reused:
         """Find what can be reused, plan the calls for the rest, and take those from the budget."""
         tree, source, progress = self._caller.tree, self._caller.source, self._progress
-        placed = source.next_batch(start)
+        self._placed = placed = source.next_batch(start)
         self._wanted, progress.twins = self._want(progress)
         self._known = self._labels()
         reused = Reused(self._job, self._wanted, [partial(source.find, placed), self._cache])
         if self._route.model is None:
             self._leave_out_labelled()
         packs = self._plan(self._wanted.pieces())
+        if self._distills():  # Its calls are taken from the budget a round at a time.
+            self._check_cost(packs, reused.records)
+            return reused
         # The calls of earlier attempts count, so that a resume meets the limit where its run would have.
         calls = len(packs) + reused.calls
         if start.parent:
@@ -119,6 +136,24 @@ class BatchRunner:
             tree.budget.count_calls(taken)
         self._waiting += packs
         return reused
+
+    def _distills(self) -> bool:
+        """A retry leaves predictions alone, and asks the model for the rest."""
+        is_wanted = self._request.distill and not self._progress.table.predicted
+        return bool(is_wanted and next(self._wanted.pieces(), None))
+
+    def _ask_for(self, positions: list[int]) -> None:
+        """Have the model answer these positions now."""
+        self._wanted.settle(positions)
+        self._queue(self._plan([positions]))
+        self._make_calls()
+
+    def _queue(self, packs: list[Sequence[int]]) -> None:
+        self._caller.tree.budget.take_calls(len(packs) if self._caller.counts_calls else 0)
+        self._waiting += packs
+
+    def _make_calls(self) -> None:
+        self._caller.tree.wait(self._carry_out())
 
     def _want(self, progress: BatchProgress | None) -> tuple[Wanted, dict[int, list[int]]]:
         """The positions that need an answer, and with `dedupe`, the others that will share each one's."""
@@ -193,13 +228,13 @@ class BatchRunner:
         for reason, positions in by_reason.items():
             progress.fail(positions, "unreadable", reason)
 
-    async def _carry_out(self, reused: Reused) -> None:
+    async def _carry_out(self) -> None:
+        """Make the calls that wait."""
         progress, tree = self._progress, self._caller.tree
-        await reused.settle(tree, progress, self._prompt)
         self._route.give_up(None)
+        self._prefixes.expect(self._starts(self._waiting))
         workers = min(len(self._waiting), self._caller.settings.concurrency)
         await background.together(map(self._work, range(workers)))
-        progress.deliver_the_rest()
         # Only now, since the calls that were in flight are paid for.
         for kind in sorted(FATAL & progress.causes.keys()):
             tree.cannot_call(kind, progress.causes[kind])
@@ -222,11 +257,32 @@ class BatchRunner:
             Reused(job, wanted, [Cache(tree, self._start(None), self._route.address)])
             packs = self._plan(wanted.pieces())
             asking = sum(1 + len(twins.get(at, ())) for pack in packs for at in pack)
-            figures = vars(estimate(job, packs, self._prompt, self._route, len(self._readable()) - asking))
+            figures = vars(self._estimate(packs, len(self._readable()) - asking))
             if turn:
                 tree.keep(asked, [where], [figures])
         tree.emit(ev.CostEstimated(parent=cell, key=key, figures=figures))
         return CostEstimate(**figures)
+
+    def _estimate(self, packs: Sequence[Sequence[int]], reused: int) -> CostEstimate:
+        starts = self._starts(packs)
+        shared = next(
+            (text for text, _ in starts.most_common(1) if self._prefixes.is_kept(text, starts[text])), None
+        )
+        found = estimate(self._job, packs, self._prompt, self._route, reused, shared)
+        if self._request.distill and found.cost is not None:
+            return replace(found, least_cost=found.cost * self._sure_share(packs))
+        return found
+
+    def _sure_share(self, packs: Sequence[Sequence[int]]) -> float:
+        """The share of these packs that is sure to be paid for."""
+        if not (target := self._request.distill):
+            return 1
+        wanted = sum(map(len, packs))
+        answered = len(self._job.items) - wanted
+        return min(max(least_paid(target) - answered, 0) / max(wanted, 1), 1)
+
+    def _could_distill(self, packs: Sequence[Sequence[int]]) -> bool:
+        return self._gives_labels and not self._images and sum(map(len, packs)) > 3 * least_paid(0.95)
 
     def _check_cost(self, packs: list[Sequence[int]], reused: int) -> None:
         """Refuse a batch that is estimated not to fit. Consent to its cost raises its `max_cost`."""
@@ -235,16 +291,19 @@ class BatchRunner:
         is_limited = budget.max_tokens is not None or (budget.max_cost is not None and self._route.is_paid)
         if not packs or (threshold is None and (kind == "llm" or not is_limited)):
             return
-        found = estimate(self._job, packs, self._prompt, self._route, reused)
-        text, cost = f"This {kind} would cost {found}", found.cost or 0
-        ways = "so nothing was sent. Ask for less, as with sample=, or raise"
-        if (tokens := found.input_tokens + found.output_tokens) > budget.tokens_left:
+        found = self._estimate(packs, reused)
+        text, cost, sure = f"This {kind} would cost {found}", found.cost or 0, self._sure_share(packs)
+        less = "sample="
+        if sure == 1 and self._could_distill(packs):
+            less = "sample=, label every row for less with distill=0.95"
+        ways = f"so nothing was sent. Ask for less, as with {less}, or raise"
+        if (tokens := sure * (found.input_tokens + found.output_tokens)) > budget.tokens_left:
             raise BudgetError(
                 f"{text}, and max_total_tokens leaves {max(budget.tokens_left, 0):,}, {ways} "
                 f"max_total_tokens to {math.ceil(budget.spent.tokens + _MARGIN * tokens):,}."
             )
         allowed = math.ceil(100 * _MARGIN * cost) / 100
-        is_over = cost > max(budget.cost_left, 0)
+        is_over = sure * cost > max(budget.cost_left, 0)
         if is_over:
             digits = 2 if cost >= 0.1 else 4
             text += f", and max_cost leaves ${max(budget.cost_left, 0):.{digits}f}"
@@ -289,6 +348,20 @@ class BatchRunner:
         """The positions of the items in each call."""
         return [[position] for piece in pieces for position in piece]
 
+    def _starts(self, packs: Collection[Sequence[int]]) -> Counter[str]:
+        """How the prompts of these calls start alike, with how many calls have each start."""
+        if not (self._route.info.prompt_cache and packs):
+            return Counter()
+        common = ""
+        if len(packs) > 1:  # What the first and the last in sorted order share, all do.
+            first, last = (
+                each(self._text(pack[0]) for pack in packs).splitlines(True) for each in (min, max)
+            )
+            common = "".join(
+                line for line, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+            )
+        return Counter({common: len(packs)})
+
     def _text(self, position: int) -> str:
         return str(self._job.items[position])
 
@@ -308,16 +381,22 @@ class BatchRunner:
     async def _ask(self, pack: Sequence[int], *, unreserved: bool) -> None:
         await self._ask_alone(pack[0], unreserved=unreserved)
 
-    async def _ask_alone(self, position: int, *, unreserved: bool) -> ev.CallEnded:
-        """Fill one slot. A reply that does not fit the type is asked for once more, with the reason."""
-        wanted, messages = self._job.wanted(position), [Message("user", self._prompt([position]))]
-        details: dict[str, Any] = {
+    def _how_to_ask(self, position: int) -> dict[str, Any]:
+        """The fields of a `CallSpec` for one item."""
+        wanted = self._job.wanted(position)
+        return {
             "index": self._progress.slots[position],
             "schema": schemas.structured(wanted.shown or {}) if wanted else None,
             "choices": ("Yes", "No") if self._is_yes_or_no else (),
             "is_free_text": wanted is None,
             "read": wanted.read if wanted else lambda text, _: Answer(text, text),
-            "take": lambda call, answer: self._answer(call, {position: answer}),
+        }
+
+    async def _ask_alone(self, position: int, *, unreserved: bool) -> ev.CallEnded:
+        """Fill one slot. A reply that does not fit the type is asked for once more, with the reason."""
+        wanted, messages = self._job.wanted(position), [Message("user", self._prompt([position]))]
+        details = self._how_to_ask(position) | {
+            "take": lambda call, answer: self._answer(call, {position: answer})
         }
         end = (await self._call([position], messages, unreserved=unreserved, **details)).end
         if wanted and end.failure == "invalid" and self._caller.settings.retries:
@@ -338,7 +417,8 @@ class BatchRunner:
             prompt, earlier = "\n".join(each.content for each in messages), self._progress.span.calls
             details["expected"] = partial(next_call, self._job, pack, prompt, self._route, earlier)
         spec = CallSpec(self._route, system + messages, self._job.max_tokens, may_think=may_think, **details)
-        return await self._caller.call(self._progress.id, spec)
+        async with self._prefixes.turn(messages[0].content) as spec.shared:
+            return await self._caller.call(self._progress.id, spec)
 
     def _answer(self, call: str, answers: dict[int, Answer]) -> None:
         # An answer about a mark that was only text must never be reused for its image.

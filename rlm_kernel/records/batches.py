@@ -152,7 +152,7 @@ def _request(start: ev.BatchStarted) -> BatchRequest:
 def _ask_judge(findings: Findings, records: list[Any], model: Any) -> Iterator[Any]:
     """A model's answers, one record a call. If it is stopped, those that it has given come before the error."""
     start, last = findings.batch.start, scope.state.last_batch
-    request = replace(_request(start), per_call=1, dedupe=True, repeat=OF_A_JUDGE)
+    request = replace(_request(start), per_call=1, dedupe=True, distill=None, repeat=OF_A_JUDGE)
     records_of = Records.of(records, findings.batch.trace.images.ids)
     ledger = Ledger(start.kind, records_of, None, findings.labelling.return_type)
     stop = None
@@ -303,9 +303,11 @@ def _copy_to_first_trace(first: BatchSpan, retry: BatchSpan, slots: Sequence[int
             "layouts": [retry.table.layouts.get(at) for at in new] if retry.table.layouts else None,
         }
         events.append(ev.RecordsAdded(parent=id, slots=[slots[at] for at in new], **found))
-    events += (
-        replace(each, parent=id, slots=[slots[at] for at in each.slots], call=None) for each in answers
-    )
+    for each in answers:
+        moved: dict[str, Any] = (
+            {"tested": [slots[at] for at in each.tested]} if isinstance(each, ev.RecordsPredicted) else {}
+        )
+        events.append(replace(each, parent=id, slots=[slots[at] for at in each.slots], call=None, **moved))
     amend.add(first, [*events, ev.BatchEnded(parent=id, answered=retry.answered)])
 
 

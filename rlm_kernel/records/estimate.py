@@ -32,7 +32,8 @@ _FREE_TEXT = (20, 300)  # A free text is taken to be as long as its record, with
 class CostEstimate:
     """What a batch would use if no call failed. `cost` is in USD, or None for a model with no price.
 
-    `reused` is how many of its records the cache has answers to. The other figures leave those out.
+    `reused` is how many of its records the cache has answers to. The other figures leave those out. With `distill`
+    they are the most that it could use, and `least_cost` is the cost of what it is sure to ask for.
     """
 
     calls: int
@@ -40,6 +41,7 @@ class CostEstimate:
     output_tokens: int
     cost: float | None
     reused: int
+    least_cost: float | None = None
 
     def __str__(self) -> str:
         cost = "an unknown price"
@@ -47,6 +49,8 @@ class CostEstimate:
             cost = f"${self.cost:.2f}" if self.cost >= 0.1 else f"${self.cost:.4f}"
         tokens = f"{self.input_tokens:,} tokens in and {self.output_tokens:,} out"
         reused = f"; {plural(self.reused, 'record')} reused" if self.reused else ""
+        if self.least_cost is not None:
+            cost = f"${self.least_cost:.4f} to {cost}"
         return f"about {cost} ({plural(self.calls, 'call')}, {tokens}{reused})"
 
 
@@ -63,12 +67,20 @@ def estimate(
     prompt: Callable[[Sequence[int]], str],
     route: Route,
     reused: int,
+    shared: str | None = None,
 ) -> CostEstimate:
+    """`shared` is what the calls have in the provider's prompt cache, as a `Request` has that."""
     read = list(values.evenly_spaced(packs, _MOST_PACKS))
     scale = sum(map(len, packs)) / max(sum(map(len, read)), 1)
     sent = round(scale * sum(_input_tokens(job, map(prompt, read), route)))
     written = round(scale * sum(min(_reply(job, pack), job.max_tokens) for pack in read))
-    return CostEstimate(len(packs), sent, written, route.cost(sent, written), reused)
+    billed = sent
+    if (cache := route.info.prompt_cache) and shared is not None:
+        billed += round(
+            tokens((job.request.system or "") + shared)
+            * (cache.write + cache.read * (len(packs) - 1) - len(packs))
+        )
+    return CostEstimate(len(packs), sent, written, route.cost(billed, written), reused)
 
 
 def next_call(

@@ -16,6 +16,7 @@ from ..errors import BudgetError, CallError, ConfigError
 from ..inputs.images.prepare import is_image
 from ..models.model import Model
 from ..settings import validate
+from ..support.awaiting import awaitable
 from .batch import Batch
 
 if TYPE_CHECKING:
@@ -31,6 +32,17 @@ P = ParamSpec("P")
 class Estimable(Protocol[P]):
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> Batch: ...
     def estimate(self, *arguments: P.args, **options: P.kwargs) -> CostEstimate: ...
+    async def aio(self, *arguments: P.args, **options: P.kwargs) -> Batch: ...
+
+
+class WithAio(Protocol[P]):
+    def __call__(self, *arguments: P.args, **options: P.kwargs) -> Any: ...
+    async def aio(self, *arguments: P.args, **options: P.kwargs) -> Any: ...
+
+
+def _with_aio(function: Callable[P, Any]) -> WithAio[P]:
+    vars(function)["aio"] = awaitable(function)
+    return cast("WithAio[P]", function)
 
 
 @dataclass
@@ -69,9 +81,10 @@ def _estimable(plan: Callable[P, _Plan]) -> Estimable[P]:
     for function, gives in ((carry_out, "Batch"), (estimate, "CostEstimate")):
         vars(function)["__signature__"] = signature(plan).replace(return_annotation=gives)
     vars(carry_out)["estimate"], estimate.__qualname__ = estimate, f"{plan.__name__}.estimate"
-    return cast("Estimable[P]", carry_out)
+    return cast("Estimable[P]", _with_aio(carry_out))
 
 
+@_with_aio
 def llm(
     prompt: Any,
     *,
@@ -152,6 +165,7 @@ def llm_map(
     per_call: int | None = None,
     sample: int | None = None,
     dedupe: bool = False,
+    distill: float | None = None,
     returns: Any = None,
     system: str | None = None,
     model: str | Model | None = None,
@@ -164,7 +178,8 @@ def llm_map(
     `records` is any iterable, a Series, or by row a frame of pandas, polars, Arrow, Dask or DuckDB. Records
     travel under ids, and those that come back missing, doubled or invalid are asked for again in smaller
     packs. `per_call` is the most in one call. With `dedupe`, identical records are asked once and share the
-    answer. With `sample`, only so many random records are asked, and `.retry()` asks for the rest. Under a
+    answer. With `sample`, only so many random records are asked, and `.retry()` asks for the rest. With
+    `distill=0.95`, a local classifier labels what it can, so that 95% of all get the model's own label. Under a
     `name` for the question, people's labels outlive a new wording. The other options are those of `llm`.
     See `.table()`, `.audit()` and `.counts()` of the result, and `llm_map.estimate`.
 
@@ -180,7 +195,18 @@ def llm_map(
     returns = ReturnType.of(returns)
     read = rows.Records(given, at_once=sample is None, quoted=bool(returns and returns.has_quotes))
     return replace(
-        _plan("llm_map", read, given.index, returns, model, settings, dedupe=dedupe, name=name, **details),
+        _plan(
+            "llm_map",
+            read,
+            given.index,
+            returns,
+            model,
+            settings,
+            dedupe=dedupe,
+            distill=distill,
+            name=name,
+            **details,
+        ),
         sample=sample,
     )
 

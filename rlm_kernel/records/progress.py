@@ -85,11 +85,15 @@ class BatchProgress:
         positions: Sequence[int],
         data: Sequence[Any],
         values: Sequence[Any],
-        call: str,
+        call: str | None,
         *,
         reused: bool = False,
+        tested: dict[int, Any] | None = None,
     ) -> None:
-        """Settle positions with the `values` that code gets, of which the trace holds the `data`."""
+        """Settle positions with the `values` that code gets, of which the trace holds the `data`.
+
+        With no `call` they are a classifier's, which was `tested` as a table has that.
+        """
         if self.twins:
             shared = [
                 (twin, each)
@@ -103,10 +107,19 @@ class BatchProgress:
                 [*data, *(each for _, each in shared)],
             )
         with self._tree.lock:
-            slots = self.slots_at(positions)
-            self._tree.emit(
-                ev.RecordsAnswered(parent=self.id, slots=slots, values=list(data), call=call, reused=reused)
-            )
+            given: dict[str, Any] = {
+                "parent": self.id,
+                "slots": self.slots_at(positions),
+                "values": list(data),
+                "call": call,
+            }
+            if tested is not None:
+                self._tree.emit(
+                    ev.RecordsPredicted(**given, tested=list(tested), guesses=list(tested.values()))
+                )
+                self._deliver(positions, values, "predicted", call)
+                return
+            self._tree.emit(ev.RecordsAnswered(**given, reused=reused))
             if not reused:
                 self.new_answers += len(positions)
             self._deliver(positions, values, "reused" if reused else "answered", call)
@@ -170,7 +183,11 @@ class BatchProgress:
         if 1 in self._open:
             left = [position for position, is_open in enumerate(self._open) if is_open]
             message = "" if isinstance(error, Halt) else str(error or "")
-            self.fail(left, getattr(error, "kind", "interrupted"), message or "The batch was stopped.")
+            self.fail(
+                left,
+                "budget" if isinstance(error, BudgetError) else getattr(error, "kind", "interrupted"),
+                message or "The batch was stopped.",
+            )
         failures: Counter[str] = Counter()
         causes: dict[str, str] = {}
         if self._open and self.table.failures.total():
@@ -183,7 +200,7 @@ class BatchProgress:
             answered=len(self._open) - failures.total(),
             failures=dict(failures),
             causes=causes,
-            refused=str(error) if isinstance(error, BudgetError) else None,
+            refused=str(error) if isinstance(error, BudgetError) and not self._open else None,
         )
         self._tree.emit(ended)
 

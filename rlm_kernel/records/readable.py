@@ -137,7 +137,9 @@ class _Tally:
     def counts(self, batch: BatchSpan, table: RecordTable) -> list[Counter[str]]:
         for attempt in batch.attempts:
             new, self._read[attempt.id] = attempt.results[self._read[attempt.id] :], len(attempt.results)
-            self._add([*chain.from_iterable(each.values for each in new if type(each) is ev.RecordsAnswered)])
+            self._add(
+                [*chain.from_iterable(each.values for each in new if isinstance(each, ev.RecordsAnswered))]
+            )
         overruled = [table.answers[slot] for slot in _answered(table, [*table.corrections, *table.disputes])]
         if self._answers - len(overruled) + len(table.corrections) != table.answered:
             # A slot was answered twice, as by retries of two copies of the batch.
@@ -156,7 +158,7 @@ class _Tally:
 
 
 def _answered(table: RecordTable, slots: Iterable[int]) -> Iterator[int]:
-    return (slot for slot in slots if type(table.results[slot]) is ev.RecordsAnswered)
+    return (slot for slot in slots if isinstance(table.results[slot], ev.RecordsAnswered))
 
 
 def _labels(field: Field, answers: list[Any]) -> Iterator[str]:

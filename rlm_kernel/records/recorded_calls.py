@@ -199,7 +199,8 @@ def _answer_keys(batch: BatchSpan) -> dict[int, str]:
 
 
 def _outcomes(attempt: BatchSpan) -> Iterator[tuple[int, Outcome]]:
-    for event in attempt.results:
+    """A classifier's answers are left out, so that none is ever served as the model's."""
+    for event in (each for each in attempt.results if not isinstance(each, ev.RecordsPredicted)):
         values = event.values if isinstance(event, ev.RecordsAnswered) else [None] * len(event.slots)
         for slot, data in zip(event.slots, values, strict=True):
             yield slot, Outcome(attempt, event, data)

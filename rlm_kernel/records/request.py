@@ -13,7 +13,7 @@ from ..trace.events import IndexForm, Layout
 from ..trace.spans import BatchSpan
 
 # The fields of a request that `BatchStarted` has too.
-STORED = ("kind", "system", "instruction", "max_tokens", "per_call", "dedupe", "name")
+STORED = ("kind", "system", "instruction", "max_tokens", "per_call", "dedupe", "distill", "name")
 # The kinds and messages of two failures, and the start of a third's.
 NOT_SAMPLED = ("not_sampled", "It is not in the sample. .counts() estimates from the sample.")
 STOPPED = ("interrupted", "The batch was stopped before this item.")
@@ -53,6 +53,7 @@ class BatchRequest:
     max_tokens: int | None = None
     per_call: int | None = None
     dedupe: bool = False
+    distill: float | None = None
     name: str | None = None
     repeat: int | None = None  # Takes the place of the setting.
     afresh: bool = False  # It wants new answers, though the cache is on.
@@ -72,6 +73,11 @@ class BatchRequest:
             raise ConfigError(f'name must be a word for the question, such as "topic", not {self.name!r}.')
         if self.layouts and len(self.layouts) != len(self.items):
             raise ConfigError("The request is malformed: it does not lay out each of its items.")
+        if self.distill is not None and not (isinstance(self.distill, float) and 0.5 <= self.distill < 1):
+            raise ConfigError(
+                f"distill is the share of records that must get the model's own label, from 0.5 to below 1, as 0.95 "
+                f"is, not {self.distill!r}."
+            )
         if not isinstance(self.dedupe, bool):
             raise ConfigError(f"dedupe must be True or False, not {self.dedupe!r}.")
 

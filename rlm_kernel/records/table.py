@@ -14,7 +14,7 @@ from . import keys, labels
 from .chunks import UNSTORED, Chunked, assign
 from .labels import NO_VALUE
 
-Status = Literal["answered", "reused", "corrected", "failed", "waiting", "not_sampled"]
+Status = Literal["answered", "reused", "predicted", "corrected", "failed", "waiting", "not_sampled"]
 
 
 class RecordTable:
@@ -35,6 +35,10 @@ class RecordTable:
         self._taken: dict[int, Any] = {}  # What code took, for the slots that were labelled since.
         self.added: list[Sequence[int]] = []  # The slots in the order in which they were asked for.
         self.version = self.stored = self.answered = 0
+        self.predicted = 0
+        self.tested: dict[
+            int, Any
+        ] = {}  # A classifier's guesses for a random sample, which the model answered.
         self.failures: Counter[str] = Counter()
         self.causes: dict[str, str] = {}
         # Only in the process that made the batch, which has its classes and its model.
@@ -69,6 +73,8 @@ class RecordTable:
         if result := self.disputes.get(slot) or self.results[slot]:
             if isinstance(result, ev.RecordsFailed):
                 return "failed"
+            if isinstance(result, ev.RecordsPredicted):
+                return "predicted"
             return "reused" if result.reused else "answered"
         return "not_sampled" if self.start.sample and self.records[slot] is UNSTORED else "waiting"
 
@@ -89,6 +95,9 @@ class RecordTable:
 
     def apply(self, event: ev.RecordsEvent) -> None:
         self.version += 1
+        if isinstance(event, ev.RecordsPredicted):
+            self.predicted += len(event.slots)
+            self.tested.update(zip(event.tested, event.guesses, strict=True))
         match event:
             case ev.RecordsAdded():
                 self._add(event)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from ..repl.protocol import Repl
 from ..repl.shell import users_shell
 from ..repl.state import history
 from ..settings import Settings, resolve
+from ..support.awaiting import if_cancelled
 from ..support.credentials import is_credentials_file
 from ..trace import events as ev
 from ..trace import store
@@ -123,6 +125,7 @@ class Launch:
             stack.enter_context(self._kernels)
             stack.enter_context(closing(workspace))
             stack.callback(self._keep_changes)
+            stack.enter_context(if_cancelled(partial(tree.halt, "interrupted", "It was cancelled.")))
             tree.start_clock()
             for plan in self._plans:
                 try:

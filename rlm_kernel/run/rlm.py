@@ -10,6 +10,7 @@ from ..errors import ConfigError
 from ..records.batch import Batch
 from ..repl import scope
 from ..repl.scope import state
+from ..support.awaiting import awaitable
 from .children import run_child
 from .run import Run, perform
 
@@ -47,6 +48,10 @@ class RLM:
         return self.run(
             query, context, returns=returns, tools=tools, namespace=namespace, **settings
         ).require_answer()
+
+    async def aio(self, query: str, context: Any = None, **options: Any) -> Any:
+        """As `rlm(...)`, and leaves the event loop free. If it is cancelled, the run stops and can be resumed."""
+        return await awaitable(self)(query, context, **options)
 
     def run(
         self,

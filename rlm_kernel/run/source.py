@@ -36,6 +36,10 @@ class Source:
         for text in () if run.depth else tuple(tree.trace.notes):
             tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text, queued=True))
 
+    def aside(self, iteration: Iteration, current: str) -> str:
+        """What is sent with an iteration's message: the user's variables, what is left of the budget and the like."""
+        return current
+
     def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
         """Put a reply into the run's latest iteration. `key` identifies the history that it answers."""
         ask_model()

@@ -25,6 +25,7 @@ from ..records.store import Asked, Store
 from ..repl.consent.set_aside import SetAside
 from ..settings import Settings
 from ..support import background, masking
+from ..support.awaiting import if_cancelled
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
@@ -265,7 +266,11 @@ class Tree:
             self.check()
         pending = background.Pending(coroutine)
         try:
-            with self.on_halt(pending.cancel), self.steering.console.calling(pending.cancel):
+            with (
+                self.on_halt(pending.cancel),
+                self.steering.console.calling(pending.cancel),
+                if_cancelled(pending.cancel),
+            ):
                 return pending.result()
         except asyncio.CancelledError:
             self.check()

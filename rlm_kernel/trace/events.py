@@ -295,6 +295,7 @@ class BatchStarted(Started):
     max_tokens: int | None = None
     per_call: int | None = None
     dedupe: bool = False
+    distill: float | None = None
     index: IndexForm | None = None
     sample: int | None = None  # How many records were drawn, if it asks for no others.
     name: str | None = None  # That of its question, under which people's labels are kept.
@@ -324,6 +325,14 @@ class RecordsAnswered(RecordsEvent):
     values: list[Any]
     call: str | None
     reused: bool = False
+
+
+@stored
+class RecordsPredicted(RecordsAnswered):
+    """A classifier gave these answers. The first such event has the random slots that `tested` it, with its `guesses`."""
+
+    tested: list[int] = field(default_factory=list)
+    guesses: list[Any] = field(default_factory=list)
 
 
 @stored

@@ -234,9 +234,14 @@ def progress(*batches: BatchSpan, timed: bool = True) -> str:
         f"{stopped:,} not finished" if stopped else "",
         f"{left_out:,} not sampled" if left_out else "",
         f"{changed:,} corrected" if changed else "",
+        f"{guessed:,} predicted" if (guessed := predicted(batches)) else "",
         f"{cached:,} from the cache" if cached else "",
     ]
     return ", ".join(filter(None, parts)) + (time_left(batches[-1]) if timed else "")
+
+
+def predicted(batches: Iterable[BatchSpan]) -> int:
+    return sum(batch.table.predicted for batch in batches if batch.table and not batch.mends)
 
 
 def corrected(batches: Iterable[BatchSpan]) -> int:

@@ -85,6 +85,42 @@ def _reply(say, model, read, room):
     return wire.Reply(say, model, read, written)
 
 
+class PromptCache:
+    """What OpenAI from GPT-5.6 on, and Anthropic, read from and write to their prompt caches.
+
+    Both keep a start of 1,024 tokens or more that ends at a mark, once the request that wrote it has been answered.
+    OpenAI adds a mark at the prompt's end unless `prompt_cache_options` is explicit. From the openai SDK's
+    PromptCacheOptions, and the two providers' guides to prompt caching.
+    """
+
+    def __init__(self):
+        self.since, self.read, self.written, self.plain = {}, 0, 0, 0
+
+    @property
+    def billed(self):
+        """In plain input tokens, at the default models' prices."""
+        return self.plain + 1.25 * self.written + 0.05 * self.read
+
+    def bill(self, seen):
+        text, starts, marked = "", [], []
+        for content in [seen.body.get("system", ""), *(each["content"] for each in seen.body["messages"])]:
+            for part in [{"text": content}] if isinstance(content, str) else content:
+                starts.append(text := text + part.get("text", ""))
+                if part.keys() & {"cache_control", "prompt_cache_breakpoint"}:
+                    marked.append(text)
+        if seen.protocol == "openai" and seen.body.get("prompt_cache_options") != {"mode": "explicit"}:
+            marked.append(text)
+        marked = [each for each in marked if tokens_in(each) >= 1024]
+        found = (each for each in starts if marked and self.since.get(each, math.inf) <= seen.time)
+        read = max(map(tokens_in, found), default=0)
+        written = max(tokens_in(marked[-1]) - read, 0) if marked else 0
+        for each in marked:
+            self.since.setdefault(each, time.monotonic())
+        self.read, self.written = self.read + read, self.written + written
+        self.plain += seen.input_tokens - read - written
+        return {"cached": read, "cache_written": written}
+
+
 class Provider(Plain):
     """The checks that all providers make: path, key, model, sizes."""
 
@@ -92,6 +128,7 @@ class Provider(Plain):
     path = "/v1/chat/completions"  # A regular expression.
     context = max_output = None
     takes_schema = True
+    prompt_cache = None  # A `PromptCache`, for a test of what is billed.
     other_models = ()  # Served beside `model`, named as the provider names them.
 
     @property
@@ -118,6 +155,8 @@ class Provider(Plain):
     def reply(self, seen, say):
         if seen.protocol == "openai" and seen.is_turn and not self._streams_usage(seen):
             say = replace(say, usage=False)
+        if self.prompt_cache:
+            say = replace(say, **self.prompt_cache.bill(seen))
         return _reply(say, self._model(seen), seen.input_tokens, seen.max_tokens)
 
     def _streams_usage(self, seen):

@@ -93,7 +93,7 @@ class Loop:
         left = tree.budget.left(priced=tree.route.is_paid or tree.sub_route.is_paid)
         aside += prompt.repeated(run.iterations[:-1], conversation.route.info)
         aside += prompt.status(number, self._settings, run.depth, left, conversation.route.info)
-        conversation.add("user", message, aside, keep=number == 1)
+        conversation.add("user", message, self._source.aside(iteration, aside), keep=number == 1)
         if number == self._settings.max_iterations:  # What it says when hurried must not serve a longer run.
             conversation.key = digest(conversation.key, "last")
         self._source.reply(tree, run, conversation.key, partial(conversation.ask_model, iteration.id))

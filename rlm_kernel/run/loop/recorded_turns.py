@@ -32,6 +32,7 @@ class Turn:
     end: ev.CallEnded
     notes: Sequence[str] = ()
     cells: Sequence[Cell] = ()  # With the user's console lines.
+    aside: str = ""
 
 
 def _turns(run: RunSpan) -> Iterator[Turn]:
@@ -39,7 +40,14 @@ def _turns(run: RunSpan) -> Iterator[Turn]:
         if not ((call := iteration.call) and call.end and call.end.reply is not None):
             return
         source: ev.CallSource = "user" if call.source == "user" else "replayed"
-        yield Turn(call.model, source, call.end, iteration.notes, iteration.all_cells)
+        yield Turn(
+            call.model,
+            source,
+            call.end,
+            iteration.notes,
+            iteration.all_cells,
+            iteration.sent[-1].aside if iteration.sent else "",
+        )
 
 
 def _progress(run: RunSpan) -> tuple[int, int]:
@@ -103,6 +111,11 @@ class RecordedTurns(RecordedCalls):
             super().notes(tree, run)
         for text in turn.notes if turn else ():
             tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text))
+
+    def aside(self, iteration: Iteration, current: str) -> str:
+        """A run that is followed up keeps its history byte for byte, so that the provider's cache still has it."""
+        turn = self._turn(iteration)
+        return turn.aside if turn and self.stop_at_end else current
 
     def lines(self, iteration: Iteration) -> list[str]:
         rest = self._all_cells(iteration)[len(iteration.all_cells) :]

@@ -60,7 +60,7 @@ class Chart(NamedTuple):
     def draw(self, *, with_raw: bool = True) -> Html:
         """`with_raw` shows the model's own figures, which would sway someone who is still judging."""
         rows = self.rows if with_raw else [row._replace(labelled=math.nan) for row in self.rows]
-        headings = ("Label", "Model's count", "Corrected") if self.top else ("", "Model's", "Corrected")
+        headings = ("Label", "Model's count", "Corrected") if self.top else ("", "Model's mean", "Corrected")
         more = "The rest are in counts()." if len(rows) > bars.MOST_ROWS else ""
         return join([bars.draw(rows, self.look, headings, top=self.top), faint(more)])
 

@@ -45,7 +45,9 @@ def _facts(table: RecordTable, slot: int) -> Html:
         facts["Disputed"] = table.disputes[slot].message
     elif corrected:
         facts["Corrected"] = table.value(slot)
-    if isinstance(result, ev.RecordsAnswered):
+    if isinstance(result, ev.RecordsPredicted):
+        facts["Predicted by a classifier"] = table.answers[slot]
+    elif isinstance(result, ev.RecordsAnswered):
         facts["Model said" if corrected else "Answer"] = table.answers[slot]
     elif result:
         facts["Failure"] = f"{result.kind}: {result.message}"

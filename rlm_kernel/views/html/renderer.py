@@ -386,6 +386,8 @@ def _badges(iteration: Iteration, is_export: bool) -> Iterator[Html]:
         yield badge(f"{failed:,} failed", "bad")
     if disputed := sum(map(format.disputed, batches)):
         yield badge(f"{disputed:,} disputed", "warn")
+    if predicted := format.predicted(batches):
+        yield badge(f"{predicted:,} predicted")
     if corrected := format.corrected(batches):
         yield badge(f"{corrected:,} corrected", "yours")
     marks = _CELL_BADGES | ({"rejected": ("module refused", "warn")} if is_export else {})

@@ -18,7 +18,13 @@ _CELL_CHARS = 240
 _SHORT = 24  # A column of texts no longer than this does not wrap.
 _WHOLE_CHARS = 200_000
 _NUMBER = re.compile(r"[-+]?(\d[\d,]*\.?\d*(e[-+]?\d+)?|inf)|nan|None|<NA>|")
-_TONES = {"failed": "bad", "disputed": "warn", "corrected": "yours", "waiting": "plain.passing"}
+_TONES = {
+    "failed": "bad",
+    "disputed": "warn",
+    "predicted": "plain",
+    "corrected": "yours",
+    "waiting": "plain.passing",
+}
 
 Detail = Callable[[int], Html]  # Draws the row that the user opened.
 

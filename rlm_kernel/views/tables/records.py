@@ -53,7 +53,9 @@ class RecordSheet(Sheet):
         answers = table.answers.copy()
         if table.answered < self.size:
             pairs = zip(answers, table.results, strict=True)
-            answers = [answer if type(result) is ev.RecordsAnswered else ABSENT for answer, result in pairs]
+            answers = [
+                answer if isinstance(result, ev.RecordsAnswered) else ABSENT for answer, result in pairs
+            ]
         for slot, value in (table.corrections | dict.fromkeys(list(table.disputes), ABSENT)).items():
             answers[slot] = value
         field = self.fields[column - FIRST_FIELD]
@@ -73,6 +75,11 @@ class RecordSheet(Sheet):
         apart = {APART[kind]: count for kind, count in self.batch.failures.items() if kind in APART}
         counts = {"failed": self.batch.failed - sum(apart.values()), "corrected": len(self.table.corrections)}
         counts |= apart
+        if self.table.predicted:
+            overruled = (self.table.results[slot] for slot in (*self.table.corrections, *self.table.disputes))
+            counts["predicted"] = self.table.predicted - sum(
+                isinstance(each, ev.RecordsPredicted) for each in overruled
+            )
         if self.batch.not_sampled:
             counts[UNLISTED] = self.batch.not_sampled
         return counts

@@ -1,0 +1,1 @@
+"""Labels most records of a map with a local classifier that has learned from the model."""
