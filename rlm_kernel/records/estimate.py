@@ -20,7 +20,12 @@ from ..trace.spans import Call
 from .job import Job
 from .lines import line
 
-_PIECE = re.compile(r"[A-Z]?[a-z]{1,9}|[A-Z]{1,3}|\d{1,3}|[!-/:-@\[-`{-~]{1,3}\n?|[^\x00-\x7f]|\n+| {2,}")
+_PIECE = re.compile(
+    r"[A-Z]?[a-zà-ãè-êìíò-õùúýăđơư\u1ea0-\u1ef9]{1,9}"  # With the letters of Vietnamese.
+    r"|[A-Z]{1,3}|\d{1,3}|[!-/:-@\[-`{-~]{1,3}\n?|\n+| {2,}"
+    r"|[\u0400-\u052f]{1,5}|[\u0900-\u097f]{1,4}|[\u3040-\u30ff]{1,2}"  # Cyrillic, Devanagari and kana.
+    r"|[\u0370-\u0e7f\u10a0-\u10ff]{1,3}|[^\x00-\x7f]"  # Other alphabets, such as Greek, Arabic and Thai.
+)
 _MOST_PACKS = 200  # That are read. They stand for the rest.
 _MOST_MEASURED = 9
 _MOST_CHARS = 20_000
