@@ -27,4 +27,6 @@ class Endpoint:
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         builder = openai_wire.ReplyBuilder(self.info, request, on_text)
         body = openai_wire.body(self._served_as, request, stream=bool(on_text))
+        body.pop("extra_headers", None)  # The poster sends them.
+        body |= body.pop("extra_body", None) or {}
         return builder.reply(await self._poster.post(request, body, builder.add))

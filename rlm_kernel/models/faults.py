@@ -49,7 +49,12 @@ _QUOTA_SPENT = _any_of(
 )
 _REGION = _any_of(r"location is not supported")
 _FLAGGED = _any_of(r"moderation|was flagged|flagged_input|content_filter|content management policy")
-_SCHEMA = _any_of(r"response.format|output.(format|config)|json mode|schema|grammar|structured")
+# A guardrail or a firewall may answer one record with a 403 in any words, so only these end a job.
+_BARRED = _any_of(
+    r"\b(key|token|credentials?|account|project|region|country|budget|subscription|deployment)\b",
+    r"not (allowed|authorized)|permission|access to|virtual network",
+)
+_BLOCKED = _any_of(r"guardrail|request blocked|<html|<!doctype")
 _LIMIT_NAME = _any_of(r"use .?max_completion_tokens")
 _OUT_OF_ROOM = _any_of(r"could not finish the message because max_tokens")
 _COUNTS_THE_REPLY = _any_of(r"max_tokens|output tokens|in the (output|completion)")
@@ -126,7 +131,8 @@ def _account_fault(name: str, status: int, error: _Error, wait: float | None, ke
         return Fault(
             "auth", f"The key for {name} is missing or was refused (HTTP {status}): set a valid one in {key}."
         )
-    if (status == 403 and not error.says(_FLAGGED)) or error.says(_REGION):
+    is_barred = _BARRED.search(error.said) and not (_BLOCKED.search(error.said) or error.says(_FLAGGED))
+    if (status == 403 and is_barred) or error.says(_REGION):
         return Fault("auth", f"{name} may not be used from here or with this key: {error.said}")
     if status == 404 or error.says(_NO_MODEL):
         cause = "has nothing that may serve" if "policy" in error.said else "does not know the model"
@@ -159,13 +165,12 @@ def _transient_fault(name: str, status: int, error: _Error, wait: float | None) 
 def _request_fault(name: str, status: int, error: _Error) -> Fault:
     if error.says(_OUT_OF_ROOM):
         return Fault("truncated", error.said)
-    if error.says(_FLAGGED):
+    if status == 403 or error.says(_FLAGGED):
         return Fault("refusal", f"The provider refused the input: {error.said}")
     fault = Fault("rejected", f"{name} rejected the request (HTTP {status}): {error.said}")
     below = error.number(_OUTPUT_BELOW)
     fault.max_output = below - 1 if below else error.number(_OUTPUT)
     fault.limit_name = "max_completion_tokens" if error.says(_LIMIT_NAME) else None
-    fault.refused_schema = bool(_SCHEMA.search(error.said))
     return fault
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ..errors import SetupError
+from ..support import masking
 from . import http, openai_wire, prompt_cache
 from . import litellm as through_litellm
 from .direct import WIRES, Json
@@ -29,6 +30,12 @@ _VARIABLE_PREFIXES = {
     "ollama_chat": "OLLAMA",
     "text-completion-openai": "OPENAI",
     "vertex_ai": "VERTEXAI",
+}
+_AZURE_SIGN_IN = {
+    "azure_ad_token": "AZURE_AD_TOKEN",
+    "tenant_id": "AZURE_TENANT_ID",
+    "client_id": "AZURE_CLIENT_ID",
+    "client_secret": "AZURE_CLIENT_SECRET",
 }
 # Options that litellm only rewords. With any other, the call goes through it.
 _KNOWN_OPTIONS = {
@@ -65,9 +72,15 @@ class Hosted:
         wire = WIRES.get(self._provider)
         self._key_name, key = self._find_key(name, api_base, api_key, key_setting)
         # Given no key, litellm would send the provider's own from the environment to `api_base`.
-        self._connection = {"api_base": api_base, "api_key": key if api_base or api_key else None}
+        self._connection: Json = {"api_base": api_base, "api_key": key if api_base or api_key else None}
+        if api_base and not api_key:
+            self._connection |= _sign_in(self._provider, options or {})
+        if self._provider == "gemini" and not api_base:
+            api_base = self._connection["api_base"] = _googles_base()
         base = api_base or (wire.find_base() if wire else self._provider)
+        self._headers = _anthropics_headers() if self._provider == "anthropic" else {}
         listed = self._listing(name)
+        self._is_listed = bool(listed)
         prices = (listed.get("input_cost_per_token") or 0, listed.get("output_cost_per_token") or 0)
         free = self._provider in _OLLAMA or (listed and name.endswith(":free"))
         self.info = ModelInfo(
@@ -75,7 +88,9 @@ class Hosted:
             (window or _OLLAMA_WINDOW) if self._provider in _OLLAMA else listed.get("max_input_tokens"),
             listed.get("max_output_tokens"),
             (prices[0] * 1e6, prices[1] * 1e6) if any(prices) or free else None,
-            takes_schema=bool(listed.get("supports_response_schema")),
+            takes_schema=not listed
+            or self._provider in _OLLAMA
+            or bool(listed.get("supports_response_schema")),
             takes_images=_takes_images(listed, self._provider),
             address=api_base or litellm.api_base or (base if wire else _address(self._provider, found_base)),
             server=http.server_key(base, key),
@@ -91,7 +106,8 @@ class Hosted:
         if wire and any(map(os.environ.get, wire.other_variables)):
             is_special = True
         if wire and key and is_plain_chat and not is_special:
-            self._poster = http.Poster(name, wire.url(base, self._model), wire.headers(key), self._key_name)
+            headers = self._headers | wire.headers(key)
+            self._poster = http.Poster(name, wire.url(base, self._model), headers, self._key_name)
 
     def _find_key(
         self, name: str, api_base: str | None, api_key: str | None, setting: str
@@ -164,6 +180,12 @@ class Hosted:
         return None if "tools" in worded else worded  # Older models get a schema as a tool.
 
     def _for_litellm(self, options: Json) -> Json:
+        if self._headers:
+            options = options | {"extra_headers": self._headers | (options.get("extra_headers") or {})}
+        if (
+            self._provider == "azure" and not self._is_listed
+        ):  # A deployment's name says nothing of its model.
+            options = {"allowed_openai_params": ["reasoning_effort"]} | options
         if self._provider != "anthropic" or "response_format" not in options or "output_config" in options:
             return options
         known = {name: item for name, item in options.items() if name in (*_KNOWN_OPTIONS, "response_format")}
@@ -178,6 +200,33 @@ class Hosted:
             return _translate_options(self._model, self._provider, json.dumps(options), litellm.drop_params)
         except litellm.BadRequestError as error:
             raise through_litellm.refused_option(self.info.name, error) from None
+
+
+def _sign_in(provider: str, options: Json) -> Json:
+    """litellm's arguments to use a cloud's sign-in, with no fallback to a key in the environment."""
+    if provider == "bedrock":
+        return {"api_key": ""}
+    given = {name: options.get(name) or os.environ.get(variable) for name, variable in _AZURE_SIGN_IN.items()}
+    token, *principal = given.values()
+    if provider == "azure" and (token or all(principal)):
+        return given | {"api_key": None}
+    return {}
+
+
+def _googles_base() -> str | None:
+    """The address in the variable of Google's SDK, which litellm does not read. Its own variable comes first."""
+    host = os.environ.get("GOOGLE_GEMINI_BASE_URL")
+    if not host or os.environ.get("GEMINI_API_BASE"):
+        return None
+    return host.rstrip("/").removesuffix("/v1beta") + "/v1beta"
+
+
+def _anthropics_headers() -> dict[str, str]:
+    """The headers in the variable of Anthropic's SDK, which litellm does not read."""
+    lines = (line.partition(":") for line in os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines())
+    headers = {name.strip().lower(): text.strip() for name, colon, text in lines if colon}
+    masking.remember_named(headers, are_headers=True)
+    return {name: text for name, text in headers.items() if name != "x-api-key"}
 
 
 def _address(provider: str, found_base: str | None) -> str:

@@ -19,6 +19,8 @@ from ..support.text import digest
 from . import faults
 from .model import Fault, Request
 
+PROXY_ERRORS = (aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError)
+
 
 def server_key(address: str, api_key: str | None) -> str:
     """A hash that is the same for all models that share a server and a key, and so its rate limits."""
@@ -39,6 +41,30 @@ def refused_redirect(url: str, location: str) -> Fault | None:
         "If you trust it with your key and data, give its address as api_base.",
     )
     fault.lasting = True
+    return fault
+
+
+def _proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for an address, read as litellm reads it."""
+    address, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _shown(url: str) -> str:
+    address = urlsplit(url)
+    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+
+
+def proxy_fault(name: str, url: str, status: int | None) -> Fault:
+    """The fault for a proxy that refused a request with `status`, or that gave no answer."""
+    proxy = _shown(_proxy_for(url) or url)
+    did = f"answered HTTP {status}" if status else "does not answer"
+    advice = "Check its address, user and password in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, or set NO_PROXY."
+    fault = Fault("unreachable", f"Cannot reach {name}: the proxy {proxy} {did}. {advice}")
+    fault.lasting = status in (403, 407)
     return fault
 
 
@@ -80,13 +106,13 @@ class Poster:
     def __init__(self, name: str, url: str, headers: dict[str, str], key: str = "api_key") -> None:
         self._name, self._url, self._headers, self._key = name, url, headers, key
         address = urlsplit(url)
-        self._shown_url = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+        self._shown_url, self._proxy = _shown(url), _proxy_for(url)
         if address.username and "Authorization" in headers:
             raise ConfigError(
                 f"The address of {name} has a user name, and there is a key too. A request can carry only one of them."
             )
-        direct = address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc)
-        self._proxy = None if direct else getproxies().get(address.scheme)
+        if self._proxy and not self._proxy.startswith("http"):
+            raise ConfigError(f"{_shown(self._proxy)} is not an HTTP proxy: set HTTPS_PROXY or NO_PROXY.")
         self._ssl = address.scheme != "https" or _ssl_context(*ssl.get_default_verify_paths()[:2])
 
     async def post(
@@ -94,10 +120,14 @@ class Poster:
     ) -> Mapping[str, str]:
         """Hand the reply's JSON, or each event of its stream, to `take`. Gives the reply's headers."""
         session, name, begun = _session(asyncio.get_running_loop()), self._name, False
+        given = self._headers | (request.options.get("extra_headers") or {})
+        headers = {header.lower(): str(text) for header, text in given.items()}
         try:
             async with session.post(
-                self._url, json=body, headers=self._headers, proxy=self._proxy, ssl=self._ssl
+                self._url, json=body, headers=headers, proxy=self._proxy, ssl=self._ssl
             ) as response:
+                if response.status == 407:
+                    raise proxy_fault(name, self._url, 407)
                 if response.status >= 400:
                     text = await response.text(errors="replace")
                     raise faults.of_response(
@@ -111,6 +141,8 @@ class Poster:
                 else:
                     take(json.loads(await response.read()))
                 return response.headers
+        except PROXY_ERRORS as error:
+            raise proxy_fault(name, self._url, getattr(error, "status", None)) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             raise faults.of_connecting(name, self._shown_url, error) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:

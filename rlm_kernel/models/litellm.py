@@ -210,6 +210,9 @@ def _fault(error: Exception, arguments: dict[str, Any], request: Request, key: s
     name, chain = arguments["model"], list(faults.causes(error))
     if isinstance(error, litellm.UnsupportedParamsError):
         return refused_option(name, error)
+    url = arguments["api_base"] or "https://"
+    if of_proxy := next((cause for cause in chain if isinstance(cause, http.PROXY_ERRORS)), None):
+        return http.proxy_fault(name, url, getattr(of_proxy, "status", None))
     if any(isinstance(cause, httpx.ConnectError | aiohttp.ClientConnectorError) for cause in chain):
         return faults.of_connecting(name, arguments["api_base"], error)
     if begun or any(isinstance(cause, httpx.TransportError | aiohttp.ClientError) for cause in chain):
@@ -217,6 +220,8 @@ def _fault(error: Exception, arguments: dict[str, Any], request: Request, key: s
     # litellm remaps status codes, rewords bodies and drops headers, so prefer the provider's own response.
     answers = [cause.response for cause in chain if isinstance(cause, httpx.HTTPStatusError)]
     status = answers[-1].status_code if answers else getattr(error, "status_code", 400)
+    if status == 407:
+        return http.proxy_fault(name, url, status)
     headers = answers[-1].headers if answers else getattr(error, "litellm_response_headers", None) or {}
     body = str(error).removeprefix("litellm.")
     for answer in answers:

@@ -110,7 +110,6 @@ class Fault(Exception):
         self.max_output: int | None = None
         self.counts_the_reply = False  # Whether `max_tokens` is part of what did not fit.
         self.limit_name: str | None = None  # The name for `max_tokens` that the server asks for.
-        self.refused_schema = False  # Whether the server objects to structured output.
         self.limits: tuple[RateLimit, ...] = ()
         self.lasting = False  # It will not pass, though others of its kind do.
 

@@ -195,13 +195,15 @@ class Retrier:
     async def _send(self, request: Request, ticket: Ticket) -> Reply:
         def stream(text: str, reasoning: str) -> None:
             self._streamed = True
+            if not silence.expired():
+                silence.reschedule(asyncio.get_running_loop().time() + seconds)
             self._tree.emit(ev.ReplyStreamed(parent=self._call, text=text, reasoning=reasoning))
 
         self._streamed, self.has_sent = False, True
         route, seconds = self._route, self._tree.settings.call_timeout
         outcome: Reply | Fault | None = None
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as silence:
                 outcome = reply = await route.complete(request, stream if request.root else None)
         except TimeoutError:
             message = f"{route.info.name} did not answer within call_timeout={seconds:g} s."

@@ -273,6 +273,7 @@ def _gemini_quota(quota, metric, limit, wait):
 
 
 class GeminiErrors:
+    invalid_argument = gemini(400, "Request contains an invalid argument.")  # As for a complex schema.
     bad_key = gemini(
         400,
         "API key not valid. Please pass a valid API key.",
@@ -349,6 +350,7 @@ class OpenRouterErrors:
         "Budget limit exceeded (weekly limit). Contact your org admin.",
         limit_source="openrouter_guardrail_budget",
     )
+    guardrail = openrouter(403, "Request blocked: prompt injection patterns detected")
     data_policy = openrouter(
         404,
         "No endpoints available matching your guardrail restrictions and data policy. "
@@ -436,6 +438,7 @@ class OpenRouterErrors:
 
 
 class OllamaErrors:
+    bad_schema = bare(500, "invalid JSON schema in format")
     bad_key = bare(401, "unauthorized")  # Only the hosted service has keys. Unchecked.
     unavailable = bare(503, "server busy, please try again.  maximum pending requests exceeded")  # Unchecked.
 
