@@ -53,9 +53,7 @@ class Settings:
     price: tuple[float, float] | None = _setting(None, "USD per million input and output tokens, as 3,15.", 0)
     concurrency: int = _setting(32, "Requests in flight.", 1)
     max_children: int = _setting(4, "Child kernels at work on each depth.", 1)
-    call_timeout: float = _setting(
-        240.0, "Seconds to wait for a reply, or for more of a streamed one.", 0.001
-    )
+    call_timeout: float = _setting(240.0, "Seconds that a request may stay silent.", 0.001)
     retries: int = _setting(3, "Further attempts after a passing fault.", 0)
     max_wait: float | None = _setting(120.0, "Seconds for which a rate limit or an outage is waited out.", 0)
     cell_timeout: float | None = _setting(300.0, "Seconds for one block, waits on models apart.", 0.001)

@@ -31,12 +31,6 @@ _VARIABLE_PREFIXES = {
     "text-completion-openai": "OPENAI",
     "vertex_ai": "VERTEXAI",
 }
-_AZURE_SIGN_IN = {
-    "azure_ad_token": "AZURE_AD_TOKEN",
-    "tenant_id": "AZURE_TENANT_ID",
-    "client_id": "AZURE_CLIENT_ID",
-    "client_secret": "AZURE_CLIENT_SECRET",
-}
 # Options that litellm only rewords. With any other, the call goes through it.
 _KNOWN_OPTIONS = {
     "temperature",
@@ -75,12 +69,12 @@ class Hosted:
         self._connection: Json = {"api_base": api_base, "api_key": key if api_base or api_key else None}
         if api_base and not api_key:
             self._connection |= _sign_in(self._provider, options or {})
-        if self._provider == "gemini" and not api_base:
-            api_base = self._connection["api_base"] = _googles_base()
+        googles = os.environ.get("GOOGLE_GEMINI_BASE_URL", "").rstrip("/")  # litellm does not read it.
+        if self._provider == "gemini" and googles and not (api_base or os.environ.get("GEMINI_API_BASE")):
+            api_base = self._connection["api_base"] = googles.removesuffix("/v1beta") + "/v1beta"
         base = api_base or (wire.find_base() if wire else self._provider)
         self._headers = _anthropics_headers() if self._provider == "anthropic" else {}
         listed = self._listing(name)
-        self._is_listed = bool(listed)
         prices = (listed.get("input_cost_per_token") or 0, listed.get("output_cost_per_token") or 0)
         free = self._provider in _OLLAMA or (listed and name.endswith(":free"))
         self.info = ModelInfo(
@@ -88,9 +82,9 @@ class Hosted:
             (window or _OLLAMA_WINDOW) if self._provider in _OLLAMA else listed.get("max_input_tokens"),
             listed.get("max_output_tokens"),
             (prices[0] * 1e6, prices[1] * 1e6) if any(prices) or free else None,
-            takes_schema=not listed
-            or self._provider in _OLLAMA
-            or bool(listed.get("supports_response_schema")),
+            takes_schema=bool(
+                listed.get("supports_response_schema", not listed or self._provider in _OLLAMA)
+            ),
             takes_images=_takes_images(listed, self._provider),
             address=api_base or litellm.api_base or (base if wire else _address(self._provider, found_base)),
             server=http.server_key(base, key),
@@ -182,9 +176,7 @@ class Hosted:
     def _for_litellm(self, options: Json) -> Json:
         if self._headers:
             options = options | {"extra_headers": self._headers | (options.get("extra_headers") or {})}
-        if (
-            self._provider == "azure" and not self._is_listed
-        ):  # A deployment's name says nothing of its model.
+        if self._provider == "azure":  # A deployment's name says nothing of its model.
             options = {"allowed_openai_params": ["reasoning_effort"]} | options
         if self._provider != "anthropic" or "response_format" not in options or "output_config" in options:
             return options
@@ -204,21 +196,12 @@ class Hosted:
 
 def _sign_in(provider: str, options: Json) -> Json:
     """litellm's arguments to use a cloud's sign-in, with no fallback to a key in the environment."""
-    if provider == "bedrock":
-        return {"api_key": ""}
-    given = {name: options.get(name) or os.environ.get(variable) for name, variable in _AZURE_SIGN_IN.items()}
-    token, *principal = given.values()
-    if provider == "azure" and (token or all(principal)):
-        return given | {"api_key": None}
-    return {}
-
-
-def _googles_base() -> str | None:
-    """The address in the variable of Google's SDK, which litellm does not read. Its own variable comes first."""
-    host = os.environ.get("GOOGLE_GEMINI_BASE_URL")
-    if not host or os.environ.get("GEMINI_API_BASE"):
-        return None
-    return host.rstrip("/").removesuffix("/v1beta") + "/v1beta"
+    names = ("azure_ad_token", "tenant_id", "client_id", "client_secret")
+    variables = ("AZURE_AD_TOKEN", "AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+    given = list(map(options.get, names, map(os.environ.get, variables)))
+    if provider == "azure" and (given[0] or all(given[1:])):
+        return dict(zip(names, given, strict=True), api_key=None)
+    return {"api_key": ""} if provider == "bedrock" else {}
 
 
 def _anthropics_headers() -> dict[str, str]:

@@ -51,7 +51,10 @@ class Route:
             try:
                 return await self.model.complete(request, on_text)
             except Fault as fault:
-                if not _may_be_the_schema(fault):
+                # Gemini does not say that it is the schema that it rejects, and Ollama says so with a 500.
+                is_named = fault.kind == "server" and "schema" in fault.message.lower()
+                may_be = fault.kind in ("rejected", "option") and not (fault.max_output or fault.limit_name)
+                if not (is_named or may_be):
                     raise
             reply = await self.model.complete(replace(request, schema=None), on_text)
             self._refused_schemas.add(str(request.schema))
@@ -102,13 +105,6 @@ class Route:
                 max(old, 1e6 * reply.cost * new) for old, new in zip(before, bounds, strict=True)
             )
             self._seen_price = most_in, most_out
-
-
-def _may_be_the_schema(fault: Fault) -> bool:
-    """Gemini does not say that it is the schema that it rejects, and Ollama says so with a 500."""
-    if fault.kind == "server":
-        return "schema" in fault.message.lower()
-    return fault.kind in ("rejected", "option") and not (fault.max_output or fault.limit_name)
 
 
 def _cost(
