@@ -100,7 +100,7 @@ def with_people(table: RecordTable) -> str:
     given = {
         slot: standing
         for slot, each in list(table.given.items())
-        if isinstance(table.results[slot], RecordsAnswered)
+        if type(table.results[slot]) is RecordsAnswered  # A classifier's answer is not the model's.
         and slot not in table.disputes
         and (standing := labels.standing(each))
     }

@@ -62,7 +62,7 @@ class Basis:
         if not self.labels:
             return ""
         checks = " and ".join(f"{count:,} checked by {whose}" for whose, count in self.checked.items())
-        predicted = sum(batch.table.predicted for batch in self.labelled if batch.table)
+        predicted = sum(batch.predicted for batch in self.labelled)
         labels = plural(self.labels - predicted, "model label")
         labels += f" and {predicted:,} that a classifier predicted from them" if predicted else ""
         return f"It rests on {labels}, {checks or 'none checked'}."

@@ -115,12 +115,23 @@ class Figures:
             for option in range(len(labelling.options))
         ]
 
+    @property
+    def who(self) -> str:
+        """The start of a sentence on accuracy."""
+        return (
+            "The model and its classifier agree"
+            if self.table and self.table.predicted
+            else "The model agrees"
+        )
+
     def agreement(self, interval: str = "") -> str:
         """The accuracy in words."""
         estimate, low, high = self.accuracy()
         if math.isnan(estimate):
             return "No answer of the model has been checked."
-        return f"The model agrees on {estimate:.1%} ({interval}{low:.1%} to {high:.1%}). {self.how_far_off()}".strip()
+        return (
+            f"{self.who} on {estimate:.1%} ({interval}{low:.1%} to {high:.1%}). {self.how_far_off()}".strip()
+        )
 
     def how_far_off(self) -> str:
         """For numbers, their mean distance from the verdicts, in words."""

@@ -17,7 +17,7 @@ from ..errors import CallError, Halt, RLMError
 from ..models.caller import Caller, CallSpec
 from ..models.model import Message
 from ..models.route import Route
-from ..records import mapping
+from ..records import map_plan
 from ..records.request import BatchRequest
 from ..run import routes
 from ..run.tree import Tree
@@ -154,7 +154,7 @@ def _ask(caller: Caller, request: BatchRequest, returns: Any, expected: list[Any
     results: dict[int, Any] = {}
     request = replace(request, max_tokens=_reply_tokens(caller.tree, "sub_max_tokens"))
     before = caller.tree.trace.usage.calls
-    runner = mapping.runner(caller, request, ReturnType(returns))
+    runner = map_plan.runner(caller, request, ReturnType(returns))
     runner.run(None, lambda positions, given, _: results.update(zip(positions, given, strict=True)))
     answers = [results[at] for at in sorted(results)]
     for answer in answers:

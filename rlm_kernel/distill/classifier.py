@@ -17,13 +17,12 @@ from scipy import sparse, stats
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.svm import LinearSVC
 
+from ..audit.intervals import NONE
 from ..support.text import encodable
 from .sizes import FIRST, tested_for
 
-NONE = -1
-_POOL = (
-    20_000  # The most records whose features are held. Any others are read once, by the finished classifier.
-)
+# The most records whose features are held. Any others are read once, by the finished classifier.
+_POOL = 20_000
 _CHUNK, _CHARS = 2000, 1000
 _STEP, _GROWTH = 150, 0.15  # A round has at least so many records, and this share of those that are paid for.
 _LOST = 0.05  # Rounds go on while the last one found this share of any label's records to be mislabelled.
@@ -130,14 +129,16 @@ def _rounds(
     chance = 0.05 / (1 + math.log(max(total / len(new), 1)) / math.log(1 + _GROWTH))
     labels = None
     while True:
-        said, is_left[new] = numpy.array(ask(new)), False
+        said = numpy.array(ask(new))
+        is_left[new] = False
         is_losing = labels is None or _loses_a_label(labels, labels[new], said)
         labels, margins = guess(new, said)
         left = numpy.flatnonzero(is_left)
         tested, left = left[:size], left[size:]
         wrong = int((numpy.array(ask(tested)) != labels[tested]).sum())
-        most = stats.beta.ppf(1 - chance, wrong + 1, max(len(tested) - wrong, 1e-9))
-        if not len(left) or (most * (len(left) + size) - wrong <= (1 - target) * total and not is_losing):
+        worst_rate = stats.beta.ppf(1 - chance, wrong + 1, max(len(tested) - wrong, 1e-9))
+        most_mistakes = worst_rate * (len(left) + size) - wrong  # The tested keep the model's labels.
+        if not len(left) or (most_mistakes <= (1 - target) * total and not is_losing):
             return Prediction(labels, left, tested)
         step = max(_STEP, total // 100, math.ceil(_GROWTH * (total - is_left.sum())))
         new = numpy.flatnonzero(is_left)[margins[is_left].argsort(kind="stable")[:step]]

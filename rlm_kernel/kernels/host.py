@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ..answers.returns import ReturnType
 from ..errors import Halt
 from ..models.caller import Caller
-from ..records import mapping
+from ..records import map_plan
 from ..records.chunks import Chunked
 from ..records.estimate import CostEstimate
 from ..records.progress import BatchProgress
@@ -61,10 +61,10 @@ class Host:
 
     def sub_calls(self, request: BatchRequest, return_type: ReturnType | None, fill: Fill) -> None:
         with working_for(self.caller.tree.trace.spans.get(cell := self._cell)):
-            mapping.runner(self.caller, request, return_type).run(cell, fill)
+            map_plan.runner(self.caller, request, return_type).run(cell, fill)
 
     def estimate(self, request: BatchRequest, return_type: ReturnType | None) -> CostEstimate:
-        return mapping.runner(self.caller, request, return_type).estimate(self._cell)
+        return map_plan.runner(self.caller, request, return_type).estimate(self._cell)
 
     def refusal(self, attempt: Attempt, ask: bool) -> str | None:
         if self.console_line == "typed" and attempt.verb != "create":

@@ -141,9 +141,8 @@ class Hosted:
         del options["model"]
         del options["messages"]
         messages, fields = prompt_cache.marked(request, self.info.prompt_cache)
-        if fields and not any(
-            name in str(request.options) for name in ("prompt_cache_options", "prompt_cache_retention")
-        ):
+        own = {*request.options, *options.get("extra_body", ())}
+        if fields and not own & {"prompt_cache_options", "prompt_cache_retention"}:
             options["extra_body"] = fields | options.get("extra_body", {})
         if self._poster and not on_text and (worded := self._direct_options(request, options)) is not None:
             wire = WIRES[self._provider]

@@ -14,8 +14,6 @@ from typing import Any
 from ..answers import schemas
 from ..answers.returns import Answer, ReturnType
 from ..audit import agreement
-from ..distill import stage as distilling
-from ..distill.sizes import least_paid
 from ..errors import BudgetError, ConfigError
 from ..inputs.images import marks
 from ..models.caller import Caller, CallResult, CallSpec
@@ -64,7 +62,6 @@ class BatchRunner:
         afresh = request.afresh or not route.is_cached
         self._job = Job(request, return_type, route.info.stored(), options, max_tokens, repeat, afresh)
         schema = return_type.shown if return_type else None
-        self._gives_labels = request.kind == "llm_map" and bool(schema and schemas.labels(schema))
         # A schema means nothing to a small model, so it is asked for a bare yes or no. Other labels stay in JSON:
         # held to a bare one, it picks the wrong one far more often.
         self._is_yes_or_no = route.info.compact and schema == {"type": "boolean"}
@@ -73,8 +70,7 @@ class BatchRunner:
             self._how_to_answer = "Answer yes or no."
         self._waiting: deque[Sequence[int]] = deque()
         self._prefixes = Prefixes(route.info.prompt_cache, request.system)
-        if request.distill:
-            distilling.check(self._job)
+        self._has_begun = False
 
     def run(self, parent: str | None, fill: Fill) -> None:
         """Fill every slot.
@@ -84,23 +80,18 @@ class BatchRunner:
         request, tree = self._request, self._caller.tree
         tree.check_caller()
         start = self._start(parent)
-        self._cache = Cache(tree, start, self._route.address)
+        self._cache = self._open_cache(start)
         with (
             BatchProgress(tree, start, request.place, fill, self._job.read) as self._progress,
             ExitStack() as self._until_end,
         ):
+            self._has_begun = True
             reused = self._admit(start)
             try:
                 if request.images:
                     tree.emit(ev.ImagesAdded(parent=start.id, ids=request.images))
                 self._add_records()
-                tree.wait(reused.settle(tree, self._progress, self._prompt))
-                if self._distills():
-                    distilling.Distiller(self._job, self._wanted, self._progress, self._ask_for).run(
-                        self._placed
-                    )
-                    self._ask_for(list(chain(*self._wanted.pieces())))
-                self._make_calls()
+                self._fill(reused)
                 self._progress.deliver_the_rest()
                 tree.check()
                 if not self._progress.span.mends and (score := agreement.with_people(self._progress.table)):
@@ -120,11 +111,9 @@ class BatchRunner:
         if self._route.model is None:
             self._leave_out_labelled()
         packs = self._plan(self._wanted.pieces())
-        if self._distills():  # Its calls are taken from the budget a round at a time.
-            self._check_cost(packs, reused.records)
-            return reused
+        first = self._first_calls(packs)
         # The calls of earlier attempts count, so that a resume meets the limit where its run would have.
-        calls = len(packs) + reused.calls
+        calls = len(first) + reused.calls
         if start.parent:
             # So does a batch that the cache serves whole, or code that loops over one would never end.
             calls = max(calls, min(start.total, 1))
@@ -134,26 +123,20 @@ class BatchRunner:
                 tree.budget.check_calls(taken)
             self._check_cost(packs, reused.records)
             tree.budget.count_calls(taken)
-        self._waiting += packs
+        self._waiting += first
         return reused
 
-    def _distills(self) -> bool:
-        """A retry leaves predictions alone, and asks the model for the rest."""
-        is_wanted = self._request.distill and not self._progress.table.predicted
-        return bool(is_wanted and next(self._wanted.pieces(), None))
+    def _open_cache(self, start: ev.BatchStarted) -> Cache:
+        return Cache(self._caller.tree, start, self._route.address)
 
-    def _ask_for(self, positions: list[int]) -> None:
-        """Have the model answer these positions now."""
-        self._wanted.settle(positions)
-        self._queue(self._plan([positions]))
-        self._make_calls()
+    def _first_calls(self, packs: list[Sequence[int]]) -> list[Sequence[int]]:
+        """Those that are taken from the budget before the batch starts."""
+        return packs
 
-    def _queue(self, packs: list[Sequence[int]]) -> None:
-        self._caller.tree.budget.take_calls(len(packs) if self._caller.counts_calls else 0)
-        self._waiting += packs
-
-    def _make_calls(self) -> None:
-        self._caller.tree.wait(self._carry_out())
+    def _fill(self, reused: Reused) -> None:
+        tree = self._caller.tree
+        tree.wait(reused.settle(tree, self._progress, self._prompt))
+        tree.wait(self._carry_out())
 
     def _want(self, progress: BatchProgress | None) -> tuple[Wanted, dict[int, list[int]]]:
         """The positions that need an answer, and with `dedupe`, the others that will share each one's."""
@@ -254,7 +237,7 @@ class BatchRunner:
             figures = next(iter(tree.store.find(asked, [where]).values), None)
         if not figures:
             wanted, twins = self._want(None)
-            Reused(job, wanted, [Cache(tree, self._start(None), self._route.address)])
+            Reused(job, wanted, [self._open_cache(self._start(None))])
             packs = self._plan(wanted.pieces())
             asking = sum(1 + len(twins.get(at, ())) for pack in packs for at in pack)
             figures = vars(self._estimate(packs, len(self._readable()) - asking))
@@ -268,21 +251,14 @@ class BatchRunner:
         shared = next(
             (text for text, _ in starts.most_common(1) if self._prefixes.is_kept(text, starts[text])), None
         )
-        found = estimate(self._job, packs, self._prompt, self._route, reused, shared)
-        if self._request.distill and found.cost is not None:
-            return replace(found, least_cost=found.cost * self._sure_share(packs))
-        return found
+        return estimate(self._job, packs, self._prompt, self._route, reused, shared)
 
     def _sure_share(self, packs: Sequence[Sequence[int]]) -> float:
         """The share of these packs that is sure to be paid for."""
-        if not (target := self._request.distill):
-            return 1
-        wanted = sum(map(len, packs))
-        answered = len(self._job.items) - wanted
-        return min(max(least_paid(target) - answered, 0) / max(wanted, 1), 1)
+        return 1
 
-    def _could_distill(self, packs: Sequence[Sequence[int]]) -> bool:
-        return self._gives_labels and not self._images and sum(map(len, packs)) > 3 * least_paid(0.95)
+    def _ways_to_spend_less(self, packs: Sequence[Sequence[int]]) -> str:
+        return "sample="
 
     def _check_cost(self, packs: list[Sequence[int]], reused: int) -> None:
         """Refuse a batch that is estimated not to fit. Consent to its cost raises its `max_cost`."""
@@ -293,10 +269,8 @@ class BatchRunner:
             return
         found = self._estimate(packs, reused)
         text, cost, sure = f"This {kind} would cost {found}", found.cost or 0, self._sure_share(packs)
-        less = "sample="
-        if sure == 1 and self._could_distill(packs):
-            less = "sample=, label every row for less with distill=0.95"
-        ways = f"so nothing was sent. Ask for less, as with {less}, or raise"
+        outcome = "it stopped" if self._progress.span.calls else "nothing was sent"
+        ways = f"so {outcome}. Ask for less, as with {self._ways_to_spend_less(packs)}, or raise"
         if (tokens := sure * (found.input_tokens + found.output_tokens)) > budget.tokens_left:
             raise BudgetError(
                 f"{text}, and max_total_tokens leaves {max(budget.tokens_left, 0):,}, {ways} "
@@ -421,11 +395,17 @@ class BatchRunner:
             return await self._caller.call(self._progress.id, spec)
 
     def _answer(self, call: str, answers: dict[int, Answer]) -> None:
+        self._keep(answers)
+        self._deliver(call, answers)
+
+    def _keep(self, answers: dict[int, Answer]) -> None:
         # An answer about a mark that was only text must never be reused for its image.
-        positions, (data, values) = compact(list(answers)), zip(*answers.values(), strict=True)
-        if self._images.issuperset(marks.ids(repr(self._job.items.at(positions)))):
-            self._cache.add(self._job, self._wanted, positions, list(data))
-        self._progress.answer(positions, data, values, call)
+        if self._images.issuperset(marks.ids(repr(self._job.items.at(positions := compact(list(answers)))))):
+            self._cache.add(self._job, self._wanted, positions, [each.data for each in answers.values()])
+
+    def _deliver(self, call: str, answers: dict[int, Answer]) -> None:
+        data, values = zip(*answers.values(), strict=True)
+        self._progress.answer(compact(list(answers)), data, values, call)
 
     def _fail(self, positions: Sequence[int], end: ev.CallEnded) -> None:
         self._progress.fail(positions, end.failure or "error", end.error or "", end.parent)

@@ -151,17 +151,17 @@ def _request(start: ev.BatchStarted) -> BatchRequest:
 
 def _ask_judge(findings: Findings, records: list[Any], model: Any) -> Iterator[Any]:
     """A model's answers, one record a call. If it is stopped, those that it has given come before the error."""
-    start, last = findings.batch.start, scope.state.last_batch
+    start = findings.batch.start
     request = replace(_request(start), per_call=1, dedupe=True, distill=None, repeat=OF_A_JUDGE)
     records_of = Records.of(records, findings.batch.trace.images.ids)
-    ledger = Ledger(start.kind, records_of, None, findings.labelling.return_type)
-    stop = None
+    ledger = linked(Ledger(start.kind, records_of, None, findings.labelling.return_type))
+    ledger.ask = _Asker(sender(request, model, {}, BatchSettings(calls_only=True)), becomes_last=False)
+    answers, stop = new_batch(ledger, [Failure(0, *STOPPED)] * len(records)), None
     try:
-        gather(ledger, sender(request, model, {}, BatchSettings(calls_only=True)))
+        ask_for(answers, ledger, range(len(records)))
     except (KeyboardInterrupt, RLMError) as error:
         stop = error
-    answers, scope.state.last_batch = scope.state.last_batch, last
-    if answers and answers is not last:
+    if ledger.batch or not stop:
         yield from answers
     if stop:
         raise stop
@@ -237,7 +237,8 @@ class _Asker:
         except BaseException as error:
             kind, message = _cause(error)
             if isinstance(error, ConfigError) and not began and kind != "auth":
-                scope.state.last_batch = before  # A mistyped call must not push out paid work.
+                if scope.state.last_batch is batch:  # A mistyped call must not push out paid work.
+                    scope.state.last_batch = before
                 if causes and not isinstance(error, CallError):
                     raise  # Nothing was asked, so the failures keep their causes.
             # Records that were refused as a whole stay outside the sample.

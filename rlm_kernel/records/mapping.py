@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .. import values
 from ..answers.returns import Answer, ReturnType
 from ..models.caller import Caller
 from ..models.model import FATAL, OF_THE_SERVER, Message
-from ..models.scripted import Scripted
 from ..support import background
 from ..support.text import head, plural
 from ..trace import events as ev
-from . import keys, lines, pack_check, packing, unpacking
+from . import lines, packing, unpacking
 from .batch_runner import BatchRunner
-from .estimate import CostEstimate, estimate
 from .request import BatchRequest
-from .store import Asked
 
 _SMALLER_PACKS_CANNOT_HELP = (*OF_THE_SERVER, *FATAL, "budget")
 _PROBES = 6
-_FIRST_PACKS, _CHECKED_PACKS = 4, 3
+_FIRST_PACKS = 4
 _MANY_SPLITS = 20
-
-
-def runner(caller: Caller, request: BatchRequest, return_type: ReturnType | None) -> BatchRunner:
-    """What carries out a request of any kind."""
-    return (MapRunner if request.kind == "llm_map" else BatchRunner)(caller, request, return_type)
 
 
 class MapRunner(BatchRunner):
@@ -48,13 +39,6 @@ class MapRunner(BatchRunner):
         self._stopped_by: tuple[ev.CallEnded, str] | None = None  # The last failure, and why it is the last.
         self._under_way = asyncio.Event()  # Set once there is an answer, or no more to wait for.
         self._splits: list[ev.CallEnded] = []  # Of the packs that were asked again in smaller ones.
-        question = keys.question(self._start(None)) if self._gives_labels else ""
-        self._about_packs = Asked.of(
-            f"packs {question}", self._route.info.name, self._job.options, 1, self._route.address
-        )
-        self._size: int | None = None  # The most records in a pack, once that is known to be safe.
-        if question and not request.per_call and (store := caller.tree.store):
-            self._size = next(iter(store.find(self._about_packs, ["size"]).values), None)
 
     async def _carry_out(self) -> None:
         planned = len(self._waiting)
@@ -67,90 +51,9 @@ class MapRunner(BatchRunner):
                 f"and ask again, so it cost more. A smaller per_call, or another model, may help. {head(why, 200)}"
             )
 
-    def _plan(self, pieces: Iterable[Sequence[int]]) -> list[Sequence[int]]:
-        most = 1 if self._images else self._route.info.pack_size  # Models mix up the images of a pack.
-        return list(packing.plan(self._job, pieces, min(most or packing.MOST, self._size or packing.MOST)))
-
-    def _estimate(self, packs: Sequence[Sequence[int]], reused: int) -> CostEstimate:
-        found = super()._estimate(packs, reused)
-        if not (calls := self._calls_to_check(packs)):
-            return found
-        more = super()._estimate([[packs[0][0]]] * round(calls * pack_check.FIRST_SHARE), 0)
-        sums = {
-            name: getattr(found, name) + getattr(more, name)
-            for name in ("calls", "input_tokens", "output_tokens")
-        }
-        return replace(found, **sums, cost=found.cost and found.cost + (more.cost or 0))
-
-    def _calls_to_check(self, packs: Sequence[Sequence[int]]) -> int:
-        """How many calls of one record the check of these packs may make. 0 if they are not to be checked."""
-        request, model = self._request, self._route.model
-        is_open = self._gives_labels and not (self._size or request.per_call)
-        if not is_open or model is None or isinstance(model, Scripted) or max(map(len, packs), default=0) < 2:
-            return 0
-        if sum(map(len, packs)) < pack_check.LEAST_RECORDS:
-            return 0
-        some = [[pack[0]] for pack in values.evenly_spaced(packs, _PROBES)]
-        whole, one = super()._estimate(packs, 0), estimate(self._job, some, self._prompt, self._route, 0)
-        ratio = (whole.input_tokens + whole.output_tokens) / (one.input_tokens + one.output_tokens)
-        ratio = whole.cost / one.cost if whole.cost and one.cost else ratio
-        calls = min(int(pack_check.SHARE * ratio * len(some)), pack_check.MOST_CALLS)
-        return calls if calls >= pack_check.FEWEST_CALLS else 0
-
-    def _make_calls(self) -> None:
-        if self._waiting and self._size and self._size < packing.MOST and not self._progress.new_answers:
-            self._tell_of_smaller_packs("Large packs have changed its answers before.")
-        if calls := self._calls_to_check(self._waiting):
-            self._check_packs(calls)
-        super()._make_calls()
-
-    def _check_packs(self, calls: int) -> None:
-        """Ask for a few packs first, and go on in smaller ones if packing changed their answers."""
-        waiting, progress, tree = list(self._waiting), self._progress, self._caller.tree
-        size, first = (
-            max(map(len, waiting)),
-            {len(waiting) * at // _CHECKED_PACKS for at in range(_CHECKED_PACKS)},
-        )
-        rest = [pack for at, pack in enumerate(waiting) if at not in first]
-        self._waiting = deque(waiting[at] for at in sorted(first))
-        self._prefixes.expect(self._starts(waiting) + self._starts([[0]] * calls))
-        try:
-            super()._make_calls()
-        finally:
-            self._waiting += rest
-        slots = {position: progress.slots[position] for at in sorted(first) for position in waiting[at]}
-        answered = [at for at in slots if isinstance(progress.table.results[slots[at]], ev.RecordsAnswered)]
-        random.Random(0).shuffle(answered)
-        packed = {at: progress.table.answers[slots[at]] for at in answered}
-        best, harm = tree.wait(pack_check.best_size(packed, size, calls, self._try))
-        self._size = best if harm else packing.MOST
-        if harm or (calls >= pack_check.ENOUGH_CALLS and packed):
-            tree.keep(self._about_packs, ["size"], [self._size])
-        if harm:
-            self._tell_of_smaller_packs(
-                f"Packs of {size} changed about {harm:.0%} of its answers, so the first {len(packed):,} are asked again."
-            )
-            self._caller.count_calls(-len(rest))
-            self._waiting.clear()
-            self._queue(self._plan([sorted(packed)]))
-            super()._make_calls()
-            self._check_cost(smaller := self._plan(rest), 0)
-            self._queue(smaller)
-
-    def _tell_of_smaller_packs(self, why: str) -> None:
-        self._caller.tree.notify(
-            f"For this question {self._route.info.name} gets {plural(self._size or 1, 'record')} a call, which costs "
-            f"more. {why} per_call overrules this."
-        )
-
-    async def _try(self, pack: Sequence[int]) -> dict[int, Any]:
-        """Ask about some records for the check alone. Their slots stay as they are."""
-        how = self._how_to_ask(pack[0]) if len(pack) == 1 else self._how_to_ask_pack(pack)
-        found = (await self._call(pack, [Message("user", self._prompt(pack))], **how)).value or {}
-        return {
-            pack[nth]: answer.data
-            for nth, answer in (found if isinstance(found, dict) else {0: found}).items()
-        }
+    def _plan(self, pieces: Iterable[Sequence[int]], most: int = packing.MOST) -> list[Sequence[int]]:
+        own = 1 if self._images else self._route.info.pack_size  # Models mix up the images of a pack.
+        return list(packing.plan(self._job, pieces, min(own or most, most)))
 
     def _starts(self, packs: Collection[Sequence[int]]) -> Counter[str]:
         if not self._route.info.prompt_cache:
@@ -181,8 +84,8 @@ class MapRunner(BatchRunner):
         await super()._work(worker)
         self._under_way.set()
 
-    def _answer(self, call: str, answers: dict[int, Answer]) -> None:
-        super()._answer(call, answers)
+    def _deliver(self, call: str, answers: dict[int, Answer]) -> None:
+        super()._deliver(call, answers)
         self._under_way.set()
 
     async def _ask(self, pack: Sequence[int], *, unreserved: bool) -> None:

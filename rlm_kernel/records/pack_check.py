@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from math import comb
-from typing import Any
+from typing import Any, NamedTuple
 
 LEAST_RECORDS = 1000  # A smaller map is not checked.
 SHARE = 0.045  # Of a map's estimated cost, so that with the estimate's error it stays under a twentieth.
 FEWEST_CALLS, MOST_CALLS = 12, 130
-ENOUGH_CALLS = 60  # With fewer, a check that found nothing is not remembered.
+ENOUGH_RECORDS = 50  # With fewer, a check that found nothing is not remembered.
 FIRST_SHARE = 0.8  # Of the calls. The others are for asking a second time.
 _BY_CHANCE, _LEAST_HARM = 0.035, 0.05
 _SMALLER = (20, 5)
@@ -19,10 +19,18 @@ _SMALLER = (20, 5)
 Ask = Callable[[Sequence[int]], Awaitable[dict[int, Any]]]
 
 
-async def best_size(packed: Mapping[int, Any], size: int, calls: int, ask: Ask) -> tuple[int, float]:
-    """The most records to send at once, and the share of answers that packs of `size` changed.
+class Found(NamedTuple):
+    """The most records to send at once, the share of answers that packing changed, and how many were `tried` alone."""
 
-    `packed` are answers from such packs, in a random order. Where a record alone gets another, it is asked alone again.
+    size: int
+    harm: float
+    tried: int
+
+
+async def check(packed: Mapping[int, Any], size: int, calls: int, ask: Ask) -> Found:
+    """Compare answers from packs of `size` with those of at most so many `calls` for one record.
+
+    `packed` are answers from the packs, in a random order. Where a record alone gets another, it is asked alone again.
     A model that is merely noisy then sides with the pack as often as with itself.
     """
 
@@ -40,11 +48,11 @@ async def best_size(packed: Mapping[int, Any], size: int, calls: int, ask: Ask) 
     by_chance = sum(comb(sides, count) for count in range(noise + 1)) / 2**sides
     harm = (len(changed) - noise) / max(len(again), 1) * len(differing) / max(len(alone), 1)
     if by_chance > _BY_CHANCE or harm < _LEAST_HARM:
-        return size, 0.0
+        return Found(size, 0.0, len(alone))
     for smaller in (each for each in _SMALLER if each < size):
         found = await in_packs(list(alone), smaller)
         # What is left must be little more than the noise, which makes two answers differ in either direction.
         left = sum(found.get(at, packed[at]) != alone[at] for at in alone) / len(alone)
         if left <= len(differing) / len(alone) - 0.75 * harm:
-            return smaller, harm
-    return 1, harm
+            return Found(smaller, harm, len(alone))
+    return Found(1, harm, len(alone))

@@ -11,6 +11,7 @@ from ..models.model import PromptCache
 from .estimate import tokens
 
 _LIFETIME = 300  # Seconds. That of Claude's cache, which is the shortest.
+_MOST_REMEMBERED = 1000
 _last_sent: dict[int, float] = {}  # By the hash of a start. A loop of single calls shares one too.
 
 
@@ -23,17 +24,22 @@ class Prefixes:
         self._written: set[str] = set()
 
     def is_kept(self, text: str, calls: int) -> bool:
-        """Whether a start is long enough, and likely to be read. The count of its tokens is rough."""
-        is_long = self._cache is not None and tokens(self._system + text) >= 0.8 * self._cache.least
+        """Whether a start is long enough, and likely to be read."""
         is_recent = time.monotonic() < _last_sent.get(hash(self._system + text), -_LIFETIME) + _LIFETIME
-        return is_long and (calls > 1 or is_recent)
+        return self._is_long(text) and (calls > 1 or is_recent)
+
+    def _is_long(self, text: str) -> bool:
+        """The count of tokens is rough, and a mark on a start that is too short costs nothing."""
+        return self._cache is not None and tokens(self._system + text) >= 0.8 * self._cache.least
 
     def expect(self, starts: Mapping[str, int]) -> None:
         """So many calls are about to be made with each of these starts."""
         for text, calls in starts.items():
             if self.is_kept(text, calls):
                 self._first_calls.setdefault(text, asyncio.Lock())
-            if self.is_kept(text, 2):
+            if self._is_long(text):
+                if len(_last_sent) > _MOST_REMEMBERED:
+                    _last_sent.clear()
                 _last_sent[hash(self._system + text)] = time.monotonic()
 
     @asynccontextmanager

@@ -92,7 +92,7 @@ class BatchProgress:
     ) -> None:
         """Settle positions with the `values` that code gets, of which the trace holds the `data`.
 
-        With no `call` they are a classifier's, which was `tested` as a table has that.
+        With no `call` they are a classifier's. Its last ones come with how it was `tested`, as a table has that.
         """
         if self.twins:
             shared = [
@@ -113,7 +113,8 @@ class BatchProgress:
                 "values": list(data),
                 "call": call,
             }
-            if tested is not None:
+            if call is None:
+                tested = tested or {}
                 self._tree.emit(
                     ev.RecordsPredicted(**given, tested=list(tested), guesses=list(tested.values()))
                 )
@@ -185,7 +186,7 @@ class BatchProgress:
             message = "" if isinstance(error, Halt) else str(error or "")
             self.fail(
                 left,
-                "budget" if isinstance(error, BudgetError) else getattr(error, "kind", "interrupted"),
+                getattr(error, "kind", "interrupted"),
                 message or "The batch was stopped.",
             )
         failures: Counter[str] = Counter()
@@ -198,9 +199,10 @@ class BatchProgress:
         ended = ev.BatchEnded(
             parent=self.id,
             answered=len(self._open) - failures.total(),
+            predicted=self.table.predicted,
             failures=dict(failures),
             causes=causes,
-            refused=str(error) if isinstance(error, BudgetError) and not self._open else None,
+            refused=str(error) if isinstance(error, BudgetError) else None,
         )
         self._tree.emit(ended)
 

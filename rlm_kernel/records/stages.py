@@ -31,10 +31,13 @@ _data, _value = attrgetter("data"), attrgetter("value")
 class Cache:
     """The stage that serves answers from the store, and that stores those of the model."""
 
-    def __init__(self, tree: Tree, start: ev.BatchStarted, server: str) -> None:
+    def __init__(self, tree: Tree, start: ev.BatchStarted, server: str, pack_size: int | None = None) -> None:
         assert start.model
         self._tree, self.jobs = tree, set[str]()
-        self._asked = Asked.of(keys.wording(start), start.model["name"], start.options, start.repeat, server)
+        wording = (
+            keys.wording(start) if pack_size is None else f"{keys.wording(start)} in packs of {pack_size}"
+        )
+        self._asked = Asked.of(wording, start.model["name"], start.options, start.repeat, server)
 
     def __call__(self, job: Job, wanted: Wanted) -> Iterator[Found]:
         if (store := self._tree.store) is None or job.afresh:

@@ -28,7 +28,7 @@ from ..trace.spans import BatchSpan
 from ..views.brief_errors import without_traceback
 from ..views.show import watch, watch_call
 from ..views.terminal import log
-from . import amend, mapping
+from . import amend, map_plan
 from .batch_settings import BatchSettings
 from .estimate import CostEstimate
 from .ledger import Ledger
@@ -54,12 +54,12 @@ def sub_calls(
         # A pool's workers cannot count each other's identical calls, so each would be served the same sample.
         request = replace(request, afresh=True)
     with _running(tree, request.kind, ledger.span):
-        mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
+        map_plan.runner(Caller(tree, tree.settings), request, ledger.return_type).run(None, fill)
 
 
 def estimate(request: BatchRequest, ledger: Ledger, keywords: dict[str, Any]) -> CostEstimate:
     tree = BatchSettings(calls_only=True).open(keywords, set(), ledger)
-    return mapping.runner(Caller(tree, tree.settings), request, ledger.return_type).estimate(None)
+    return map_plan.runner(Caller(tree, tree.settings), request, ledger.return_type).estimate(None)
 
 
 def children(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -13,6 +13,7 @@ from . import background
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_GRACE = 1  # Seconds for a stopped call to close its trace. A block that is busy may take longer.
 
 
 class _Waiter:
@@ -52,8 +53,8 @@ def awaitable(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
             waiter.is_cancelled = True
             for stop in waiter.stops.copy():
                 stop()
-            with suppress(BaseException):  # By its end, its requests are stopped and its answers stored.
-                await result
+            result.add_done_callback(lambda _: result.exception())  # Or asyncio would log it.
+            await asyncio.wait([result], timeout=_GRACE)
             raise
 
     return aio

@@ -329,7 +329,7 @@ class RecordsAnswered(RecordsEvent):
 
 @stored
 class RecordsPredicted(RecordsAnswered):
-    """A classifier gave these answers. The first such event has the random slots that `tested` it, with its `guesses`."""
+    """A classifier gave these answers. The last such event has the random slots that `tested` it, with its `guesses`."""
 
     tested: list[int] = field(default_factory=list)
     guesses: list[Any] = field(default_factory=list)
@@ -372,6 +372,7 @@ class BatchEnded(Event):
     failures: dict[str, int] = field(default_factory=dict)  # How many of each kind.
     causes: dict[str, str] = field(default_factory=dict)  # The first message of each kind.
     refused: str | None = None
+    predicted: int = 0
 
 
 @stored

@@ -27,7 +27,7 @@ _COPIED_FIELDS: dict[type[ev.Event], str] = {
     ev.CellStarted: "console",
     ev.CellEnded: "status",
     ev.BatchStarted: "kind total model mends sample",
-    ev.BatchEnded: "answered failures",
+    ev.BatchEnded: "answered failures predicted",
     ev.CallStarted: "model options index records source",
     ev.CallRetried: "delay",
     ev.CallEnded: "failure input_tokens output_tokens cached_tokens cost sent",

@@ -157,6 +157,17 @@ class BatchSpan(Span):
         return sum(self.failures.values())
 
     @property
+    def predicted(self) -> int:
+        """How many of its answers are a classifier's."""
+        if self.mends:
+            return 0
+        return (
+            self.table.predicted
+            if self.table
+            else max(each.end.predicted if each.end else 0 for each in self.attempts)
+        )
+
+    @property
     def failures_left(self) -> dict[str, int]:
         """By kind, its failures that no retry, correction or later batch has made good."""
         batch = self.mends or self

@@ -241,7 +241,7 @@ def progress(*batches: BatchSpan, timed: bool = True) -> str:
 
 
 def predicted(batches: Iterable[BatchSpan]) -> int:
-    return sum(batch.table.predicted for batch in batches if batch.table and not batch.mends)
+    return sum(batch.predicted for batch in batches)
 
 
 def corrected(batches: Iterable[BatchSpan]) -> int:

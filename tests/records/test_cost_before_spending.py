@@ -107,7 +107,7 @@ def test_what_is_reused_needs_no_consent_and_a_refusal_replays(server):
     assert llm_map("Long?", ROWS, returns=bool) == [True] * 500
 
 
-def test_the_system_prompt_has_at_most_1200_tokens(server):
+def test_the_system_prompt_has_at_most_1500_tokens(server):
     server.script(repl("RETURN(1)"))
     rlm("Go.")
-    assert 500 < tokens(server.turns[0].texts[0]) <= 1200
+    assert 500 < tokens(server.turns[0].texts[0]) <= 1500

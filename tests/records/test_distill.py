@@ -94,9 +94,7 @@ def test_the_estimate_is_a_range_and_a_map_that_does_not_fit_is_told_of_it(serve
 def test_after_a_spent_budget_a_retry_goes_on(server):
     whole = distilled(repeat=2)
     paid, server.requests = len(sent(server)), []
-    with pytest.raises(BudgetError, match=r"last_batch\.retry"):
-        distilled(max_calls=13)
-    assert {each.kind for each in rlm.last_batch.failures} == {"budget"}
+    assert {each.kind for each in distilled(max_calls=13).failures} == {"budget"}
     assert rlm.last_batch.retry(max_calls=100) == whole and len(sent(server)) == paid
 
 
@@ -129,6 +127,14 @@ def test_a_run_says_how_many_were_predicted_and_replays_without_the_classifier(
     monkeypatch.setattr("rlm_kernel.distill.classifier.predict", None)
     again = rlm.load(run.path / "trace.ipynb").replay()
     assert again.value == run.value and again.batches[0].counts().equals(run.batches[0].counts())
+
+
+def test_records_that_cannot_be_answered_fail_alone(server):
+    odd = [f"zzz {n} qqq" for n in range(150)]
+    batch = distilled(TEXTS[:3000] + odd)
+    assert {each.index for each in batch.failures} <= set(range(3000, 3150)) and agreement(
+        batch[:3000], TEXTS[:3000]
+    ) > 0.95
 
 
 def test_more_records_than_the_pool_holds(server, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from exchange import tokens_in
 
 from helpers import by_record, sized
-from rlm_kernel import BudgetError, Scripted, llm_map, rlm
+from rlm_kernel import Scripted, llm_map
 
 Kind = Literal["a", "b", "c"]
 RECORDS = [f"Ticket {n} says that the parcel came late and was torn." for n in range(4000)]
@@ -43,12 +43,18 @@ def test_a_loss_in_packs_is_caught_mended_and_remembered(server, capsys):
     assert len(server.requests) == 11
 
 
-def test_smaller_packs_that_do_not_fit_the_budget_are_refused_and_leave_no_doubtful_answer(server):
+def test_no_answer_from_a_harmful_pack_is_kept_even_if_the_budget_stops_the_rest(server):
     server.sub = labeller(loss=0.3)
-    with pytest.raises(BudgetError, match="max_cost"):
-        llm_map("Kind?", RECORDS, returns=Kind, max_cost=0.15)
-    found = rlm.last_batch.table().dropna(subset="value")
-    assert len(found) == 270 and (found.value == found.record.map(TRUTH)).all()
+    llm_map("Kind?", RECORDS, returns=Kind, sample=500)
+    batch = llm_map("Kind?", RECORDS, returns=Kind, max_cost=0.15)
+    assert len(batch.failures) == len(RECORDS) and "it stopped" in batch.failures[0].message
+    assert accuracy(llm_map("Kind?", RECORDS[:300], returns=Kind)) == 1
+
+
+def test_a_check_that_could_make_no_calls_is_not_remembered(server):
+    server.sub = labeller(loss=0.3, above=30)
+    assert accuracy(llm_map("Kind?", RECORDS, returns=Kind, name="kind", max_calls=45)) < 0.8
+    assert accuracy(llm_map("Which kind?", RECORDS, returns=Kind, name="kind")) == 1
 
 
 def test_noise_is_left_alone_and_the_check_costs_a_twentieth_at_most(server, capsys):

@@ -55,7 +55,7 @@ def agreement(findings: Findings) -> Html:
     if not findings.pairs():
         return tag("p.faint", "No answer of the model has been checked.")
     estimate, low, high = (figures := findings.figures()).accuracy()
-    figure = spaced("The model agrees on", tag("b", f"{estimate:.1%}"), f"({low:.1%} to {high:.1%}).")
+    figure = spaced(f"{figures.who} on", tag("b", f"{estimate:.1%}"), f"({low:.1%} to {high:.1%}).")
     return tag("p", spaced(tag("span.accuracy", figure), figures.how_far_off(), rests_on))
 
 
