@@ -11,6 +11,7 @@ from .answers.quotes.quote import Quote
 from .errors import BudgetError, CallError, ConfigError, RLMError, TraceError
 from .inputs.passage import partition
 from .models.scripted import Scripted
+from .operators.functions import llm_dedupe, llm_match, llm_top
 from .records.batch import Batch
 from .records.llm import llm, llm_batch, llm_map
 from .refine.discovery import llm_codebook
@@ -39,7 +40,10 @@ __all__ = [
     "llm",
     "llm_batch",
     "llm_codebook",
+    "llm_dedupe",
     "llm_map",
+    "llm_match",
+    "llm_top",
     "partition",
     "playback",
     "rlm",

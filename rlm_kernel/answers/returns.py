@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, NamedTuple, NoReturn
 
 from .. import values
@@ -106,6 +106,9 @@ class ReturnType:
         self._cache: dict[Any, Answer] = {}
         self.has_quotes = schemas.has_quotes(self.marked)
         self.texts: Texts | None = None
+        # Of a choice among rows. Its data is a row's key, which outlives any order, and its value that row's label.
+        self.rows: dict[str, Any] | None = (self.marked or {}).get(schemas.ROWS)
+        self._candidates: Sequence[str] = ()
         if self.marked is None and self._adapter and adapters.mentions(returns, Quote):
             self.require_json("What holds a Quote")
 
@@ -123,6 +126,34 @@ class ReturnType:
         bound = copy.copy(self)
         bound.texts = texts
         return bound
+
+    def among(self, candidates: Sequence[str]) -> ReturnType:
+        """This choice among rows, for a record whose candidates have these keys."""
+        bound = copy.copy(self)
+        vars(bound).update(_candidates=candidates, _cache={})
+        return bound
+
+    @cached_property
+    def _keys(self) -> dict[Any, str]:
+        return {label: key for key, label in (self.rows or {}).items()}
+
+    def of_row(self, label: Any) -> Answer:
+        """The answer that names the row with this label, or with a missing value, none."""
+        if values.is_blank(label):
+            return Answer(None, None)
+        if not isinstance(label, int | float | str) or isinstance(label, bool) or label not in self._keys:
+            raise ReturnTypeError("it is no label of the index of the rows to match with")
+        return self.answer(self._keys[label])
+
+    def _chosen(self, data: Any) -> Answer:
+        assert self.rows is not None
+        if not (isinstance(data, str) and data in self.rows):
+            if (number := self._read(data, convert=True)) is None:
+                return Answer(None, None)
+            if number > len(self._candidates):
+                raise ReturnTypeError(f"it has no candidate {number}")
+            data = self._candidates[number - 1]
+        return Answer(data, self.rows[data])
 
     @property
     def _locate(self) -> Callable[..., Quote] | None:
@@ -217,13 +248,15 @@ class ReturnType:
     @_cached
     def answer(self, data: Any) -> Answer:
         """JSON data that needs no more reading, such as a trace holds."""
+        if self.rows is not None:
+            return self._chosen(data)
         value = self.convert(data)
         fitted = Fitter(self.marked, locate=self._locate).fit(data, self.marked).value
         return Answer(values.jsonable(fitted) if self.texts else fitted, value)
 
     def convert(self, data: Any) -> Any:
         """JSON data as the value that was asked for."""
-        return self._read(data, convert=True)
+        return self._read(data, convert=True) if self.rows is None else self.of_row(data).value
 
     def check(self, value: Any) -> Any:
         """The returned `value`, converted only where nothing is lost (a dict to a dataclass, a NumPy int)."""

@@ -14,6 +14,8 @@ KIND = "x-python-type"  # On a string that is a Decimal, date, datetime, time, t
 MEMBERS = "x-python-members"  # On an enum: {"names": a name or None for each value, "of": its number}.
 OTHER_KEYS = "x-python-keys"  # On an object: each other key that its class reads, with its field.
 DEFINITIONS = "x-python-definitions"  # On the enum of a Codebook: what each of its labels means, in order.
+# On an enum of the numbers of a record's candidates: by key, the label of each row that may be one.
+ROWS = "x-python-rows"
 
 Schema = dict[str, Any]
 
@@ -51,7 +53,7 @@ def _rewritten(node: Any, change: Callable[[Schema], Schema], keep: tuple[str, .
         return [_rewritten(item, change, keep) for item in node]
     if not isinstance(node, dict):
         return node
-    dropped = {KIND, MEMBERS, OTHER_KEYS, DEFINITIONS}.difference(keep)
+    dropped = {KIND, MEMBERS, OTHER_KEYS, DEFINITIONS, ROWS}.difference(keep)
     changed = _with_definitions(change(node))
     result = {key: _rewritten(item, change, keep) for key, item in changed.items() if key not in dropped}
     if isinstance(branches := result.get("anyOf"), list) and branches != node["anyOf"]:
@@ -73,7 +75,7 @@ def _defined(node: Schema) -> dict[str, str]:
 
 def has_quotes(schema: Any) -> bool:
     if isinstance(schema, dict):
-        return schema.get(KIND) == QUOTE or any(map(has_quotes, schema.values()))
+        return schema.get(KIND) == QUOTE or (ROWS not in schema and any(map(has_quotes, schema.values())))
     return isinstance(schema, list) and any(map(has_quotes, schema))
 
 
@@ -149,7 +151,7 @@ def is_brief(schema: Schema) -> bool:
 def labels(schema: Schema) -> list[Any] | None:
     """Every value that a schema allows, as a model writes them, or None if they cannot be listed."""
     found: list[Any] = []
-    for leaf in leaves(shown(schema)):
+    for leaf in () if ROWS in schema else leaves(shown(schema)):
         if options := members(leaf):
             found += [value for _, value in options]
         elif (kinds := types(leaf)) and set(kinds) <= {"boolean", "null"}:

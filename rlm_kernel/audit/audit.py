@@ -10,12 +10,12 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ..errors import ConfigError, require
-from ..records import amend, indexes, keys
+from ..records import amend, indexes, keys, readable
 from ..records.labels import NO_VALUE, dispute, of_field, stamp, standing
 from ..records.table import RecordTable
 from ..trace.events import Label
 from ..trace.spans import BatchSpan
-from . import counts, intervals
+from . import counts, intervals, matches
 from .checks import AuditName, Audits, Checks
 from .counts import Labelled
 from .figures import Figures
@@ -56,7 +56,7 @@ class Findings:
     def distinct(self, slots: list[int]) -> list[int]:
         """These slots, with only the first of identical records, since those share a person's label."""
         first: dict[str, int] = {}
-        for slot, key in zip(slots, self.table.records.keys(slots), strict=True):
+        for slot, key in zip(slots, self.table.keys_of(slots), strict=True):
             first.setdefault(key, slot)
         return list(first.values())
 
@@ -166,6 +166,17 @@ class Review:
         verdicts = self.findings.checks.verdicts
         return self.findings.labelling.code(verdicts[self.slot]) if self.slot in verdicts else None
 
+    def choices(self) -> list[tuple[int, str]]:
+        """The number and name of each label that the record on screen may get."""
+        labelling, slot = self.findings.labelling, self.slot
+        if labelling.kind != "match" or slot is None:
+            return list(enumerate(labelling.option_names))
+        rows = matches.offered(self.findings.table, slot).items()
+        return [
+            (labelling.code(None), "none of these"),
+            *((labelling.code(key), readable.text(row)) for key, row in rows),
+        ]
+
     def give(self, code: int) -> None:
         """Store a verdict on the record on screen, and go on."""
         if (slot := self.slot) is not None:
@@ -238,6 +249,16 @@ class Audit(Report):
         return self._findings.figures().accuracy()
 
     @property
+    def precision(self) -> Estimate:
+        """Of `llm_match`: the share of its matches that are right."""
+        return self._findings.figures().of_matches()[0]
+
+    @property
+    def recall(self) -> Estimate:
+        """Of `llm_match`: the share of the records with a match that got it, whether or not it was shortlisted."""
+        return self._findings.figures().of_matches()[1]
+
+    @property
     def disagreements(self) -> Any:
         """A DataFrame with the records' index, and the columns `record`, `model` and `verdict`."""
         pairs, labels = [pair for pair in self._findings.pairs() if pair[1] != pair[2]], self._labels()
@@ -264,9 +285,9 @@ class Audit(Report):
     def by_label(self) -> Any:
         """A DataFrame by label of `precision` and `recall`, each with the `_low` and `_high` of its 95% interval."""
         pandas, findings, labelling = require("pandas", "tables"), self._findings, self._findings.labelling
-        if labelling.kind == "number":
+        if not labelling.options:
             raise ConfigError(
-                "These answers are numbers, with no labels. See .disagreements, or the batch's .mean()."
+                "These answers are no labels. See .disagreements, and for matches .precision and .recall."
             )
         evidence, sampled = findings.evidence(), findings.labelled().sampled
         fresh, scale = (

@@ -17,6 +17,7 @@ from ..records.ledger import Ledger
 from ..repl import scope
 from ..support.text import plural
 from ..views import show
+from . import matches
 from .audit import Audit, AuditView, Findings, Review
 from .checks import AuditName, Audits
 from .comparison import Comparison
@@ -49,6 +50,8 @@ def audit(
     else:
         name, before = _audit_of(judge, name, Audits.of(table))
     findings, size = Findings(batch, name, labelling), max(size, before)
+    if ledger.search and (isinstance(judge, str | Model) or judge is None or coder):
+        _look_wider(findings, size, ledger.search)
     return Audit(findings, ledger.index, _check(judge, findings, size, ledger, ask_model), size)
 
 
@@ -68,6 +71,17 @@ def compare(
     labelling, old_labelling = Labelling(new.return_type, field), Labelling(old.return_type, old_field)
     found = Differences(batch, name, labelling, old=old_table, old_labelling=old_labelling)
     return Comparison(found, new.index, _check(judge, found, size, new, ask_model))
+
+
+def _look_wider(findings: Findings, size: int, search: Callable[[list[Any]], list[Any]]) -> None:
+    """For a judge who sees only candidates: look for more for the first records of the sample that got no match."""
+    table = findings.table
+    drawn = islice(Audits.of(table).order(findings.checks), size)
+    unmatched = [slot for slot in drawn if table.answers[slot] is None and not table.failure(slot)]
+    if slots := [slot for slot in unmatched[: matches.SEARCHED] if slot not in table.wider]:
+        last = scope.state.last_batch
+        table.wider.update(zip(slots, search([table.records[slot]["record"] for slot in slots]), strict=True))
+        scope.state.last_batch = last
 
 
 def _check(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: AskModel) -> AuditView:
@@ -133,7 +147,14 @@ def _ask(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: A
     if _is_known_answers(judge):
         answers = _look_up(judge, ledger, slots)
     elif slots and isinstance(judge, str | Model):
-        answers = ask_model(findings, table.records.at(slots), judge)
+        records = table.records.at(slots)
+        if table.rows is not None:
+            offers = (matches.offered(table, slot).values() for slot in slots)
+            records = [
+                each | {"candidates": {str(nth): row for nth, row in enumerate(rows, 1)}}
+                for each, rows in zip(records, offers, strict=True)
+            ]
+        answers = ask_model(findings, records, judge)
     codes, failures = {}, {}
     try:
         for slot, answer in zip(slots, answers, strict=True):
@@ -184,7 +205,7 @@ def _take_sheet(sheet: Any, findings: Findings, size: int, ledger: Ledger) -> No
     findings.begin(size)
     order = islice(chain(Audits.of(table).order(checks), checks.tuned), size)
     drawn = [slot for slot in order if slot in codes]
-    key_of, changed = dict(zip(drawn, table.records.keys(drawn), strict=True)), set()
+    key_of, changed = dict(zip(drawn, table.keys_of(drawn), strict=True)), set()
     for slot in drawn:
         last = findings.last_label(slot, drawn=True)
         if last is None or labelling.code(last["value"]) != codes[slot]:

@@ -13,7 +13,7 @@ from ..answers.returns import ReturnType
 from ..errors import ConfigError, ReturnTypeError, require
 from ..records.table import RecordTable
 from ..views.audit import bars
-from . import counts, intervals
+from . import counts, intervals, matches
 from .checks import Audits, Checks
 from .counts import Counts, Labelled
 from .intervals import NONE, Estimate
@@ -48,6 +48,10 @@ class Figures:
     ) -> Figures:
         """`answers` has no failures but for records outside the sample."""
         numpy, labelling = require("numpy", "tables"), Labelling(wanted, field)
+        if labelling.kind == "match":
+            raise ConfigError(
+                "Matches have no counts or means. See .to_pandas(), and an audit's .precision and .recall."
+            )
         checks = Audits.of(table).latest(field) if table else None
         try:
             codes = [NONE if isinstance(each, Failure) else labelling.of_answer(each) for each in answers]
@@ -133,8 +137,26 @@ class Figures:
             f"{self.who} on {estimate:.1%} ({interval}{low:.1%} to {high:.1%}). {self.how_far_off()}".strip()
         )
 
+    def of_matches(self) -> tuple[Estimate, Estimate]:
+        """Precision and recall."""
+        if self.labelling.kind != "match":
+            raise ConfigError(
+                "Only an audit of llm_match has one precision and recall. For labels, call .by_label()."
+            )
+        assert self.table and self.checks and self.evidence
+        judge = self.checks.audit.judge
+        sees_all = bool(judge) and not judge.startswith("the model")
+        return matches.precision_and_recall(self.table, self.labelling, self.evidence, sees_all=sees_all)
+
     def how_far_off(self) -> str:
-        """For numbers, their mean distance from the verdicts, in words."""
+        """In words: for numbers their mean distance from the verdicts, and for matches precision and recall."""
+        if self.labelling.kind == "match":
+            return " ".join(
+                f"{name} is {'unknown' if math.isnan(estimate) else f'{estimate:.1%}'} ({low:.1%} to {high:.1%})."
+                for name, (estimate, low, high) in zip(
+                    ("Precision", "Recall"), self.of_matches(), strict=True
+                )
+            )
         if self.labelling.kind != "number" or not self.evidence:
             return ""
         checked = self.evidence.where(self.evidence.drawn).recoded(self.labelling.numbers())

@@ -17,11 +17,13 @@ from ..errors import ConfigError, ReturnTypeError, require
 from ..records.table import RecordTable
 from .intervals import NONE
 
-# What an answer is: one label, any number of them, or a number.
-Kind = Literal["label", "labels", "number"]
+# What an answer is: one label, any number of them, a number, or a row of another table.
+Kind = Literal["label", "labels", "number", "match"]
 
 
 def _kind(schema: dict[str, Any]) -> Kind | None:
+    if schemas.ROWS in schema:
+        return "match"
     if schemas.labels(schema):
         return "label"
     if schemas.listed_labels(schema):
@@ -42,8 +44,8 @@ def countable_fields(schema: dict[str, Any] | None) -> list[str | None]:
 
 
 def auditable_fields(schema: dict[str, Any] | None) -> list[str | None]:
-    """Those, and then the fields that hold a number."""
-    return countable_fields(schema) + _fields_of(schema, "number")
+    """Those, and then the fields that hold a number or a match."""
+    return countable_fields(schema) + _fields_of(schema, "number", "match")
 
 
 class Labelling:
@@ -68,8 +70,10 @@ class Labelling:
             if self.kind == "label" and None not in self.options:
                 self.options.append(None)  # For an answer that is None as a whole.
         self.label_type = ReturnType(node, patterns=False)
-        self.takes_none = None in self.options or any(
-            "null" in schemas.types(leaf) for leaf in schemas.leaves(node)
+        self.takes_none = (
+            self.kind == "match"
+            or None in self.options
+            or any("null" in schemas.types(leaf) for leaf in schemas.leaves(node))
         )
         self.option_names = list(map(spelling, self.options))
         self.labels = list(self.options) if self.kind == "label" else []
@@ -80,6 +84,9 @@ class Labelling:
 
     def code(self, label: Any) -> int:
         """The number of a label, as a value or as JSON. Raises `ReturnTypeError`."""
+        if (rows := self.label_type.rows) is not None:
+            is_key = isinstance(label, str) and label in rows
+            return self._number(label if is_key else self.label_type.of_row(label).data)
         is_plain = not isinstance(label, dict | list | set | frozenset | tuple)
         key = (type(label), label if is_plain else json.dumps(values.jsonable(label)))
         if key not in self._known:
@@ -89,7 +96,7 @@ class Labelling:
     def _number(self, data: Any) -> int:
         if self.kind == "label":
             return self._codes.get(json.dumps(data), NONE)
-        name = spelling(data)
+        name = spelling((self.label_type.rows or {}).get(data) if self.kind == "match" else data)
         if isinstance(data, list):
             data = [option for option in self.options if option in data]
             name = ", ".join(map(spelling, data)) or "(none)"
@@ -130,7 +137,7 @@ class Labelling:
 
     def has(self, code: int, option: int) -> bool:
         """Whether an answer is this one of the `options`, or lists it."""
-        return code == option if self.kind == "label" else self.options[option] in (self.labels[code] or ())
+        return self.options[option] in (self.labels[code] or ()) if self.kind == "labels" else code == option
 
     def numbers(self, option: int | None = None) -> Any:
         """For `Evidence.recoded`: each label as a float, or with an `option`, 1 if it has that."""

@@ -28,6 +28,9 @@ _OF_LABELS = (
     "among the others, in each group on its own, with intervals from Jeffreys' posteriors."
 )
 _OF_A_SAMPLE = "They are carried from the sample to all records with Clopper and Pearson's bounds."
+_OF_MATCHES = (
+    "They come from Jeffreys' posteriors for matched and unmatched records, and take the checks to be right."
+)
 _OF_FITS = (
     "Any mean of numbers or linear fit uses a regression estimator, which predicts the checked value from the answer "
     "and the terms, with a small-sample sandwich variance; a fit's interval also has the sampling error of the records "
@@ -49,7 +52,7 @@ def write(batch: BatchSpan) -> str:
         said = ["**Intervals.**"]
         if any(checks.audit.field in countable_fields(table.start.schema) for checks in audits):
             said += [_OF_LABELS, _OF_A_SAMPLE] if table.stored < table.start.total else [_OF_LABELS]
-        parts.append(" ".join([*said, _OF_FITS]))
+        parts.append(" ".join([*said, _OF_FITS if table.rows is None else _OF_MATCHES]))
     else:
         is_partial = table.stored < table.start.total or table.predicted
         sample = "Intervals are for the answers that the model would give to all records, with its mistakes."
@@ -132,7 +135,12 @@ def _question(table: RecordTable) -> Iterator[str]:
 
 
 def _type(schema: dict[str, object]) -> Iterator[str]:
-    if one := schemas.labels(schema) or schemas.listed_labels(schema):
+    if isinstance(rows := schema.get(schemas.ROWS), dict) and isinstance(numbers := schema["enum"], list):
+        yield (
+            f"**Answers.** Each is one of {plural(len(rows), 'row')} of another table, or none. The model chose among "
+            f"the {len(numbers) - 1:,} spelled most like the record, in a random order."
+        )
+    elif one := schemas.labels(schema) or schemas.listed_labels(schema):
         how_many = "one" if schemas.labels(schema) else "any number"
         yield f"**Answers.** Each is {how_many} of: {_literal(', '.join(map(str, one)))}."
     else:

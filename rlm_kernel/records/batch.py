@@ -34,6 +34,9 @@ _ONLY_A_COPY = (
     "This batch is a copy, such as a pickle, and {}. Take it from its run's .batches, or make the same call again, "
     "which reuses its answers."
 )
+_NO_MAP = (
+    "These results come from several maps, so they have no table, audit or corrections. Use .to_pandas()."
+)
 
 # Takes the batch, its ledger, the slots to ask for, and a function that fills some of the batch's slots.
 # Its keywords are new limits.
@@ -50,6 +53,7 @@ class Batch(list[Any]):
     # What belongs to each record. It follows assignments and nothing else, so that any other change to the
     # list shows as a difference, even one that C code made.
     _by_record: list[Any] | None = None
+    _is_copy = False
     _exchanged = False  # Whether it was out of order when it was copied.
 
     def _put(self, slots: Sequence[int], results: Sequence[Any], origin: Origin) -> None:
@@ -268,7 +272,11 @@ class Batch(list[Any]):
 
     def _lined_up(self, *, refresh: bool = True) -> Ledger:
         if (ledger := self._ledger) is None:
-            raise ConfigError(_ONLY_A_COPY.format("no longer knows its records"))
+            raise ConfigError(
+                _ONLY_A_COPY.format("no longer knows its records")
+                if self._by_record is None or self._is_copy
+                else _NO_MAP
+            )
         self._require_order()
         if refresh and ledger.refresh and ledger.span:
             ledger.refresh(ledger.span)
@@ -386,13 +394,26 @@ class Batch(list[Any]):
         return Batch, (list(self),), state | {"_ledger": copy.copy(self._ledger)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _by_record=list(self))
+        vars(self).update(state, _by_record=list(self), _is_copy=True)
 
 
 def new_batch(ledger: Ledger, results: list[Any]) -> Batch:
     batch = Batch(results)
     vars(batch).update(_ledger=ledger, _index=ledger.index, _by_record=results)
     batch._follow()
+    return batch
+
+
+def plain_batch(results: list[Any], index: Any) -> Batch:
+    """Results that no one map gave, so that they have an index and no records."""
+    batch = Batch(results)
+    vars(batch).update(_index=index, _by_record=list(results))
+    return batch
+
+
+def searchable(batch: Batch, search: Callable[[Sequence[Any]], list[Any]]) -> Batch:
+    """Give a batch of matches the means for its audit to look beyond the candidates."""
+    vars(batch)["_ledger"].search = search
     return batch
 
 

@@ -170,7 +170,7 @@ class BatchRunner:
         new = sorted(set(range(len(slots))).difference(known))
 
         def keyed() -> Iterator[tuple[Sequence[int], list[str]]]:
-            yield from table.keyed()
+            yield from table.keyed(as_sent=True)
             yield from (([slots[at] for at in some], found) for some, found in items.keyed(new))
 
         before = keys.numbers(keys.twins(keyed))

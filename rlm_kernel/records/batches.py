@@ -154,7 +154,13 @@ def _ask_judge(findings: Findings, records: list[Any], model: Any) -> Iterator[A
     start = findings.batch.start
     request = replace(_request(start), per_call=1, dedupe=True, distill=None, repeat=OF_A_JUDGE)
     records_of = Records.of(records, findings.batch.trace.images.ids)
-    ledger = linked(Ledger(start.kind, records_of, None, findings.labelling.return_type))
+    wanted = findings.labelling.return_type
+    if wanted.rows is not None:  # An audit may offer more candidates than the batch did.
+        most = max(len(record["candidates"]) for record in records)
+        wanted = ReturnType(
+            wanted.marked | {"enum": [*range(1, max(most + 1, len(wanted.marked["enum"]))), None]}
+        )
+    ledger = linked(Ledger(start.kind, records_of, None, wanted))
     ledger.ask = _Asker(sender(request, model, {}, BatchSettings(calls_only=True)), becomes_last=False)
     answers, stop = new_batch(ledger, [Failure(0, *STOPPED)] * len(records)), None
     try:

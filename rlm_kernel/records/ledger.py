@@ -53,6 +53,7 @@ class Ledger:
     asking: threading.RLock = field(default_factory=threading.RLock)
     span: BatchSpan | None = None
     system: str | None = None
+    search: Callable[[Sequence[Any]], list[Any]] | None = None  # For matches: looks beyond the candidates.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has no trace and no model. Its type is a schema, since a class may have no pickle."""
@@ -152,6 +153,8 @@ class Ledger:
             if not isinstance(value, str):
                 raise ReturnTypeError("this batch has no `returns`, so its answers are str")
             return Answer(value, value)
+        if wanted.rows is not None:
+            return wanted.of_row(value)
         if spelled and isinstance(value, str | int | float) and not values.is_blank(value):
             return wanted.answer(values.jsonable(value))
         checked = wanted.check(value)

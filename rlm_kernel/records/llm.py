@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import signature
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
 
 from .. import values
 from ..answers.failure import Failure, refuse_failures
@@ -27,12 +27,13 @@ if TYPE_CHECKING:
     from .rows import Records
 
 P = ParamSpec("P")
+T_co = TypeVar("T_co", covariant=True)
 
 
-class Estimable(Protocol[P]):
-    def __call__(self, *arguments: P.args, **options: P.kwargs) -> Batch: ...
+class Estimable(Protocol[P, T_co]):
+    def __call__(self, *arguments: P.args, **options: P.kwargs) -> T_co: ...
     def estimate(self, *arguments: P.args, **options: P.kwargs) -> CostEstimate: ...
-    async def aio(self, *arguments: P.args, **options: P.kwargs) -> Batch: ...
+    async def aio(self, *arguments: P.args, **options: P.kwargs) -> T_co: ...
 
 
 class WithAio(Protocol[P]):
@@ -56,7 +57,7 @@ class _Plan:
     sample: int | None = None
 
 
-def _estimable(plan: Callable[P, _Plan]) -> Estimable[P]:
+def _estimable(plan: Callable[P, _Plan]) -> Estimable[P, Batch]:
     """Makes the function that carries out a plan, with an `estimate` that takes the same arguments."""
 
     @wraps(plan)
@@ -81,7 +82,7 @@ def _estimable(plan: Callable[P, _Plan]) -> Estimable[P]:
     for function, gives in ((carry_out, "Batch"), (estimate, "CostEstimate")):
         vars(function)["__signature__"] = signature(plan).replace(return_annotation=gives)
     vars(carry_out)["estimate"], estimate.__qualname__ = estimate, f"{plan.__name__}.estimate"
-    return cast("Estimable[P]", _with_aio(carry_out))
+    return cast("Estimable[P, Batch]", _with_aio(carry_out))
 
 
 @_with_aio

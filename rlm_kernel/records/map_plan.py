@@ -80,7 +80,9 @@ class LabelRunner(MapRunner):
         return min(max(least_paid(self._request.distill) - answered, 0) / max(wanted, 1), 1)
 
     def _ways_to_spend_less(self, packs: Packs) -> str:
-        could_distill = not (self._distills or self._images) and sum(map(len, packs)) > 3 * least_paid(0.95)
+        could_distill = not (
+            self._distills or self._images or (self._return_type and self._return_type.rows)
+        ) and sum(map(len, packs)) > 3 * least_paid(0.95)
         return "sample=, label every row for less with distill=0.95" if could_distill else "sample="
 
     def _estimate(self, packs: Packs, reused: int) -> CostEstimate:

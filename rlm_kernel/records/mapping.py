@@ -101,7 +101,11 @@ class MapRunner(BatchRunner):
 
     def _how_to_ask_pack(self, pack: Sequence[int]) -> dict[str, Any]:
         wanted = self._return_type
-        own = list(map(self._job.wanted, pack)) if wanted and wanted.has_quotes else ()
+        own = (
+            list(map(self._job.wanted, pack))
+            if wanted and (wanted.has_quotes or wanted.rows is not None)
+            else ()
+        )
         return {
             "schema": packing.structured(wanted),
             "lines": packing.reply_lines(len(pack), wanted),

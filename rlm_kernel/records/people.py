@@ -208,7 +208,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
     # A new label comes after those that it follows, even if this clock is behind the one that they were given by.
     earlier = (labels.seconds(each) + _TICK for slot in given for each in table.given.get(slot, ()))
     now = labels.stamp(max([time.time(), *earlier]))
-    for (slot, own), key in zip(given.items(), table.records.keys(list(given)), strict=True):
+    for (slot, own), key in zip(given.items(), table.keys_of(list(given)), strict=True):
         label: Any = {
             "question": question,
             "record": key,

@@ -193,8 +193,10 @@ def _answer_keys(batch: BatchSpan) -> dict[int, str]:
     """The key of each slot's answer. Identical records have one each, unless the batch had `dedupe`."""
     assert batch.table
     if not (batch.start.dedupe or batch.kind == "llm"):
-        return dict(batch.table.numbered_keys())
-    pairs = (pair for slots, found in batch.table.keyed() for pair in zip(slots, found, strict=True))
+        return dict(batch.table.numbered_keys(as_sent=True))
+    pairs = (
+        pair for slots, found in batch.table.keyed(as_sent=True) for pair in zip(slots, found, strict=True)
+    )
     return {slot: keys.numbered(key, batch.nth) for slot, key in pairs}
 
 

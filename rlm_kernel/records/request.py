@@ -11,6 +11,7 @@ from ..answers.returns import ReturnType
 from ..errors import ConfigError
 from ..trace.events import IndexForm, Layout
 from ..trace.spans import BatchSpan
+from .keys import record_keys
 
 # The fields of a request that `BatchStarted` has too.
 STORED = ("kind", "system", "instruction", "max_tokens", "per_call", "dedupe", "distill", "name")
@@ -83,6 +84,8 @@ class BatchRequest:
 
     def wanted(self, return_type: ReturnType, position: int) -> ReturnType:
         """The type for one item, in which its quotes must occur unless the type names other texts."""
+        if return_type.rows is not None:
+            return return_type.among(record_keys(list(self.items[position]["candidates"].values())))
         if not return_type.has_quotes or return_type.texts:
             return return_type
         layout = self.layouts[position] if self.layouts else None

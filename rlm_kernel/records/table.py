@@ -5,10 +5,11 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Literal
 
+from ..answers import schemas
 from ..trace import events as ev
 from . import keys, labels
 from .chunks import UNSTORED, Chunked, assign
@@ -43,6 +44,7 @@ class RecordTable:
         self.causes: dict[str, str] = {}
         # Only in the process that made the batch, which has its classes and its model.
         self.ledger: Any = None
+        self.wider: dict[int, Any] = {}  # For matches: what an audit found beyond the candidates.
         # For each `Batch` of these records, the method by which it learns that some slots have changed.
         self.followers: list[weakref.WeakMethod[Callable[[Sequence[int]], None]]] = []
 
@@ -82,14 +84,26 @@ class RecordTable:
         """The slots of the stored records, as identical ones are counted."""
         return chain.from_iterable(self.added)
 
-    def keyed(self) -> Iterator[tuple[Sequence[int], list[str]]]:
-        """The slots of the stored records with their keys, a chunk at a time."""
-        return ((slots, self.records.keys(slots)) for slots in list(self.added))
+    @cached_property
+    def rows(self) -> dict[str, Any] | None:
+        """For matches: by key, the label of each row that an answer may name."""
+        return (self.start.schema or {}).get(schemas.ROWS)
 
-    def numbered_keys(self) -> Iterator[tuple[int, str]]:
+    def keys_of(self, slots: Sequence[int]) -> list[str]:
+        """The keys by which people's labels know these records. A match's candidates may change, and are left out."""
+        if self.rows is None:
+            return self.records.keys(slots)
+        return keys.record_keys([record["record"] for record in self.records.at(slots)])
+
+    def keyed(self, *, as_sent: bool = False) -> Iterator[tuple[Sequence[int], list[str]]]:
+        """The slots of the stored records with their keys, a chunk at a time. Answers go by a record `as_sent`."""
+        keys_of = self.records.keys if as_sent else self.keys_of
+        return ((slots, keys_of(slots)) for slots in list(self.added))
+
+    def numbered_keys(self, *, as_sent: bool = False) -> Iterator[tuple[int, str]]:
         """Each stored slot with a key that is its own, even among identical records."""
-        before = keys.numbers(keys.twins(self.keyed))
-        for slots, found in self.keyed():
+        before = keys.numbers(keys.twins(partial(self.keyed, as_sent=as_sent)))
+        for slots, found in self.keyed(as_sent=as_sent):
             for slot, key in zip(slots, found, strict=True):
                 yield slot, keys.numbered(key, before.get(slot, 0))
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from .. import values
 from ..answers.failure import Failure
 from ..inputs.passage import partition
+from ..operators.functions import llm_dedupe, llm_match, llm_top
 from ..records.batch import Batch
 from ..records.llm import llm, llm_batch, llm_map
 from ..refine.discovery import llm_codebook
@@ -37,6 +38,7 @@ def for_blocks(rlm: object, *, calls: bool) -> dict[str, Any]:
     if calls:
         names |= {"llm": llm, "llm_batch": llm_batch, "llm_map": llm_map, "Failure": Failure}
         names |= {"rlm": rlm, "rlm_batch": rlm_batch, "rlm_query": rlm, "rlm_query_batched": rlm_batch}
+        names.update(llm_match=llm_match, llm_dedupe=llm_dedupe, llm_top=llm_top)
         names.update(llm_codebook=llm_codebook, llm_query=llm_query, llm_query_batched=llm_query_batched)
     return names
 

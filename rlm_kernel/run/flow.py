@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..trace.run_span import RunSpan
 
 KINDS = {kind: kind for kind in ("llm", "llm_batch", "llm_map", "llm_codebook", "rlm", "rlm_batch")}
+KINDS |= dict.fromkeys(("llm_match", "llm_dedupe", "llm_top"), "llm_map")
 KINDS |= {"llm_query": "llm", "llm_query_batched": "llm_batch"}
 KINDS |= {"rlm_query": "rlm", "rlm_query_batched": "rlm_batch"}
 DISCOVERY = "llm_codebook-"  # How the names of that function's batches start.
@@ -37,8 +38,11 @@ def _nodes(node: ast.AST, *, prompts: bool = True) -> Iterator[ast.AST]:
     yield node
     inside: Iterable[ast.AST] = ast.iter_child_nodes(node)
     if isinstance(node, ast.Call) and called(node) in KINDS and not prompts:
-        records = [*node.args[1:2], *(each.value for each in node.keywords if each.arg == "records")]
-        inside = records if called(node) in ("llm_map", "llm_codebook") else ()
+        records = [
+            *node.args[1:3],
+            *(each.value for each in node.keywords if each.arg in ("records", "left", "right")),
+        ]
+        inside = records if KINDS[called(node)] in ("llm_map", "llm_codebook") else ()
     for child in inside:
         yield from _nodes(child, prompts=prompts)
 

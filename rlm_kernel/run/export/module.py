@@ -18,7 +18,7 @@ from ...support.text import digest
 from ..flow import ENDS_A_RUN, KINDS, Program, called
 
 _OURS = {"Failure", "Quote", "llm", "llm_batch", "llm_map", "partition", "rlm", "rlm_batch"}
-_OURS |= {"Codebook", "llm_codebook"}
+_OURS |= {"Codebook", "llm_codebook", "llm_match", "llm_dedupe", "llm_top"}
 # A kernel adds builtins that a script will not have.
 _ADDED = {*_OURS, *ENDS_A_RUN, "display", "get_ipython", "Batch", "Run", "Scripted"}
 _ADDED |= {"BudgetError", "CallError", "ConfigError", "RLMError", "RunError", "TraceError"}

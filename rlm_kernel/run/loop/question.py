@@ -18,6 +18,7 @@ from ...trace import events as ev
 
 RESERVED = frozenset(
     {"context", "RETURN", "rlm", "rlm_batch", "llm", "llm_batch", "llm_map", "llm_codebook", "partition"}
+    | {"llm_match", "llm_dedupe", "llm_top"}
     | {"llm_query", "llm_query_batched", "rlm_query", "rlm_query_batched", "FINAL", "SUBMIT"}
 )
 

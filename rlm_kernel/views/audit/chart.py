@@ -43,7 +43,10 @@ class Chart(NamedTuple):
         labelling, labelled, table = figures.labelling, figures.labelled, figures.table
         assert table
         look, top = Look("Count", "count"), len(labelled.said)
-        if labelling.kind == "number":
+        if labelling.kind == "match":
+            both = zip(("precision", "recall"), figures.of_matches(), strict=True)
+            look, rows, top = Look("Share", "share"), [Row(name, math.nan, *each) for name, each in both], 0
+        elif labelling.kind == "number":
             numpy, outcome = require("numpy", "tables"), Outcome(figures)
             said = [each for each in labelling.numbers()[labelled.said] if not math.isnan(each)]
             _, *corrected = outcome.mean_of(numpy.arange(top), 0.95, 1)
@@ -60,7 +63,7 @@ class Chart(NamedTuple):
     def draw(self, *, with_raw: bool = True) -> Html:
         """`with_raw` shows the model's own figures, which would sway someone who is still judging."""
         rows = self.rows if with_raw else [row._replace(labelled=math.nan) for row in self.rows]
-        headings = ("Label", "Model's count", "Corrected") if self.top else ("", "Model's mean", "Corrected")
+        headings = ("Label", "Model's count", "Corrected") if self.top else ("", "Model's mean", "Estimate")
         more = "The rest are in counts()." if len(rows) > bars.MOST_ROWS else ""
         return join([bars.draw(rows, self.look, headings, top=self.top), faint(more)])
 
@@ -94,7 +97,8 @@ def lines(run: RunSpan) -> list[str]:
     for chart in of_run(run):
         found.append(f"{chart.question} {chart.agreement} Corrected, with 95% intervals:")
         found += (
-            f"  {format.line(name, 60)}: {estimate} ({low} to {high}); the model has {raw}"
+            f"  {format.line(name, 60)}: {estimate} ({low} to {high})"
+            + (f"; the model has {raw}" if raw else "")
             for name, raw, estimate, low, high in chart.cells()[:_IN_ORDER]
             if estimate
         )

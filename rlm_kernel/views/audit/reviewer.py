@@ -47,10 +47,11 @@ class Reviewer:
         if message.get("turn") != self._turn:
             return
         labelling, problem = self.review.findings.labelling, ""
-        options = range(len(labelling.options))
+        choices = self.review.choices()
+        options = range(len(choices))
         match message:
-            case {"review": "give", "code": int(code)} if labelling.kind == "label" and code in options:
-                self.review.give(code)
+            case {"review": "give", "code": int(code)} if labelling.kind != "labels" and code in options:
+                self.review.give(choices[code][0])
             case {"review": "enter", "ticked": list(ticked), "text": str(text)}:
                 try:
                     self.review.give(labelling.entered([at for at in options if at in ticked], text))
@@ -109,6 +110,7 @@ class Reviewer:
         body: list[Content] = []
         if slot is not None:
             record, names = findings.table.records[slot], file_names(findings.table.layouts.get(slot))
+            record = record if findings.table.rows is None else record["record"]
             question = spaced(report.field(findings), clip(findings.batch.start.instruction, 2000))
             body = [
                 tag("p.question", question),
@@ -157,14 +159,14 @@ class Reviewer:
         searched, is_list = len(labelling.options) > _KEYS, labelling.kind == "labels"
         choices = (
             _control(
-                "" if searched else f"{code + 1}",
+                "" if searched or at >= _KEYS else f"{at + 1}",
                 format.line(name, 200),
                 title=labelling.definitions.get(name),
                 data_review="tick" if is_list else "give",
-                data_code=code,
+                data_code=at,
                 aria_pressed=str(before is not None and labelling.has(before, code)).lower(),
             )
-            for code, name in enumerate(labelling.option_names)
+            for at, (code, name) in enumerate(self.review.choices())
         )
         search = text_box("Type part of a label, then Enter") if searched else None
         done = spaced(
@@ -175,7 +177,7 @@ class Reviewer:
         return tag(
             "div.choices.passing",
             search,
-            tag("div.labels", choices),
+            tag("div.labels.rows-to-match" if labelling.kind == "match" else "div.labels", choices),
             tag("div.line", done) if is_list else None,
         )
 

@@ -44,11 +44,11 @@ def _facts(table: RecordTable, slot: int) -> Html:
     if slot in table.disputes:
         facts["Disputed"] = table.disputes[slot].message
     elif corrected:
-        facts["Corrected"] = table.value(slot)
+        facts["Corrected"] = readable.answer(table, slot)
     if isinstance(result, ev.RecordsPredicted):
         facts["Predicted by a classifier"] = table.answers[slot]
     elif isinstance(result, ev.RecordsAnswered):
-        facts["Model said" if corrected else "Answer"] = table.answers[slot]
+        facts["Model said" if corrected else "Answer"] = readable.shown(table, slot, table.answers[slot])
     elif result:
         facts["Failure"] = f"{result.kind}: {result.message}"
     drawn = list(map(quotes.draw, traced.of_record(table, slot)[:MOST_SHOWN]))

@@ -50,6 +50,8 @@ class RecordSheet(Sheet):
         table = self.table
         if column < FIRST_FIELD:
             return readable.all_beside_index(table) if column else table.labels or range(self.size)
+        if table.rows is not None:
+            return [readable.answer(table, slot) for slot in range(self.size)]
         answers = table.answers.copy()
         if table.answered < self.size:
             pairs = zip(answers, table.results, strict=True)

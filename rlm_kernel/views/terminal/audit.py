@@ -11,7 +11,6 @@ from typing import Any, TextIO
 
 from ...audit.audit import Findings, Review
 from ...audit.differences import Differences
-from ...audit.labelling import Labelling
 from ...errors import ReturnTypeError
 from ...records import readable
 from ...support.text import clip, plural
@@ -27,6 +26,7 @@ _WANTED = {
     "label": "A label or part of one",
     "labels": "A label to tick, or Enter when done",
     "number": "A number",
+    "match": "The number of its match",
 }
 
 
@@ -47,7 +47,7 @@ def review(session: Review) -> None:
             with _single_keys(keys):
                 _go_through(session, partial(_pressed, names, keys, say), say)
         else:
-            _go_through(session, partial(_typed, labelling, ask, say), say)
+            _go_through(session, partial(_typed, session, ask, say), say)
         say(f"\n{report(session.findings)}")
         if session.skipped:
             say(format.skipped(session.skipped))
@@ -55,7 +55,7 @@ def review(session: Review) -> None:
 
 def review_by_input(session: Review) -> None:
     """The same in the input box of a front end that draws no widget."""
-    _go_through(session, partial(_typed, session.findings.labelling, input, print), print)
+    _go_through(session, partial(_typed, session, input, print), print)
 
 
 def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[..., None]) -> None:
@@ -67,7 +67,12 @@ def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[
         while (slot := session.slot) is not None:
             before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
             say(f"\n--- Record {session.at + 1:,} of {len(session.slots):,}{before}")
-            say(clip(readable.text(findings.table.records[slot]), _RECORD_CHARS))
+            record = findings.table.records[slot]
+            say(
+                clip(
+                    readable.text(record if findings.table.rows is None else record["record"]), _RECORD_CHARS
+                )
+            )
             if isinstance(choice := choose(), int):
                 session.give(choice)
                 say(names[choice])  # A running score would give away what the model said.
@@ -114,13 +119,16 @@ def _key(keys: TextIO) -> str:
     return "escape"
 
 
-def _typed(labelling: Labelling, ask: Callable[[str], str], say: Callable[..., None]) -> int | str:
+def _typed(session: Review, ask: Callable[[str], str], say: Callable[..., None]) -> int | str:
     """Ask for a number, or for labels by name. Part of a name lists those that have it, to be chosen by number."""
-    names, ticked = labelling.option_names, list[int]()
-    is_numbered = labelling.kind == "labels" and len(names) <= _KEYS  # Then each label keeps its number.
+    labelling, choices, ticked = session.findings.labelling, session.choices(), list[int]()
+    names = [name for _, name in choices]
+    # Then each label keeps its number.
+    is_numbered = labelling.kind == "match" or (labelling.kind == "labels" and len(names) <= _KEYS)
     listed = list(range(len(names))) if is_numbered else []
     if is_numbered:
-        say("  ".join(f"[{at}] {name}" for at, name in enumerate(names, 1)))
+        gap = "\n" if labelling.kind == "match" else "  "
+        say(gap.join(f"[{at}] {format.line(name, 200)}" for at, name in enumerate(names, 1)))
     while True:
         text = ask(f"{_WANTED[labelling.kind]}; or /b back, /s skip, /q quit: ").strip().casefold()
         if text == "/q":
@@ -145,8 +153,8 @@ def _typed(labelling: Labelling, ask: Callable[[str], str], say: Callable[..., N
             listed = listed if is_numbered else found
             lines = [f"  {at}. {names[code]}" for at, code in enumerate(listed, 1) if code in found]
             say("\n".join(lines) or "No label has that.")
-        elif labelling.kind == "label":
-            return best[0]
+        elif labelling.kind != "labels":
+            return choices[best[0]][0]
         else:
             ticked = sorted(set(ticked) ^ set(best))
             say(f"So far: {', '.join(names[code] for code in ticked) or 'none'}")

@@ -1,0 +1,1 @@
+"""Matching, merging duplicates and ranking, each built on `llm_map`."""

@@ -1,0 +1,102 @@
+"""What the operators share: a table that is read once, and the forms in which each can be called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from .. import values
+from ..answers import schemas
+from ..answers.failure import refuse_failures
+from ..answers.returns import ReturnType
+from ..errors import CallError, ConfigError
+from ..records import keys, rows
+from ..records.batch import Batch
+from ..records.estimate import CostEstimate
+from ..support.text import digest
+from .shortlist import spelled
+
+
+class Table:
+    """Records as they are sent. Identical ones have one key, and `distinct` has the position of the first of each."""
+
+    def __init__(self, given: Any, name: str) -> None:
+        read = rows.read(given, name, by_row=True)
+        rendered = rows.Records(read, at_once=True)
+        self.records, self.index, self._skipped = list(rendered.rendered), read.index, read.index_fields
+        if rendered.unreadable:
+            slot, reason = min(rendered.unreadable.items())
+            raise ConfigError(f"Record {slot} of {name} cannot be sent. {reason}")
+        if rendered.attachments.ids:
+            raise ConfigError(f"{name} has images, and only text can be matched or ranked.")
+        self.keys, self.first = keys.record_keys(self.records), dict[str, int]()
+        for at, key in enumerate(self.keys):
+            self.first.setdefault(key, at)
+        self.distinct = sorted(
+            self.first.values(), key=self.keys.__getitem__
+        )  # So that their order is of no account.
+        self.labels = list(range(read.count)) if self.index is None else self.index.tolist()
+        self._name = name
+
+    def require_unique_labels(self) -> None:
+        if len(set(self.labels)) < len(self.labels):
+            raise ConfigError(
+                f"The answer is labels of the index of {self._name}, and some are repeated. Call .reset_index()."
+            )
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [spelled(record, self._skipped) for record in self.records]
+
+    def row_type(self, candidates: int, labels: Sequence[Any]) -> ReturnType:
+        """The type of a choice among so many of these rows, whose value is that row's entry in `labels`."""
+        before = keys.numbers(keys.twins(lambda: [(range(len(self.keys)), self.keys)]))
+        named = {keys.numbered(key, before.get(at, 0)): labels[at] for at, key in enumerate(self.keys)}
+        return ReturnType({"enum": [*range(1, candidates + 1), None], schemas.ROWS: named})
+
+    def offer(self, record: Any, positions: Iterable[int]) -> dict[str, Any]:
+        """A record with these rows as its candidates. Models favour the first, so the order is by a hash."""
+        [own] = keys.record_keys([record])
+        shuffled = sorted(positions, key=lambda at: digest(own, self.keys[at]))
+        return {
+            "record": record,
+            "candidates": {str(nth): self.records[at] for nth, at in enumerate(shuffled, 1)},
+        }
+
+
+def check(function: str, instruction: Any, options: dict[str, Any], *refused: str) -> None:
+    refuse_failures(instruction)
+    if not isinstance(instruction, str) or not instruction.strip():
+        raise ConfigError(
+            f"{function} takes the instruction first, as a str, not {values.preview(instruction, 60)}."
+        )
+    if name := min(options.keys() & {"returns", "distill", *refused}, default=None):
+        raise ConfigError(f"{function} takes the keywords of llm_map but for {name}.")
+
+
+def answers(batch: Batch, function: str) -> list[Any]:
+    """All the answers of a step on which later ones build."""
+    if batch.failures and (failures := batch.retry().failures):
+        raise CallError(
+            f"{function} stopped, as {len(failures):,} of its questions got no answer ({failures[0].kind}): "
+            f"{failures[0].message} The same call goes on from here.",
+            failures[0].kind,
+        )
+    return list(batch)
+
+
+def on_one_budget(work: Callable[[], Any]) -> Any:
+    from ..run.export.function import wrap
+
+    return wrap(work, None, {})()
+
+
+def scaled(first: CostEstimate, factor: float) -> CostEstimate:
+    """The estimate of a job of several steps, from that of its `first`."""
+    calls, read, written = (
+        round(factor * each) for each in (first.calls, first.input_tokens, first.output_tokens)
+    )
+    return CostEstimate(
+        calls, read, written, first.cost and factor * first.cost, first.reused, least_cost=first.cost
+    )
