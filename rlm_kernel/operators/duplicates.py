@@ -49,7 +49,7 @@ class Deduplication:
         return function(self._instruction, offers, returns=self._type, **self._options)
 
     def estimate(self) -> CostEstimate:
-        return scaled(self._map(llm_map.estimate, self._questions(set(self._members))), _USUAL_COST)
+        return scaled(self._map(llm_map.estimate, self._questions(set(self._members), 0)), _USUAL_COST)
 
     def run(self) -> Batch:
         on_one_budget(self._merge_all)

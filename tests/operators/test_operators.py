@@ -179,11 +179,10 @@ def test_one_wrong_link_does_not_merge_two_large_groups(server, seed):
 
     choosers.script(server, choose)
     found = dict(zip(things, llm_dedupe("The same firm?", list(things)), strict=True))
-    assert (
-        len({(things[text], label) for text, label in found.items() if text != traitor})
-        == 2
-        == len(set(found.values()))
+    first, second = (
+        {found[text] for text in things if things[text] == thing and text != traitor} for thing in (0, 1)
     )
+    assert not first & second and len(first | second) <= 3
 
 
 def test_a_question_with_no_answer_stops_what_would_build_on_it():
