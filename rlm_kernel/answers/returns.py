@@ -142,7 +142,9 @@ class ReturnType:
         if values.is_blank(label):
             return Answer(None, None)
         if not isinstance(label, int | float | str) or isinstance(label, bool) or label not in self._keys:
-            raise ReturnTypeError("it is no label of the index of the rows to match with")
+            raise ReturnTypeError(
+                "it is no label of the index of the rows to match with, nor None (in a sheet, -)"
+            )
         return self.answer(self._keys[label])
 
     def _chosen(self, data: Any) -> Answer:

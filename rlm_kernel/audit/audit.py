@@ -212,7 +212,7 @@ class Report:
             else self._index.take(slots)
         )
         return pandas.DataFrame(
-            {"record": list(self._findings.table.records.at(slots)), **columns}, index, dtype=object
+            {"record": list(map(self._findings.table.subject, slots)), **columns}, index, dtype=object
         )
 
     def _labels(self) -> list[Any]:
@@ -280,7 +280,15 @@ class Audit(Report):
     @property
     def unchecked(self) -> Any:
         """A DataFrame of each distinct `record` in the sample that has no verdict yet, as for a spreadsheet."""
-        return self._frame(sorted(self._findings.distinct(self._findings.unchecked(self._size))))
+        slots, table = (
+            sorted(self._findings.distinct(self._findings.unchecked(self._size))),
+            self._findings.table,
+        )
+        if (rows := table.rows) is None:
+            return self._frame(slots)
+        offers = (matches.offered(table, slot).items() for slot in slots)
+        listed = ["\n".join(f"{rows[key]}: {readable.text(row)}" for key, row in each) for each in offers]
+        return self._frame(slots, candidates=listed)
 
     def by_label(self) -> Any:
         """A DataFrame by label of `precision` and `recall`, each with the `_low` and `_high` of its 95% interval."""

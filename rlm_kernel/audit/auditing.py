@@ -80,7 +80,7 @@ def _look_wider(findings: Findings, size: int, search: Callable[[list[Any]], lis
     unmatched = [slot for slot in drawn if table.answers[slot] is None and not table.failure(slot)]
     if slots := [slot for slot in unmatched[: matches.SEARCHED] if slot not in table.wider]:
         last = scope.state.last_batch
-        table.wider.update(zip(slots, search([table.records[slot]["record"] for slot in slots]), strict=True))
+        table.wider.update(zip(slots, search([table.subject(slot) for slot in slots]), strict=True))
         scope.state.last_batch = last
 
 

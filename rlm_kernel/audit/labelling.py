@@ -123,6 +123,9 @@ class Labelling:
         if self.kind == "labels" and isinstance(cell, str):
             parts = [cell] if cell in self.options else re.split("[,;]", cell.strip("[] "))
             return self.code([part.strip("'\" ") for part in parts if part.strip()])
+        if self.kind == "match" and isinstance(cell, str):  # A dash makes texts of a column's numbers.
+            as_written = {"-": None} | {str(label): label for label in (self.label_type.rows or {}).values()}
+            return self.code(as_written.get(cell.strip(), cell))
         if cell in (0, 1) and any(option is True for option in self.options):
             return self.code(bool(cell))
         return self.code(cell)

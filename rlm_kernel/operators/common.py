@@ -75,6 +75,11 @@ def check(function: str, instruction: Any, options: dict[str, Any], *refused: st
         raise ConfigError(f"{function} takes the keywords of llm_map but for {name}.")
 
 
+def renamed(options: dict[str, Any], step: str) -> dict[str, Any]:
+    """The keywords for a step that asks another question, to which people's labels under the `name` do not apply."""
+    return options | {"name": f"{name} ({step})"} if isinstance(name := options.get("name"), str) else options
+
+
 def answers(batch: Batch, function: str) -> list[Any]:
     """All the answers of a step on which later ones build."""
     if batch.failures and (failures := batch.retry().failures):

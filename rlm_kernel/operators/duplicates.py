@@ -10,10 +10,12 @@ from ..errors import whole_number
 from ..records.batch import Batch, plain_batch
 from ..records.estimate import CostEstimate
 from ..records.llm import llm_map
-from .common import Table, answers, check, on_one_budget, scaled
-from .matching import CHOOSE
+from .common import Table, answers, check, on_one_budget, renamed, scaled
 from .shortlist import Shortlist
 
+_CHOOSE = (
+    "{}\n\nAnswer with the number of one candidate that is the same thing as the record, or null if none is."
+)
 _MOST_ROUNDS = 30  # Groups mostly halve in each.
 _VOTES = 3  # Other pairs of members that are asked about before two groups merge.
 _SEEKERS = 3  # The members by whose texts a group looks for its neighbours.
@@ -27,7 +29,7 @@ class Deduplication:
 
     def __init__(self, instruction: str, records: Any, candidates: int, options: dict[str, Any]) -> None:
         check("llm_dedupe", instruction, options, "sample")
-        self._instruction, self._options = CHOOSE.format(instruction), options
+        self._instruction, self._options = _CHOOSE.format(instruction), renamed(options, "duplicates")
         self._count = whole_number("candidates", candidates, 1)
         self._table = table = Table(records, "records")
         table.require_unique_labels()
@@ -54,7 +56,10 @@ class Deduplication:
     def run(self) -> Batch:
         on_one_budget(self._merge_all)
         table, first = self._table, dict[int, Any]()
-        groups = (self._group[place] for place in self._places)
+        # Nothing says that two records with no text are the same thing.
+        groups = (
+            self._group[place] if self._texts[place].strip() else ~at for at, place in enumerate(self._places)
+        )
         return plain_batch(
             [first.setdefault(*pair) for pair in zip(groups, table.labels, strict=True)], table.index
         )

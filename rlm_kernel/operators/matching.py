@@ -16,7 +16,7 @@ from ..support.text import digest
 from .common import Table, check
 from .shortlist import Shortlist
 
-CHOOSE = "{}\n\nAnswer with the number of the one candidate that matches the record, or null if none does."
+_CHOOSE = "{}\n\nAnswer with the number of the one candidate that matches the record, or null if none does."
 _WIDE, _REACH = 50, 1500  # A wider search takes so many candidates a time, and so many in all.
 
 
@@ -25,7 +25,7 @@ class Matching:
         self, instruction: str, left: Any, right: Any, candidates: int, options: dict[str, Any]
     ) -> None:
         check("llm_match", instruction, options)
-        self._instruction, self._options = CHOOSE.format(instruction), options
+        self._instruction, self._options = _CHOOSE.format(instruction), options
         self._count = whole_number("candidates", candidates, 1)
         rows, self._right = Table(left, "left"), Table(right, "right")
         if not self._right.records:

@@ -9,7 +9,7 @@ from ..errors import require, whole_number
 from ..records.estimate import CostEstimate
 from ..records.llm import llm_map
 from ..support.text import digest
-from .common import Table, answers, check, on_one_budget, scaled
+from .common import Table, answers, check, on_one_budget, renamed, scaled
 
 _RATE = "{}\n\nRate the record for this, from 1 to 10. Keep 9 and 10 for the few that stand out most."
 _RANK = "{}\n\nRank the candidates for this. Answer with all their numbers, starting with the one that stands out most."
@@ -77,9 +77,7 @@ class Ranking:
             {"candidates": {str(nth): table.records[at] for nth, at in enumerate(each, 1)}}
             for each in windows
         ]
-        options: dict[str, Any] = self._options | (
-            {"name": f"{name} (ranks)"} if (name := self._options.get("name")) else {}
-        )
+        options = renamed(self._options, "ranks")
         returns = {"type": "array", "items": {"type": "integer"}, "minItems": 1, "uniqueItems": True}
         orders = answers(
             llm_map(_RANK.format(self._instruction), asked, returns=returns, **options), "llm_top"

@@ -99,6 +99,8 @@ def wording(start: BatchStarted) -> str:
 
 def choices(start: BatchStarted) -> dict[str, str]:
     """A hash of the labels to choose from, for each field that has some. The whole answer's has no name."""
+    if start.schema and schemas.ROWS in start.schema:
+        return {"": digest(sorted(start.schema[schemas.ROWS]))[:8]}
     parts = {"": start.schema, **schemas.fields(start.schema)} if start.schema else {}
     listed = {field: schemas.labels(schema) for field, schema in parts.items()}
     return {field: digest(sorted(map(_sorted_json, each)))[:8] for field, each in listed.items() if each}

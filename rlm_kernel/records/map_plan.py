@@ -49,14 +49,17 @@ class LabelRunner(MapRunner):
         self._about_packs = Asked.of(
             f"packs {question}", route.info.name, self._job.options, 1, route.address
         )
-        self._size: int | None = None  # The most records in a pack, once a check has shown that.
+        # What a check found: the most records for a pack, and on how many records alone that rests.
+        self._size, self._tried = packing.MOST, 0
         if not request.per_call and (store := caller.tree.store):
-            self._size = next(iter(store.find(self._about_packs, ["size"]).values), None)
+            self._size, self._tried = next(
+                iter(store.find(self._about_packs, ["size"]).values), (packing.MOST, 0)
+            )
         self._distills = bool(request.distill)
 
     @property
     def _needs_small_packs(self) -> bool:
-        return bool(self._size and self._size < packing.MOST)
+        return self._size < packing.MOST
 
     def _open_cache(self, start: ev.BatchStarted) -> Cache:
         """Once large packs are known to do harm, no answer from before that is served."""
@@ -65,7 +68,7 @@ class LabelRunner(MapRunner):
         )
 
     def _plan(self, pieces: Iterable[Sequence[int]], most: int = packing.MOST) -> list[Sequence[int]]:
-        return super()._plan(pieces, self._size or most)
+        return super()._plan(pieces, min(self._size, most))
 
     def _first_calls(self, packs: list[Sequence[int]]) -> list[Sequence[int]]:
         # A retry leaves a finished classifier's rows alone, and asks the model for the rest.
@@ -146,7 +149,14 @@ class LabelRunner(MapRunner):
     def _calls_to_check(self, packs: Packs) -> int:
         """How many calls of one record the check of these packs may make. 0 if they are not to be checked."""
         model, records = self._route.model, len(self._job.items)
-        if self._size or self._request.per_call or model is None or isinstance(model, Scripted):
+        if (
+            self._request.per_call
+            or model is None
+            or isinstance(model, Scripted)
+            or self._caller.source.exact
+        ):
+            return 0
+        if self._needs_small_packs or self._tried >= pack_check.ENOUGH_RECORDS:
             return 0
         if records < pack_check.LEAST_RECORDS or len(packs) < 2 or len(packs[0]) < 2:
             return 0
@@ -156,7 +166,10 @@ class LabelRunner(MapRunner):
         ratio = whole.cost / alone.cost if whole.cost and alone.cost else ratio
         paid_for = min(least_paid(self._request.distill), records) if self._request.distill else records
         calls = int(pack_check.SHARE * ratio * len(some) * paid_for / sum(map(len, packs)))
-        return min(calls, pack_check.MOST_CALLS) if calls >= pack_check.FEWEST_CALLS else 0
+        is_worth_it = calls >= max(
+            pack_check.FEWEST_CALLS, 3 * self._tried
+        )  # A weak check is not just repeated.
+        return min(calls, pack_check.MOST_CALLS) if is_worth_it else 0
 
     def _packs_do_harm(self, packs: list[Sequence[int]], calls: int) -> bool:
         """Try a few of the packs, and some of their records alone. Only answers that pass reach the batch."""
@@ -186,9 +199,8 @@ class LabelRunner(MapRunner):
         packed = [(at, answer.data) for answers in held.values() for at, answer in answers.items()]
         random.Random(0).shuffle(packed := sorted(packed))
         found = tree.wait(pack_check.check(dict(packed), size, calls, ask))
-        self._size = found.size if found.harm else None
-        if found.harm or found.tried >= pack_check.ENOUGH_RECORDS:
-            tree.keep(self._about_packs, ["size"], [self._size or packing.MOST])
+        self._size, self._tried = found.size if found.harm else packing.MOST, found.tried
+        tree.keep(self._about_packs, ["size"], [[self._size, self._tried]])
         if found.harm:
             stay = (
                 " Run the map again to replace those that it had before."
@@ -211,6 +223,6 @@ class LabelRunner(MapRunner):
 
     def _tell_of_small_packs(self, why: str) -> None:
         self._caller.tree.notify(
-            f"For this question {self._route.info.name} gets {plural(self._size or 1, 'record')} a call, which costs "
+            f"For this question {self._route.info.name} gets {plural(self._size, 'record')} a call, which costs "
             f"more, and no answer from a larger pack is reused. {why} per_call overrules this."
         )

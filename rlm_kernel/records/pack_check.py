@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 LEAST_RECORDS = 1000  # A smaller map is not checked.
 SHARE = 0.045  # Of a map's estimated cost, so that with the estimate's error it stays under a twentieth.
 FEWEST_CALLS, MOST_CALLS = 12, 130
-ENOUGH_RECORDS = 50  # With fewer, a check that found nothing is not remembered.
+ENOUGH_RECORDS = 50  # With fewer, a check that found nothing gives way to a much larger one.
 FIRST_SHARE = 0.8  # Of the calls. The others are for asking a second time.
 _BY_CHANCE, _LEAST_HARM = 0.035, 0.05
 _SMALLER = (20, 5)

@@ -132,7 +132,8 @@ def notices(batch: BatchSpan, known: list[ev.Label]) -> Iterator[str]:
     if left_out := labelled - applied:
         present = {key for _, found in table.keyed() for key in left_out.intersection(found)}
         if present:
-            yield f"People's labels for {plural(len(present), 'record')} of these do not fit this type, and are left out."
+            why = "do not fit this type" if table.rows is None else "name a row that has changed or gone"
+            yield f"People's labels for {plural(len(present), 'record')} of these {why}, and are left out."
         elif not applied and batch.kind == "llm_map" and not table.start.sample:
             yield (
                 f"People have labelled {plural(len(labelled), 'record')} for {question!r}, and none is among these. "
@@ -157,7 +158,14 @@ def _elsewhere(batch: BatchSpan) -> Iterator[str]:
         return
     for file in folders_of(batch.trace).peoples_files():
         with suppress(ConfigError, OSError):  # A damaged file stops only its own question.
-            if found := dict(_placed(batch.table, file.read())):
+            found, rows = dict(_placed(batch.table, file.read())), batch.table.rows
+            if rows is not None:  # That a record has no match says nothing of which table was meant.
+                found = {
+                    slot: each | {"value": rows[each["value"]]}
+                    for slot, each in found.items()
+                    if each["value"]
+                }
+            if found:
                 latest = max(found.values(), key=lambda label: label["time"])
                 yield (
                     f"People have labelled {plural(len(found), 'record')} of these for another question or wording, "
@@ -186,7 +194,9 @@ def new_among(batch: BatchSpan, data: dict[int, Any]) -> tuple[dict[int, Any], l
         own = [each for each in table.given.get(slot, ()) if each["coder"] == name and "judge" not in each]
         last = max(own, key=lambda label: label["time"], default=None)
         is_repeat = (
-            last and "field" not in last and (last["value"], last.get("choices")) == (value, table.choices)
+            last
+            and "field" not in last
+            and (last["value"], last.get("choices")) == (value, table.choices_for(value))
         )
         if not is_repeat or slot in table.disputes:
             new[slot] = value
@@ -215,7 +225,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
             "coder": name,
             **own,
             "wording": wording,
-            "choices": table.choices,
+            "choices": table.choices_for(own["value"]),
             "time": now,
         }
         standing = labels.standing(table.given.get(slot, ()))

@@ -52,6 +52,10 @@ class RecordTable:
     def choices(self) -> dict[str, str]:
         return keys.choices(self.start)
 
+    def choices_for(self, value: Any) -> dict[str, str]:
+        """What a label with this value was chosen from. A row that matches stays a match, whatever rows come."""
+        return self.choices if self.rows is None or value is None else {}
+
     def had_other_choices(self, label: ev.Label, field: str | None) -> bool:
         """Whether a label for a field was chosen from others than today's. With today's it might have been another."""
         then = label.get("choices", {}).get(field or "")
@@ -88,6 +92,10 @@ class RecordTable:
     def rows(self) -> dict[str, Any] | None:
         """For matches: by key, the label of each row that an answer may name."""
         return (self.start.schema or {}).get(schemas.ROWS)
+
+    def subject(self, slot: int) -> Any:
+        """A record, and for a match without its candidates."""
+        return self.records[slot] if self.rows is None else self.records[slot]["record"]
 
     def keys_of(self, slots: Sequence[int]) -> list[str]:
         """The keys by which people's labels know these records. A match's candidates may change, and are left out."""

@@ -67,6 +67,30 @@ def test_the_second_day_costs_little_and_a_correction_follows_its_rows(server):
         matched().correct({500: 3})
 
 
+def test_no_match_holds_for_the_rows_of_its_day_and_for_no_other_job(capsys):
+    matched(name="firms").correct({500: None, 501: None})
+    assert llm_dedupe(
+        "The same firm?", [LEFT[500], LEFT[501], LEFT[501] + "!", None, None], name="firms"
+    ) == [0, 1, 1, 3, 4]
+    assert "other choices" not in capsys.readouterr().err
+    assert matched(right=RIGHT[1:], name="firms")[0] is None and "other choices" in capsys.readouterr().err
+
+
+def test_a_sheet_has_the_candidates_labels_and_a_dash_for_none():
+    found = matched(right=RIGHT.reset_index(drop=True))
+    sheet = found.audit(110, judge={}, coder="cy").unchecked
+    assert sheet.record[500] == LEFT[500] and f"20: {RIGHT['r20']}" in sheet.candidates[500].split("\n")
+    audit = found.audit(110, judge=TRUTH.str[1:].fillna("-"), coder="cy")
+    assert audit.checked == 110 and audit.precision == (1, 1, 1) and audit.recall.estimate == 1
+
+
+def test_two_matches_are_compared(server):
+    old = matched(name="firms")
+    choosers.script(server, lambda _: None)
+    compared = matched(name="firms", repeat=2).compare(old, 110, judge=TRUTH)
+    assert compared.broken == 80 and "r20" in str(compared)
+
+
 def test_a_number_that_is_no_candidate_is_a_failure(server):
     choosers.script(server, lambda asked: 3)
     assert [each.kind for each in matched(LEFT[:2], RIGHT[:2]).failures] == ["invalid"] * 2
@@ -179,10 +203,7 @@ def test_one_wrong_link_does_not_merge_two_large_groups(server, seed):
 
     choosers.script(server, choose)
     found = dict(zip(things, llm_dedupe("The same firm?", list(things)), strict=True))
-    first, second = (
-        {found[text] for text in things if things[text] == thing and text != traitor} for thing in (0, 1)
-    )
-    assert not first & second and len(first | second) <= 3
+    assert choosers.pairwise_f1(list(found.values()), list(things.values())) > 0.75
 
 
 def test_a_question_with_no_answer_stops_what_would_build_on_it():

@@ -52,6 +52,13 @@ def test_most_rows_are_predicted_and_only_those_are_paid_for_later(server):
     assert set(distilled().table().status) == {"reused"}
 
 
+def test_a_rerun_does_not_check_its_packs_again(server):
+    distilled(per_call=None)
+    assert any(not seen.records for seen in server.requests)
+    server.requests = []
+    assert not distilled(per_call=None).failures and not server.requests
+
+
 def test_new_rows_cost_little(server):
     distilled(TEXTS[:4900])
     before = len(sent(server))

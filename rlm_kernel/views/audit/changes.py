@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ...answers.fitting import spelling
 from ...audit.differences import Differences
 from ...audit.intervals import NONE
 from ...records import readable
@@ -45,8 +44,8 @@ def _rows(found: Differences, most: int) -> tuple[list[list[str]], str]:
     rows = [
         [
             readable.text(table.label(slot)),
-            readable.beside_index(table, slot),
-            spelling(found.old_labelling.labels[found.changes[slot].in_old_type]),
+            readable.text(readable.beside_index(table, slot)),
+            found.old_labelling.names[found.changes[slot].in_old_type],
             names[found.changes[slot].new],
             names[truths[slot]],
             _WORDS[gains[slot]],

@@ -109,8 +109,7 @@ class Reviewer:
         )
         body: list[Content] = []
         if slot is not None:
-            record, names = findings.table.records[slot], file_names(findings.table.layouts.get(slot))
-            record = record if findings.table.rows is None else record["record"]
+            record, names = findings.table.subject(slot), file_names(findings.table.layouts.get(slot))
             question = spaced(report.field(findings), clip(findings.batch.start.instruction, 2000))
             body = [
                 tag("p.question", question),

@@ -67,12 +67,7 @@ def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[
         while (slot := session.slot) is not None:
             before = "" if (code := session.verdict()) is None else f", where you said {names[code]}"
             say(f"\n--- Record {session.at + 1:,} of {len(session.slots):,}{before}")
-            record = findings.table.records[slot]
-            say(
-                clip(
-                    readable.text(record if findings.table.rows is None else record["record"]), _RECORD_CHARS
-                )
-            )
+            say(clip(readable.text(findings.table.subject(slot)), _RECORD_CHARS))
             if isinstance(choice := choose(), int):
                 session.give(choice)
                 say(names[choice])  # A running score would give away what the model said.
