@@ -135,7 +135,9 @@ class ReturnType:
 
     @cached_property
     def _keys(self) -> dict[Any, str]:
-        return {label: key for key, label in (self.rows or {}).items()}
+        return {
+            label: key.partition(".")[0] for key, label in (self.rows or {}).items()
+        }  # Identical rows are one.
 
     def of_row(self, label: Any) -> Answer:
         """The answer that names the row with this label, or with a missing value, none."""

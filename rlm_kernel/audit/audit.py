@@ -85,6 +85,8 @@ class Findings:
         if audit.coder:
             shared["coder"] = audit.coder
         given = {slot: {"value": self.labelling.labels[code]} | shared for slot, code in codes.items()}
+        if table.rows is not None and not audit.sees_all:
+            given = {slot: label | matches.what_was_offered(table, slot) for slot, label in given.items()}
         if audit.judge:
             before = keys.numbers(keys.twins(table.keyed))
             for slot, label in given.items():

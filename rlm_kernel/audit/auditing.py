@@ -50,7 +50,7 @@ def audit(
     else:
         name, before = _audit_of(judge, name, Audits.of(table))
     findings, size = Findings(batch, name, labelling), max(size, before)
-    if ledger.search and (isinstance(judge, str | Model) or judge is None or coder):
+    if ledger.search and not name.sees_all:
         _look_wider(findings, size, ledger.search)
     return Audit(findings, ledger.index, _check(judge, findings, size, ledger, ask_model), size)
 
@@ -79,6 +79,7 @@ def _look_wider(findings: Findings, size: int, search: Callable[[list[Any]], lis
     drawn = islice(Audits.of(table).order(findings.checks), size)
     unmatched = [slot for slot in drawn if table.answers[slot] is None and not table.failure(slot)]
     if slots := [slot for slot in unmatched[: matches.SEARCHED] if slot not in table.wider]:
+        print(f"Looking beyond the candidates for {plural(len(slots), 'unmatched record')}.", file=sys.stderr)
         last = scope.state.last_batch
         table.wider.update(zip(slots, search([table.subject(slot) for slot in slots]), strict=True))
         scope.state.last_batch = last

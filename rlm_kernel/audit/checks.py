@@ -43,6 +43,11 @@ class AuditName(NamedTuple):
     def of_all(self) -> AuditName:
         return self._replace(coder="")
 
+    @property
+    def sees_all(self) -> bool:
+        """Whether the judge of matches may name any row. People and models choose from those that they are shown."""
+        return bool(self.judge) and not self.judge.startswith("the model")
+
     def has(self, label: Label) -> bool:
         """Whether a label is one of its verdicts. One that has no coder's name is anyone's."""
         is_theirs = not self.coder or label["coder"] in (self.coder, "")

@@ -144,9 +144,7 @@ class Figures:
                 "Only an audit of llm_match has one precision and recall. For labels, call .by_label()."
             )
         assert self.table and self.checks and self.evidence
-        judge = self.checks.audit.judge
-        sees_all = bool(judge) and not judge.startswith("the model")
-        return matches.precision_and_recall(self.table, self.labelling, self.evidence, sees_all=sees_all)
+        return matches.precision_and_recall(self.table, self.labelling, self.evidence, self.checks.audit)
 
     def how_far_off(self) -> str:
         """In words: for numbers their mean distance from the verdicts, and for matches precision and recall."""

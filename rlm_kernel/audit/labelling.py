@@ -126,7 +126,11 @@ class Labelling:
         if self.kind == "match" and isinstance(cell, str):  # A dash makes texts of a column's numbers.
             as_written = {"-": None} | {str(label): label for label in (self.label_type.rows or {}).values()}
             return self.code(as_written.get(cell.strip(), cell))
-        if cell in (0, 1) and any(option is True for option in self.options):
+        if (
+            any(option is True for option in self.options)
+            and isinstance(cell, int | float)
+            and cell in (0, 1)
+        ):
             return self.code(bool(cell))
         return self.code(cell)
 

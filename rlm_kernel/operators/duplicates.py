@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from itertools import cycle, islice
 from typing import Any
 
@@ -77,8 +76,7 @@ class Deduplication:
             for link, pairs in ballots.items():
                 # A person's label may name a third member, and counts by its group.
                 groups = [each if each is None else self._group[each] for each in islice(said, len(pairs))]
-                count = Counter(groups)
-                if count[self._group[link[1]]] > count[None] or not count[None]:
+                if groups.count(self._group[link[1]]) > groups.count(None):
                     self._merge(*link)
                 else:
                     self._apart.add(link)
@@ -132,7 +130,10 @@ class Deduplication:
 
     def _ballots(self, one: int, other: int) -> list[Pair]:
         """Pairs of the two groups' members, those of the link itself last."""
-        ones, others = (sorted(self._members[self._group[each]], key=each.__eq__) for each in (one, other))
+        ones, others = (
+            sorted(self._members[self._group[each]], key=lambda member: member in (one, other))
+            for each in (one, other)
+        )
         return list(dict.fromkeys(islice(zip(cycle(ones), cycle(others), strict=False), _VOTES)))
 
     def _merge(self, one: int, other: int) -> None:

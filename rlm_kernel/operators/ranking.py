@@ -1,4 +1,4 @@
-"""`llm_top`: rates every record, and has the leaders ranked against each other, the better half again and again."""
+"""`llm_top`: rates every record, and has the leaders ranked against each other, the better ones again and again."""
 
 from __future__ import annotations
 
@@ -62,7 +62,9 @@ class Ranking:
             wins += self._compare(mixed, len(wins), shift=_WINDOW // 2 * (finals % 2))
             strength = _strengths(ratings, wins)
             field.sort(key=lambda at: -strength[at])
-            finals += is_final if len(field) > _WINDOW else _FINALS
+            if len(field) <= _WINDOW:
+                break
+            finals += is_final
             field = field[: max(round(_KEPT * len(field)), 2 * k, _WINDOW)]
         return field[:k]
 
@@ -78,13 +80,18 @@ class Ranking:
             for each in windows
         ]
         options = renamed(self._options, "ranks")
-        returns = {"type": "array", "items": {"type": "integer"}, "minItems": 1, "uniqueItems": True}
+        returns = {
+            "type": "array",
+            "items": {"type": "integer", "minimum": 1, "maximum": _WINDOW + 1},
+            "minItems": 1,
+            "uniqueItems": True,
+        }
         orders = answers(
             llm_map(_RANK.format(self._instruction), asked, returns=returns, **options), "llm_top"
         )
         wins: list[tuple[int, int]] = []
         for window, order in zip(windows, orders, strict=True):
-            named = [window[nth - 1] for nth in order if 0 < nth <= len(window)]
+            named = [window[nth - 1] for nth in order if nth <= len(window)]
             wins += combinations(named, 2)
             wins += ((one, other) for one in named for other in window if other not in named)
         return wins

@@ -70,7 +70,7 @@ class BatchRunner:
             self._how_to_answer = "Answer yes or no."
         self._waiting: deque[Sequence[int]] = deque()
         self._prefixes = Prefixes(route.info.prompt_cache, request.system)
-        self._has_begun = False
+        self._has_begun, self._distinct = False, len(request.items)
 
     def run(self, parent: str | None, fill: Fill) -> None:
         """Fill every slot.
@@ -135,8 +135,12 @@ class BatchRunner:
 
     def _fill(self, reused: Reused) -> None:
         tree = self._caller.tree
-        tree.wait(reused.settle(tree, self._progress, self._prompt))
-        tree.wait(self._carry_out())
+
+        async def fill() -> None:
+            await reused.settle(tree, self._progress, self._prompt)
+            await self._carry_out()
+
+        tree.wait(fill())
 
     def _want(self, progress: BatchProgress | None) -> tuple[Wanted, dict[int, list[int]]]:
         """The positions that need an answer, and with `dedupe`, the others that will share each one's."""
@@ -149,6 +153,7 @@ class BatchRunner:
             ]
         if job.request.dedupe:
             groups = keys.twins(partial(job.items.keyed, positions))
+            self._distinct = len(job.items) - sum(len(group) - 1 for group in groups)
             wanted = Wanted(job, positions, {})
             wanted.settle([position for _, *others in groups for position in others])
             return wanted, {first: others for first, *others in groups}

@@ -79,7 +79,7 @@ class LabelRunner(MapRunner):
         if not (self._distills and self._request.distill):
             return 1
         wanted = sum(map(len, packs))
-        answered = len(self._job.items) - wanted + (self._progress.table.answered if self._has_begun else 0)
+        answered = self._distinct - wanted + (self._progress.table.answered if self._has_begun else 0)
         return min(max(least_paid(self._request.distill) - answered, 0) / max(wanted, 1), 1)
 
     def _ways_to_spend_less(self, packs: Packs) -> str:
@@ -148,7 +148,7 @@ class LabelRunner(MapRunner):
 
     def _calls_to_check(self, packs: Packs) -> int:
         """How many calls of one record the check of these packs may make. 0 if they are not to be checked."""
-        model, records = self._route.model, len(self._job.items)
+        model, records = self._route.model, self._distinct
         if (
             self._request.per_call
             or model is None

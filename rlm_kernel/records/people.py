@@ -72,7 +72,11 @@ def _placed(table: RecordTable, known: Iterable[ev.Label]) -> Iterator[tuple[int
                 nth = before[key] = before.get(key, -1) + 1
                 if key not in fitting:
                     fitting[key] = fit.those_that_do(labels.without_reruns(by_record[key].values()))
-                yield from ((slot, label) for label in fitting[key] if label.get("nth", nth) == nth)
+                yield from (
+                    (slot, label)
+                    for label in fitting[key]
+                    if label.get("nth", nth) == nth and not table.is_outdated(slot, label)
+                )
 
 
 class _Fit:
@@ -132,7 +136,11 @@ def notices(batch: BatchSpan, known: list[ev.Label]) -> Iterator[str]:
     if left_out := labelled - applied:
         present = {key for _, found in table.keyed() for key in left_out.intersection(found)}
         if present:
-            why = "do not fit this type" if table.rows is None else "name a row that has changed or gone"
+            why = (
+                "do not fit this type"
+                if table.rows is None
+                else "are of other candidates, or of a changed row"
+            )
             yield f"People's labels for {plural(len(present), 'record')} of these {why}, and are left out."
         elif not applied and batch.kind == "llm_map" and not table.start.sample:
             yield (
@@ -225,7 +233,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
             "coder": name,
             **own,
             "wording": wording,
-            "choices": table.choices_for(own["value"]),
+            "choices": {} if "offered" in own else table.choices_for(own["value"]),
             "time": now,
         }
         standing = labels.standing(table.given.get(slot, ()))

@@ -17,7 +17,6 @@ from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from . import labels
 from .chunks import UNSTORED
-from .keys import record_keys
 from .table import RecordTable
 
 ABSENT: Any = UNSTORED  # Stands for an answer, or a field of one, that is not there.
@@ -113,8 +112,7 @@ def shown(table: RecordTable, slot: int, data: Any) -> Any:
     """An answer for a person. A match is stored as a key, and shows as its row's label and text."""
     if table.rows is None or not isinstance(data, str):
         return data
-    rows = list(table.records[slot]["candidates"].values())
-    row = dict(zip(record_keys(rows), rows, strict=True)).get(data, "(not among the candidates)")
+    row = table.candidates(slot).get(data, "(not among the candidates)")
     return f"{table.rows[data]}: {text(row)}"
 
 

@@ -97,6 +97,16 @@ class RecordTable:
         """A record, and for a match without its candidates."""
         return self.records[slot] if self.rows is None else self.records[slot]["record"]
 
+    def candidates(self, slot: int) -> dict[str, Any]:
+        """A match's, by key."""
+        rows = list(self.records[slot]["candidates"].values())
+        return dict(zip(keys.record_keys(rows), rows, strict=True))
+
+    def is_outdated(self, slot: int, label: ev.Label) -> bool:
+        """A verdict that none of some rows is the match says nothing of a candidate that was not among them."""
+        is_none_of_those = label["value"] is None and "offered" in label
+        return is_none_of_those and not {key[:8] for key in self.candidates(slot)}.issubset(label["offered"])
+
     def keys_of(self, slots: Sequence[int]) -> list[str]:
         """The keys by which people's labels know these records. A match's candidates may change, and are left out."""
         if self.rows is None:

@@ -136,6 +136,9 @@ class Label(TypedDict):
     among: NotRequired[int]  # If it was drawn by its position, and not by its key: from how many records.
     rows: NotRequired[int]  # And how many records like this one were drawn.
     pair: NotRequired[str]  # If it was drawn from where two batches differ: a hash of those.
+    # Of a match: how the keys of the rows that it was chosen from start, and what share of all was searched for those.
+    offered: NotRequired[list[str]]
+    searched: NotRequired[float]
     judge: NotRequired[str]
     nth: NotRequired[int]  # Which of several identical records the judge was asked about.
     began: NotRequired[str]  # Tells the audits of two judges of one name apart.

@@ -84,6 +84,20 @@ def test_a_sheet_has_the_candidates_labels_and_a_dash_for_none():
     assert audit.checked == 110 and audit.precision == (1, 1, 1) and audit.recall.estimate == 1
 
 
+def test_none_of_these_says_nothing_of_later_candidates(server):
+    far = pd.Series(["qqq 3"], [7])
+    right = pd.concat([RIGHT.str.replace(" 3 ", " three "), pd.Series({"z": "zzz 3x"})])
+    choosers.script(server, choosers.chooser(lambda _, row: " three " in row))
+    matched(far, right, candidates=1).audit(1, judge={7: None}, coder="cy")
+    assert matched(far, right, candidates=1) == [None] and matched(far, right, candidates=101) == ["r3"]
+
+
+def test_known_answers_may_have_a_missing_value_or_name_an_identical_row():
+    right = pd.concat([RIGHT, RIGHT], ignore_index=True)
+    found = matched(right=right)
+    assert found.audit(110, judge=found.to_pandas() + 100).precision == (1, 1, 1)
+
+
 def test_two_matches_are_compared(server):
     old = matched(name="firms")
     choosers.script(server, lambda _: None)

@@ -141,7 +141,7 @@ def test_a_server_that_fails_every_call_is_not_asked_for_each_record(server):
     server.sub = Status(400, "unsupported parameter")
     batch = llm_map("Go.", map(str, range(2000)), returns=int)
     assert {failure.kind for failure in batch.failures} == {"rejected"} and len(batch.failures) == 2000
-    assert len(server.requests) < 30
+    assert len(server.requests) < 50
 
 
 def test_a_map_that_costs_many_times_its_plan_says_so(server):

@@ -202,7 +202,7 @@ def test_after_an_agreed_batch_a_run_has_what_it_had_before(server, agreeing):
     server.sub = TRUE
     server.script(repl("b = llm_map('Long?', context, returns=bool)"), repl("RETURN(sum(b))"))
     assert rlm("Go.", ROWS * 4, max_cost=0.02, confirm_cost=0.01, max_tokens=100) == 3600
-    assert billed(server) > 0.04 and "$0.02." in server.turns[1].prompt
+    assert billed(server) > 0.04 and "$0.02 (" in server.turns[1].prompt
 
 
 def test_the_default_max_calls_leaves_a_paid_map_to_max_cost(server):
