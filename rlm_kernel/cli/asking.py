@@ -56,9 +56,14 @@ def returns_schema(text: str | None) -> dict[str, Any] | None:
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @returns_option
 @json_option
+@click.option(
+    "--records", is_flag=True, help="After the answer, list the records under each label, on stderr."
+)
 @setting_options
 @click.version_option(__version__, prog_name="rlm-kernel")
-def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, **keywords: Any) -> None:
+def ask(
+    query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, records: bool, **keywords: Any
+) -> None:
     """Answer QUERY about files, folders or piped input, of any size.
 
     Only the answer goes to stdout: a string as it is, and anything else as JSON. With no answer the exit
@@ -75,11 +80,15 @@ def ask(query: str, paths: tuple[str, ...], returns: str | None, as_json: bool, 
         raise ConfigError(f'{query} is a file, and there is no question. Write: rlm "QUESTION" {query}')
     if shell_commands.ADDRESS not in os.environ:
         from ..run.launch import prepare
+        from ..views.format import printable
+        from ..views.terminal import labelled
 
         schema = options.pop("returns")
-        conclude(prepare(query, inputs, options, returns=schema), as_json=as_json)
-    elif as_json:
-        raise ConfigError("--json is not available inside a run.")
+        run = conclude(prepare(query, inputs, options, returns=schema), as_json=as_json)
+        if records:
+            click.echo(printable("\n".join(labelled.lines(run))), err=True)
+    elif as_json or records:
+        raise ConfigError(f"{'--json' if as_json else '--records'} is not available inside a run.")
     else:
         named = inputs if isinstance(inputs, dict) else {"": inputs}
         located = {name: str(Path(path).absolute()) for name, path in named.items() if path is not None}

@@ -150,6 +150,10 @@ def test_the_readmes_command_finds_its_file_and_states_its_true_answer(server):
     asked = re.search(r"&& (rlm .*)", readme)[1]
     done = subprocess.run(asked, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert f"true answer is {done.stdout.strip()}" in readme, done.stderr
+    counted = done.stderr.partition("True: 8 of 40 records\n")[2].splitlines()
+    assert [text.strip()[:40] for text in counted] == [
+        text[:40] for text in intents if "exchange_rate" in intents[text]
+    ]
     assert not [
         text for text in intents if text in (ROOT / "rlm_kernel/run/loop/prompts/compact.md").read_text()
     ]
