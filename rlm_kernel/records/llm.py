@@ -36,6 +36,13 @@ class Estimable(Protocol[P, T_co]):
     async def aio(self, *arguments: P.args, **options: P.kwargs) -> T_co: ...
 
 
+class Plan(Protocol[T_co]):
+    """Work whose arguments have been checked, and of which nothing has been sent."""
+
+    def run(self) -> T_co: ...
+    def estimate(self) -> CostEstimate: ...
+
+
 class WithAio(Protocol[P]):
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> Any: ...
     async def aio(self, *arguments: P.args, **options: P.kwargs) -> Any: ...
@@ -47,7 +54,7 @@ def _with_aio(function: Callable[P, Any]) -> WithAio[P]:
 
 
 @dataclass
-class _Plan:
+class _BatchPlan:
     """A batch whose arguments have been checked. `request` has all but its records."""
 
     request: BatchRequest
@@ -56,33 +63,39 @@ class _Plan:
     settings: dict[str, Any]
     sample: int | None = None
 
-
-def _estimable(plan: Callable[P, _Plan]) -> Estimable[P, Batch]:
-    """Makes the function that carries out a plan, with an `estimate` that takes the same arguments."""
-
-    @wraps(plan)
-    def carry_out(*arguments: P.args, **options: P.kwargs) -> Batch:
+    def run(self) -> Batch:
         from . import batches
         from .batch_settings import BatchSettings
 
-        made = plan(*arguments, **options)
-        send = batches.sender(made.request, made.model, made.settings, BatchSettings(calls_only=True))
-        return batches.gather(made.ledger, send, made.sample)
+        send = batches.sender(self.request, self.model, self.settings, BatchSettings(calls_only=True))
+        return batches.gather(self.ledger, send, self.sample)
+
+    def estimate(self) -> CostEstimate:
+        from . import batches
+
+        return batches.estimate(self.request, self.ledger, self.model, self.settings, self.sample)
+
+
+def estimable(plan: Callable[P, Plan[T_co]]) -> Estimable[P, T_co]:
+    """Makes the function that carries out a plan, with an `estimate` that takes the same arguments."""
+
+    @wraps(plan)
+    def carry_out(*arguments: P.args, **options: P.kwargs) -> T_co:
+        return plan(*arguments, **options).run()
 
     def estimate(*arguments: P.args, **options: P.kwargs) -> CostEstimate:
         """With the same arguments, send nothing and give `.calls`, `.input_tokens`, `.output_tokens` and `.cost`.
 
         `.reused` is how many records the cache has answers to. `.cost` is None for a model with no price.
         """
-        from . import batches
+        return plan(*arguments, **options).estimate()
 
-        made = plan(*arguments, **options)
-        return batches.estimate(made.request, made.ledger, made.model, made.settings, made.sample)
-
-    for function, gives in ((carry_out, "Batch"), (estimate, "CostEstimate")):
+    # Help shows what the caller gets, which for a `Plan[Batch]` is a `Batch`.
+    result = signature(plan).return_annotation.removeprefix("Plan[").removesuffix("]")
+    for function, gives in ((carry_out, result), (estimate, "CostEstimate")):
         vars(function)["__signature__"] = signature(plan).replace(return_annotation=gives)
     vars(carry_out)["estimate"], estimate.__qualname__ = estimate, f"{plan.__name__}.estimate"
-    return cast("Estimable[P, Batch]", _with_aio(carry_out))
+    return cast("Estimable[P, T_co]", _with_aio(carry_out))
 
 
 @_with_aio
@@ -122,7 +135,7 @@ def llm(
     return result
 
 
-@_estimable
+@estimable
 def llm_batch(
     prompts: Iterable[Any],
     *,
@@ -132,7 +145,7 @@ def llm_batch(
     max_tokens: int | None = None,
     name: str | None = None,
     **settings: Any,
-) -> _Plan:
+) -> Plan[Batch]:
     """Make many calls at once, and give a `Batch` of their replies in input order.
 
     An item is a prompt, or `{"prompt": ..., "input": ...}`. The options are those of `llm`. A call that
@@ -158,7 +171,7 @@ def llm_batch(
     )
 
 
-@_estimable
+@estimable
 def llm_map(
     instruction: str,
     records: Iterable[Any],
@@ -173,7 +186,7 @@ def llm_map(
     max_tokens: int | None = None,
     name: str | None = None,
     **settings: Any,
-) -> _Plan:
+) -> Plan[Batch]:
     """Apply `instruction` to every record, many records a call, and give a `Batch` with one result for each.
 
     `records` is any iterable, a Series, or by row a frame of pandas, polars, Arrow, Dask or DuckDB. Records
@@ -262,7 +275,7 @@ def _plan(
     model: Any,
     settings: dict[str, Any],
     **details: Any,
-) -> _Plan:
+) -> _BatchPlan:
     from .ledger import Ledger
     from .request import BatchRequest
 
@@ -274,4 +287,6 @@ def _plan(
     request = BatchRequest(
         kind, [], repeat=checked.get("repeat"), afresh=not checked.get("cache", True), **details
     )
-    return _Plan(request, Ledger(kind, records, index, return_type, system=request.system), model, settings)
+    return _BatchPlan(
+        request, Ledger(kind, records, index, return_type, system=request.system), model, settings
+    )
