@@ -88,7 +88,7 @@ class Findings:
         if table.rows is not None and not audit.sees_all:
             given = {slot: label | matches.what_was_offered(table, slot) for slot, label in given.items()}
         if audit.judge:
-            before = keys.numbers(keys.twins(table.keyed))
+            before = keys.twins_before(table.keyed)
             for slot, label in given.items():
                 label |= {"judge": audit.judge, "began": audit.began, "nth": before.get(slot, 0)}
         amend.label(self.batch, given, notebook=False)

@@ -51,8 +51,7 @@ class Table:
 
     def row_type(self, candidates: int, labels: Sequence[Any]) -> ReturnType:
         """The type of a choice among so many of these rows, whose value is that row's entry in `labels`."""
-        before = keys.numbers(keys.twins(lambda: [(range(len(self.keys)), self.keys)]))
-        named = {keys.numbered(key, before.get(at, 0)): labels[at] for at, key in enumerate(self.keys)}
+        named = dict(zip(keys.all_numbered(self.keys), labels, strict=True))
         return ReturnType({"enum": [*range(1, candidates + 1), None], schemas.ROWS: named})
 
     def offer(self, record: Any, positions: Iterable[int]) -> dict[str, Any]:

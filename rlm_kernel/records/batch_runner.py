@@ -168,7 +168,7 @@ class BatchRunner:
         if progress and progress.span.mends:
             retried = [progress.span.mends]
         if not (retried and (table := retried[0].table) and (slots := place.slots)):
-            return keys.numbers(keys.twins(partial(items.keyed, range(len(items)))))
+            return keys.twins_before(partial(items.keyed, range(len(items))))
         known = [at for at, slot in enumerate(slots) if table.records[slot] is not UNSTORED]
         if items.keys(known) != table.records.keys([slots[at] for at in known]):
             raise ConfigError("The request is malformed: it retries other records than its batch has.")
@@ -178,7 +178,7 @@ class BatchRunner:
             yield from table.keyed(as_sent=True)
             yield from (([slots[at] for at in some], found) for some, found in items.keyed(new))
 
-        before = keys.numbers(keys.twins(keyed))
+        before = keys.twins_before(keyed)
         return {at: before[slot] for at, slot in enumerate(slots) if slot in before}
 
     def _labels(self) -> list[ev.Label]:

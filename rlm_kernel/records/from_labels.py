@@ -38,11 +38,9 @@ def batch(records: Any, given: Any, returns: Any, name: str | None) -> Batch:
     ledger = Ledger("llm_map", texts, read.index, return_type, ask=_cannot_retry)
     data = _fitted(ledger, _by_slot(given, read))
     items = texts.at()
-    store, found = Store.of(resolve({}).trace_dir), items.keys(range(len(items)))
-    before, job = keys.numbers(keys.twins(lambda: [(range(len(found)), found)])), new_run_id()
-    content = _name_of_set(
-        store, job, name, {keys.numbered(found[at], before.get(at, 0)): data[at] for at in data}
-    )
+    store, job = Store.of(resolve({}).trace_dir), new_run_id()
+    own_keys = keys.all_numbered(items.keys(range(len(items))))
+    content = _name_of_set(store, job, name, {own_keys[at]: label for at, label in data.items()})
     instruction = f"Give this record its {f'{name!r} ' if name else ''}label. (Set {content})"
     start = ev.BatchStarted(
         parent=None,

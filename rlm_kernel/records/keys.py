@@ -18,6 +18,8 @@ LENGTH = 24  # Of a record's key, in hex digits.
 _IN_ANY_ORDER = ("enum", "required", "anyOf", "oneOf", "type")
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 
+Chunks = Callable[[], Iterable[tuple[Iterable[int], list[str]]]]
+
 
 def record_text(record: Any) -> str:
     """The text that identical records share. The order of a row's columns is no part of it.
@@ -53,7 +55,7 @@ def numbered(key: str, nth: int) -> str:
     return f"{key}.{nth}" if nth else key
 
 
-def twins(chunks: Callable[[], Iterable[tuple[Iterable[int], list[str]]]]) -> list[list[int]]:
+def twins(chunks: Chunks) -> list[list[int]]:
     """The slots of each record that occurs more than once. `chunks` gives slots and their keys, and is called twice.
 
     A set of ten million keys would take a gigabyte, so the first pass only finds which may be repeated.
@@ -74,9 +76,15 @@ def twins(chunks: Callable[[], Iterable[tuple[Iterable[int], list[str]]]]) -> li
     return [group for group in groups.values() if len(group) > 1]
 
 
-def numbers(groups: Iterable[list[int]]) -> dict[int, int]:
-    """For each slot of these `twins` but the first, how many identical records came before it."""
-    return {slot: nth for group in groups for nth, slot in enumerate(group) if nth}
+def twins_before(chunks: Chunks) -> dict[int, int]:
+    """For each slot that repeats an earlier record, how many identical records came before it."""
+    return {slot: nth for group in twins(chunks) for nth, slot in enumerate(group) if nth}
+
+
+def all_numbered(keys: list[str]) -> list[str]:
+    """These keys, each `numbered` by how many like it came before."""
+    before = twins_before(lambda: [(range(len(keys)), keys)])
+    return [numbered(key, before.get(at, 0)) for at, key in enumerate(keys)]
 
 
 def task_key(system: str | None, instruction: str, schema: dict[str, Any] | None, repeat: int = 1) -> str:

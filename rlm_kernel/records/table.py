@@ -120,7 +120,7 @@ class RecordTable:
 
     def numbered_keys(self, *, as_sent: bool = False) -> Iterator[tuple[int, str]]:
         """Each stored slot with a key that is its own, even among identical records."""
-        before = keys.numbers(keys.twins(partial(self.keyed, as_sent=as_sent)))
+        before = keys.twins_before(partial(self.keyed, as_sent=as_sent))
         for slots, found in self.keyed(as_sent=as_sent):
             for slot, key in zip(slots, found, strict=True):
                 yield slot, keys.numbered(key, before.get(slot, 0))

@@ -118,7 +118,7 @@ class _Sample:
                 yield slots, keys.record_keys(self._records.rendered.at(slots))
 
         # Identical records are drawn one by one, or a common one would be the whole sample or none of it.
-        nth = keys.numbers(keys.twins(chunks))
+        nth = keys.twins_before(chunks)
         keyed = (each for slots, hashes in chunks() for each in zip(slots, hashes, strict=True))
         ranked = ((digest(key, nth[slot]) if slot in nth else key, slot) for slot, key in keyed)
         self.ranks = {slot: rank for rank, slot in heapq.nsmallest(size, ranked)}
