@@ -45,7 +45,7 @@ def write(batch: BatchSpan) -> str:
     with batch.trace.lock:
         fields = auditable_fields(table.start.schema)
         audits = [checks for field in fields if (checks := Audits.of(table).latest(field))]
-        parts = [*_source(batch, table), *_question(table), _records(table)]
+        parts = [*_origin(batch, table), _records(table)]
         parts += (_checks(table, checks) for checks in audits)
         parts.append(_corrections(table))
     if audits:
@@ -86,18 +86,31 @@ def _days(times: list[float]) -> str:
     return f"on {first}" if first == last else f"from {first} to {last}"
 
 
-def _source(batch: BatchSpan, table: RecordTable) -> Iterator[str]:
+def _origin(batch: BatchSpan, table: RecordTable) -> Iterator[str]:
+    """Where the answers came from, and to what question."""
     start = table.start
     if start.model is None or start.model["name"] == GIVEN:
         yield f"**Source.** The answers came from elsewhere, and were read in {_days([start.time])} (UTC)."
+        yield from _system_and_type(start)
         return
+    yield _model(batch, table, start.model)
+    if start.instruction:
+        yield f"**Instruction.**\n\n{_block(start.instruction)}"
+    else:
+        yield "**Instruction.** Each record was a prompt of its own."
+    yield from _system_and_type(start)
+    yield _wordings(table)
+
+
+def _model(batch: BatchSpan, table: RecordTable, model: ev.StoredModel) -> str:
+    start = table.start
     answered = [each for each in table.results if type(each) is ev.RecordsAnswered]
     new = [each.time for each in answered if not each.reused]
     calls = [call for attempt in batch.attempts for call in attempt.calls if call.source == "live"]
-    names = dict.fromkeys([start.model["name"], *(call.model for call in calls)])
+    names = dict.fromkeys([model["name"], *(call.model for call in calls)])
     said = [
         f"**Model.** The answers are those of {_literal(' and '.join(names))}.",
-        _literal(start.model["caveat"]),
+        _literal(model["caveat"]),
     ]
     if new:
         most = max(call.records for call in calls) if calls else 1
@@ -109,29 +122,26 @@ def _source(batch: BatchSpan, table: RecordTable) -> Iterator[str]:
             f"{plural(reused, 'answer')} it had given earlier{since}, and those were reused {_days([start.time])}."
         )
     said.append(f"This account was written from the trace by rlm-kernel {__version__}.")
-    yield " ".join(filter(None, said))
+    return " ".join(filter(None, said))
 
 
-def _question(table: RecordTable) -> Iterator[str]:
-    start = table.start
-    is_given = start.model is None or start.model["name"] == GIVEN
-    if start.instruction and not is_given:
-        yield f"**Instruction.**\n\n{_block(start.instruction)}"
-    elif not is_given:
-        yield "**Instruction.** Each record was a prompt of its own."
+def _system_and_type(start: ev.BatchStarted) -> Iterator[str]:
     if start.system:
         yield f"**System prompt.**\n\n{_block(start.system)}"
     if start.schema is not None:
         yield from _type(start.schema)
+
+
+def _wordings(table: RecordTable) -> str:
+    start = table.start
+    if not start.name:
+        return "**Wordings.** The question has no name, so other wordings that were tried are not on record."
     given = (label.get("wording") for each in table.given.values() for label in each)
     tried = max(start.wordings, len({keys.wording(start), *filter(None, given)}))
-    if start.name and not is_given:
-        others = (
-            f"At least {tried:,} wordings or types have" if tried > 1 else "No other wording is known to have"
-        )
-        yield f"**Wordings.** {others} been tried under the name {_literal(repr(start.name))}."
-    elif not is_given:
-        yield "**Wordings.** The question has no name, so other wordings that were tried are not on record."
+    others = (
+        f"At least {tried:,} wordings or types have" if tried > 1 else "No other wording is known to have"
+    )
+    return f"**Wordings.** {others} been tried under the name {_literal(repr(start.name))}."
 
 
 def _type(schema: dict[str, object]) -> Iterator[str]:
