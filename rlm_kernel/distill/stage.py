@@ -67,9 +67,9 @@ class Distiller:
         parts = list(pieces(list(positions)))
         for part in parts:
             data, values = zip(*(read(labels[positions[at]]) for at in part), strict=True)
-            of_test = {slot: read(labels[slot]).data for slot in tested} if part is parts[-1] else None
+            of_test = {slot: read(labels[slot]).data for slot in tested} if part is parts[-1] else {}
             self._wanted.settle(part)
-            self._progress.answer(part, data, values, None, tested=of_test)
+            self._progress.predict(part, data, values, of_test)
 
     def _predicted(self) -> Guesses:
         from . import classifier

@@ -85,45 +85,52 @@ class BatchProgress:
         positions: Sequence[int],
         data: Sequence[Any],
         values: Sequence[Any],
-        call: str | None,
+        call: str,
         *,
         reused: bool = False,
-        tested: dict[int, Any] | None = None,
     ) -> None:
-        """Settle positions with the `values` that code gets, of which the trace holds the `data`.
-
-        With no `call` they are a classifier's. Its last ones come with how it was `tested`, as a table has that.
-        """
-        if self.twins:
-            shared = [
-                (twin, each)
-                for at, each in zip(positions, data, strict=True)
-                for twin in self.twins.get(at, ())
-            ]
-            # Each gets a value of its own, which may be a list that code goes on to change.
-            values = [*values, *(self._read(twin, each).value for twin, each in shared)]
-            positions, data = (
-                [*positions, *(twin for twin, _ in shared)],
-                [*data, *(each for _, each in shared)],
-            )
+        """Settle positions with the `values` that code gets, of which the trace holds the `data`."""
+        positions, data, values = self._with_twins(positions, data, values)
         with self._tree.lock:
-            given: dict[str, Any] = {
-                "parent": self.id,
-                "slots": self.slots_at(positions),
-                "values": list(data),
-                "call": call,
-            }
-            if call is None:
-                tested = tested or {}
-                self._tree.emit(
-                    ev.RecordsPredicted(**given, tested=list(tested), guesses=list(tested.values()))
-                )
-                self._deliver(positions, values, "predicted", call)
-                return
-            self._tree.emit(ev.RecordsAnswered(**given, reused=reused))
+            slots = self.slots_at(positions)
+            self._tree.emit(
+                ev.RecordsAnswered(parent=self.id, slots=slots, values=list(data), call=call, reused=reused)
+            )
             if not reused:
                 self.new_answers += len(positions)
             self._deliver(positions, values, "reused" if reused else "answered", call)
+
+    def predict(
+        self, positions: Sequence[int], data: Sequence[Any], values: Sequence[Any], tested: dict[int, Any]
+    ) -> None:
+        """Settle positions with a classifier's labels. Its last ones come with its guesses for the `tested` slots."""
+        positions, data, values = self._with_twins(positions, data, values)
+        with self._tree.lock:
+            predicted = ev.RecordsPredicted(
+                parent=self.id,
+                slots=self.slots_at(positions),
+                values=list(data),
+                call=None,
+                tested=list(tested),
+                guesses=list(tested.values()),
+            )
+            self._tree.emit(predicted)
+            self._deliver(positions, values, "predicted", None)
+
+    def _with_twins(
+        self, positions: Sequence[int], data: Sequence[Any], values: Sequence[Any]
+    ) -> tuple[Sequence[int], Sequence[Any], Sequence[Any]]:
+        if not self.twins:
+            return positions, data, values
+        shared = [
+            (twin, each) for at, each in zip(positions, data, strict=True) for twin in self.twins.get(at, ())
+        ]
+        return (
+            [*positions, *(twin for twin, _ in shared)],
+            [*data, *(each for _, each in shared)],
+            # Each gets a value of its own, which may be a list that code goes on to change.
+            [*values, *(self._read(twin, each).value for twin, each in shared)],
+        )
 
     def fail(self, positions: Sequence[int], kind: str, message: str, call: str | None = None) -> None:
         if self.twins:
