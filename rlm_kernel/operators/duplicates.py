@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import cycle, islice
 from typing import Any
 
@@ -54,14 +55,14 @@ class Deduplication:
 
     def run(self) -> Batch:
         on_one_budget(self._merge_all)
-        table, first = self._table, dict[int, Any]()
-        # Nothing says that two records with no text are the same thing.
-        groups = (
-            self._group[place] if self._texts[place].strip() else ~at for at, place in enumerate(self._places)
-        )
-        return plain_batch(
-            [first.setdefault(*pair) for pair in zip(groups, table.labels, strict=True)], table.index
-        )
+        first_of_group: dict[int, Any] = {}
+        firsts = []
+        for place, label in zip(self._places, self._table.labels, strict=True):
+            if self._texts[place].strip():
+                firsts.append(first_of_group.setdefault(self._group[place], label))
+            else:  # Nothing says that two records with no text are the same thing.
+                firsts.append(label)
+        return plain_batch(firsts, self._table.index)
 
     def _merge_all(self) -> None:
         seeking, doubtful = set(self._members), list[Pair]()
@@ -103,30 +104,30 @@ class Deduplication:
             for one, other in (pair, pair[::-1])
         }
         asked = []
-        for size in sorted({len(self._members[group]).bit_length() for group in groups}):
-            alike = [group for group in sorted(groups) if len(self._members[group]).bit_length() == size]
+        # Groups whose sizes have as many binary digits need shortlists of one length, and are looked up together.
+        for digits in sorted({len(self._members[group]).bit_length() for group in groups}):
+            alike = [group for group in sorted(groups) if len(self._members[group]).bit_length() == digits]
             seekers = [self._texts[each] for group in alike for each in self._members[group][:_SEEKERS]]
             # Its own members and those of a few large neighbours must not fill a group's shortlist.
-            found = self._shortlist.nearest(seekers, 2**size * (1 + min(size, 4) * self._count))
+            found = self._shortlist.nearest(seekers, 2**digits * (1 + min(digits, 4) * self._count))
             for group in alike:
-                nearest: dict[int, tuple[int, int]] = {}
-                for near in islice(found, min(len(self._members[group]), _SEEKERS)):
-                    others = (each for each in near if self._group[each] != group)
-                    for rank, each in enumerate(
-                        each for each in others if (group, self._group[each]) not in apart
-                    ):
-                        nearest[self._group[each]] = min(
-                            nearest.get(self._group[each], (rank, each)), (rank, each)
-                        )
-                if nearest:
-                    members = self._members[group]  # They take turns, since one may not belong.
-                    asked.append(
-                        (
-                            members[turn % len(members)],
-                            [each for _, each in sorted(nearest.values())[: self._count]],
-                        )
-                    )
+                members = self._members[group]
+                shortlists = islice(found, min(len(members), _SEEKERS))
+                if candidates := self._candidates(group, shortlists, apart):
+                    member = members[turn % len(members)]  # They take turns, since one may not belong.
+                    asked.append((member, candidates))
         return asked
+
+    def _candidates(self, group: int, shortlists: Iterable[Iterable[int]], apart: set[Pair]) -> list[int]:
+        """The nearest member of each of the nearest other groups, but for those that were voted `apart`."""
+        ranked: list[tuple[int, int]] = []
+        for shortlist in shortlists:
+            others = (each for each in shortlist if self._group[each] != group)
+            ranked += enumerate(each for each in others if (group, self._group[each]) not in apart)
+        nearest: dict[int, int] = {}
+        for _, record in sorted(ranked):
+            nearest.setdefault(self._group[record], record)
+        return list(nearest.values())[: self._count]
 
     def _ballots(self, one: int, other: int) -> list[Pair]:
         """Pairs of the two groups' members, those of the link itself last."""

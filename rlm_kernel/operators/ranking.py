@@ -54,23 +54,27 @@ class Ranking:
         bar = ratings[field[:k][-1]] if field else 0
         close = min(sum(rating >= bar - 2 for rating in ratings.values()), round(_LEADERS * len(field)))
         field = field[: max(sum(rating >= bar for rating in ratings.values()), close, 3 * k)]
-        wins, finals = list[tuple[int, int]](), 0
+        wins: list[tuple[int, int]] = []
+        finals = 0
         while len(field) > 1 and finals < _FINALS:
             is_final = len(field) <= max(2 * k, _WINDOW)
             # The last rounds put neighbours together, to settle their order.
             mixed = field if finals > 1 else sorted(field, key=lambda at: digest(len(wins), table.keys[at]))
-            wins += self._compare(mixed, len(wins), shift=_WINDOW // 2 * (finals % 2))
+            # Every other final starts with half a window, so that neighbours across a border meet.
+            wins += self._compare(mixed, len(wins), first_window=_WINDOW // 2 if finals % 2 else _WINDOW)
             strength = _strengths(ratings, wins)
             field.sort(key=lambda at: -strength[at])
             if len(field) <= _WINDOW:
                 break
-            finals += is_final
+            if is_final:
+                finals += 1
             field = field[: max(round(_KEPT * len(field)), 2 * k, _WINDOW)]
         return field[:k]
 
-    def _compare(self, field: list[int], seed: int, shift: int) -> list[tuple[int, int]]:
+    def _compare(self, field: list[int], seed: int, first_window: int) -> list[tuple[int, int]]:
         """Have windows of these records ranked, and give each pair with its better one first."""
-        table, starts = self._table, [0, *range(shift or _WINDOW, len(field) - 1, _WINDOW), len(field)]
+        table = self._table
+        starts = [0, *range(first_window, len(field) - 1, _WINDOW), len(field)]
         windows = [
             sorted(field[first:end], key=lambda at: digest("window", seed, table.keys[at]))
             for first, end in pairwise(starts)
@@ -100,7 +104,8 @@ class Ranking:
 def _strengths(ratings: dict[int, int], wins: list[tuple[int, int]]) -> Any:
     """By position, Bradley and Terry's strengths. A rating counts as two even games against a record of that worth."""
     numpy, size = require("numpy", "tables"), max(ratings) + 1
-    usual, (better, worse) = numpy.ones(size), numpy.reshape(wins, (-1, 2)).astype(int).T
+    better, worse = numpy.reshape(wins, (-1, 2)).astype(int).T
+    usual = numpy.ones(size)
     usual[list(ratings)] = 1.5 ** numpy.array(list(ratings.values()))
     strength, won = usual, numpy.bincount(better, minlength=size) + 1
     for _ in range(100):
