@@ -263,7 +263,7 @@ class BatchRunner:
         return 1
 
     def _ways_to_spend_less(self, packs: Sequence[Sequence[int]]) -> str:
-        return "sample="
+        return "fewer records or llm_map's sample="
 
     def _check_cost(self, packs: list[Sequence[int]], reused: int) -> None:
         """Refuse a batch that is estimated not to fit. Consent to its cost raises its `max_cost`."""

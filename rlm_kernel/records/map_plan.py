@@ -86,7 +86,8 @@ class LabelRunner(MapRunner):
         could_distill = not (
             self._distills or self._images or (self._return_type and self._return_type.rows)
         ) and sum(map(len, packs)) > 3 * least_paid(0.95)
-        return "sample=, label every row for less with distill=0.95" if could_distill else "sample="
+        ways = super()._ways_to_spend_less(packs)
+        return f"{ways}, label every row for less with distill=0.95" if could_distill else ways
 
     def _estimate(self, packs: Packs, reused: int) -> CostEstimate:
         found = super()._estimate(packs, reused)
