@@ -63,12 +63,12 @@ class Matching:
         options = {name: item for name, item in self._options.items() if name not in ("sample", "per_call")}
         options["name"] = f"wider-{digest(self._instruction)[:8]}"  # So that no person's label applies.
         asked = [right.offer(record, part) for record in records for part in parts]
-        chosen = llm_map(
+        chosen: Sequence[Any] = llm_map(
             self._instruction, asked, returns=right.row_type(_WIDE, range(len(right.keys))), **options
         )
-        found = []
+        found, chosen = [], list(chosen)
         for nth in range(len(records)):
-            own = list(chosen)[nth * len(parts) : (nth + 1) * len(parts)]
+            own = chosen[nth * len(parts) : (nth + 1) * len(parts)]
             seen = sum(len(part) for part, at in zip(parts, own, strict=True) if isinstance(at, int | None))
             found.append(
                 Wider([right.records[at] for at in own if isinstance(at, int)], seen / len(right.distinct))

@@ -83,6 +83,8 @@ def beside_index(table: RecordTable, slot: int) -> Any:
 
 def all_beside_index(table: RecordTable, slots: slice = slice(None)) -> list[Any]:
     records: list[Any] = table.records[slots]
+    if table.rows is not None:
+        records = [record if record is ABSENT else record["record"] for record in records]
     names = table.start.index["names"] if table.start.index else []
     for level, name in enumerate(names):
         plain = "index" if name is None else str(name)
@@ -114,6 +116,13 @@ def shown(table: RecordTable, slot: int, data: Any) -> Any:
         return data
     row = table.candidates(slot).get(data, "(not among the candidates)")
     return f"{table.rows[data]}: {text(row)}"
+
+
+def candidates(table: RecordTable, slot: int) -> list[str]:
+    """Those of a match, each with its row's label."""
+    if table.rows is None or table.records[slot] is ABSENT:
+        return []
+    return [f"{table.rows[key]}: {text(row)}" for key, row in table.candidates(slot).items()]
 
 
 def note(batch: BatchSpan, slot: int) -> str:

@@ -14,6 +14,7 @@ from rlm_kernel.audit.audit import Findings, Review
 from rlm_kernel.audit.checks import AuditName
 from rlm_kernel.audit.labelling import labelling_of
 from rlm_kernel.views.audit.reviewer import Reviewer
+from rlm_kernel.views.tables import records
 
 pytest.importorskip("sklearn")
 chance = random.Random(0)
@@ -103,6 +104,13 @@ def test_two_matches_are_compared(server):
     choosers.script(server, lambda _: None)
     compared = matched(name="firms", repeat=2).compare(old, 110, judge=TRUTH)
     assert compared.broken == 80 and "r20" in str(compared)
+
+
+def test_the_table_has_a_row_beside_its_match_and_its_candidates():
+    span = matched()._ledger.span
+    sheet, match = records.of_batch(span), f"r20: {RIGHT['r20']}"
+    assert [sheet.cell(0, column) for column in range(3)] == [500, LEFT[500], match]
+    assert match in sheet.cell(0, 3) == sheet.column(3)[0] and sheet.column(2)[-1] is None
 
 
 def test_a_number_that_is_no_candidate_is_a_failure(server):

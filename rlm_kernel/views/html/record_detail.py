@@ -40,7 +40,9 @@ def _facts(table: RecordTable, slot: int) -> Html:
     result, corrected = table.results[slot], slot in table.corrections or slot in table.disputes
     names = file_names(table.layouts.get(slot))
     facts: dict[str, object] = {"File": names} if names else {}
-    facts["Record"] = table.records[slot]
+    facts["Record"] = table.subject(slot)
+    if table.rows is not None:
+        facts["Candidates"] = "\n".join(readable.candidates(table, slot))
     if slot in table.disputes:
         facts["Disputed"] = table.disputes[slot].message
     elif corrected:

@@ -25,7 +25,10 @@ class RecordSheet(Sheet):
         names = batch.start.index["names"] if batch.start.index else []
         index = ", ".join(readable.text(name) for name in names if name is not None)
         noun = "record" if batch.kind == "llm_map" else "prompt"
-        super().__init__([index or "index", noun, *(field.name for field in self.fields)], batch.total, noun)
+        answers = (
+            [field.name for field in self.fields] if self.table.rows is None else ["match", "candidates"]
+        )
+        super().__init__([index or "index", noun, *answers], batch.total, noun)
 
     @property
     def table(self) -> RecordTable:
@@ -44,6 +47,8 @@ class RecordSheet(Sheet):
             if self.status(row) == "not_sampled" and self.table.labels:
                 return ABSENT  # The trace has not even its index label.
             return readable.beside_index(self.table, row) if column else self.table.label(row)
+        if column == FIRST_FIELD + len(self.fields):
+            return " · ".join(readable.candidates(self.table, row))
         return self.fields[column - FIRST_FIELD].of(readable.answer(self.table, row))
 
     def column(self, column: int) -> Sequence[Any]:
@@ -51,7 +56,7 @@ class RecordSheet(Sheet):
         if column < FIRST_FIELD:
             return readable.all_beside_index(table) if column else table.labels or range(self.size)
         if table.rows is not None:
-            return [readable.answer(table, slot) for slot in range(self.size)]
+            return [self.cell(row, column) for row in range(self.size)]
         answers = table.answers.copy()
         if table.answered < self.size:
             pairs = zip(answers, table.results, strict=True)
