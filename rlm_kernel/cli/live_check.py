@@ -96,7 +96,9 @@ def _environment(settings: Settings) -> Iterator[str]:
 
 def _without_secrets(text: str, settings: Settings) -> str:
     """Masks keys of any length and what a server repeats of one, and drops the login and query of an address."""
-    for key in filter(None, (settings.api_key, settings.sub_api_key)):
+    options = (settings.model_options or {}, settings.sub_model_options or {})
+    headers = (str(value) for each in options for value in (each.get("extra_headers") or {}).values())
+    for key in filter(None, (settings.api_key, settings.sub_api_key, *headers)):
         text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", MASK, text)
     text = re.sub(r"(https?://)(?:[^/@\s]*@)?([^?\s]*)\S*", r"\1\2", text)
     return format.printable(re.sub(r"\bsk-[\w*.-]{6,}", MASK, mask(text)))

@@ -146,6 +146,7 @@ def test_a_released_audit_counts_identical_records_as_often_as_it_drew_them():
     assert {(each["size"], each["rows"]) for each in verdicts if "among" in each} == {(7, 1), (8, 1), (8, 2)}
 
 
+@pytest.mark.full_size
 def test_intervals_cover_after_a_sort_new_rows_and_a_tuned_wording_and_with_identical_records(server):
     """A quick form of the benchmark. Its few draws show a broken method in one case, and a slight fault in all."""
     found = simulate(server, draws=12, records=200, checked=50)

@@ -191,7 +191,9 @@ def test_a_real_failure_stops_the_count_and_can_be_mended_within_the_sample(labe
 def test_a_model_judges_one_record_a_call_and_is_never_asked_twice(label, server):
     labels, asked = label(), []
     plain = by_record(lambda text: asked.append(text) or text[0])
-    server.sub = lambda seen: Status(400) if len(asked) == 7 and not asked.append(None) else plain(seen)
+    server.sub = lambda seen: (
+        Status(403, "Flagged.") if len(asked) == 7 and not asked.append(None) else plain(seen)
+    )
     rlm.configure(concurrency=1)
     with pytest.raises(CallError, match="same call again"):
         labels.audit(30, judge="endpoint/wise")

@@ -114,6 +114,7 @@ def test_the_command_that_ctrl_c_prints_goes_on(server, monkeypatch):
     assert command(*shlex.split(printed)).stdout == "B\n"
 
 
+@pytest.mark.full_size
 def test_doctor_names_the_model_and_why():
     said = command("rlm-kernel", "doctor", env={"ANTHROPIC_API_KEY": "sk-dummy-0123456789abcdef"}).stdout
     assert "anthropic/claude" in said and "ANTHROPIC_API_KEY has a key" in said and "sk-dummy" not in said

@@ -110,6 +110,7 @@ def test_the_sandbox_holds_for_a_user_who_is_not_root(server, monkeypatch):
 
 
 @sandboxed
+@pytest.mark.full_size
 def test_the_whole_tree_is_sandboxed_and_tools_run_on_the_host(server):
     where = "import socket; here = socket.gethostname()\n"
     server.plays(

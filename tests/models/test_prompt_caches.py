@@ -31,6 +31,7 @@ def rubric(request):
 
 
 @pytest.mark.parametrize("how", ["packs", "alone", "system", "prompts", "a loop"])
+@pytest.mark.quick_cases(2)
 def test_a_long_rubric_costs_little_more_than_the_best_case(billing, rubric, how):
     records = [prose(12, seed) for seed in range(900 if how == "packs" else 40)]
     function, arguments, options = llm_map, (rubric, records), {"per_call": 1} if how == "alone" else {}

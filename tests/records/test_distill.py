@@ -105,6 +105,7 @@ def test_after_a_spent_budget_a_retry_goes_on(server):
     assert rlm.last_batch.retry(max_calls=100) == whole and len(sent(server)) == paid
 
 
+@pytest.mark.full_size
 def test_it_resumes_after_a_kill(server):
     answer = server.sub
     server.sub = lambda seen: HANG if len(server.requests) > 12 else answer(seen)

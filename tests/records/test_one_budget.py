@@ -205,6 +205,7 @@ def test_after_an_agreed_batch_a_run_has_what_it_had_before(server, agreeing):
     assert billed(server) > 0.04 and "$0.02 (" in server.turns[1].prompt
 
 
+@pytest.mark.full_size
 def test_the_default_max_calls_leaves_a_paid_map_to_max_cost(server):
     server.sub = "true"
     server.script(repl("b = llm_map('Long?', context, returns=bool, per_call=1)", "llm('x'); RETURN(sum(b))"))

@@ -79,6 +79,7 @@ def test_a_journal_cut_at_any_point_loads_and_resumes(server):
         assert loaded.resume(trace_dir=None).value == ["echo x", "echo y"]
 
 
+@pytest.mark.full_size
 def test_a_run_killed_at_any_moment_resumes_and_no_journalled_call_is_sent_again(server):
     chance = random.Random(0)
     server.sub = lambda seen: Say(str(2 * int(seen.prompt)), delay=chance.random() / 100)

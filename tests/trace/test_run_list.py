@@ -119,6 +119,7 @@ def test_a_question_and_an_answer_stay_text_and_are_searched_as_they_read():
     assert [row.key for row in rows.matching(found, '"pro" é')] == [0]
 
 
+@pytest.mark.full_size
 def test_the_latest_run_is_the_latest_begun_and_never_an_export(server):
     def latest():
         return json.loads(command("rlm-kernel", "show", "--json").stdout)["id"]

@@ -39,7 +39,8 @@ def saying_that_it_failed(run):
 
 def fail_at_first(server, times):
     def sub(seen):
-        tries = sum(each.prompt == seen.prompt for each in server.requests)
+        # What is rejected is sent once more without its schema.
+        tries = sum(each.prompt == seen.prompt for each in server.requests) / 2
         return Status(400, "No.") if int(re.search(r"\d+", seen.prompt)[0]) < 22 and tries <= times else "1"
 
     server.sub = sub
