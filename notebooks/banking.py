@@ -1,14 +1,17 @@
-"""Lesson 8's questions, and the answers that a real labeller gave to them.
+"""The questions of lessons 8 and 9, and the answers that real classifiers gave to them.
 
 banking.csv holds 2,000 of the 3,080 test questions of BANKING77, labelled by Casanueva, Temčinas, Gerz,
 Henderson and Vulić (2020), "Efficient Intent Detection with Dual Sentence Encoders". It is from
 https://github.com/PolyAI-LDN/task-specific-datasets, under https://creativecommons.org/licenses/by/4.0/.
 We shuffled them, tidied their white space, and merged their 77 intents into two: `truth` is "refund" for
-request_refund and Refund_not_showing_up, and "other" for the rest.
+request_refund and Refund_not_showing_up, and "other" for the rest. `topic` merges them into the seven of topics.toml.
 
 The column `labeller` is ours. It is what a logistic regression said, which had learnt from the other 1,080
 questions, as embedded by sentence-transformers/all-MiniLM-L6-v2. scripts/record_labeller.py in rlm-kernel's
 repository makes the file again, and scripts/lesson_coverage.py measures how often the lesson's interval holds.
+
+The columns `first` and `reworded` are ours too, and topics.py plays them back. Each is the topic whose definition
+lies nearest to the question in the same embedding, under one of lesson 9's two wordings.
 """
 
 import csv
@@ -20,11 +23,11 @@ import sub_calls
 from rlm_kernel import ConfigError, Scripted
 
 with Path(__file__).with_name("banking.csv").open(encoding="utf-8", newline="") as file:
-    _ROWS = list(csv.DictReader(file))
-_GIVEN = {row["text"]: row["labeller"] for row in _ROWS}
+    ROWS = list(csv.DictReader(file))
+_GIVEN = {row["text"]: row["labeller"] for row in ROWS}
 
-questions = [row["text"] for row in _ROWS]
-truth = {row["text"]: row["truth"] for row in _ROWS}
+questions = [row["text"] for row in ROWS]
+truth = {row["text"]: row["truth"] for row in ROWS}
 
 
 def _recorded(prompt):

@@ -2,7 +2,8 @@
 
 TEST_CSV is banking_data/test.csv of github.com/PolyAI-LDN/task-specific-datasets: BANKING77, labelled by
 Casanueva et al. (2020), CC BY 4.0. Its 3,080 questions are shuffled. A logistic regression with scikit-learn's
-defaults learns from the embeddings of 1,080 which are about a refund, and labels the other 2,000.
+defaults learns from the embeddings of 1,080 which are about a refund, and labels the other 2,000. That is lesson 8's
+labeller. Lesson 9's learns nothing: it gives each question the nearest of the definitions in notebooks/topics.toml.
 
 It needs `pip install huggingface-hub onnxruntime scikit-learn "tokenizers<1"`.
 """
@@ -10,6 +11,7 @@ It needs `pip install huggingface-hub onnxruntime scikit-learn "tokenizers<1"`.
 import argparse
 import csv
 import random
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,12 @@ def embed(texts):
         yield vector / np.linalg.norm(vector)
 
 
+def nearest(vectors, definitions):
+    """For each vector, the label whose definition has the highest cosine with it."""
+    defined = np.array(list(embed(f"{label}: {text}" for label, text in definitions.items())))
+    return np.array(list(definitions))[(vectors @ defined.T).argmax(axis=1)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("test_csv", type=Path)
@@ -48,11 +56,22 @@ def main():
     truth = ["refund" if intent in REFUNDS else "other" for _, intent in rows]
     vectors = np.array(list(embed(texts)))
     given = LogisticRegression().fit(vectors[:-LABELLED], truth[:-LABELLED]).predict(vectors[-LABELLED:])
+    topics = tomllib.loads(OUTPUT.with_name("topics.toml").read_text(encoding="utf-8"))
+    topic_of = {intent: topic for topic, intents in topics["intents"].items() for intent in intents.split()}
+    columns = {
+        "text": texts[-LABELLED:],
+        "truth": truth[-LABELLED:],
+        "labeller": given,
+        "topic": [topic_of[intent] for _, intent in rows[-LABELLED:]],
+        "first": nearest(vectors[-LABELLED:], topics["first"]),
+        "reworded": nearest(vectors[-LABELLED:], topics["first"] | topics["reworded"]),
+    }
     with OUTPUT.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["text", "truth", "labeller"])
-        writer.writerows(zip(texts[-LABELLED:], truth[-LABELLED:], given, strict=True))
-    print(f"{OUTPUT.name}: the labeller is right on {np.mean(given == truth[-LABELLED:]):.1%}")
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
+    for answers, known in (("labeller", "truth"), ("first", "topic"), ("reworded", "topic")):
+        print(f"{OUTPUT.name}: {answers} is right on {np.mean(columns[answers] == columns[known]):.1%}")
 
 
 if __name__ == "__main__":

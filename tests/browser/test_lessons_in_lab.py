@@ -1,9 +1,12 @@
 """A learner's first minutes, and a shared trace, in real JupyterLab and Chromium. Replies are scripted."""
 
+import shutil
+
+import nbformat
 import pytest
 
 import browser
-from helpers import BIN, until
+from helpers import BIN, ROOT, until
 from loopback import repl
 from rlm_kernel import rlm
 
@@ -57,6 +60,26 @@ def test_the_lab_command_opens_the_quickstart_and_run_all_finishes(tmp_path):
         tab.visit()
         assert "Labelled 25. Estimate" in shown(run_all(tab)[-1])
         expect(tab.page.locator(".rlm-estimates")).to_be_visible()
+
+
+@pytest.mark.full_size
+def test_lesson_nine_runs_and_then_takes_the_learner_s_own_review(tmp_path):
+    shutil.copytree(ROOT / "notebooks", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    path = next(tmp_path.glob("09-*.ipynb"))
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell("second.audit(30)"))
+    nbformat.write(notebook, path)
+    with browser.lab(tmp_path) as lab:
+        tab = browser.Tab(lab, path, "lab")
+        tab.visit()
+        assert "At least 2 wordings" in shown(run_all(tab)[-2])
+        tab.page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(1000)")
+        card = tab.page.locator(".rlm-card")
+        expect(card).to_contain_text("Record 1 of 30")
+        card.locator(".rlm-record").click()
+        tab.page.keyboard.press("1")
+        expect(card).to_contain_text("Record 2 of 30")
+    assert [folder.name for folder in (tmp_path / "rlm-labels").iterdir() if folder.is_dir()] == ["lesson-9"]
 
 
 def test_a_renamed_trace_reaches_its_answer_past_a_failed_cell_and_when_a_cell_runs_twice(server, tmp_path):

@@ -10,7 +10,18 @@ import pytest
 
 from helpers import ROOT
 from loopback import Server, repl
-from rlm_kernel import CallError, ConfigError, RunError, Scripted, llm, llm_map, rlm, settings
+from rlm_kernel import (
+    CallError,
+    Codebook,
+    ConfigError,
+    RunError,
+    Scripted,
+    llm,
+    llm_codebook,
+    llm_map,
+    rlm,
+    settings,
+)
 from rlm_kernel.models import select
 
 FOLDER = ROOT / "notebooks"
@@ -86,6 +97,7 @@ def test_it_refuses_a_changed_instruction(tickets, change, per_call):
     [
         {"returns": Literal["refund", "delivery", "account", "product", "billing"]},
         {"returns": Literal["refund", "product"]},
+        {"returns": Codebook(dict.fromkeys(Topic.__args__, "Anything."))},
         {"returns": str},
         {"returns": bool},
         {"returns": Topic, "system": "Call everything a refund."},
@@ -175,6 +187,25 @@ def test_the_recording_refuses_what_it_does_not_hold(instruction, record):
     labeller = importlib.import_module("banking").labeller
     labels = llm_map(instruction, [record], returns=Literal["refund", "other"], model=labeller)
     assert "take model=labeller out" in labels.failures[0].message
+
+
+@pytest.mark.parametrize("per_call", [1, 20])
+@pytest.mark.full_size
+def test_the_recording_of_topics_answers_only_for_its_own_codebooks(per_call):
+    topics = importlib.import_module("topics")
+    ask, questions = "What are these customers asking about?", topics.questions[:3]
+    options = {"model": topics.recording, "per_call": per_call}
+    codebook = llm_codebook(ask, questions, **options)
+    assert llm_map(ask, questions, returns=codebook, **options) == [row["first"] for row in topics.ROWS[:3]]
+    refused = [
+        llm_map(ask, questions, returns=Codebook({**codebook, "card": "Anything."}), **options),
+        llm_map(ask, questions, returns=Literal[tuple(codebook)], **options),
+        llm_map(f"{ask} Be brief.", questions, returns=codebook, **options),
+        llm_map(ask, ["Hi"], returns=codebook, **options),
+    ]
+    assert all("take model=recording out" in batch.failures[0].message for batch in refused)
+    with pytest.raises(CallError, match="take model=recording out"):
+        llm_codebook("What is the mood?", questions, **options)
 
 
 def offered_lines(tickets):
