@@ -30,6 +30,16 @@ def _rows(name):
         return list(csv.DictReader(file))
 
 
+def unused(name):
+    """`name`, with a number if it is taken. The learner may have run or edited the file of an earlier pass."""
+    first = path = Path(name)
+    number = 1
+    while path.exists():
+        number += 1
+        path = first.with_stem(f"{first.stem}_{number}")
+    return path
+
+
 def start(lesson=None):
     """Put the stand-in in place, unless the learner has set a model or a provider's key.
 

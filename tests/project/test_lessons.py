@@ -3,6 +3,7 @@
 import ast
 import csv
 import json
+import random
 import re
 import shutil
 from collections import Counter
@@ -23,7 +24,7 @@ LABELS = [row["topic"] for row in csv.DictReader((FOLDER / "labels.csv").read_te
 WEEKDAYS = Counter(date.fromisoformat(ticket["date"]).isoweekday() for ticket in TICKETS)
 IN_MARCH = [ticket["date"].startswith("2025-03") for ticket in TICKETS]
 STAND_IN, YOURS = "Scripted stand-in", "Your model: endpoint/scripted"
-RECORDING = "Scripted replies: a recording of a real classifier's answers."
+RECORDING = "a recording of a real classifier's answers."
 
 each_lesson = pytest.mark.parametrize("number", LESSONS)
 
@@ -53,8 +54,8 @@ def text_of(cells):
     return "".join(output.get("text") or output.data.get("text/plain", "") + "\n" for output in outputs)
 
 
-def test_there_are_eight_lessons_and_the_quickstart_is_first():
-    assert list(LESSONS) == [1, 2, 3, 4, 5, 6, 7, 8]
+def test_there_are_nine_lessons_and_the_quickstart_is_first():
+    assert list(LESSONS) == [1, 2, 3, 4, 5, 6, 7, 8, 9]
     assert LESSONS[1].name == "01-quickstart.ipynb"
 
 
@@ -65,7 +66,7 @@ def test_a_lesson_is_saved_with_its_outputs_and_ends_with_an_exercise(number):
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert notebook.metadata.kernelspec.name == "rlm"
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    assert (RECORDING if number == 8 else STAND_IN) in text_of(code[:1])
+    assert (RECORDING if number >= 8 else STAND_IN) in text_of(code[:1])
     assert "scripted" in text_of(code[1:]).lower() or number == 8
     assert "error" not in {output.output_type for cell in code for output in cell.outputs}
     assert re.findall(r"^## (.*)", notebook.cells[-1].source, re.MULTILINE)[-1] == "Exercise"
@@ -150,7 +151,19 @@ def test_the_exported_function_counts_other_tickets_with_no_root_call():
     then.append(cell_with(5, "run.export("))
     text, (new, no_run) = take(5, "new, rlm.last is before", then)
     assert (new, no_run) == ({"refund": 1, "product": 1}, True)
-    assert text.count("Saved by_topic.py") == 2
+    assert re.findall(r"Saved (\w+\.py)", text) == ["by_topic.py", "by_topic_2.py"]
+
+
+@pytest.mark.full_size
+def test_a_second_pass_leaves_the_notebook_that_the_learner_ran_and_the_module_that_they_edited():
+    first = take(5, "counts", ["counts = answer(tickets)"])[1]
+    nbformat.write(execute_notebook(nbformat.read("by-topic.ipynb", 4)), "by-topic.ipynb")
+    Path("by_topic.py").write_text("answer = None  # Mine.")
+    theirs = {path: path.read_bytes() for path in Path().glob("by?topic.*")}
+    text, second = take(5, "counts", ["counts = answer(tickets)"])
+    assert second == first
+    assert "Saved by-topic_2.ipynb" in text
+    assert [path.read_bytes() == data for path, data in theirs.items()] == [True, True]
 
 
 def test_replay_fork_and_resume_pay_only_for_what_is_new():
@@ -202,6 +215,16 @@ def test_the_stand_in_favours_no_strategy_and_its_scores_are_marked():
 
 
 @pytest.mark.full_size
+def test_the_evaluation_says_why_a_changed_question_was_refused():
+    notebook = nbformat.read(LESSONS[7], 4)
+    sources = [cell_with(7, "course.start("), "question = 'How many are late?'", cell_with(7, "evaluate(")]
+    notebook.cells = list(map(nbformat.v4.new_code_cell, sources))
+    text = text_of(execute_notebook(notebook).cells[-1:])
+    assert "it knows only the lessons' own questions" in text
+    assert 'rlm.configure(model="local")' in text
+
+
+@pytest.mark.full_size
 def test_four_times_the_tasks_halve_the_interval_as_the_exercise_says():
     cell = cell_with(7, "evaluate(").replace("at + 15", "at + 4").replace("60, 15", "60, 4")
     text, tasks = take(7, "len(tasks)", [cell.replace("quiet=True", "quiet=True, output='fifteen.jsonl'")])
@@ -229,6 +252,30 @@ def test_an_accurate_labeller_misses_half_of_the_refunds_and_the_audit_covers_th
     assert checked == 300
     assert low <= 51 <= high
     assert narrower < high - low
+    assert server.requests == []
+
+
+@pytest.mark.full_size
+def test_the_rewording_gains_and_more_checks_settle_the_difference(server):
+    with open("banking.csv", encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    gain = sum((row["reworded"] == row["topic"]) - (row["first"] == row["topic"]) for row in rows) / len(rows)
+    then = [
+        "before = found",
+        cell_with(9, ".regress(").replace("400", "1500"),
+        cell_with(9, "found ="),
+    ]
+    text, (given, gained, before, after, true) = take(
+        9,
+        "list(zip(first, second)), [float(comparison.gain.low), float(comparison.gain.high)], "
+        "before.to_dict(), found.to_dict(), float(shares[True] - shares[False])",
+        then,
+    )
+    assert given == [(row["first"], row["reworded"]) for row in rows]
+    assert 0 < gained[0] <= gain <= gained[1]
+    assert before["estimate"] == pytest.approx(before["labelled"]) == pytest.approx(0.07, abs=0.005)
+    assert before["low"] < 0 < after["low"] < true < after["high"] < before["high"]
+    assert "At least 2 wordings" in text
     assert server.requests == []
 
 
@@ -320,11 +367,26 @@ def test_the_stand_in_gives_way_to_a_key_or_a_chosen_model(environment, before, 
 
 
 @pytest.mark.full_size
-@each_lesson
-def test_a_lesson_runs_twice_in_one_folder(number):
-    first, second = (take(number, "None")[0] for _ in range(2))
-    assert "Warning" not in first + second
-    assert "Scripted" in second
+@pytest.mark.timeout(600)
+def test_the_lessons_run_twice_in_one_folder_in_any_order():
+    figures = {
+        1: "n, by_month",
+        2: "answer",
+        3: "list(topics)",
+        4: "run.value",
+        5: "run.value, march.value, finished.value",
+        6: "run.value",
+        7: "results.scores",
+        8: "found.to_dict()",
+        9: "comparison.fixed, comparison.broken, found.to_dict()",
+    }
+    order = random.Random(0).sample([*LESSONS] * 2, 2 * len(LESSONS))
+    first = {}
+    for number in order:
+        text, value = take(number, figures[number])
+        assert value == first.setdefault(number, value), f"Lesson {number} in {order}"
+        assert "Warning" not in text
+        assert "Scripted" in text
 
 
 @pytest.mark.full_size
@@ -336,3 +398,13 @@ def test_a_correction_stays_in_its_own_lesson():
     text, elsewhere = take(4, "topics[0]")
     assert elsewhere == "product"
     assert "corrected" not in text and "People have labelled" not in text
+
+
+@pytest.mark.full_size
+def test_labels_of_the_bank_s_questions_stay_in_their_own_lesson():
+    take(8, "None", ["_ = labels.correct({0: 'refund'})"])
+    text, topic = take(9, "second[0]", ["_ = second.correct({1: 'cash'})"])
+    assert topic != "refund"
+    assert "People have labelled" not in text
+    assert take(8, "labels[0], labels[1]")[1] == ("refund", "other")
+    assert take(9, "first[1], second[1]")[1] == ("cash", "cash")
