@@ -70,10 +70,13 @@ export class Card {
       button = element.querySelector(isSearching ? "[data-next]" : "[data-review=enter]");
     } else if (!search) {
       // By its place too, since some keyboards have their digits under Shift.
-      const digit = /^[1-9]$/.exec(key)?.[0] ?? /^Digit([1-9])$/.exec(event.code)?.[1];
+      const shown = /^[\dn]$/.exec(key)?.[0] ?? /^Digit(\d)$/.exec(event.code)?.[1];
       const named = { b: "back", s: "skip" }[key];
-      if (!digit && !named) return;
-      button = element.querySelector(digit ? `[data-code="${digit - 1}"]` : `[data-review=${named}]`);
+      if (!shown && !named) return;
+      const keys = [...element.querySelectorAll("[data-code] kbd")];
+      button = named
+        ? element.querySelector(`[data-review=${named}]`)
+        : keys.find(({ textContent }) => textContent === shown)?.parentElement;
     } else if (key === "ArrowDown" || key === "ArrowUp") {
       this.find(this.at + (key === "ArrowDown" ? 1 : -1));
     } else {

@@ -64,7 +64,7 @@ def _own_labels(table: RecordTable, field: str | None) -> dict[str, dict[int, La
             is_own = "judge" not in label and "overrules" not in label
             has_field = labels.of_field(label, field) is not NO_VALUE
             if is_own and has_field and not table.had_other_choices(label, field):
-                found[label["coder"] or "unnamed"][slot] = label
+                found[label["coder"] or "an unnamed coder"][slot] = label
     return found
 
 

@@ -175,8 +175,8 @@ class Review:
             return list(enumerate(labelling.option_names))
         rows = matches.offered(self.findings.table, slot).items()
         return [
-            (labelling.code(None), "none of these"),
             *((labelling.code(key), readable.text(row)) for key, row in rows),
+            (labelling.code(None), "none of these"),
         ]
 
     def give(self, code: int) -> None:

@@ -109,7 +109,7 @@ def _model(batch: BatchSpan, table: RecordTable, model: ev.StoredModel) -> str:
     calls = [call for attempt in batch.attempts for call in attempt.calls if call.source == "live"]
     names = dict.fromkeys([model["name"], *(call.model for call in calls)])
     said = [
-        f"**Model.** The answers are those of {_literal(' and '.join(names))}.",
+        f"**Model.** The model was {_literal(' and '.join(names))}.",
         _literal(model["caveat"]),
     ]
     if new:
@@ -117,9 +117,9 @@ def _model(batch: BatchSpan, table: RecordTable, model: ev.StoredModel) -> str:
         packed = f"up to {most:,} records" if most > 1 else "one record"
         said.append(f"It gave {plural(len(new), 'answer')} {_days(new)} (UTC), {packed} to a request.")
     if reused := len(answered) - len(new):
-        since = f", not before {_day(start.since)}" if start.since else ""
+        since = f" This wording was first used on {_day(start.since)}." if start.since else ""
         said.append(
-            f"{plural(reused, 'answer')} it had given earlier{since}, and those were reused {_days([start.time])}."
+            f"For {plural(reused, 'record')}, its earlier answer was reused {_days([start.time])}.{since}"
         )
     said.append(f"This account was written from the trace by rlm-kernel {__version__}.")
     return " ".join(filter(None, said))
@@ -235,7 +235,12 @@ def _corrections(table: RecordTable) -> str:
         said.append(
             f"Labels by {coders(chain(*corrected))} take the place of {plural(len(corrected), 'answer')}."
         )
-    if picked := sum(each[-1]["how"] == "picked" for each in corrected):
+    drawn = {
+        slot
+        for slot in table.corrections
+        if any(each["how"] == "drawn" and "judge" not in each for each in table.given[slot])
+    }
+    if picked := len(table.corrections.keys() - drawn):
         said.append(f"That includes {picked:,} picked out and not drawn at random.")
     if overruling := [each[-1] for each in standing.values() if each and "overrules" in each[-1]]:
         said.append(f"On {plural(len(overruling), 'record')}, {coders(overruling)} overruled another coder.")

@@ -86,7 +86,7 @@ class Budget:
             raise BudgetError(
                 f"This needs {plural(count, 'call')}, and max_calls leaves {left:,} of {self.max_calls:,}. "
                 "None was sent. Put more into each call (llm_map packs records), filter with code first, "
-                "or estimate from llm_map(..., sample=2000)."
+                "or use llm_map's sample=2000 or distill=0.95."
             )
 
     def take_calls(self, count: int) -> None:

@@ -62,6 +62,7 @@ class Matching:
         parts = [reached[at : at + _WIDE] for at in range(0, len(reached), _WIDE)]
         options = {name: item for name, item in self._options.items() if name not in ("sample", "per_call")}
         options["name"] = f"wider-{digest(self._instruction)[:8]}"  # So that no person's label applies.
+        options["quiet"] = True  # Its table would show the reviewer which records got no match.
         asked = [right.offer(record, part) for record in records for part in parts]
         chosen: Sequence[Any] = llm_map(
             self._instruction, asked, returns=right.row_type(_WIDE, range(len(right.keys))), **options

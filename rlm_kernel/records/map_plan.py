@@ -110,7 +110,15 @@ class LabelRunner(MapRunner):
         packs = self._plan(self._wanted.pieces()) if self._distills else list(self._waiting)
         if packs and self._needs_small_packs:
             self._tell_of_small_packs("Large packs have changed its answers before.")
-        if (calls := self._calls_to_check(packs)) and self._packs_do_harm(packs, calls):
+        calls = self._calls_to_check(packs)
+        if calls and self._caller.counts_calls and tree.budget.max_calls is not None:
+            calls = min(calls, tree.budget.max_calls - tree.budget.spent.calls)
+            if calls < pack_check.FEWEST_CALLS:
+                tree.notify(
+                    "max_calls leaves no room to check that packing changes no answers, so that is not checked."
+                )
+                calls = 0
+        if calls and self._packs_do_harm(packs, calls):
             self._caller.count_calls(-len(self._waiting))
             self._waiting.clear()
             self._cache, (self._wanted, _) = self._open_cache(progress.span.start), self._want(progress)

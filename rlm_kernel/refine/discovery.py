@@ -83,7 +83,7 @@ def llm_codebook(
     drawn = _Sample(rows.read(records, "records", by_row=True), sample)
     options: dict[str, Any] = {"system": system, "model": model, "max_tokens": max_tokens, **settings}
     options["name"] = DISCOVERY + digest(instruction)[:8]
-    ask = partial(llm_batch, returns=list[Category], **options)
+    ask = partial(llm_batch, returns=list[Category], **{"quiet": True, **options})
 
     def discover() -> Codebook:
         for room, longest in _SIZES:

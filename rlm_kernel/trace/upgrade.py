@@ -215,7 +215,9 @@ def _of_an_audit(table: RecordTable, begun: AuditEvent) -> dict[str, Any]:
     if begun.field is not None:
         shared["field"] = begun.field
     if begun.judge:
-        shared |= {"judge": begun.judge, "began": labels.stamp(begun.time)}
+        # A model's name says who it is, so the same call goes on with its audit.
+        is_named = re.fullmatch(r"the model \S+", begun.judge)
+        shared |= {"judge": begun.judge, "began": "" if is_named else labels.stamp(begun.time)}
     return shared
 
 

@@ -389,7 +389,7 @@ def test_methods_say_what_happened_and_nothing_else(labeller):
         assert part in text
     assert "No random sample" not in text and "Jeffreys" in text and "picked" not in text
     again = llm_map("Is it so? ```", ROWS.text, returns=BOOK, name="so", sample=600).methods()
-    assert "600 answers it had given earlier" in again and "to a request" not in again
+    assert "For 600 records, its earlier answer was reused" in again and "to a request" not in again
 
 
 def test_methods_own_up_to_scripts_model_judges_failures_and_labels_from_elsewhere():

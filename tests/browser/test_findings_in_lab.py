@@ -30,13 +30,15 @@ kinds = Batch.from_labels(texts, said, returns=Literal['delivery', 'refund', 'fr
 kinds.audit(200, judge=dict(zip(texts, truth)).get)
 few = Batch.from_labels(texts[:2], [['late']] * 2, returns=list[Literal['late', 'broken', 'rude']])
 many = Batch.from_labels(texts[:2], [[]] * 2, returns=list[Literal[tuple(f'card_{n}' for n in range(80))]])
-days = Batch.from_labels(texts[:2], [3, 3], returns=int)"""
+days = Batch.from_labels(texts[:2], [3, 3], returns=int)
+match = llm_match('The same?', texts[:2], texts[:10], model=Scripted(lambda _: '103 1\\n110 1'), quiet=True)"""
 COUNT = """true = llm_map('Is it about a refund?', context, returns=bool).counts().iloc[0]
 RETURN(round(true.fillna(true.labelled).estimate))"""
 CELLS = {
     "few": "few.audit(2)",
     "many": "many.audit(2)",
     "days": "days.audit(2)",
+    "match": "match.audit(2)",
     "charts": "display(kinds.counts(), kinds.mean(rows.plan, label='refund'), kinds.regress(rows, label='refund'))",
     "run": "run = rlm.run('How many are about a refund?', texts)",
 }
@@ -104,6 +106,13 @@ def test_review_lists_and_numbers_chart_the_figures_and_correct_a_runs_answer(se
         expect(days.get_by_role("alert")).to_have_count(0)
         press(tab, [*"3", "Enter"], "Review finished", days)
         expect(verdicts(days)).to_have_text(["12"])
+
+        match = review(tab, "match")
+        expect(match.locator("[data-code] kbd")).to_have_text([*"1234567890n"])
+        show(tab, match, "match")
+        press(tab, "0", "Record 2 of 2", match)
+        press(tab, "n", "Review finished", match)
+        expect(verdicts(match)).to_have_count(2)
 
         charts = output_of(tab, "charts")
         expect(charts.locator("table")).to_have_count(3)

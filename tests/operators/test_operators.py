@@ -158,7 +158,7 @@ def test_the_review_offers_a_records_candidates_and_stores_the_row():
         review := Review(Findings(span, AuditName(None, coder="kim"), labelling_of(span.table, None)), 9)
     )
     slot, card, names = review.slot, reviewer.sections()["card"], [name for _, name in review.choices()]
-    assert all(name in card for name in names) and LEFT.iloc[slot] in card and names[0] == "none of these"
+    assert all(name in card for name in names) and LEFT.iloc[slot] in card and names[-1] == "none of these"
     reviewer.act({"review": "give", "code": 4, "turn": card.split('data-turn="')[1][:8]})
     assert RIGHT[found[slot]] == names[4]
 

@@ -81,3 +81,15 @@ def test_a_record_that_was_never_sent_is_a_failure_and_a_retry_says_what_to_pass
     assert rlm.load(run.save("saved")).batches[0][0] == batch[0]
     with pytest.raises(ConfigError, match="pass all the records"):
         batch.retry()
+
+
+def test_a_model_that_judged_under_a_release_is_not_paid_again(server):
+    runs = (ROOT / "tests/fixtures/12349a3-indexes/runs").glob("*/events.jsonl")
+    source = min(each for each in runs if "the function <lambda>" in each.read_text())
+    (folder := Path(".rlm", source.parent.name)).mkdir(parents=True)
+    (folder / source.name).write_text(
+        source.read_text().replace("the function <lambda>", "the model endpoint/wise")
+    )
+    assert (
+        rlm.load(folder.name).batches[0].audit(1, judge="endpoint/wise").checked == 1 and not server.requests
+    )

@@ -110,10 +110,13 @@ class Reviewer:
         body: list[Content] = []
         if slot is not None:
             record, names = findings.table.subject(slot), file_names(findings.table.layouts.get(slot))
-            question = spaced(report.field(findings), clip(findings.batch.start.instruction, 2000))
+            instruction, is_match = findings.batch.start.instruction, findings.table.rows is not None
+            if is_match:  # Its last paragraph tells the model how to answer.
+                instruction = instruction.rpartition("\n\n")[0]
+            question = spaced(report.field(findings), clip(instruction, 2000))
             body = [
                 tag("p.question", question),
-                self._labels(),
+                None if is_match else self._labels(),
                 tag("p.problem", problem, role="alert") if problem else None,
                 # Below the labels, so that they stay under the pointer whatever its length.
                 tag(
@@ -123,6 +126,7 @@ class Reviewer:
                     table.prose(clip(record_detail.in_full(record), _RECORD_CHARS), record),
                     data_key=slot,
                 ),
+                self._labels() if is_match else None,  # Candidates differ in length anyway.
                 self._definitions(),
                 tag(
                     "p.hint.faint.passing",
@@ -156,16 +160,20 @@ class Reviewer:
             give = _control("↵", "Give", data_review="enter")
             return tag("div.line.passing", spaced(entry, give, tag("span.faint", said)))
         searched, is_list = len(labelling.options) > _KEYS, labelling.kind == "labels"
+        offered = self.review.choices()
+        keys = [*"1234567890", *[""] * len(offered)]
+        if labelling.kind == "match":
+            keys[len(offered) - 1] = "n"
         choices = (
             _control(
-                "" if searched or at >= _KEYS else f"{at + 1}",
+                "" if searched else keys[at],
                 format.line(name, 200),
                 title=labelling.definitions.get(name),
                 data_review="tick" if is_list else "give",
                 data_code=at,
                 aria_pressed=str(before is not None and labelling.has(before, code)).lower(),
             )
-            for at, (code, name) in enumerate(self.review.choices())
+            for at, (code, name) in enumerate(offered)
         )
         search = text_box("Type part of a label, then Enter") if searched else None
         done = spaced(
