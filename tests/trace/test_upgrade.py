@@ -91,5 +91,5 @@ def test_a_model_that_judged_under_a_release_is_not_paid_again(server):
         source.read_text().replace("the function <lambda>", "the model endpoint/wise")
     )
     assert (
-        rlm.load(folder.name).batches[0].audit(1, judge="endpoint/wise").checked == 1 and not server.requests
+        rlm.load(folder.name).batches[0].audit(3, judge="endpoint/wise").checked == 3 and not server.requests
     )
