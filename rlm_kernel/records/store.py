@@ -75,6 +75,7 @@ class Store:
             self._log = append_only.AppendOnly(root / _LOG, partial(make_folder, root, _LOG.parent.name))
         # Takes the place of the index on disk once either file cannot be written.
         self._in_memory = None if root else _connect(":memory:")
+        self._has_held = False  # Whether that has lines which the log did not take.
 
     @staticmethod
     def of(trace_dir: Path | None) -> Store:
@@ -97,6 +98,7 @@ class Store:
             with self._lock, (database := self._memory()):
                 self._catch_up(database)
                 _index(database, [json.loads(line)])
+                self._has_held = True
         if error:
             return (
                 f"Cannot write answers to {self._root}: {error.strerror}. They are held until there is room."
@@ -121,8 +123,8 @@ class Store:
         self._query(lambda _: None)
 
     def _query(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        if self._log and self._in_memory and self._log.held and not self._log.flush():
-            self._in_memory = None  # There is room again.
+        if self._log and self._has_held and not self._log.flush():
+            self._in_memory, self._has_held = None, False  # There is room again.
         for _ in range(2):
             if self._root is None or self._in_memory:
                 break

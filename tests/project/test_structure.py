@@ -142,7 +142,7 @@ def test_the_wheel_holds_the_kernelspec_widget_prompts_and_lessons_and_runs_outs
     assert (
         len(list(tmp_path.glob("site/rlm_kernel/notebooks/*.ipynb")))
         == len(list(ROOT.glob("notebooks/*.ipynb")))
-        == 8
+        == 9
     )
     code = (
         "import rlm_kernel as k; run = k.rlm.run('Go.', model=k.Scripted(['```repl\\nRETURN(6 * 7)\\n```']));"
