@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -204,10 +205,12 @@ class LabelRunner(MapRunner):
         async def ask(pack: Sequence[int]) -> dict[int, object]:
             return {at: answer.data for at, answer in (await self._try(pack, unreserved=True))[1].items()}
 
+        began = time.monotonic()
         tree.wait(background.together(map(try_first, tried)))
+        patience = 3 + 3 * (time.monotonic() - began)
         packed = [(at, answer.data) for answers in held.values() for at, answer in answers.items()]
         random.Random(0).shuffle(packed := sorted(packed))
-        found = tree.wait(pack_check.check(dict(packed), size, calls, ask))
+        found = tree.wait(pack_check.check(dict(packed), size, calls, ask, patience))
         self._size, self._tried = found.size if found.harm else packing.MOST, found.tried
         tree.keep(self._about_packs, ["size"], [[self._size, self._tried]])
         if found.harm:

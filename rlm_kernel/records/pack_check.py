@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from math import comb
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Found(NamedTuple):
     tried: int
 
 
-async def check(packed: Mapping[int, Any], size: int, calls: int, ask: Ask) -> Found:
+async def check(packed: Mapping[int, Any], size: int, calls: int, ask: Ask, patience: float) -> Found:
     """Compare answers from packs of `size` with those of at most so many `calls` for one record.
 
     `packed` are answers from the packs, in a random order. Where a record alone gets another, it is asked alone again.
@@ -39,7 +40,12 @@ async def check(packed: Mapping[int, Any], size: int, calls: int, ask: Ask) -> F
         return {at: each for found in await asyncio.gather(*map(ask, packs)) for at, each in found.items()}
 
     tried = list(packed)[: round(calls * FIRST_SHARE)]
-    alone = await in_packs(tried, 1)
+    alone: dict[int, Any] = {}
+    # A server that reads only packs gets one such call, and is waited for no longer than `patience` in seconds.
+    with suppress(TimeoutError):
+        alone = await asyncio.wait_for(in_packs(tried[:1], 1), patience)
+    if alone:
+        alone |= await in_packs(tried[1:], 1)
     differing = [at for at in alone if alone[at] != packed[at]]
     again = await in_packs(differing[: calls - len(tried)], 1)
     changed = [at for at in again if again[at] == alone[at]]

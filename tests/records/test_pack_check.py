@@ -4,7 +4,7 @@ import random
 from typing import Literal
 
 import pytest
-from exchange import tokens_in
+from exchange import Status, tokens_in
 
 from helpers import by_record, sized
 from rlm_kernel import Scripted, llm_map
@@ -76,6 +76,12 @@ def test_some_maps_are_not_checked(server, options):
     server.sub = labeller()
     llm_map("Kind?", RECORDS, **{"returns": Kind, **options})
     assert all(seen.records for seen in server.requests)
+
+
+def test_a_server_that_reads_only_packs_is_soon_left_alone(server):
+    server.sub = lambda seen: labeller()(seen) if seen.records else Status(500)
+    assert accuracy(llm_map("Kind?", RECORDS, returns=Kind)) == 1
+    assert len({seen.prompt for seen in server.requests if not seen.records}) == 1
 
 
 def test_scripted_replies_are_not_checked():
