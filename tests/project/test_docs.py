@@ -51,6 +51,10 @@ def sub(seen):
     def value(record):
         if "categories that do not overlap" in seen.prompt:
             return [{"label": "refund", "definition": "Asks for money back."}]
+        if "one candidate that" in seen.prompt or "Rate the record" in seen.prompt:
+            return 1
+        if "Rank the candidates" in seen.prompt:
+            return [1, 2]
         if "What does this part set?" in seen.prompt:
             return {"kind": "other", "reason": record.strip()}
         if "What is the total?" in seen.prompt or "2 + 3" in seen.prompt:
@@ -93,6 +97,8 @@ def test_the_examples_run(page, kernel, server):
     if page.name == "evaluation.md":
         pytest.importorskip("matplotlib")
         shutil.copy(shared("trec-train.label"), ".")
+    if page.name in ("matching.md", "cost.md"):
+        pytest.importorskip("sklearn")
     if page.name == "README.md":  # A page of the manual defines every variable that it uses.
         kernel.value("tickets = ['Please refund my order.']")
     server.turn, server.sub = turn, sub
