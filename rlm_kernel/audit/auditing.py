@@ -14,6 +14,7 @@ from ..errors import CallError, ConfigError, ReturnTypeError, whole_number
 from ..models.model import Model
 from ..records import amend, indexes, labels, people
 from ..records.ledger import Ledger
+from ..records.rows import as_candidates
 from ..repl import scope
 from ..support.text import plural
 from ..views import show
@@ -151,10 +152,7 @@ def _ask(judge: Any, findings: Findings, size: int, ledger: Ledger, ask_model: A
         records = table.records.at(slots)
         if table.rows is not None:
             offers = (matches.offered(table, slot).values() for slot in slots)
-            records = [
-                each | {"candidates": {str(nth): row for nth, row in enumerate(rows, 1)}}
-                for each, rows in zip(records, offers, strict=True)
-            ]
+            records = [each | as_candidates(rows) for each, rows in zip(records, offers, strict=True)]
         answers = ask_model(findings, records, judge)
     codes, failures = {}, {}
     try:

@@ -44,9 +44,13 @@ class AuditName(NamedTuple):
         return self._replace(coder="")
 
     @property
+    def is_by_model(self) -> bool:
+        return self.judge.startswith("the model")
+
+    @property
     def sees_all(self) -> bool:
         """Whether the judge of matches may name any row. People and models choose from those that they are shown."""
-        return bool(self.judge) and not self.judge.startswith("the model")
+        return bool(self.judge) and not self.is_by_model
 
     def has(self, label: Label) -> bool:
         """Whether a label is one of its verdicts. One that has no coder's name is anyone's."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter
 from collections.abc import Set
@@ -106,8 +105,7 @@ class Differences(Findings):
     def _as_new(self, label: Any) -> int:
         """The new type's number for an old label. A list or a number may be one that no new answer has."""
         if self.labelling.kind == "label":
-            numbers = {json.dumps(each): code for code, each in enumerate(self.labelling.labels)}
-            return numbers.get(json.dumps(label), NONE)
+            return self.labelling.find(label)
         with suppress(ReturnTypeError):
             return self.labelling.code(label)
         return NONE

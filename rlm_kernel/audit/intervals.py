@@ -14,7 +14,7 @@ from ..errors import require
 
 NONE = -1  # In the place of a label that is not known.
 AS_LABELLED = [[1.0], [0.0]]  # The rates of a model that makes no mistakes.
-_DRAWS = 4000
+DRAWS = 4000
 _MANY_CELLS = 2000
 _ENOUGH = 20  # Checked records in a group.
 
@@ -141,7 +141,7 @@ def count_bounds(cells: Any, confidence: float) -> tuple[Any, Any]:
     numpy = require("numpy", "tables")
     distinct, places = numpy.unique(cells, axis=0, return_inverse=True)  # In a large table most are alike.
     rng, found = numpy.random.default_rng(0), numpy.zeros((2, len(distinct)))
-    size = _DRAWS if len(distinct) <= _MANY_CELLS else _DRAWS // 4
+    size = DRAWS if len(distinct) <= _MANY_CELLS else DRAWS // 4
     for at, (*parts, known, sampled, unsampled) in enumerate(distinct):
         checked, hits, unchecked, missing, least, most = numpy.reshape(parts, (6, 2))
         for side in (0, 1):  # The low one takes each missing verdict for a miss, and the high one for a hit.
@@ -168,7 +168,7 @@ def _either_way(draws: Callable[[Any, Any], Any], hits: Any, misses: Any, missin
         numpy.sort(draws(hits, misses + missing), axis=0),
         numpy.sort(draws(hits + missing, misses), axis=0),
     )
-    return numpy.concatenate([low[: _DRAWS // 2], high[_DRAWS // 2 :]])
+    return numpy.concatenate([low[: DRAWS // 2], high[DRAWS // 2 :]])
 
 
 def bounds(estimate: Any, draws: Any, confidence: float) -> tuple[Any, Any]:
@@ -186,7 +186,7 @@ def share(hits: int, checked: int, total: int, confidence: float = 0.95, missing
     rng = require("numpy", "tables").random.default_rng(0)
 
     def draws(right: int, wrong: int) -> Any:
-        return right + rng.binomial(total - right - wrong, rng.beta(right + 0.5, wrong + 0.5, _DRAWS))
+        return right + rng.binomial(total - right - wrong, rng.beta(right + 0.5, wrong + 0.5, DRAWS))
 
     low, high = bounds(hits / checked * total, _either_way(draws, hits, checked - hits, missing), confidence)
     return Estimate(hits / checked, float(low / total), float(high / total))
@@ -205,7 +205,7 @@ def net_gain(checked: Counter[int], missing: int, picked: list[int], total: int)
         return Estimate(float("nan") if unknown else least, least, most)
 
     def draws(fixed: int, broken: int) -> Any:
-        shares = rng.dirichlet([fixed + 0.5, broken + 0.5, checked[0] + 0.5], _DRAWS)
+        shares = rng.dirichlet([fixed + 0.5, broken + 0.5, checked[0] + 0.5], DRAWS)
         return numpy.clip(
             fixed - broken + rng.multinomial(unchecked - missing, shares) @ [1, -1, 0], least, most
         )
@@ -225,7 +225,7 @@ def precision_and_recall(evidence: Evidence, labels: int, scale: float) -> dict[
 
     def draws(hits: Any) -> Any:
         """How many truly have each label in each part, if so many of the sample do."""
-        shares = rng.beta(hits + 0.5, parts.checked + parts.missing - hits + 0.5, (_DRAWS, 2, labels))
+        shares = rng.beta(hits + 0.5, parts.checked + parts.missing - hits + 0.5, (DRAWS, 2, labels))
         return (hits + rng.binomial(sizes - parts.checked - parts.missing, shares)).swapaxes(0, 1)
 
     def figures(found: Any, missed: Any) -> Any:

@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Literal
 
 from .. import values
@@ -93,9 +94,13 @@ class Labelling:
             self._known[key] = self._number(self.label_type.answer(values.jsonable(label)).data)
         return self._known[key]
 
+    def find(self, data: Any) -> int:
+        """The number of the label that is exactly this JSON, or NONE."""
+        return self._codes.get(json.dumps(data), NONE)
+
     def _number(self, data: Any) -> int:
         if self.kind == "label":
-            return self._codes.get(json.dumps(data), NONE)
+            return self.find(data)
         name = spelling((self.label_type.rows or {}).get(data) if self.kind == "match" else data)
         if isinstance(data, list):
             data = [option for option in self.options if option in data]
@@ -118,14 +123,17 @@ class Labelling:
             raise ReturnTypeError(f"it has no field {self.field!r}")
         return self.code(fields.get(self.field, self._default))
 
+    @cached_property
+    def _rows_as_written(self) -> dict[str, Any]:
+        return {"-": None} | {str(label): label for label in (self.label_type.rows or {}).values()}
+
     def written(self, cell: Any) -> int:
         """The number of a label as a spreadsheet has it: a list as `a, b` or `[]`, and a bool as 1 or 0."""
         if self.kind == "labels" and isinstance(cell, str):
             parts = [cell] if cell in self.options else re.split("[,;]", cell.strip("[] "))
             return self.code([part.strip("'\" ") for part in parts if part.strip()])
         if self.kind == "match" and isinstance(cell, str):  # A dash makes texts of a column's numbers.
-            as_written = {"-": None} | {str(label): label for label in (self.label_type.rows or {}).values()}
-            return self.code(as_written.get(cell.strip(), cell))
+            return self.code(self._rows_as_written.get(cell.strip(), cell))
         if (
             any(option is True for option in self.options)
             and isinstance(cell, int | float)

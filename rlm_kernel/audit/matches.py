@@ -9,12 +9,11 @@ from ..errors import require
 from ..records import keys
 from ..records.table import RecordTable
 from .checks import AuditName
-from .intervals import NONE, Estimate, Evidence
+from .intervals import DRAWS, NONE, Estimate, Evidence
 from .labelling import Labelling
 
 SEARCHED = 20  # An audit looks more widely for so many of its unmatched records.
 _LEAST_REACH = 3  # Searches that add up to fewer whole ones give no estimate.
-_DRAWS = 4000
 # What a verdict shows of a record: it got its match, it has another, or it has none among its candidates.
 _RIGHT, _MISSED, _BLANK = range(3)
 
@@ -76,9 +75,9 @@ def precision_and_recall(
         size, skipped = round(part.sum() * scale), (part & evidence.missing).sum()
         ends = []
         for outcome in (_MISSED, possible[0]):
-            known, shares = seen.copy(), numpy.zeros((_DRAWS, 3))
+            known, shares = seen.copy(), numpy.zeros((DRAWS, 3))
             known[outcome] += skipped
-            shares[:, possible] = rng.dirichlet(known[possible] + 0.5, _DRAWS)
+            shares[:, possible] = rng.dirichlet(known[possible] + 0.5, DRAWS)
             ends.append((known + rng.multinomial(size - known.sum(), shares)).T)
         return _Ends(seen * size / seen.sum() if size else seen, *ends)
 
@@ -97,7 +96,7 @@ def _share_beyond(searches: list[float], found: int, rng: Any) -> _Ends:
     """What share of the records with no true candidate have a match among the other rows."""
     if not (reach := sum(searches)):
         return _Ends(math.nan, 1, 0)
-    draws = (rng.beta(found + 0.5, len(searches) - found + 0.5, _DRAWS) * len(searches) / reach).clip(0, 1)
+    draws = (rng.beta(found + 0.5, len(searches) - found + 0.5, DRAWS) * len(searches) / reach).clip(0, 1)
     return _Ends(
         min(found / reach, 1) if reach >= min(_LEAST_REACH, len(searches)) else math.nan, draws, draws
     )

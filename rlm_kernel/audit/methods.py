@@ -12,7 +12,7 @@ from itertools import chain
 from ..answers import schemas
 from ..records import keys, labels
 from ..records.table import RecordTable
-from ..support.text import plural
+from ..support.text import fenced, plural
 from ..trace import events as ev
 from ..trace.spans import BatchSpan
 from ..version import __version__
@@ -68,11 +68,6 @@ def _literal(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def _block(text: str) -> str:
-    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
-    return f"{fence}text\n{text}\n{fence}"
-
-
 def _of(field: str | None) -> str:
     return f" of {_literal(field)}" if field else ""
 
@@ -95,7 +90,7 @@ def _origin(batch: BatchSpan, table: RecordTable) -> Iterator[str]:
         return
     yield _model(batch, table, start.model)
     if start.instruction:
-        yield f"**Instruction.**\n\n{_block(start.instruction)}"
+        yield f"**Instruction.**\n\n{fenced(start.instruction, 'text')}"
     else:
         yield "**Instruction.** Each record was a prompt of its own."
     yield from _system_and_type(start)
@@ -127,7 +122,7 @@ def _model(batch: BatchSpan, table: RecordTable, model: ev.StoredModel) -> str:
 
 def _system_and_type(start: ev.BatchStarted) -> Iterator[str]:
     if start.system:
-        yield f"**System prompt.**\n\n{_block(start.system)}"
+        yield f"**System prompt.**\n\n{fenced(start.system, 'text')}"
     if start.schema is not None:
         yield from _type(start.schema)
 
@@ -155,7 +150,7 @@ def _type(schema: dict[str, object]) -> Iterator[str]:
         yield f"**Answers.** Each is {how_many} of: {_literal(', '.join(map(str, one)))}."
     else:
         shown = json.dumps(schemas.shown(schema), ensure_ascii=False)
-        yield f"**Answers.** Each fits this JSON Schema:\n\n{_block(shown)}"
+        yield f"**Answers.** Each fits this JSON Schema:\n\n{fenced(shown, 'text')}"
     for field, node in (schemas.fields(schema) or {"": schema}).items():
         if defined := schemas.definitions(node):
             listed = "\n".join(f"- {_literal(label)}: {_literal(text)}" for label, text in defined.items())
@@ -200,7 +195,7 @@ def _checks(table: RecordTable, checks: Checks) -> str:
     same_field = (each.audit for each in Audits.of(table).all() if each.audit.field == audit.field)
     if others := len({(each.judge, each.seed) for each in same_field}) - 1:
         said.append(f"They do not use {plural(others, 'other audit')}, with another judge or seed.")
-    if audit.judge.startswith("the model"):
+    if audit.is_by_model:
         said.append("The judge was a model, and no person. Mistakes that the two models share are not seen.")
     if checks.tuned:
         said.append(

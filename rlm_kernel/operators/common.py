@@ -58,10 +58,7 @@ class Table:
         """A record with these rows as its candidates. Models favour the first, so the order is by a hash."""
         [own] = keys.record_keys([record])
         shuffled = sorted(positions, key=lambda at: digest(own, self.keys[at]))
-        return {
-            "record": record,
-            "candidates": {str(nth): self.records[at] for nth, at in enumerate(shuffled, 1)},
-        }
+        return {"record": record} | rows.as_candidates(self.records[at] for at in shuffled)
 
 
 def check(function: str, instruction: Any, options: dict[str, Any], *refused: str) -> None:

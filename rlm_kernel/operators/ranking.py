@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import require, whole_number
 from ..records.estimate import CostEstimate
 from ..records.llm import llm_map
+from ..records.rows import as_candidates
 from ..support.text import digest
 from .common import Table, answers, check, on_one_budget, renamed, scaled
 
@@ -79,10 +80,7 @@ class Ranking:
             sorted(field[first:end], key=lambda at: digest("window", seed, table.keys[at]))
             for first, end in pairwise(starts)
         ]
-        asked = [
-            {"candidates": {str(nth): table.records[at] for nth, at in enumerate(each, 1)}}
-            for each in windows
-        ]
+        asked = [as_candidates(table.records[at] for at in each) for each in windows]
         options = renamed(self._options, "ranks")
         returns = {
             "type": "array",

@@ -262,3 +262,8 @@ def apart_by_index(records: Sequence[Any], index_fields: list[str]) -> str:
         "another, since the index is sent with each record. To share their answers, pass "
         "frame.reset_index(drop=True)."
     )
+
+
+def as_candidates(rows: Iterable[Any]) -> dict[str, Any]:
+    """The part of a record that offers these rows, each under the number by which a reply names it."""
+    return {"candidates": {str(nth): row for nth, row in enumerate(rows, 1)}}

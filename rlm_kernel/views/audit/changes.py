@@ -70,7 +70,7 @@ def _remarks(found: Differences) -> str:
         remarks.append(
             f"On {plural(lacking, 'record')} the old label is not in the new type, and so is wrong."
         )
-    if found.audit.judge.startswith("the model"):
+    if found.audit.is_by_model:
         remarks.append("The judge was given the new wording, and may share the mistakes of either batch.")
     caveats = (start.model["caveat"] for start in (found.batch.start, found.old.start) if start.model)
     return " ".join([*remarks, *dict.fromkeys(filter(None, caveats))])

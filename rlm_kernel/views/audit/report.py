@@ -32,7 +32,7 @@ def draw(findings: Findings) -> Html:
     about = spaced(tag("b", "Audit"), field(findings), tag("span.faint", format.line(start.instruction, 300)))
     parts: list[Content] = [tag("p", about), agreement(findings)]
     parts += [faint(format.about_verdicts(findings.checks, findings.other_coders())), _disputes(findings)]
-    if findings.audit.judge.startswith("the model"):
+    if findings.audit.is_by_model:
         parts.append(
             tag("p.faint", "Mistakes that the two models share stay unseen, and outside the intervals.")
         )
