@@ -282,10 +282,8 @@ class Audit(Report):
     @property
     def unchecked(self) -> Any:
         """A DataFrame of each distinct `record` in the sample that has no verdict yet, as for a spreadsheet."""
-        slots, table = (
-            sorted(self._findings.distinct(self._findings.unchecked(self._size))),
-            self._findings.table,
-        )
+        slots = sorted(self._findings.distinct(self._findings.unchecked(self._size)))
+        table = self._findings.table
         if (rows := table.rows) is None:
             return self._frame(slots)
         offers = (matches.offered(table, slot).items() for slot in slots)
@@ -300,10 +298,8 @@ class Audit(Report):
                 "These answers are no labels. See .disagreements, and for matches .precision and .recall."
             )
         evidence, sampled = findings.evidence(), findings.labelled().sampled
-        fresh, scale = (
-            evidence.where((evidence.said != NONE) & ~evidence.settled),
-            len(sampled) / sampled.sum(),
-        )
+        fresh = evidence.where((evidence.said != NONE) & ~evidence.settled)
+        scale = len(sampled) / sampled.sum()
         if labelling.kind == "label":
             frame = pandas.DataFrame(intervals.precision_and_recall(fresh, len(labelling.options), scale))
         else:

@@ -52,10 +52,8 @@ class Labelled:
         numpy = require("numpy", "tables")
         is_predicted = numpy.array([isinstance(each, ev.RecordsPredicted) for each in table.results])
         said, drawn = self.now.copy(), numpy.zeros(len(self.now), bool)
-        said[list(table.tested)], drawn[list(table.tested)] = (
-            list(map(labelling.code, table.tested.values())),
-            True,
-        )
+        said[list(table.tested)] = list(map(labelling.code, table.tested.values()))
+        drawn[list(table.tested)] = True
         truth = numpy.where(is_predicted, NONE, self.now)
         truth[list(table.corrections)] = self.now[list(table.corrections)]
         drawn &= truth != NONE

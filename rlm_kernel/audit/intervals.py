@@ -164,10 +164,8 @@ def _either_way(draws: Callable[[Any, Any], Any], hits: Any, misses: Any, missin
     numpy = require("numpy", "tables")
     if not numpy.any(missing):
         return draws(hits, misses)
-    low, high = (
-        numpy.sort(draws(hits, misses + missing), axis=0),
-        numpy.sort(draws(hits + missing, misses), axis=0),
-    )
+    low = numpy.sort(draws(hits, misses + missing), axis=0)
+    high = numpy.sort(draws(hits + missing, misses), axis=0)
     return numpy.concatenate([low[: DRAWS // 2], high[DRAWS // 2 :]])
 
 
@@ -218,10 +216,8 @@ def net_gain(checked: Counter[int], missing: int, picked: list[int], total: int)
 def precision_and_recall(evidence: Evidence, labels: int, scale: float) -> dict[str, Any]:
     """Each with its bounds, as arrays by label. The records stand for `scale` times as many, if they are a sample."""
     numpy, parts = require("numpy", "tables"), Parts(evidence, labels)
-    rng, sizes = (
-        numpy.random.default_rng(0),
-        numpy.rint((parts.checked + parts.unchecked) * scale).astype(int),
-    )
+    rng = numpy.random.default_rng(0)
+    sizes = numpy.rint((parts.checked + parts.unchecked) * scale).astype(int)
 
     def draws(hits: Any) -> Any:
         """How many truly have each label in each part, if so many of the sample do."""

@@ -161,10 +161,6 @@ class Labelling:
         )
         return require("numpy", "tables").array([*found, None], dtype=float)
 
-    def put(self, answer: Any, code: int) -> Any:
-        """The JSON of an answer, with this label in the place of its own."""
-        return self.labels[code] if self.field is None else answer | {self.field: self.labels[code]}
-
     def shown(self, answers: Iterable[Any]) -> list[Any]:
         """The labels as the batch's own values, such as members of its Enum. `answers` are JSON."""
         return list(self.labels) if self.kind == "number" else self._as_values(list(self.labels), answers)

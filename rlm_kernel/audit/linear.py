@@ -102,15 +102,10 @@ def _with_one_more(variance: Any, weight: Any, values: Any) -> Spread:
 
 def _with_unchecked(terms: Any, weight: Any, evidence: Evidence, values: Any) -> tuple[Fit, Any, float]:
     """The fit, the values with a prediction for each unchecked record, and the variance of such a prediction."""
-    numpy, truth, drawn, unknown = (
-        require("numpy", "tables"),
-        evidence.truth,
-        evidence.drawn,
-        evidence.unknown,
-    )
-    said = evidence.said.clip(
-        values.min(), values.max()
-    )  # One that is known to be absurd would sway the fit.
+    numpy = require("numpy", "tables")
+    truth, drawn, unknown = evidence.truth, evidence.drawn, evidence.unknown
+    # One that is known to be absurd would sway the fit.
+    said = evidence.said.clip(values.min(), values.max())
     # The checked records show how far the truth lies from the model's value, by that value and by each term.
     features = numpy.column_stack([terms, said - said[drawn][0]])
     solver = weights(features[drawn])

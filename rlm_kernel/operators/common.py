@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from .. import values
 from ..answers import schemas
-from ..answers.failure import refuse_failures
 from ..answers.returns import ReturnType
 from ..errors import CallError, ConfigError
 from ..records import keys, rows
 from ..records.batch import Batch
 from ..records.estimate import CostEstimate
+from ..records.llm import require_instruction
 from ..support.text import digest
 from .shortlist import spelled
+
+T = TypeVar("T")
 
 
 class Table:
@@ -30,12 +31,11 @@ class Table:
             raise ConfigError(f"Record {slot} of {name} cannot be sent. {reason}")
         if rendered.attachments.ids:
             raise ConfigError(f"{name} has images, and only text can be matched or ranked.")
-        self.keys, self.first = keys.record_keys(self.records), dict[str, int]()
+        self.keys, first = keys.record_keys(self.records), dict[str, int]()
         for at, key in enumerate(self.keys):
-            self.first.setdefault(key, at)
-        self.distinct = sorted(
-            self.first.values(), key=self.keys.__getitem__
-        )  # So that their order is of no account.
+            first.setdefault(key, at)
+        # By key, so that the order of the rows is of no account.
+        self.distinct = [at for _, at in sorted(first.items())]
         self.labels = list(range(read.count)) if self.index is None else self.index.tolist()
         self._name = name
 
@@ -62,11 +62,7 @@ class Table:
 
 
 def check(function: str, instruction: Any, options: dict[str, Any], *refused: str) -> None:
-    refuse_failures(instruction)
-    if not isinstance(instruction, str) or not instruction.strip():
-        raise ConfigError(
-            f"{function} takes the instruction first, as a str, not {values.preview(instruction, 60)}."
-        )
+    require_instruction(function, instruction)
     if name := min(options.keys() & {"returns", "distill", *refused}, default=None):
         raise ConfigError(f"{function} takes the keywords of llm_map but for {name}.")
 
@@ -87,10 +83,11 @@ def answers(batch: Batch, function: str) -> list[Any]:
     return list(batch)
 
 
-def on_one_budget(work: Callable[[], Any]) -> Any:
+def on_one_budget(work: Callable[[], T]) -> T:
+    """Do work whose batches share one budget, as those of an exported function do."""
     from ..run.export.function import wrap
 
-    return wrap(work, None, {})()
+    return cast("T", wrap(work, None, {})())
 
 
 def scaled(first: CostEstimate, factor: float) -> CostEstimate:

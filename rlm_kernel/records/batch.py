@@ -141,10 +141,8 @@ class Batch(list[Any]):
         answered. A run's own code sees reused records as answered, and no `call`.
         """
         pandas, ledger = require("pandas", "tables"), self._lined_up()
-        failed, origins = (
-            [isinstance(item, Failure) for item in self],
-            list(map(ledger.origin, range(len(self)))),
-        )
+        failed = [isinstance(item, Failure) for item in self]
+        origins = list(map(ledger.origin, range(len(self))))
         columns: dict[str, list[Any]] = {
             "record": [None if record is UNSTORED else record for record in ledger.records.at()],
             "value": [None if bad else item for bad, item in zip(failed, self, strict=True)],

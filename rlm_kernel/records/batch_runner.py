@@ -409,7 +409,7 @@ class BatchRunner:
             self._cache.add(self._job, self._wanted, positions, [each.data for each in answers.values()])
 
     def _deliver(self, call: str, answers: dict[int, Answer]) -> None:
-        data, values = zip(*answers.values(), strict=True)
+        data, values = [each.data for each in answers.values()], [each.value for each in answers.values()]
         self._progress.answer(compact(list(answers)), data, values, call)
 
     def _fail(self, positions: Sequence[int], end: ev.CallEnded) -> None:

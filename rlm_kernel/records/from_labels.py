@@ -82,10 +82,8 @@ def _name_of_set(store: Store, job: str, name: str | None, labels: dict[str, Any
 
     Under a name, labels are still the same set if only records have come or gone.
     """
-    own, sets = (
-        digest(sorted(f"{key} {each!r}" for key, each in labels.items()))[:12],
-        f"sets of {digest(name)} ",
-    )
+    own = digest(sorted(f"{key} {each!r}" for key, each in labels.items()))[:12]
+    sets = f"sets of {digest(name)} "
     if name is None or own in (earlier := store.noted_after(sets)):
         return own
     for each in sorted(earlier):

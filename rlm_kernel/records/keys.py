@@ -129,7 +129,11 @@ def _spaced(text: str) -> str:
 
 def question(start: BatchStarted) -> str:
     """The name under which people's labels for a batch are kept. A `system` may hold all that is asked, so it counts."""
-    return start.name or f"question-{digest(_spaced(start.system or ''), _spaced(start.instruction))[:12]}"
+    return question_of(start.name, start.system, start.instruction)
+
+
+def question_of(name: str | None, system: str | None, instruction: str) -> str:
+    return name or f"question-{digest(_spaced(system or ''), _spaced(instruction))[:12]}"
 
 
 def tried(start: BatchStarted) -> str:

@@ -201,9 +201,7 @@ def llm_map(
     """
     from . import rows
 
-    refuse_failures(instruction)
-    if not isinstance(instruction, str) or not instruction.strip():
-        raise ConfigError("llm_map takes the instruction first, as a str, and then the records.")
+    require_instruction("llm_map", instruction)
     given = rows.read(records, "records", by_row=True)
     details = {"instruction": instruction, "per_call": per_call, "system": system, "max_tokens": max_tokens}
     returns = ReturnType.of(returns)
@@ -223,6 +221,14 @@ def llm_map(
         ),
         sample=sample,
     )
+
+
+def require_instruction(function: str, instruction: object) -> None:
+    refuse_failures(instruction)
+    if not isinstance(instruction, str) or not instruction.strip():
+        raise ConfigError(
+            f"{function} takes the instruction first, as a str, not {values.preview(instruction, 60)}."
+        )
 
 
 def from_labels(records: Iterable[Any], values: Any, *, returns: Any, name: str | None = None) -> Batch:

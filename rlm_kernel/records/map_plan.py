@@ -46,7 +46,7 @@ class LabelRunner(MapRunner):
 
     def __init__(self, caller: Caller, request: BatchRequest, return_type: ReturnType | None) -> None:
         super().__init__(caller, request, return_type)
-        question, route = keys.question(self._start(None)), self._route
+        question, route = keys.question_of(request.name, request.system, request.instruction), self._route
         self._about_packs = Asked.of(
             f"packs {question}", route.info.name, self._job.options, 1, route.address
         )
@@ -74,6 +74,7 @@ class LabelRunner(MapRunner):
     def _first_calls(self, packs: list[Sequence[int]]) -> list[Sequence[int]]:
         # A retry leaves a finished classifier's rows alone, and asks the model for the rest.
         self._distills &= bool(packs) and not self._progress.table.tested
+        self._planned = packs
         return [] if self._distills else packs
 
     def _sure_share(self, packs: Packs) -> float:
@@ -107,8 +108,7 @@ class LabelRunner(MapRunner):
 
     def _fill(self, reused: Reused) -> None:
         """Once it has spent, a map that meets a limit leaves failures, which a replay repeats and a retry mends."""
-        tree, progress = self._caller.tree, self._progress
-        packs = self._plan(self._wanted.pieces()) if self._distills else list(self._waiting)
+        tree, progress, packs = self._caller.tree, self._progress, self._planned
         if packs and self._needs_small_packs:
             self._tell_of_small_packs("Large packs have changed its answers before.")
         calls = self._calls_to_check(packs)
@@ -127,12 +127,9 @@ class LabelRunner(MapRunner):
         super()._fill(reused)
         try:
             if self._distills:
-                is_same = (
-                    self._caller.source.exact
-                )  # Another model or another target needs another classifier.
-                distilling.Distiller(self._job, self._wanted, progress, self._ask_for).run(
-                    self._placed if is_same else []
-                )
+                # Another model or another target needs another classifier.
+                earlier = self._placed if self._caller.source.exact else []
+                distilling.Distiller(self._job, self._wanted, progress, self._ask_for).run(earlier)
             if calls and self._needs_small_packs and not self._distills:
                 self._check_cost(self._plan(self._wanted.pieces()), 0)
             if self._distills or (calls and self._needs_small_packs):
@@ -176,10 +173,8 @@ class LabelRunner(MapRunner):
         ratio = whole.cost / alone.cost if whole.cost and alone.cost else ratio
         paid_for = min(least_paid(self._request.distill), records) if self._request.distill else records
         calls = int(pack_check.SHARE * ratio * len(some) * paid_for / sum(map(len, packs)))
-        is_worth_it = calls >= max(
-            pack_check.FEWEST_CALLS, 3 * self._tried
-        )  # A weak check is not just repeated.
-        return min(calls, pack_check.MOST_CALLS) if is_worth_it else 0
+        fewest = max(pack_check.FEWEST_CALLS, 3 * self._tried)  # A weak check is not just repeated.
+        return min(calls, pack_check.MOST_CALLS) if calls >= fewest else 0
 
     def _packs_do_harm(self, packs: list[Sequence[int]], calls: int) -> bool:
         """Try a few of the packs, and some of their records alone. Only answers that pass reach the batch."""

@@ -208,10 +208,8 @@ def late_changes_sentence(run: RunSpan) -> str:
     """A sentence on the corrections and retries that the run's code may not have seen, or nothing."""
     if run.ended is None:
         return ""
-    total, made = (
-        sum(each.late_changes() for each in run.chain()),
-        [*chain(*map(_correction_times, run.chain()))],
-    )
+    total = sum(each.late_changes() for each in run.chain())
+    made = [*chain(*map(_correction_times, run.chain()))]
     after = sum(time >= run.ended for time in made)
     late = [plural(after, "correction")] if after else []
     if total > len(made):

@@ -35,11 +35,9 @@ class RecordTable:
         self.changes: dict[int, float] = {}  # When a label changed an answer that code had taken already.
         self._taken: dict[int, Any] = {}  # What code took, for the slots that were labelled since.
         self.added: list[Sequence[int]] = []  # The slots in the order in which they were asked for.
-        self.version = self.stored = self.answered = 0
-        self.predicted = 0
-        self.tested: dict[
-            int, Any
-        ] = {}  # A classifier's guesses for a random sample, which the model answered.
+        self.version = self.stored = self.answered = self.predicted = 0
+        # A classifier's guesses for a random sample, which the model answered.
+        self.tested: dict[int, Any] = {}
         self.failures: Counter[str] = Counter()
         self.causes: dict[str, str] = {}
         # Only in the process that made the batch, which has its classes and its model.

@@ -13,15 +13,16 @@ from functools import partial
 from typing import Any
 
 from ..answers.codebook import Codebook
-from ..answers.failure import Failure, refuse_failures
+from ..answers.failure import Failure
 from ..errors import BudgetError, CallError, ConfigError, whole_number
 from ..inputs.images import marks
 from ..models.model import Model
+from ..operators.common import on_one_budget
 from ..records import keys, rows
 from ..records.batch import Batch
 from ..records.chunks import pieces
 from ..records.lines import line
-from ..records.llm import llm_batch, llm_map
+from ..records.llm import llm_batch, llm_map, require_instruction
 from ..run.flow import DISCOVERY
 from ..settings import validate
 from ..support.text import clip, digest, encodable, head, plural
@@ -72,12 +73,9 @@ def llm_codebook(
     >>> topics = llm_codebook("What is the complaint?", df.text)
     >>> llm_map("What is the complaint?", df.text, returns=topics).counts()
     """
-    from ..run.export.function import wrap
     from .found import FoundCodebook
 
-    refuse_failures(instruction)
-    if not isinstance(instruction, str) or not instruction.strip():
-        raise ConfigError("llm_codebook takes the instruction first, as a str, and then the records.")
+    require_instruction("llm_codebook", instruction)
     most, sample = whole_number("most", most, 2), whole_number("sample", sample, 1)
     validate(settings)
     drawn = _Sample(rows.read(records, "records", by_row=True), sample)
@@ -98,8 +96,7 @@ def llm_codebook(
             remarks.append(f"Only the start and end of {plural(cut, 'long record')} were read.")
         return FoundCodebook(book, labels, texts, drawn.total, remarks)
 
-    found: Codebook = wrap(discover, None, {})()  # As in an exported function, the batches share one budget.
-    return found
+    return on_one_budget(discover)
 
 
 class _Sample:
