@@ -1,4 +1,4 @@
-"""Reads code to find which of its model calls a result depends on."""
+"""Reads code to find what a result depends on, and above all on which model calls."""
 
 from __future__ import annotations
 
@@ -26,6 +26,16 @@ _SHOWS = ("print", "display")
 
 def called(node: ast.AST) -> str:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+
+
+def returns_literal(code: str) -> bool:
+    """Whether a block's only RETURN is unconditional and of a value that was written out."""
+    tree = syntax(code) or ast.Module([], [])
+    calls = [node for node in ast.walk(tree) if called(node) in ENDS_A_RUN]
+    unconditional = [each.value for each in tree.body if isinstance(each, ast.Expr)]
+    if len(calls) != 1 or calls[0] not in unconditional:
+        return False
+    return sum(isinstance(node, ast.Name) for node in ast.walk(calls[0])) == 1  # Only RETURN itself.
 
 
 def maker(batch: BatchSpan) -> str:

@@ -29,7 +29,7 @@ from ..support.awaiting import if_cancelled
 from ..support.credentials import is_credentials_file
 from ..trace import events as ev
 from ..trace import store
-from ..trace.journal import unwritable
+from ..trace.journal import Journal, unwritable
 from ..trace.run_span import LiveObjects, RunSpan
 from ..views.brief_errors import without_traceback
 from . import builtins, routes
@@ -142,7 +142,7 @@ class Launch:
     def _start_journal(self, folder: Path, stack: ExitStack) -> None:
         trace = self.tree.trace
         try:
-            trace.journal = stack.enter_context(closing(store.journal(folder.parent, folder.name)))
+            trace.journal = stack.enter_context(closing(Journal(folder).start()))
         except OSError as error:
             self.tree.announcements.append(unwritable(self.tree.settings.trace_dir, error))
             return

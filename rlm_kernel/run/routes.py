@@ -41,7 +41,7 @@ def online(settings: Settings, *, calls_only: bool = False, choices: Sequence[Ch
     routes = [OpenRoute(choices[0], for_sub if calls_only else settings)]
     if not calls_only and (choices[0] is not choices[-1] or for_sub != settings):
         routes.append(OpenRoute(choices[-1], for_sub))
-    tree = Tree(settings, {"model": routes[0], "sub_model": routes[-1]})
+    tree = Tree(settings, routes[0], routes[-1])
     if settings.cache or settings.trace_dir:
         tree.store = Store.of(settings.trace_dir)
         carry_over(settings)
@@ -68,4 +68,4 @@ def offline(settings: Settings, run: RunSpan) -> Tree:
         return Route(None, ModelInfo(price=(0, 0), **model), settings)
 
     sub_route = route(run.start.sub_model, settings.for_sub_model())
-    return Tree(settings, {"model": route(run.start.model, settings), "sub_model": sub_route})
+    return Tree(settings, route(run.start.model, settings), sub_route)

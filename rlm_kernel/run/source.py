@@ -6,63 +6,46 @@ live one. `RecordedLabels`, `RecordedCalls` and `RecordedTurns` override it for 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..records.job import Found, Job, Wanted
+from ..support.text import fenced
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
-from ..trace.spans import BatchSpan, Iteration
-from .steering import RunLine
+from ..trace.spans import BatchSpan, Cell
 from .tree import Tree
 
 
+@dataclass(frozen=True)
+class Turn:
+    """A reply that needs no model: one from an earlier run, or code that the user wrote in its place."""
+
+    model: str
+    source: ev.CallSource
+    end: ev.CallEnded
+    notes: Sequence[str] = ()
+    cells: Sequence[Cell] = ()  # With the user's console lines.
+    aside: str = ""
+
+    @classmethod
+    def of_code(cls, code: str, notes: Sequence[str] = ()) -> Turn:
+        return cls("user", "user", ev.CallEnded(parent=None, reply=fenced(code, "repl")), notes)
+
+
 class Source:
+    turns: Sequence[Turn] = ()  # The run begins with these.
+    stop_at_end = False  # Whether it ends with them too, so that no model is asked.
+    next_notes: Sequence[str] = ()  # The user's notes for the first turn after them.
     exact = False  # Whether a cell that had finished is running again.
 
-    def iterations(self, limit: int) -> Iterable[int]:
-        """The numbers of the iterations that the run may have."""
-        return range(1, limit + 1)
-
-    def begin(self, tree: Tree, run: RunSpan) -> None:
-        """Queue the notes that the run inherits."""
-
-    def before_turn(self, tree: Tree, run: RunSpan, run_line: RunLine) -> None:
-        """Wait out a pause before the next message is worded, so that it has all that the user did meanwhile."""
-        tree.steering.rest(run, run_line)
-
-    def notes(self, tree: Tree, run: RunSpan) -> None:
-        """Put the user's notes into the run's latest iteration."""
-        for text in () if run.depth else tuple(tree.trace.notes):
-            tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text, queued=True))
-
-    def aside(self, iteration: Iteration, current: str) -> str:
-        """What is sent with an iteration's message: the user's variables, what is left of the budget and the like."""
-        return current
-
-    def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
-        """Put a reply into the run's latest iteration. `key` identifies the history that it answers."""
-        ask_model()
-
-    def blocks(self, iteration: Iteration, parsed: list[str]) -> list[str]:
-        """The blocks of an iteration's reply, given those that the parser found."""
-        return parsed
-
-    def lines(self, iteration: Iteration) -> list[str]:
-        """The console lines to repeat, now that the iteration has come so far."""
-        return []
-
-    def review(self, tree: Tree, run: RunSpan, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
-        """For each block in turn, the code to run, which the user may have edited, or None to skip it."""
-        for block in blocks:
-            tree.check()
-            code = tree.steering.review(run, block, run_line)
-            tree.check()  # To quit at a block is not to skip it.
-            yield code
-
-    def execute(self, tree: Tree, run: RunSpan, run_block: Callable[[], None]) -> None:
-        """Bring the run's latest cell to its end."""
+    def execute(self, tree: Tree, run: RunSpan, recorded: Cell | None, run_block: Callable[[], None]) -> None:
+        """Bring the run's latest cell to its end. It repeats the `recorded` cell of a turn, if there is one."""
         run_block()
+
+    def skip(self, batches: Iterable[BatchSpan]) -> None:
+        """Count these recorded batches as having come before, without making them again."""
 
     def ending(self, run: RunSpan, limit: int) -> tuple[ev.Status, str]:
         """The status and error of a run that used up its iterations with no answer."""

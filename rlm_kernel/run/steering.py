@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..repl.consent.permissions import Permissions
 from ..trace import events as ev
@@ -34,9 +35,7 @@ class Steering:
         self.tree = tree
         self.permissions = Permissions(self)
         self.console = Console()
-        self.between_blocks: set[str] = (
-            set()
-        )  # The runs that wait between two blocks, and so can take a line.
+        self.between_blocks: set[str] = set()  # The runs that wait there, and so can take a line.
         self._reviewing = threading.Lock()
         self._changed = threading.Condition()
         self._open: set[str] = set()  # Tickets. A console line may ask about a cost while a block waits.
@@ -121,9 +120,8 @@ class Steering:
                 return code
             if self.prompt:
                 return self.prompt(code)
-            with self._asking(run.iterations[-1].id, "step", code, {}) as ticket:
-                self._wait(lambda: ticket not in self._open, run, run_line)
-            return self._decisions.pop(ticket)
+            waiting = ev.Waiting(parent=run.iterations[-1].id, reason="step", code=code)
+            return self._decision(waiting, run, run_line)
 
     def confirm(self, batch: str, question: str) -> bool | None:
         """Whether the user agrees to a cost; None if nobody can be asked."""
@@ -142,25 +140,26 @@ class Steering:
 
     def wait_for_choice(self, span: str | None, question: str, choices: dict[str, str]) -> str:
         """Show a question, and give the key that `decide` is then called with."""
-        with self._asking(span, "consent", question, choices) as ticket:
-            self._wait(lambda: ticket not in self._open)
-        return self._decisions.pop(ticket) or "n"
+        return (
+            self._decision(ev.Waiting(parent=span, reason="consent", code=question, choices=choices)) or "n"
+        )
 
-    @contextmanager
-    def _asking(
-        self, span: str | None, reason: Literal["step", "consent"], text: str, choices: dict[str, str]
-    ) -> Iterator[str]:
+    def _decision(
+        self, waiting: ev.Waiting, run: RunSpan | None = None, run_line: RunLine | None = None
+    ) -> str | None:
+        """Show what is `waiting` until `decide` answers it, and then what was shown before, if that still waits."""
         self._open.add(ticket := self.tree.new_id())
         before = self.tree.trace.waiting
-        self.tree.emit(ev.Waiting(parent=span, reason=reason, code=text, choices=choices, ticket=ticket))
+        self.tree.emit(replace(waiting, ticket=ticket))
         try:
-            yield ticket
+            self._wait(lambda: ticket not in self._open, run, run_line)
         finally:
             self._open.discard(ticket)
-            still = before and (
-                before.ticket in self._open or (before.reason == "paused" and self.pause_is_on)
-            )
-            self.tree.emit(before if before and still else ev.Waiting(parent=span, reason=None))
+            if before and (before.ticket in self._open or (before.reason == "paused" and self.pause_is_on)):
+                self.tree.emit(before)
+            else:
+                self.tree.emit(ev.Waiting(parent=waiting.parent, reason=None))
+        return self._decisions.pop(ticket)
 
     def _wait(
         self, ready: Callable[[], bool], run: RunSpan | None = None, run_line: RunLine | None = None

@@ -56,18 +56,16 @@ class Tree:
     Every event goes through `emit`, every notice for the user through `notify`, and every stop through `halt`.
     """
 
-    def __init__(self, settings: Settings, routes: dict[str, Route]) -> None:
-        """`routes` go by the name of the setting that chose each."""
-        self.settings, self.routes = settings, routes
-        self.budget = Budget(settings, [route.info for route in routes.values()])
+    def __init__(self, settings: Settings, route: Route, sub_route: Route) -> None:
+        self.settings, self.route, self.sub_route = settings, route, sub_route
+        self.budget = Budget(settings, [route.info, sub_route.info])
         self.trace = Trace()
         self.trace.keeps_data = settings.trace_data
         self.trace.label_folders, self.trace.coder = LabelFolders.of(settings), settings.keywords.get("coder")
         self.store: Store | None = None
         self.job = new_run_id()  # Its name in the store.
-        self.unlike = (
-            ""  # Of a fork: a hash of the reply that it is to differ from, and so must not be served.
-        )
+        # Of a fork: a hash of the reply that it is to differ from, and so must not be served.
+        self.unlike = ""
         self._reused: set[str] = set()
         self.retrying: BatchSpan | None = None  # Set if the tree only retries this earlier batch.
         # A view is called under `lock`, on any thread, once the event is in `trace`. It must be quick.
@@ -162,24 +160,16 @@ class Tree:
         if reused:
             self.notify(ev.REUSED)
 
-    @property
-    def route(self) -> Route:
-        return self.routes["model"]
-
-    @property
-    def sub_route(self) -> Route:
-        return self.routes["sub_model"]
-
     def choose(self, name: str | None, default: Route) -> Route:
         """The route that model code means by `model=name`."""
         if name is None or name == default.info.name:
             return default
         if not isinstance(name, str):
             raise ConfigError("Inside a run a model is chosen by its name.")
-        for setting, route in reversed(self.routes.items()):
-            if name in (route.info.name, getattr(self.settings, setting)):
+        for route, setting in ((self.sub_route, self.settings.sub_model), (self.route, self.settings.model)):
+            if name in (route.info.name, setting):
                 return route
-        allowed = " or ".join(map(repr, dict.fromkeys(route.info.name for route in self.routes.values())))
+        allowed = " or ".join(map(repr, dict.fromkeys([self.route.info.name, self.sub_route.info.name])))
         raise ConfigError(f"Inside a run the model must be {allowed}, not {name!r}.")
 
     def longest_prompt(self) -> int | None:

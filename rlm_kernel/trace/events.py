@@ -149,32 +149,29 @@ class Origin(TypedDict):
     run: str
 
 
+_TYPES: dict[str, type[Event]] = {}
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """Each subclass is a frozen dataclass too, which a journal knows by its name."""
+
     parent: str | None
     time: float = field(default_factory=clock.time)
+
+    def __init_subclass__(cls) -> None:
+        _TYPES[cls.__name__] = dataclass(frozen=True, kw_only=True)(cls)
 
 
 class Transient(Event):
     """Shown while it happens and never stored; a later stored event holds its result."""
 
 
-_TYPES: dict[str, type[Event]] = {}
-
-
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-def stored(cls: Any) -> Any:
-    """Makes a class an event that a journal can hold."""
-    _TYPES[cls.__name__] = dataclass(frozen=True, kw_only=True)(cls)
-    return cls
-
-
-@stored
 class Started(Event):
     id: str
 
 
-@stored
 class RunStarted(Started):
     query: str
     depth: int
@@ -201,7 +198,6 @@ class RunStarted(Started):
         return self.origin["run"] if self.origin and self.origin["kind"] == "export" else None
 
 
-@stored
 class RunEnded(Event):
     status: Status
     error: str | None = None
@@ -209,65 +205,55 @@ class RunEnded(Event):
     rebound: list[str] = field(default_factory=list)
 
 
-@stored
 class Notice(Event):
     text: str
     of_files: bool = False  # It names files or sheets, which are part of the data.
 
 
-@stored
 class Departed(Event):
     """The first place where re-executed code gave another result than it did before."""
 
     text: str
 
 
-@stored
 class MessageAdded(Event):
     role: str
     content: str
     aside: str = ""  # Sent after the content: the budget left and the like. It varies, so no key holds it.
 
 
-@stored
 class MessageShortened(Event):
     index: int
     content: str
 
 
-@stored
 class IterationStarted(Started):
     number: int
 
 
-@stored
 class StepChanged(Event):
     """The user began or ended step mode while the run was under way."""
 
     on: bool
 
 
-@stored
 class NoteQueued(Event):
     """The user wrote a note. It waits for the root's next turn, in this run or in one that resumes it."""
 
     text: str
 
 
-@stored
 class NoteAdded(Event):
     text: str
     queued: bool = False  # It is the oldest of those that waited, and not one that a replay repeats.
 
 
-@stored
 class CellStarted(Started):
     code: str
     proposed: str | None = None  # The model's code, where the user edited it.
     console: bool = False  # It is no block of the reply: the user typed it while the run waited.
 
 
-@stored
 class CellEnded(Event):
     status: CellStatus
     outputs: list[Output] = field(default_factory=list)
@@ -282,7 +268,6 @@ class CellEnded(Event):
     wrote: dict[str, str] | None = None  # By path, the fingerprints of the run's own files that it wrote.
 
 
-@stored
 class BatchStarted(Started):
     kind: BatchKind
     total: int
@@ -307,21 +292,18 @@ class BatchStarted(Started):
     wordings: int = 1  # How many have been used under its name, with this one.
 
 
-@stored
 class RecordsEvent(Event):
     """What happened to some records. `slots` are their positions in the batch, or in the one that it mends."""
 
     slots: Sequence[int]
 
 
-@stored
 class RecordsAdded(RecordsEvent):
     records: Sequence[Any]
     labels: list[Any] | None = None  # In the records' index.
     layouts: list[Layout | None] | None = None  # Only for quotes, and for records that are files.
 
 
-@stored
 class RecordsAnswered(RecordsEvent):
     """Records got their answers from `call`, which is the id of a call or of a child run. A child holds its own."""
 
@@ -330,7 +312,6 @@ class RecordsAnswered(RecordsEvent):
     reused: bool = False
 
 
-@stored
 class RecordsPredicted(RecordsAnswered):
     """A classifier gave these answers. The last such event has the random slots that `tested` it, with its `guesses`."""
 
@@ -338,14 +319,12 @@ class RecordsPredicted(RecordsAnswered):
     guesses: list[Any] = field(default_factory=list)
 
 
-@stored
 class RecordsFailed(RecordsEvent):
     kind: str
     message: str
     call: str | None = None
 
 
-@stored
 class RecordsLabelled(RecordsEvent):
     """People or judges labelled records, with a label for each of the `slots`. It is `late` if code had their answers."""
 
@@ -353,7 +332,6 @@ class RecordsLabelled(RecordsEvent):
     late: bool = False
 
 
-@stored
 class ImagesAdded(Event):
     """Images were stored beside the journal. Only in a saved notebook does `data` hold them, by id, as base64."""
 
@@ -361,7 +339,6 @@ class ImagesAdded(Event):
     data: dict[str, str] = field(default_factory=dict)
 
 
-@stored
 class CostEstimated(Event):
     """What `estimate` told code, which must be told the same when it runs again."""
 
@@ -369,7 +346,6 @@ class CostEstimated(Event):
     figures: dict[str, Any]
 
 
-@stored
 class BatchEnded(Event):
     answered: int
     failures: dict[str, int] = field(default_factory=dict)  # How many of each kind.
@@ -378,7 +354,6 @@ class BatchEnded(Event):
     predicted: int = 0
 
 
-@stored
 class CallStarted(Started):
     model: str
     key: str
@@ -392,13 +367,11 @@ class CallStarted(Started):
     at: int = 0
 
 
-@stored
 class CallRetried(Event):
     reason: str
     delay: float
 
 
-@stored
 class CallEnded(Event):
     reply: str | None = None
     reasoning: str = ""
@@ -412,18 +385,15 @@ class CallEnded(Event):
     sent: bool = True  # False if it ended before any request went out.
 
 
-@stored
 class ReplyStreamed(Transient):
     text: str = ""
     reasoning: str = ""
 
 
-@stored
 class OutputChanged(Transient):
     outputs: list[Output]
 
 
-@stored
 class Waiting(Transient):
     """The tree waits for the user: paused, or with `code` to review or a question. No `reason` ends the wait."""
 
@@ -434,7 +404,6 @@ class Waiting(Transient):
     ticket: str = ""
 
 
-@stored
 class Delayed(Transient):
     """Calls wait for their server, until this time at the least."""
 

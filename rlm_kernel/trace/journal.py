@@ -9,8 +9,9 @@ import socket
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,7 @@ from ..support.append_only import APPENDING, AppendOnly, ends_a_line, lock, writ
 from ..version import __version__
 from . import events as ev
 from . import upgrade
+from .private import make_folder
 
 NAME = "events.jsonl"
 # Added to a journal's name, for the file that names its process for as long as it is open.
@@ -34,17 +36,18 @@ class Journal(AppendOnly):
     While it is open it holds the file's lock, which tells a running run from a crashed one.
     """
 
-    def __init__(self, folder: Path, make_folder: Callable[[], object] = lambda: None) -> None:
-        super().__init__(folder / NAME, make_folder)
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / NAME, partial(make_folder, folder.parent, folder.name))
         self.folder = folder
         self.written = 0  # Bytes.
         self._file: int | None = None
         self._problem: str | None = None
 
-    def start(self) -> None:
-        """Make the file, and keep it open."""
+    def start(self) -> Journal:
+        """Make the file, and keep it open. Raises `OSError`."""
         self._file = self._create()
         self._problem = self.add(_HEADER)
+        return self
 
     def _create(self) -> int:
         self._make_folder()

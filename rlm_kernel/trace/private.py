@@ -15,8 +15,7 @@ def make_folder(trace_dir: Path, name: str) -> Path:
         (trace_dir / ".gitignore").write_text("*\n!/labels/\n!/labels/*\n")
     folder = trace_dir / name
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (
-        (ignore := folder / ".gitignore").exists() and ignore.stat().st_size
-    ):  # A full disk leaves it empty.
+    ignore = folder / ".gitignore"
+    if not (ignore.exists() and ignore.stat().st_size):  # A full disk leaves it empty.
         ignore.write_text("*\n")
     return folder

@@ -15,6 +15,7 @@ from . import events as ev
 LEFT_OUT = "Left out, with the data."
 _COPIED_SETTINGS = ("model", "sandbox", "kernel", "price", "cell_timeout", "context_window", "trace_data")
 _FINISHES = ("stop", "length", "refusal", UNSTATED)
+_MESSAGES = ("error", "refused", "reason")  # These fields may quote the data, so only their presence is kept.
 # The fields that are copied, beside an event's place and time: numbers, our own words, models' names and the
 # user's notes. No other event or field gets through, unless `_rewritten` makes it anew.
 _COPIED_FIELDS: dict[type[ev.Event], str] = {
@@ -53,6 +54,7 @@ class Redactor:
                 self._note(event)
                 names = ["parent", "time", "id", *_COPIED_FIELDS[type(event)].split()]
                 fields = {name: item for name, item in vars(event).items() if name in names}
+                fields |= {name: text and LEFT_OUT for name, text in vars(event).items() if name in _MESSAGES}
                 kept.append(type(event)(**fields | self._rewritten(event)))
         return kept
 
@@ -81,11 +83,7 @@ class Redactor:
                 return _start(event, event.id in shown)
             case ev.RunEnded():
                 value = _without_surroundings(event.value) if event.value and event.parent in shown else None
-                return {
-                    "value": value,
-                    "error": event.error and LEFT_OUT,
-                    "rebound": _names(event.rebound, words),
-                }
+                return {"value": value, "rebound": _names(event.rebound, words)}
             case ev.Notice():
                 return {"text": f"A notice{' about a file' if event.of_files else ''}. {LEFT_OUT}"}
             case ev.CellStarted() if event.id in shown:
@@ -95,27 +93,21 @@ class Redactor:
                 return {"code": f"# {whose}. {LEFT_OUT}"}
             case ev.CellEnded():
                 return {
-                    "error": event.error and LEFT_OUT,
                     "needs": {name: kind for name, kind in event.needs.items() if name in words},
                     "changed": event.changed and _names(event.changed, words),
                     "maybe_changed": event.maybe_changed and _names(event.maybe_changed, words),
                 }
             case ev.BatchEnded():
-                return {
-                    "causes": dict.fromkeys(event.failures, LEFT_OUT),
-                    "refused": event.refused and LEFT_OUT,
-                }
+                return {"causes": dict.fromkeys(event.failures, LEFT_OUT)}
             case ev.CallStarted():
                 return {"key": ""}  # With no key it is never served as an answer.
-            case ev.CallRetried():
-                return {"reason": LEFT_OUT}
             case ev.CallEnded():
                 reply = None
                 if event.parent in shown and event.reply is not None:
                     parsed = replies.parse(event.reply, event.finish, repl_seen=self._has_seen_repl)
                     self._has_seen_repl |= parsed.opened_repl
                     reply = only_code(parsed)
-                return {"reply": reply, "error": event.error and LEFT_OUT, "finish": known_finish(event)}
+                return {"reply": reply, "finish": known_finish(event)}
         return {}
 
 

@@ -54,7 +54,7 @@ class RunSpan(Span):
         self.iterations: list[Iteration] = []
         self.own_batches: list[BatchSpan] = []  # Only for a run that is one plain call; others lie in cells.
         self.rebound: list[str] = []
-        self.notices = list(dict.fromkeys(m["caveat"] for m in (event.model, event.sub_model) if m["caveat"]))
+        self.told = list(dict.fromkeys(m["caveat"] for m in (event.model, event.sub_model) if m["caveat"]))
         self.start, self.trace = event, trace
         self.history: list[Message] = list(earlier.history) if earlier else []
         self.stored_value: ev.Value | None = None
@@ -75,6 +75,16 @@ class RunSpan(Span):
                 "replay() computes it again."
             )
         return values.restore(self.stored_value)
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user was told, and then their notes that it ended too soon to send."""
+        unsent = self.trace.notes if self is self.trace.run and self.ended is not None else []
+        way = "ask() sends it" if self.status == "returned" else "resume() sends it, and so does ask()"
+        if self.start.exports:
+            way = "export() again, and send it then"
+        why = f"was not delivered, as the run ended before another turn. {way}."
+        return self.told + [f"The note “{head(note, 300)}” {why}" for note in unsent]
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -129,7 +139,7 @@ class RunSpan(Span):
 
     def cells_run(self) -> int:
         """How many cells ran to their end, in this run and those that it follows up."""
-        return sum(cell.finished and cell.status != "skipped" for run in self.chain() for cell in run.cells())
+        return sum(cell.has_run for run in self.chain() for cell in run.cells())
 
     def batch_spans(self) -> list[BatchSpan]:
         return self.own_batches + [batch for cell in self.cells() for batch in cell.batches]

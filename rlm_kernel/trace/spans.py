@@ -293,6 +293,14 @@ class Cell(Span):
     def finished(self) -> bool:
         return self.status not in ("running", "interrupted")
 
+    @property
+    def has_run(self) -> bool:
+        return self.finished and self.status != "skipped"
+
+    @property
+    def is_stopped_line(self) -> bool:
+        return self.console and self.status not in ("ok", "error")
+
     def __repr__(self) -> str:
         return f"<Cell {self.status} {head(self.code, 60)!r}>"
 
@@ -324,11 +332,6 @@ class Iteration(Span):
     @property
     def reply(self) -> str:
         return (self.call and self.call.reply) or ""
-
-    @property
-    def reply_is_new(self) -> bool:
-        """Whether the reply answers this run's own history, and is neither repeated nor the user's."""
-        return self.call is not None and self.call.source in ("live", "cached")
 
     @property
     def messages(self) -> list[dict[str, str]]:

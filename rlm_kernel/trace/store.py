@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,13 +24,6 @@ from .run_span import RunSpan
 from .trace import Trace
 
 NOTEBOOK = "trace.ipynb"
-
-
-def journal(trace_dir: Path, name: str) -> Journal:
-    """Start the journal of a new run. Raises `OSError`."""
-    made = Journal(locate(trace_dir) / name, partial(make_folder, locate(trace_dir), name))
-    made.start()
-    return made
 
 
 def keep_input(piped: Path, folder: Path) -> Path:
@@ -102,7 +94,7 @@ class ChildTraces:
         own = self._journals.get(event.parent)
         if own is None and isinstance(event, ev.RunStarted):
             try:
-                own = journal(self._trace_dir, event.id)
+                own = Journal(locate(self._trace_dir) / event.id).start()
             except OSError as error:
                 self._tree.notify(unwritable(self._trace_dir, error))
         if own is None or isinstance(event, ev.Transient):
@@ -188,7 +180,7 @@ def read(path: Path) -> RunSpan:
             events += events_after((visible.original(path.parent) or path.parent) / NAME, events)
     in_folder = path.name in (NAME, NOTEBOOK) and (path.parent / NAME).exists()
     try:
-        trace = Trace(events, path.parent if in_folder else None)
+        trace = Trace(events, path.parent if in_folder else None, crashed=not running)
     except (AttributeError, KeyError, TypeError, IndexError):
         raise TraceError(f"{path} is damaged: an event names a parent that is not in it.") from None
     if trace.run is None and trace.batches:
@@ -199,6 +191,4 @@ def read(path: Path) -> RunSpan:
     if trace.run is None:
         raise TraceError(f"{path} holds no run: its process died before the run began.")
     trace.lone_file, trace.known_size = None if in_folder else path, len(data) if path.name == NAME else 0
-    if not running:
-        trace.mark_crashed()
     return trace.run

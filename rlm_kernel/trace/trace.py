@@ -13,7 +13,6 @@ from typing import Any, ClassVar, cast
 
 from ..inputs.images.store import ImageStore
 from ..models.model import Message
-from ..support.text import head
 from . import events as ev
 from .journal import Journal
 from .redact import Redactor
@@ -73,7 +72,7 @@ class Trace:
         for event in events:
             self.apply(event)
         if crashed:
-            self.mark_crashed()
+            self._mark_crashed()
 
     def write(self, line: str) -> str | None:
         """Add encoded events to the journal, if there is one. Gives a warning if that has just stopped working."""
@@ -115,7 +114,7 @@ class Trace:
                     inside.add(event.id)
         return found
 
-    def mark_crashed(self) -> None:
+    def _mark_crashed(self) -> None:
         """Close what a dead process left open."""
         for span in self.spans.values():
             if span is None or span.ended is not None:
@@ -124,17 +123,12 @@ class Trace:
             if isinstance(span, RunSpan):
                 way = "" if span.start.exports else " resume() goes on from the journal."
                 span.status, span.error = "crashed", f"Its process died.{way}"
-                self._tell_of_notes(span, self.notes)
             elif isinstance(span, Cell):
                 span.status = "interrupted"
             elif isinstance(span, Call):
                 span.failure, span.error = "interrupted", "The process died before the reply came."
             elif isinstance(span, BatchSpan) and span.kind != "llm_map" and not span.table:
                 span.answered = sum(call.end is not None and not call.failure for call in span.calls)
-
-    def _tell_of_notes(self, run: RunSpan, notes: list[str]) -> None:
-        if run is self.run and run.ended is not None:
-            run.notices += [_undelivered(run, note) for note in notes]
 
     def _count(self, call: Call, used: Totals) -> None:
         """Add to the totals of the runs that a call lies in. Usage is counted nowhere else."""
@@ -176,9 +170,6 @@ class Trace:
                 _end_iteration(parent, event.time)
                 parent.iterations.append(span)
             case ev.RunStarted() if parent is None:
-                if earlier := self.run:  # It was only being repeated, so the notes go to this one.
-                    told = [_undelivered(earlier, note) for note in self.notes]
-                    earlier.notices = [text for text in earlier.notices if text not in told]
                 span = self.run = self.run_class(event, None, self, earlier=self.run)
             case ev.RunStarted():
                 span = self.run_class(event, parent, self)
@@ -220,20 +211,18 @@ class Trace:
                 span.history[event.index] = replace(span.history[event.index], content=event.content)
             case ev.NoteQueued():
                 self.notes.append(event.text)
-                self._tell_of_notes(span, [event.text])
             case ev.NoteAdded():
                 span.notes.append(event.text)
                 if event.queued:
                     del self.notes[:1]
             case ev.Notice() if span is not None:
-                span.notices.append(event.text)
+                span.told.append(event.text)
             case ev.Departed():
                 span.departure = event.text
             case ev.RunEnded():
                 span.ended, span.status, span.error = event.time, event.status, event.error
                 span.rebound, span.stored_value = event.rebound, event.value
                 _end_iteration(span, event.time)
-                self._tell_of_notes(span, self.notes)
 
     def _show(self, event: ev.Transient, span: Any) -> None:
         match event:
@@ -305,13 +294,6 @@ def _asked(batch: BatchSpan, slot: int) -> str:
 def _folder_of(trace: Callable[[], Trace | None]) -> Path | None:
     alive = trace()
     return alive.path if alive and alive.keeps_data else None
-
-
-def _undelivered(run: RunSpan, note: str) -> str:
-    way = "ask() sends it" if run.status == "returned" else "resume() sends it, and so does ask()"
-    if run.start.exports:
-        way = "export() again, and send it then"
-    return f"The note “{head(note, 300)}” was not delivered, as the run ended before another turn. {way}."
 
 
 def _end_iteration(run: RunSpan, time: float) -> None:

@@ -40,7 +40,6 @@ _NEVER_ASKED_AGAIN = ("unreachable", "budget", "rate_limit", "interrupted")
 _SERIES_VALUE = "(value)"  # In the place of a Series' name, which format 2 did not store.
 
 
-@ev.stored
 class RecordsCorrected(ev.RecordsEvent):
     """`made` has the time of each correction, if the batch took them over from an earlier one."""
 
@@ -49,14 +48,12 @@ class RecordsCorrected(ev.RecordsEvent):
     undoes: bool = False
 
 
-@ev.stored
 class AuditEvent(ev.RecordsEvent):
     field: str | None
     judge: str
     seed: int
 
 
-@ev.stored
 class AuditBegun(AuditEvent):
     """`anew` drops the judge's verdicts. The batch had `sampled` records."""
 
@@ -66,7 +63,6 @@ class AuditBegun(AuditEvent):
     population: str
 
 
-@ev.stored
 class RecordsChecked(AuditEvent):
     values: list[Any]
 

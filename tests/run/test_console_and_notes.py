@@ -203,6 +203,24 @@ def test_stopping_a_line_stops_its_calls_and_children_and_the_run_goes_on(server
     assert run.value == run.replay(step=False).value == "yes" and len(server.subs) <= 3
 
 
+def test_a_replay_does_not_give_a_block_the_answer_that_a_stopped_line_got(server):
+    server.script(repl("skipped = 1", "RETURN(llm('Pick one.'))"))
+    server.sub = lambda _: f"pick {len(server.subs)}"
+    mine = {}
+    with running(None, mine, step=True, cell_timeout=30) as user:
+        user.step()
+        cell = user.start_line("got = llm('Pick one.')\nwhile True: pass")
+        until(lambda: "got" in mine)
+        user.steering.console.cancel()
+        until(lambda: cell.ended)
+        user.steering.decide((waiting := user.step()).ticket, None)
+        until(lambda: user.tree.trace.waiting is not waiting)
+        user.run_block()
+        run = user.ended()
+    again = run.replay(step=False)
+    assert (run.value, again.value, again.departure) == ("pick 2", "pick 2", None)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_run_with_lines_resumes_and_replays_as_if_it_had_never_stopped(server, seed):
     draw = random.Random(seed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from os.path import commonprefix
 from typing import Any
@@ -18,7 +18,7 @@ from ...records.keys import record_text
 from ...records.label_files import LabelFolders
 from ...records.recorded_calls import RecordedCalls, grouped
 from ...settings import Settings
-from ...support.text import fenced, head, plural
+from ...support.text import head, plural
 from ...trace import events as ev
 from ...trace.run_span import UNSET, RunSpan
 from ...trace.spans import BatchSpan
@@ -29,6 +29,7 @@ from ..launch import Launch, plan_run
 from ..loop.recorded_turns import RecordedTurns
 from ..rerun import inputs
 from ..rerun.namespace import NewNamespace
+from ..source import Turn
 from ..tree import Tree
 from . import module as modules
 from .module import Module, Refused
@@ -164,13 +165,8 @@ class _FromTheRecord(RecordedCalls):
         super().__init__(run.chain()[::-1])
         made = [batch for each in run.chain() for batch in each.batch_spans()]
         self._use([[*used, *(batch for batch in reversed(made) if batch not in used and not batch.refused)]])
-        self._code = code
+        self.turns = [Turn.of_code(code)]
         self.missed: str | None = None
-
-    def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
-        call, parent = tree.new_id(), run.iterations[-1].id
-        tree.emit(ev.CallStarted(parent=parent, id=call, model="user", key=key, source="user"))
-        tree.emit(ev.CallEnded(parent=call, reply=fenced(self._code, "repl")))
 
     def _has_the_model_of(self, job: Job, attempt: BatchSpan) -> bool:
         return True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 from contextlib import suppress
 
-from ...audit.basis import Basis
 from ...errors import CallError, ConfigError, Halt
 from ...inputs.images import prepare
 from ...models.caller import Caller, CallSpec
@@ -45,14 +44,7 @@ class Conversation:
                 self.add(message.role, message.content, keep=True)
             if not info.compact:
                 self.key = prompt.preamble_key(settings, run.depth)
-        root = self.caller.tree.trace.run
-        root_query = root.query if run.depth and root else None
-        earlier = run.earlier.start.context if run.earlier else None
-        stale = run.start.changed or ()
-        audited = bool(run.earlier and Basis.of(run.earlier).audits())
-        return prompt.question(
-            question, settings, info, root_query=root_query, earlier=earlier, stale=stale, audited=audited
-        )
+        return prompt.question(question, run, settings, info)
 
     def add(self, role: str, content: str, aside: str = "", *, keep: bool = False) -> None:
         """Append a message. Its `aside` is sent too, but is no part of the cache's key."""

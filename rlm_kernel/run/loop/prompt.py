@@ -8,11 +8,12 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
 
+from ...audit.basis import Basis
 from ...inputs.description import in_sandbox
 from ...models.model import Message, ModelInfo
 from ...settings import Action, Settings
 from ...support.text import digest, head, plural
-from ...trace.events import Context
+from ...trace.run_span import RunSpan
 from ...trace.spans import Cell, Iteration
 from .question import Question
 
@@ -60,35 +61,25 @@ def preamble_key(settings: Settings, depth: int) -> str:
     return digest("system prompt", calls, children, settings.sandbox)
 
 
-def question(
-    question: Question,
-    settings: Settings,
-    model: ModelInfo,
-    *,
-    root_query: str | None,
-    earlier: Context | None,
-    stale: Sequence[str] = (),
-    audited: bool = False,
-) -> str:
-    """The message that asks a question. `stale` names the variables that changed since the `earlier` run."""
-    parts = []
-    if root_query is not None:
+def question(question: Question, run: RunSpan, settings: Settings, model: ModelInfo) -> str:
+    """The message that asks a run's question."""
+    earlier, stale, parts = run.earlier, run.start.changed or [], []
+    if run.depth and (root := run.trace.run):
         parts.append(
-            f"Another agent gave you this part of its work on: {head(root_query, 500)}\n"
+            f"Another agent gave you this part of its work on: {head(root.query, 500)}\n"
             "Answer only your part."
         )
     if earlier:
         parts.append("A follow-up question. Your variables are still there, and the limits start afresh.")
-    if audited and not model.compact:
+    if earlier and not model.compact and Basis.of(earlier).audits():
         parts.append(
             "The user has audited your labels, so their `.counts()`, `.mean()` and `.regress()` now give corrected "
             "figures with intervals. Call those again, and answer with them."
         )
     if stale:
         parts.append(changed(stale) + "Look at them again before you rely on them.")
-    unchanged = (
-        earlier and earlier["fingerprint"] == question.context["fingerprint"] and "context" not in stale
-    )
+    is_same = earlier and earlier.start.context["fingerprint"] == question.context["fingerprint"]
+    unchanged = is_same and "context" not in stale
     described = _described(question, settings, model)
     parts.append(f"`context` is {'unchanged.' if unchanged else described}")
     if question.tools:

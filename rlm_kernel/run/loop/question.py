@@ -15,12 +15,9 @@ from ...errors import ConfigError
 from ...inputs import description
 from ...support.text import digest, head, without_addresses
 from ...trace import events as ev
+from ..flow import ENDS_A_RUN, KINDS
 
-RESERVED = frozenset(
-    {"context", "RETURN", "rlm", "rlm_batch", "llm", "llm_batch", "llm_map", "llm_codebook", "partition"}
-    | {"llm_match", "llm_dedupe", "llm_top"}
-    | {"llm_query", "llm_query_batched", "rlm_query", "rlm_query_batched", "FINAL", "SUBMIT"}
-)
+RESERVED = {"context", "partition", *ENDS_A_RUN, *KINDS}
 
 Tools = dict[str, Callable[..., Any]]
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import takewhile, zip_longest
+from dataclasses import replace
+from itertools import zip_longest
 
 from ...errors import Halt, NotAllowedError
 from ...records.recorded_calls import RecordedCalls
-from ...support.text import fenced, head, plural, without_addresses
+from ...support.text import head, plural, without_addresses
 from ...trace import events as ev
 from ...trace.run_span import UNSET, RunSpan
-from ...trace.spans import BatchSpan, Cell, Iteration
-from ..source import Source
-from ..steering import RunLine
+from ...trace.spans import BatchSpan, Cell
+from ..source import Source, Turn
 from ..tree import Tree
 
 _AFTER_A_MISS = (
@@ -23,31 +22,13 @@ _AFTER_A_MISS = (
 )
 
 
-@dataclass(frozen=True)
-class Turn:
-    """A reply that needs no model: one from an earlier run, or code that the user wrote in its place."""
-
-    model: str
-    source: ev.CallSource
-    end: ev.CallEnded
-    notes: Sequence[str] = ()
-    cells: Sequence[Cell] = ()  # With the user's console lines.
-    aside: str = ""
-
-
 def _turns(run: RunSpan) -> Iterator[Turn]:
     for iteration in run.iterations:
         if not ((call := iteration.call) and call.end and call.end.reply is not None):
             return
         source: ev.CallSource = "user" if call.source == "user" else "replayed"
-        yield Turn(
-            call.model,
-            source,
-            call.end,
-            iteration.notes,
-            iteration.all_cells,
-            iteration.sent[-1].aside if iteration.sent else "",
-        )
+        aside = iteration.sent[-1].aside if iteration.sent else ""
+        yield Turn(call.model, source, call.end, iteration.notes, iteration.all_cells, aside)
 
 
 def _progress(run: RunSpan) -> tuple[int, int]:
@@ -57,8 +38,8 @@ def _progress(run: RunSpan) -> tuple[int, int]:
 class RecordedTurns(RecordedCalls):
     """Repeats the turns of `original`, the attempt that got furthest, and then goes on live.
 
-    If `stop_at_end` is set, the run ends after the last recorded turn and no model is asked. The work of the
-    first `cells_done` cells is still in the namespace, so they are copied into the trace and do not run again.
+    The work of the first `cells_done` cells is still in the namespace, so they are copied into the trace and do
+    not run again.
     """
 
     def __init__(
@@ -70,96 +51,27 @@ class RecordedTurns(RecordedCalls):
         self.original = max(attempts, key=_progress)
         self.turns = list(_turns(self.original))
         latest = attempts[0]  # Each attempt queues anew the notes that those before it left.
-        self._next_notes = [note for each in latest.iterations[len(self.turns) :] for note in each.notes]
-        self._next_notes += latest.trace.notes if latest is latest.trace.run else []
+        self.next_notes = [note for each in latest.iterations[len(self.turns) :] for note in each.notes]
+        self.next_notes += latest.trace.notes if latest is latest.trace.run else []
         self._answer = self.original.stored_value
 
     def branch(self, at: int, code: str | None, note: str | None) -> None:
         """Keep the turns before iteration `at`. There, `code` replaces the reply and `note` is sent."""
-        self.turns, self._next_notes, self._answer = self.turns[: at - 1], [note] if note else [], None
-        self.stop_at_end = False
+        self.turns, self.next_notes = self.turns[: at - 1], [note] if note else []
+        self.stop_at_end, self._answer = False, None
         if code is not None:
-            reply = ev.CallEnded(parent=None, reply=fenced(code, "repl"))
-            self.turns.append(Turn("user", "user", reply, self._next_notes))
-            self._next_notes = []
+            self.turns, self.next_notes = [*self.turns, Turn.of_code(code, self.next_notes)], []
 
-    def _turn(self, iteration: Iteration) -> Turn | None:
-        return self.turns[iteration.number - 1] if iteration.number <= len(self.turns) else None
-
-    def _cells(self, iteration: Iteration) -> Sequence[Cell]:
-        return [cell for cell in self._all_cells(iteration) if not cell.console]
-
-    def _all_cells(self, iteration: Iteration) -> Sequence[Cell]:
-        """The recorded cells and console lines, but for lines that were stopped, which might never end."""
-        cells = turn.cells if (turn := self._turn(iteration)) else ()
-        return [cell for cell in cells if not _is_stopped_line(cell)]
-
-    def iterations(self, limit: int) -> Iterable[int]:
-        return super().iterations(max(len(self.turns), 0 if self.stop_at_end else limit))
-
-    def begin(self, tree: Tree, run: RunSpan) -> None:
-        if not run.depth:  # If this run has no new turn, a follow-up takes them.
-            for text in self._next_notes:
-                tree.steering.note(text)
-
-    def before_turn(self, tree: Tree, run: RunSpan, run_line: RunLine) -> None:
-        if len(run.iterations) >= len(self.turns):
-            super().before_turn(tree, run, run_line)
-
-    def notes(self, tree: Tree, run: RunSpan) -> None:
-        if (turn := self._turn(run.iterations[-1])) is None:
-            super().notes(tree, run)
-        for text in turn.notes if turn else ():
-            tree.emit(ev.NoteAdded(parent=run.iterations[-1].id, text=text))
-
-    def aside(self, iteration: Iteration, current: str) -> str:
-        """A run that is followed up keeps its history byte for byte, so that the provider's cache still has it."""
-        turn = self._turn(iteration)
-        return turn.aside if turn and self.stop_at_end else current
-
-    def lines(self, iteration: Iteration) -> list[str]:
-        rest = self._all_cells(iteration)[len(iteration.all_cells) :]
-        return [cell.code for cell in takewhile(lambda cell: cell.console, rest)]
-
-    def reply(self, tree: Tree, run: RunSpan, key: str, ask_model: Callable[[], None]) -> None:
-        if (turn := self._turn(run.iterations[-1])) is None:
-            ask_model()
-            return
-        tree.budget.count_calls(run.depth > 0)
-        call, parent = tree.new_id(), run.iterations[-1].id
-        tree.emit(ev.CallStarted(parent=parent, id=call, model=turn.model, key=key, source=turn.source))
-        tree.emit(ev.repeated(turn.end, call))
-
-    def blocks(self, iteration: Iteration, parsed: list[str]) -> list[str]:
-        # The recorded cells win, since today's parser may read the reply otherwise than it did then.
-        recorded = [cell.code if cell.proposed is None else cell.proposed for cell in self._cells(iteration)]
-        return recorded + parsed[len(recorded) :]
-
-    def review(self, tree: Tree, run: RunSpan, blocks: list[str], run_line: RunLine) -> Iterator[str | None]:
-        cells = self._cells(run.iterations[-1])
-        for cell in cells:
-            tree.check()
-            if self.stop_at_end and not cell.finished:
-                return
-            yield None if cell.status == "skipped" else cell.code
-        if not self.stop_at_end:
-            yield from super().review(tree, run, blocks[len(cells) :], run_line)
-
-    def execute(self, tree: Tree, run: RunSpan, run_block: Callable[[], None]) -> None:
-        iteration = run.iterations[-1]
-        cell, position = iteration.all_cells[-1], len(iteration.all_cells)
-        recorded = self._all_cells(iteration)[position - 1 : position]
-        then = next((each for each in recorded if each.finished and each.console == cell.console), None)
-        if then and (turn := self._turn(iteration)):
-            before = reversed(turn.cells[: turn.cells.index(then)])
-            self.skip(batch for line in takewhile(_is_stopped_line, before) for batch in line.batches)
+    def execute(self, tree: Tree, run: RunSpan, recorded: Cell | None, run_block: Callable[[], None]) -> None:
+        cell = run.iterations[-1].all_cells[-1]
+        then = recorded if recorded and recorded.finished else None
         if then and self._to_copy > 0 and (then.status != "returned" or self._answer is not None):
             self._to_copy -= 1
             self._copy(tree, run, then, cell)
             return
         self.exact = then is not None
         run_block()
-        lost = sum(_corrections_left_out(cell, each) for each in recorded)
+        lost = _corrections_left_out(cell, recorded) if recorded else 0
         if lost:
             notice = (
                 f"This run goes without {plural(lost, 'correction')} that you made, since those records now read "
@@ -237,10 +149,6 @@ class RecordedTurns(RecordedCalls):
 
 def _was_refused(cell: Cell) -> bool:
     return (cell.error or "").startswith(NotAllowedError.__name__)
-
-
-def _is_stopped_line(cell: Cell) -> bool:
-    return cell.console and cell.status not in ("ok", "error")
 
 
 def _corrections_left_out(now: Cell, then: Cell) -> int:

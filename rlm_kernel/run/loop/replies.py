@@ -16,7 +16,6 @@ _OPENS = re.compile(r"([ \t>]*+(?:(?:[-*+]|\d++[.)])[ \t]++)?)(`{3,}+|~{3,}+)[ \
 _OPENS_LATE = re.compile(r"(?<![`~])(`{3,4}|~{3,4})(repl|i?python3?|py)(?: python)?[ \t]*$", re.IGNORECASE)
 _ON_ONE_LINE = re.compile(r"\s*```(repl)[ \t]+(\S.*?)```\s*$", re.IGNORECASE)
 _TOKEN = re.compile(r"""\\.|\"\"\"|'''|["'#]""")
-_RETURNS = ("RETURN", "FINAL", "SUBMIT")
 
 CUT_OFF = (
     "Your reply was cut off at the token limit, so its unfinished part did not run. Write less at a time."
@@ -212,15 +211,3 @@ def syntax(code: str) -> ast.Module | None:
         return ast.parse(python)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-
-
-def returns_literal(code: str) -> bool:
-    """Whether the block's only RETURN is unconditional and of a value that was written out."""
-    tree = syntax(code) or ast.Module([], [])
-    calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and getattr(n.func, "id", "") in _RETURNS]
-    if len(calls) != 1 or not any(
-        isinstance(node, ast.Expr) and node.value is calls[0] for node in tree.body
-    ):
-        return False
-    arguments = [*calls[0].args, *(keyword.value for keyword in calls[0].keywords)]
-    return not any(isinstance(node, ast.Name) for argument in arguments for node in ast.walk(argument))

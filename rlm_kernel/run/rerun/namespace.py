@@ -22,8 +22,6 @@ from ...trace.spans import Cell
 from ..loop.question import Bindings
 from . import inputs
 
-_REBUILT = "So it is rebuilt in a new namespace: see .variables."
-
 
 @dataclass
 class NewNamespace:
@@ -147,11 +145,11 @@ def for_follow_up(run: RunSpan, settings: Settings) -> NewNamespace:
     """The namespace for a follow-up: the run's own if that is alive and up to date, or else a new one."""
     earlier: Changes | None = run.objects.changes
     if earlier is None or (namespace := run.objects.namespace) is None or settings.elsewhere:
-        return NewNamespace(notices=_tools_run_again(run))
+        return _rebuilt(run, "", exact=False)
     if earlier.cells_done < run.cells_run():  # It was stopped while it rebuilt the earlier runs.
-        return NewNamespace(notices=_tools_run_again(run))
+        return _rebuilt(run, "", exact=False)
     if corrected := _corrected(run):
-        return NewNamespace(notices=[f"{corrected} {_REBUILT}", *_tools_run_again(run)])
+        return _rebuilt(run, corrected, exact=False)
     rebound = _rebound_since(run)
     changed = list(dict.fromkeys(rebound + earlier.stale(namespace)))
     names = ", ".join(name for name in rebound if name not in earlier.undone)
@@ -167,11 +165,10 @@ def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> N
     """The namespace for a resume. `supplied` names the variables, and `context`, that the user gave anew."""
     changes: Changes | None = run.objects.changes
     if changes is None or run.objects.namespace is None or settings.elsewhere:
-        gone = [f"The namespace of run {run.id} is gone. {_REBUILT}"] if users_shell() else []
-        return NewNamespace(exact=True, notices=gone + _tools_run_again(run))
+        return _rebuilt(run, f"The namespace of run {run.id} is gone." if users_shell() else "", exact=True)
     corrected = _corrected(run)
     if corrected and (run.status == "returned" or _corrected(run.earlier)):
-        return NewNamespace(exact=True, notices=[f"{corrected} {_REBUILT}", *_tools_run_again(run)])
+        return _rebuilt(run, corrected, exact=True)
     changed = ", ".join(dict.fromkeys(_rebound_since(run) + changes.conflicts()))
     if changed or changes.is_superseded:
         since = "other runs have followed"
@@ -179,11 +176,9 @@ def for_resume(run: RunSpan, settings: Settings, supplied: Collection[str]) -> N
             since = f"undo() has put back {', '.join(sorted(changes.undone))}"
         elif changed:
             since = f"these variables of it were changed or deleted: {changed}"
-        notice = f"Since run {run.id} ended, {since}. {_REBUILT}"
-        return NewNamespace(exact=True, notices=[notice, *_tools_run_again(run)])
-    stuck = changes.lost(changes.stopped_block_edits.values(), exact=True) | changes.shared_with_tools(
-        whole_run=False
-    )
+        return _rebuilt(run, f"Since run {run.id} ended, {since}.", exact=True)
+    stuck = changes.lost(changes.stopped_block_edits.values(), exact=True)
+    stuck |= changes.shared_with_tools(whole_run=False)
     lost = _used(run, changes.lost(changes.edits.values(), exact=True))
     lost |= changes.shared_with_tools(whole_run=True)
     if not stuck and not corrected and not any(name in supplied for name in _aliases(changes.edits.values())):
@@ -277,10 +272,14 @@ def _edited_inputs(run: RunSpan, changes: Changes) -> list[str]:
     return [notice] if names else []
 
 
-def _tools_run_again(run: RunSpan) -> list[str]:
-    tools = ", ".join(dict.fromkeys(name for each in run.chain() for name in each.start.tools))
-    again = f"The earlier cells ran again to rebuild the variables, and so did their calls to {tools}."
-    return [again] if tools else []
+def _rebuilt(run: RunSpan, why: str, *, exact: bool) -> NewNamespace:
+    """A new namespace. `why` is a sentence for the user, or empty where that needs no saying."""
+    notices = [f"{why} So it is rebuilt in a new namespace: see .variables."] if why else []
+    if tools := ", ".join(dict.fromkeys(name for each in run.chain() for name in each.start.tools)):
+        notices.append(
+            f"The earlier cells ran again to rebuild the variables, and so did their calls to {tools}."
+        )
+    return NewNamespace(exact, notices)
 
 
 def _rebound_since(run: RunSpan) -> list[str]:

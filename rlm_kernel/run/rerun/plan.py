@@ -38,7 +38,8 @@ def ask(run: RunSpan, query: str, keywords: dict[str, Any]) -> Launch:
     recorded = inputs.recorded(run)
     same = given is not UNSET and contexts.matches(contexts.load_again(given, recorded), recorded)
     rebuilds = same or (place.cells_done is None and contexts.is_its_folder(given, recorded))
-    before, _ = rerun.repeat(settings, place, given if rebuilds else UNSET)
+    rerun.repeat(settings, place, given if rebuilds else UNSET)
+    before = rerun.plans[-1]
     stored: Any = None
     if given is UNSET:
         given = before.bindings.context
@@ -60,10 +61,9 @@ def resume(run: RunSpan, keywords: dict[str, Any]) -> Launch:
     settings = rerun.with_step_mode(settings)
     if run.objects.bindings and rerun.context is run.objects.bindings.context:
         rerun.context = UNSET  # The run may have changed it, and knows best what it was.
-    if rerun.context is not UNSET:
-        contexts.accept(rerun.context, inputs.recorded(run))
     supplied = list(rerun.variables)
     if rerun.context is not UNSET:
+        contexts.accept(rerun.context, inputs.recorded(run))
         supplied.append("context")
     place = namespace.for_resume(run, settings, supplied)
     rerun.repeat_as_new_run(settings, place).stop_at_end = answered
@@ -123,7 +123,6 @@ class _Rerun:
         self._earlier = self.keywords.pop("earlier_contexts", ())
         self.plans: list[PlannedRun] = []
         self._run, self._origin = run, ev.Origin(kind=name, run=run.id)
-        self._recorded: list[RecordedTurns] = []
         self._notices: list[str] = []
 
     def with_step_mode(self, settings: Settings) -> Settings:
@@ -134,10 +133,8 @@ class _Rerun:
             return settings
         return replace(settings, step=modes[-1] if modes else True)
 
-    def repeat(
-        self, settings: Settings, place: namespace.NewNamespace, context: Any
-    ) -> tuple[PlannedRun, RecordedTurns]:
-        """Plan to repeat the run, after those that it follows up, and give its own plan and turns.
+    def repeat(self, settings: Settings, place: namespace.NewNamespace, context: Any) -> RecordedTurns:
+        """Plan to repeat the run, after those that it follows up, and give its own turns.
 
         Unless `context` is `UNSET`, it takes the place of the run's context.
         """
@@ -164,18 +161,16 @@ class _Rerun:
             attempts = [chain[position] for chain in chains if position < len(chain)]
             recorded = RecordedTurns(attempts, stop_at_end=True, cells_done=cells_done)
             recorded.is_built_on = self._origin["kind"] != "replay"
-            cells_done -= sum(
-                cell.finished and cell.status != "skipped" for cell in recorded.original.cells()
-            )
-            self._recorded.append(recorded)
+            cells_done -= sum(cell.has_run for cell in recorded.original.cells())
             plan = replace(plan, question=question, id=run.id, source=recorded, plain=start.plain)
             plan.changed = start.changed
             plan.must_answer = recorded.original.status == "returned"
             self.plans.append(plan)
-        return self.plans[-1], self._recorded[-1]
+        return recorded
 
     def repeat_as_new_run(self, settings: Settings, place: namespace.NewNamespace) -> RecordedTurns:
-        last, recorded = self.repeat(settings, place, self.context)
+        recorded = self.repeat(settings, place, self.context)
+        last = self.plans[-1]
         last.id = new_run_id()
         last.bindings.return_type = ReturnType.of(self.returns) or last.bindings.return_type
         if self.returns is None and inputs.lost_its_class(self._run):
@@ -186,7 +181,7 @@ class _Rerun:
 
     def launch(self, place: namespace.NewNamespace, tree: Tree) -> Launch:
         run, last = self._run, self.plans[-1]
-        cells = [cell for recorded in self._recorded for turn in recorded.turns for cell in turn.cells]
+        cells = [cell for plan in self.plans for turn in plan.source.turns for cell in turn.cells]
         here, inherited = None, LiveObjects()
         if not tree.settings.elsewhere:  # Another kernel gets its own copy of the context, and no variables.
             here, inherited = place.open(run, cells, [plan.bindings for plan in self.plans], self.variables)

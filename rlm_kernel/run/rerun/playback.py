@@ -153,7 +153,8 @@ class Playback:
 
     def _context(self, run: RunSpan, beside: list[Path]) -> Any:
         recorded = inputs.recorded(inputs.holder(run))
-        name = ipynb.wanted_contexts(self._last).get(recorded["fingerprint"])
+        wanted = ipynb.wanted_contexts(self._last).items()
+        name = next((name for name, each in wanted if each["fingerprint"] == recorded["fingerprint"]), None)
         given = self._shell.user_ns.get(name)
         try:
             if given is None:

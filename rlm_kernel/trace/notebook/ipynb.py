@@ -55,9 +55,7 @@ def notebook(run: RunSpan, *, data: bool, images: bool = False) -> disk.Notebook
             recorded[at] = replace(event, settings=mask_json(event.settings))
     if not data:
         recorded = Redactor()(recorded)
-        trace = Trace(recorded)
-        trace.mark_crashed()
-        run = trace.run or run
+        run = Trace(recorded, crashed=True).run or run
     elif images:
         recorded = _with_images(recorded, run.trace.images)
     metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}, "rlm": {"format": ev.FORMAT}}
@@ -133,12 +131,13 @@ def _id(cell: Cell) -> str:
     return "cell-" + re.sub(r"\W", "-", cell.id)[:50]
 
 
-def wanted_contexts(run: RunSpan) -> dict[str, str]:
-    """For each context that the trace does not hold, by fingerprint, the variable in which to supply it."""
-    contexts = [] if run.start.exports else [each.start.context for each in run.chain()]
-    held = {context["fingerprint"] for context in contexts if "value" in context}
-    missing = dict.fromkeys(each["fingerprint"] for each in contexts if each["fingerprint"] not in held)
-    return {key: f"context_{at}" if at > 1 else "context" for at, key in enumerate(missing, 1)}
+def wanted_contexts(run: RunSpan) -> dict[str, ev.Context]:
+    """The contexts that the trace does not hold, by the variable in which to supply each."""
+    first: dict[str, ev.Context] = {}  # A follow-up does not store its context again.
+    for each in [] if run.start.exports else run.chain():
+        first.setdefault(each.start.context["fingerprint"], each.start.context)
+    missing = [context for context in first.values() if "value" not in context]
+    return {f"context_{at}" if at > 1 else "context": context for at, context in enumerate(missing, 1)}
 
 
 def file_names(context: ev.Context) -> dict[str, str]:
@@ -151,13 +150,11 @@ def file_names(context: ev.Context) -> dict[str, str]:
 
 def _lacking(run: RunSpan) -> list[str]:
     """What to say of each context, variable and tool that the trace does not hold."""
-    contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
     why = f"only text, JSON data and tables of up to {STORED_LIMIT // 10**6} MB are stored"
     if run.depth:
         why = "a child's is not stored"
     said = []
-    for fingerprint, variable in wanted_contexts(run).items():
-        context = contexts[fingerprint]
+    for variable, context in wanted_contexts(run).items():
         need = f"Set {variable} in the first code cell to run it."
         if names := " and ".join(file_names(context).values()):
             need = f"To run it elsewhere, put {names} beside it."
@@ -250,9 +247,7 @@ def _supply(run: RunSpan, data: bool) -> str:
         lines = ["# This trace was saved without its data, so its sub-calls can only be made anew."]
     lines.append("import rlm_kernel  # If this fails, install rlm-kernel for this notebook's kernel.")
     lines += ["", f"live = False  {_LIVE_MEANS}"]
-    contexts = {each.start.context["fingerprint"]: each.start.context for each in reversed(run.chain())}
-    for fingerprint, name in wanted_contexts(run).items():
-        context = contexts[fingerprint]
+    for name, context in wanted_contexts(run).items():
         lines += ["", _comment(f"The context is not in this file. It is {first_line(context)}")]
         if "source" in context:
             lines.append(_comment(f"With None it is read from {context['source']}."))

@@ -131,7 +131,7 @@ def opening(iteration: Iteration, inline_reasoning: str) -> str:
 
 def before(cell: Cell) -> str:
     if cell.console:
-        stopped = "" if cell.status in ("ok", "error") else ", and stopped it"
+        stopped = ", and stopped it" if cell.is_stopped_line else ""
         return f"The user ran this in the console{stopped}:"
     if cell.status == "skipped":
         return "The user skipped this block:"
