@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
@@ -24,32 +23,21 @@ from .scorers import Scorer
 _GRACE = 15  # Seconds that the lanes get to end after an interrupt.
 
 
-class Comparison(Mapping[str, RunSpan]):
-    """The `Run` of "direct", "code" and "rlm". It shows as a table."""
+class Comparison(dict[str, RunSpan]):
+    """The `Run` of "direct", "code" and "rlm". It shows as a table.
+
+    `scores` has each lane's score from 0 to 1, or None if nothing was expected. A lane with no answer scores 0.
+    """
 
     def __init__(self, lanes: list[Lane], table: TextTable, shown_in: int | None) -> None:
-        self._runs = {lane.name: run for lane in lanes if (run := lane.tree.trace.run)}
-        self._scores = {lane.name: lane.score for lane in lanes}
+        super().__init__({lane.name: run for lane in lanes if (run := lane.tree.trace.run)})
+        self.scores = {lane.name: lane.score for lane in lanes}
         self.table, self._shown_in = table, shown_in
-
-    def __getitem__(self, name: str) -> RunSpan:
-        return self._runs[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._runs)
-
-    def __len__(self) -> int:
-        return len(self._runs)
-
-    @property
-    def scores(self) -> dict[str, float | None]:
-        """Each lane's score from 0 to 1, or None if nothing was expected. A lane with no answer scores 0."""
-        return dict(self._scores)
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Each lane in brief, as JSON data."""
         return {
-            name: {"answer": outcomes.answer(run), "score": self._scores[name]}
+            name: {"answer": outcomes.answer(run), "score": self.scores[name]}
             | outcomes.facts(run)
             | {"trace": run.path and str(run.path)}
             for name, run in self.items()

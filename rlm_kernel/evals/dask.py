@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import pickle
 import secrets
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import astuple, replace
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from ..errors import ConfigError, require
 from ..support import background
 from ..support.text import head
 from .attempt import Job, Outcome, perform
-from .total_budget import Amount, BudgetRequest, TotalBudget, Verdict
+from .total_budget import BudgetRequest, TotalBudget, Verdict
 
 _REPLY_TIMEOUT = 60  # Seconds after which a worker takes the caller for dead, and stops its run.
 
@@ -58,18 +59,15 @@ class Cluster:
     def _serve(self) -> None:
         replies: dict[str, Any] = {}
         try:
-            while (message := self._inbox.get()) is not None:
-                name, attempt, spent, holds, wants, ended = message
-                request = BudgetRequest(attempt, Amount(*spent), Amount(*holds), Amount(*wants), ended)
-                verdict = self._total_budget.ask(request)
+            for message in iter(self._inbox.get, None):
+                name, request = pickle.loads(message)
                 if name not in replies:
                     replies[name] = self._distributed.Queue(name, client=self._client)
-                replies[name].put(verdict)
-                if ended:
+                replies[name].put(self._total_budget.ask(request))
+                if request.ended:
                     replies.pop(name).close()
         except Exception as error:
             self._total_budget.error = _lost(error)
-            self._total_budget.stopped = True
 
 
 def _lost(error: BaseException) -> ConfigError:
@@ -80,50 +78,40 @@ def _lost(error: BaseException) -> ConfigError:
 @contextmanager
 def connected(scheduler: Any, total_budget: TotalBudget) -> Iterator[Cluster]:
     """A cluster from a `Client`, which stays open, or from its scheduler's address."""
-    distributed = require("distributed", "dask")
-    with ExitStack() as stack:
-        client = scheduler
-        if not isinstance(scheduler, distributed.Client):
-            try:
-                client = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
-            except (OSError, ValueError, TypeError) as error:
-                raise ConfigError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from None
-        yield stack.enter_context(closing(Cluster(client, total_budget)))
-
-
-class _BudgetClient:
-    """On a worker, passes each request to the `TotalBudget` in the caller's process and waits for its verdict."""
-
-    def __init__(self, inbox: str) -> None:
-        distributed = require("distributed", "dask")
-        queue = partial(distributed.Queue, client=distributed.get_client())
-        self._inbox, self._replies = queue(inbox), queue()
-        self._dead = False
-
-    def ask(self, request: BudgetRequest) -> Verdict:
-        if not self._dead:
-            attempt, *amounts, ended = astuple(request)
-            try:
-                self._inbox.put([self._replies.name, attempt, *map(list, amounts), ended])
-                verdict: Verdict = self._replies.get(timeout=_REPLY_TIMEOUT)
-                return verdict
-            except Exception:
-                self._dead = True  # A late reply would be taken for that of the next question.
-        return "stop"
-
-    def close(self) -> None:
-        self._inbox.close()
-        self._replies.close()
+    kind = require("distributed", "dask").Client
+    try:
+        opened = (
+            nullcontext(scheduler) if isinstance(scheduler, kind) else kind(scheduler, set_as_default=False)
+        )
+    except (OSError, ValueError, TypeError) as error:
+        raise ConfigError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from None
+    with opened as client, closing(Cluster(client, total_budget)) as cluster:
+        yield cluster
 
 
 def rlm_task(job: Job, inbox: str) -> Outcome:
     """What a worker runs. Dask's dashboard shows this name."""
-    budget = _BudgetClient(inbox)
+    distributed = require("distributed", "dask")
+    queue = partial(distributed.Queue, client=distributed.get_client())
+    is_connected = True
+
+    def ask(request: BudgetRequest) -> Verdict:
+        nonlocal is_connected
+        if is_connected:
+            try:
+                requests.put(pickle.dumps((replies.name, request)))
+                verdict: Verdict = replies.get(timeout=_REPLY_TIMEOUT)
+                return verdict
+            except Exception:
+                is_connected = False  # A late reply would be taken for that of the next question.
+        return "stop"
+
     with tempfile.TemporaryDirectory(prefix="rlm-eval-") as folder:
         keywords = job.keywords | {"trace_dir": job.keywords["trace_dir"] and Path(folder)}
-        with closing(budget):
-            outcome = perform(replace(job, keywords=keywords), budget.ask)
+        with closing(queue(inbox)) as requests, closing(queue()) as replies:
+            outcome = perform(replace(job, keywords=keywords), ask)
         if trace := outcome.trace:
-            outcome.files = {path.name: path.read_bytes() for path in trace.iterdir() if path.is_file()}
+            files = filter(Path.is_file, trace.rglob("*"))
+            outcome.files = {path.relative_to(trace).as_posix(): path.read_bytes() for path in files}
             outcome.trace = job.keywords["trace_dir"] / trace.name
     return outcome

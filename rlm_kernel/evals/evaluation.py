@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 import time
-from collections import deque
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from .. import settings as configuration
 from .. import values
-from ..errors import ConfigError
+from ..errors import ConfigError, whole_number
 from ..inputs.files import locate
 from ..models import select
 from ..repl.scope import refuse_in_model_code
@@ -23,15 +22,15 @@ from ..settings import Settings
 from ..support import masking
 from ..support.text import digest, plural
 from ..version import __version__
+from ..views.format import printable
 from . import scorers
 from .attempt import perform
 from .dask import connected
-from .progress import Progress
 from .results import Plan, Results, Setup
 from .results_writer import folder_in, mark_latest, writing
 from .schedule import TaskQueue
 from .strategies import choose
-from .tasks import Suite, Task, at_least_one, load
+from .tasks import Suite, Task, load
 from .total_budget import TotalBudget
 
 _PARALLEL = 4
@@ -65,7 +64,9 @@ def evaluate(
     """
     refuse_in_model_code("evaluate")
     suite, names = Suite.of(tasks), choose(strategies)
-    at_least_one(limit=limit, parallel=parallel, budget_tokens=budget_tokens)
+    for name, number in {"limit": limit, "parallel": parallel, "budget_tokens": budget_tokens}.items():
+        if number is not None:
+            whole_number(name, number, 1)
     if budget is not None and not (isinstance(budget, int | float) and 0 <= budget < math.inf):
         raise ConfigError(f"budget must be a number of USD, not {budget!r}.")
     named = {task.scorer for task in suite if isinstance(task.scorer, str)}
@@ -77,37 +78,47 @@ def evaluate(
     traces = resolved.trace_dir and path.with_name(f"{path.stem}.traces")
     # Workers get the settings and the choice of model that hold here, whatever their own environment says.
     keywords = {**resolved.given, "model": resolved.model or models[0].model, "trace_dir": traces}
+    chosen = suite[:limit]
+    wanted = [(task, name) for task in chosen for name in names]
+
+    @cache  # So that a caveat is shown once.
+    def say(text: str) -> None:
+        if text and not resolved.quiet:
+            print(printable(text), file=sys.stderr)
+
     with writing(path, setup) as writer:
-        results, wanted = writer.results, [(task, name) for task in suite[:limit] for name in names]
+        results, total_budget = writer.results, TotalBudget(writer, budget, budget_tokens)
         _check_unchanged(results, suite)
-        done = _keys(results)
         mark_latest(path, resolved.trace_dir)
-        pending = deque((task, name) for task, name in wanted if (task.id, name) not in done)
-        progress = Progress(results, len(wanted) - len(pending), len(wanted), resolved.quiet)
-        progress.say(f"{suite.name} on {setup.model}: {len(pending)} of {plural(len(wanted), 'run')} to do.")
+        queue = TaskQueue(wanted, loaded, suite.caveat, keywords, writer, total_budget, say)
+        say(f"{suite.name} on {setup.model}: {len(queue.pending())} of {plural(len(wanted), 'run')} to do.")
         for text in (models[0].reason, models[1].reason, suite.caveat, f"Results go to {path}"):
-            progress.say(text)
-        if not pending:
-            return results
-        if scheduler is None:
-            for model in models:
-                progress.say(model.open().info.notice)  # Importing litellm is only safe on this thread.
-        count, now = len(suite[:limit]), time.time()
-        plan = Plan(tasks=count, strategies=names, revision=suite.revision, version=__version__, time=now)
-        writer.append(plan)
-        total_budget = TotalBudget(writer, budget, budget_tokens)
-        with nullcontext() if scheduler is None else connected(scheduler, total_budget) as cluster:
-            worker = cluster.perform if cluster else partial(perform, ask=total_budget.ask)
-            slots = cluster.slots if cluster else _PARALLEL
-            if not slots:
-                progress.say("The Dask scheduler has no workers yet. Waiting for one.")
-            queue = TaskQueue(suite, loaded, keywords, writer, total_budget, worker, progress)
-            queue.work(pending, parallel or slots or _PARALLEL)
-        if left := len(wanted) - len({(task.id, name) for task, name in wanted} & _keys(results)):
-            why = total_budget.refusal or "A worker lost touch with this process."
-            more = " with a larger budget" if total_budget.refusal else ""
-            results.stopped = f"Stopped with {plural(left, 'run')} to do. {why} Run it again{more} to go on."
-        return results
+            say(text)
+        if queue.pending():
+            count, now = len(chosen), time.time()
+            plan = Plan(tasks=count, strategies=names, revision=suite.revision, version=__version__, time=now)
+            writer.append(plan)
+            _work(queue, models, scheduler, parallel)
+    if left := queue.pending():
+        why = total_budget.refusal or "A worker lost touch with this process."
+        more = " with a larger budget" if total_budget.refusal else ""
+        results.stopped = f"Stopped with {plural(len(left), 'run')} to do. {why} Run it again{more} to go on."
+    for notice in results.notices:  # A mean of zero with no reason would pass for the model's score.
+        print(printable(notice), file=sys.stderr)
+    return results
+
+
+def _work(queue: TaskQueue, models: Iterable[select.Choice], scheduler: Any, parallel: int | None) -> None:
+    """Do the runs in this process, or on the cluster."""
+    if scheduler is None:
+        for model in models:
+            queue.say(model.open().info.notice)  # Importing litellm is only safe on this thread.
+        queue.work(partial(perform, ask=queue.total_budget.ask), parallel or _PARALLEL)
+    else:
+        with connected(scheduler, queue.total_budget) as cluster:
+            if not cluster.slots:
+                queue.say("The Dask scheduler has no workers yet. Waiting for one.")
+            queue.work(cluster.perform, parallel or cluster.slots or _PARALLEL)
 
 
 def _setup(suite: Suite, settings: Settings, models: tuple[select.Choice, select.Choice]) -> Setup:
@@ -135,10 +146,6 @@ def _path(output: str | Path | None, settings: Settings, setup: Setup) -> Path:
     name = re.sub(r"[^\w]+", "-", f"{Path(setup.suite).stem} {setup.model.rpartition('/')[2]}")[:80]
     identity = digest(asdict(setup) | {"format": None})[:8]
     return (folder_in(settings.trace_dir) / f"{name}-{identity}.jsonl").absolute()
-
-
-def _keys(results: Results) -> set[tuple[str, str]]:
-    return {(result.task, result.strategy) for result in results}
 
 
 def _check_unchanged(results: Results, suite: Suite) -> None:

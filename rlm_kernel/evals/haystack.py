@@ -5,8 +5,8 @@ from __future__ import annotations
 import random
 from functools import partial
 
-from ..errors import ConfigError
-from .tasks import Lengths, Suite, Task, at_least_one, parse_lengths
+from ..errors import ConfigError, whole_number
+from .tasks import Lengths, Suite, Task, parse_lengths
 
 _SHORTEST, _LONGEST = 2048, 100 * 2**20
 _QUALITIES = ("amber", "quiet", "northern", "broken", "narrow", "silver", "distant", "patient")
@@ -29,8 +29,7 @@ def sniah(*, lengths: Lengths = "8K,16K,32K,64K,128K,256K", count: int = 5, seed
 
     Lengths take turns, so that a task limit still covers them all.
     """
-    sizes = parse_lengths(lengths)
-    at_least_one(count=count)
+    sizes, count = parse_lengths(lengths), whole_number("count", count, 1)
     if odd := [size for size in sizes if not _SHORTEST <= size <= _LONGEST]:
         raise ConfigError(f"A haystack has from 2K to 100M characters, not {odd[0]:,}.")
     tasks = [_task(f"{size}-{number}", size, seed) for number in range(1, count + 1) for size in sizes]

@@ -11,10 +11,10 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import ConfigError
+from ..errors import ConfigError, whole_number
 from ..inputs import files, tables
 from .oolong_rules import COMPARISON, LABEL, NUMERIC, Synth
-from .tasks import Lengths, Suite, Task, at_least_one, parse_lengths
+from .tasks import Lengths, Suite, Task, parse_lengths
 
 _MOST_LABELS = 50
 _TREC = {
@@ -47,8 +47,7 @@ def counting(
     `file` is a table or JSONL with the two columns, or has a label and a text on each line, as TREC does.
     There are `count` tasks at each length in characters.
     """
-    path, sizes = Path(file), parse_lengths(lengths)
-    at_least_one(count=count)
+    path, sizes, count = Path(file), parse_lengths(lengths), whole_number("count", count, 1)
     texts = read_labelled(path, text_column, label_column)
     tasks = [_task(texts, size, number, seed) for number in range(1, count + 1) for size in sizes]
     options = {"file": path.name, "lengths": sizes, "count": count, "seed": seed}

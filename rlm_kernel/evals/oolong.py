@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,38 +16,15 @@ from .tasks import Lengths, Suite, Task, parse_lengths
 # `context_window_text_with_labels` holds the gold of every question, so it is never even read.
 _SYNTH_COLUMNS = ["id", "dataset", "context_len", "context_window_text", "question", "answer", "answer_type"]
 _REAL_COLUMNS = ["id", "context_window_text", "question", "answer"]
+# Each filter as a test of a column, by which Parquet's row groups that cannot match are not downloaded.
+_PARQUET_TESTS = {
+    "subset": ("dataset", "in"),
+    "lengths": ("context_len", "in"),
+    "min_length": ("context_len", ">="),
+    "max_length": ("context_len", "<="),
+}
 
-
-@dataclass(frozen=True)
-class _Filter:
-    subsets: list[str]
-    lengths: list[int]
-    least: int | None
-    most: int | None
-
-    @classmethod
-    def of(
-        cls, subset: str | Iterable[str], lengths: Lengths, least: int | str | None, most: int | str | None
-    ) -> _Filter:
-        names = subset.split(",") if isinstance(subset, str) else subset
-        bounds = [parse_lengths(bound)[0] if bound else None for bound in (least, most)]
-        sizes = parse_lengths(lengths) if lengths else []
-        return cls(sorted({name.strip() for name in names}), sizes, *bounds)
-
-    def keeps(self, subset: str, length: int) -> bool:
-        listed = subset in (self.subsets or [subset]) and length in (self.lengths or [length])
-        return listed and (self.least or 0) <= length <= (self.most or length)
-
-    def options(self) -> dict[str, Any]:
-        given: dict[str, Any] = {"subset": self.subsets, "lengths": self.lengths}
-        given |= {"min_length": self.least, "max_length": self.most}
-        return {name: value for name, value in given.items() if value}
-
-    def for_parquet(self) -> list[tuple[str, str, Any]] | None:
-        """The same filter, by which row groups that cannot match are not downloaded."""
-        tests = [("dataset", "in", self.subsets), ("context_len", "in", self.lengths)]
-        bounds = [("context_len", ">=", self.least), ("context_len", "<=", self.most)]
-        return [test for test in (*tests, *bounds) if test[2]] or None
+Filter = dict[str, Any]  # The filters that were given, by keyword.
 
 
 def oolong_synth(
@@ -65,16 +41,12 @@ def oolong_synth(
 
     `subset` filters on the `dataset` column, and the lengths on `context_len`, which is in tokens.
     """
-    wanted = _Filter.of(subset, lengths, min_length, max_length)
-    load_options = {
-        "split": split,
-        "streaming": True,
-        "columns": _SYNTH_COLUMNS,
-        "filters": wanted.for_parquet(),
-    }
+    wanted = _filter(subset, lengths, min_length, max_length)
+    tests = [(*_PARQUET_TESTS[name], value) for name, value in wanted.items()]
+    load_options = {"split": split, "streaming": True, "columns": _SYNTH_COLUMNS, "filters": tests or None}
     found, revision = _rows("oolong-synth", file, _SYNTH_COLUMNS, revision, load_options)
     tasks = _select(found, wanted, "dataset", _synth_task, f"{file or 'Oolong-synth'}, split {split}")
-    options = wanted.options() | {"split": split} | ({"file": Path(file).name} if file else {})
+    options = wanted | {"split": split} | ({"file": Path(file).name} if file else {})
     return Suite("oolong-synth", tasks, options, revision, unit="tokens")
 
 
@@ -92,13 +64,30 @@ def oolong_real(
 
     `subset` filters on the `question_type` column, and the lengths on the context's characters.
     """
-    wanted = _Filter.of(subset, (), min_length, max_length)
+    wanted = _filter(subset, (), min_length, max_length)
     # It is JSONL, which no filter can skip through: so it is downloaded once, and not at every resume.
     found, revision = _rows("oolong-real", file, _REAL_COLUMNS, revision, {"name": config, "split": split})
     tasks = _select(found, wanted, "question_type", _real_task, f"{file or 'Oolong-real'}, split {split}")
-    options = wanted.options() | {"config": config, "split": split}
-    options |= {"file": Path(file).name} if file else {}
+    options = wanted | {"config": config, "split": split} | ({"file": Path(file).name} if file else {})
     return Suite("oolong-real", tasks, options, revision)
+
+
+def _filter(
+    subset: str | Iterable[str], lengths: Lengths, least: Lengths | None, most: Lengths | None
+) -> Filter:
+    names = subset.split(",") if isinstance(subset, str) else subset
+    given = {
+        "subset": sorted({name.strip() for name in names}),
+        "lengths": lengths and parse_lengths(lengths),
+        "min_length": least and parse_lengths(least)[0],
+        "max_length": most and parse_lengths(most)[0],
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+def _keeps(wanted: Filter, subset: str, length: int) -> bool:
+    listed = subset in wanted.get("subset", [subset]) and length in wanted.get("lengths", [length])
+    return listed and wanted.get("min_length", 0) <= length <= wanted.get("max_length", length)
 
 
 def _synth_task(row: Row, context: str) -> Task:
@@ -120,7 +109,7 @@ def _real_task(row: Row, context: str) -> Task:
 
 
 def _select(
-    found: Iterable[Row], wanted: _Filter, column: str, make: Callable[[Row, str], Task], source: str
+    found: Iterable[Row], wanted: Filter, column: str, make: Callable[[Row, str], Task], source: str
 ) -> list[Task]:
     tasks, seen = [], set()
     contexts: dict[str, str] = {}  # Many questions share each context, which is then in memory once.
@@ -128,11 +117,11 @@ def _select(
         text, subset = row.text("context_window_text"), str(row.get(column) or "").strip()
         task = make(row, contexts.get(text, text))
         seen.add((subset, task.length or 0))
-        if wanted.keeps(subset, task.length or 0):
+        if _keeps(wanted, subset, task.length or 0):
             contexts.setdefault(text, text)
             tasks.append(task)
     if not tasks:
-        asked = ", ".join(f"{name}={value}" for name, value in wanted.options().items())
+        asked = ", ".join(f"{name}={value}" for name, value in wanted.items())
         there = "Check the filter and split."
         if seen:
             columns = (sorted(set(values)) for values in zip(*seen, strict=True))

@@ -6,7 +6,8 @@ It is stored data that every later release must open (docs/evaluation.md): add f
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,14 +95,12 @@ class Results:
     `stopped` says why `evaluate` ended early, if the total budget ran out.
     """
 
-    def __init__(self, path: Path, setup: Setup, lines: Iterable[Line] = ()) -> None:
+    def __init__(self, path: Path, setup: Setup) -> None:
         self.path, self.setup = path, setup
         self.stopped: str | None = None
         self._plans: list[Plan] = []
         self._spent: dict[str, Spend] = {}
         self._results: dict[tuple[str, str], Result] = {}
-        for line in lines:
-            self._apply(line)
 
     def _apply(self, line: Line) -> None:
         match line:
@@ -151,6 +150,18 @@ class Results:
         """What a reader of these scores must know, such as that the replies were scripted."""
         return list(dict.fromkeys(caveat for result in self for caveat in result.caveats))
 
+    @property
+    def notices(self) -> list[str]:
+        """For each strategy whose runs all failed, the commonest cause and one of its errors."""
+        notices = []
+        for name, group in self.groups().items():
+            causes = Counter(each.cause for each in group)
+            if None not in causes:
+                first = max(group, key=lambda each: causes[each.cause])
+                error = head(first.error or "", 400)
+                notices.append(f"Every {name} run failed. Task {first.task!r} ({first.cause}): {error}")
+        return notices
+
     def revisions(self) -> list[str]:
         return list(dict.fromkeys(plan.revision for plan in self._plans if plan.revision))
 
@@ -167,7 +178,7 @@ class Results:
     def __repr__(self) -> str:
         scores = ", ".join(f"{name} {score:.3f}" for name, score in self.scores.items()) or "none yet"
         count = plural(len(self), "run")
-        remarks = "".join(f" | {text}" for text in (self.stopped, *self.caveats) if text)
+        remarks = "".join(f" | {text}" for text in (self.stopped, *self.notices, *self.caveats) if text)
         return f"<Results of {self.setup.model} on {self.setup.suite}, {count}: {scores}{remarks}>"
 
 
@@ -179,16 +190,16 @@ def load_results(path: str | Path) -> Results:
     except OSError as error:
         raise TraceError(f"Cannot read the results in {path}: {error.strerror}.") from None
     lines = [(number, text) for number, text in enumerate(whole_lines(data).split(b"\n"), 1) if text.strip()]
-    setup, parsed = _setup(path, lines[0][1] if lines else b""), []
+    results = Results(path.absolute(), _setup(path, lines[0][1] if lines else b""))
     for number, text in lines[1:]:
         try:
             fields = json.loads(text)
             if kind := _KINDS.get(fields["kind"]):  # A later release may add kinds that can be skipped.
-                parsed.append(kind.validate_python(fields))
+                results._apply(kind.validate_python(fields))
         except (ValueError, KeyError, TypeError) as error:
             problem = f"{path}, line {number} is damaged ({_reason(error)}). Mend or delete that line."
             raise TraceError(problem) from None
-    return Results(path.absolute(), setup, parsed)
+    return results
 
 
 def whole_lines(data: bytes) -> bytes:

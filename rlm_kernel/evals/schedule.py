@@ -15,15 +15,13 @@ from ..errors import RLMError
 from ..support import background
 from ..support.text import head
 from ..trace import redact, store
+from ..views.format import money
 from . import scorers
 from .attempt import Job, Outcome
-from .progress import Progress
 from .results import Result
 from .results_writer import Writer
-from .tasks import Loaded, Suite, Task, load
+from .tasks import Loaded, Task, load
 from .total_budget import TotalBudget
-
-Perform = Callable[[Job], Outcome]
 
 _STORED_CHARS = 2000
 _GRACE = 15  # Seconds that runs get to end and report, once the evaluation stops.
@@ -31,32 +29,36 @@ _GRACE = 15  # Seconds that runs get to end and report, once the evaluation stop
 
 @dataclass
 class TaskQueue:
-    """Works through the pending tasks. Scoring happens here, so the expected answers stay in this process."""
+    """Works through the `wanted` runs. Scoring happens here, so the expected answers stay in this process."""
 
-    suite: Suite
+    wanted: list[tuple[Task, str]]
     named_scorers: dict[str, scorers.Scorer]  # Loaded once, since a scorer may be a file to execute.
+    caveat: str
     keywords: dict[str, Any]
     writer: Writer
     total_budget: TotalBudget
-    perform: Perform
-    progress: Progress
+    say: Callable[[str], None]
     running: dict[Future[Outcome], tuple[Task, str, Loaded]] = field(default_factory=dict)
 
-    def work(self, pending: deque[tuple[Task, str]], parallel: int) -> None:
+    def pending(self) -> list[tuple[Task, str]]:
+        """The tasks and strategies that have no result yet."""
+        done = {(result.task, result.strategy) for result in self.writer.results}
+        return [(task, strategy) for task, strategy in self.wanted if (task.id, strategy) not in done]
+
+    def work(self, perform: Callable[[Job], Outcome], parallel: int) -> None:
+        waiting, budget = deque(self.pending()), self.total_budget
         latest: tuple[Task, Loaded] | None = None
         try:
-            while self.running or (pending and not self.total_budget.refusal):
-                while pending and not self.total_budget.refusal and len(self.running) < parallel:
-                    task, strategy = pending.popleft()
+            while self.running or (waiting and not budget.refusal):
+                while waiting and not budget.refusal and len(self.running) < parallel:
+                    task, strategy = waiting.popleft()
                     latest = latest if latest and latest[0] is task else (task, load(task))
-                    priced = self.total_budget.cost is not None
-                    job = Job(strategy, task.query, latest[1].context, self.keywords, priced)
-                    future = background.submit(partial(self.perform, job), "eval")
-                    self.running[future] = task, strategy, latest[1]
+                    job = Job(strategy, task.query, latest[1].context, self.keywords, budget.cost is not None)
+                    self.running[background.submit(partial(perform, job), "eval")] = task, strategy, latest[1]
                 for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
                     self._collect(future)
-                if self.total_budget.error:
-                    raise self.total_budget.error
+                if budget.error:
+                    raise budget.error
         finally:
             self._wind_down()
 
@@ -73,8 +75,10 @@ class TaskQueue:
     def _collect(self, future: Future[Outcome]) -> None:
         task, strategy, loaded = self.running.pop(future)
         outcome = future.result()
-        if outcome.files and outcome.trace and (notice := store.receive(outcome.files, outcome.trace)):
-            self.progress.say(notice)
+        if outcome.files and outcome.trace:
+            for name in outcome.files:
+                (outcome.trace / name).parent.mkdir(parents=True, exist_ok=True)
+            self.say(store.receive(outcome.files, outcome.trace) or "")
         if outcome.cut_short:
             return
         facts, score = dict(outcome.facts), 0.0
@@ -85,7 +89,7 @@ class TaskQueue:
                 facts |= {"cause": "scorer", "error": problem}
         if facts["error"] and self.keywords.get("trace_data") is False:
             facts["error"] = redact.LEFT_OUT
-        facts["caveats"] = list(dict.fromkeys(filter(None, [*facts.get("caveats", ()), self.suite.caveat])))
+        facts["caveats"] = list(dict.fromkeys(filter(None, [*facts.get("caveats", ()), self.caveat])))
         result = Result(
             task=task.id,
             strategy=strategy,
@@ -98,7 +102,17 @@ class TaskQueue:
             **facts,
         )
         self.writer.append(result)
-        self.progress.add(result)
+        self._show(result)
+
+    def _show(self, result: Result) -> None:
+        for caveat in result.caveats:
+            self.say(caveat)
+        results, total = self.writer.results, len(self.wanted)
+        cause = f" ({result.cause})" if result.cause else ""
+        self.say(
+            f"[{total - len(self.pending())}/{total}] {result.task} {result.strategy}: {result.score:.2f}{cause} | "
+            f"mean {results.scores[result.strategy]:.3f}, cost {money(results.cost)}"
+        )
 
 
 def _brief(data: Any) -> Any:

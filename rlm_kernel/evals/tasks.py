@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import date, time
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..inputs.folder import Folder
 from ..run.loop.question import check_query
 from ..support.text import digest
 from . import scorers
-from .scorers import Scorer, name_of
+from .scorers import Scorer
 
 Lengths = int | str | Iterable[int | str]
 
@@ -47,7 +47,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Suite:
+class Suite(Sequence[Task]):
     """Tasks and where they came from. `options` say which tasks these are; a resume needs the same."""
 
     name: str
@@ -76,9 +76,6 @@ class Suite:
         # A list has no name, so its first task identifies it. Tasks can then be appended before a resume.
         return cls("tasks", listed, {"first": digest(listed[0].id, listed[0].query)})
 
-    def __iter__(self) -> Iterator[Task]:
-        return iter(self.tasks)
-
     def __len__(self) -> int:
         return len(self.tasks)
 
@@ -105,7 +102,9 @@ def load(task: Task) -> Loaded:
     else:
         whole = values.as_text(context)  # As text, since a fingerprint only samples a collection.
         length = len(whole)
-    scorer = [] if task.scorer == "auto" else [name_of(task.scorer)]  # So a resume cannot mix two scorers.
+    scorer = (
+        [] if task.scorer == "auto" else [scorers.name_of(task.scorer)]
+    )  # So a resume cannot mix two scorers.
     hashed = digest(task.query, fingerprint(whole), values.jsonable(task.answer), *scorer)
     return Loaded(context, length if task.length is None else task.length, hashed)
 
@@ -119,12 +118,6 @@ def parse_lengths(given: Lengths) -> list[int]:
             raise ConfigError(f"{word!r} is no length, in {given!r}. Write it as 8192, 8K or 1M.")
         lengths.append(int(found[1].replace("_", "")) * {"": 1, "K": 2**10, "M": 2**20}[found[2]])
     return sorted(set(lengths))
-
-
-def at_least_one(**numbers: int | None) -> None:
-    for name, value in numbers.items():
-        if value is not None and (not isinstance(value, int) or value < 1):
-            raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
 def load_tasks(file: str | Path, *, scorer: str | Scorer = "auto") -> Suite:

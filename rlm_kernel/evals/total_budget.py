@@ -70,7 +70,7 @@ class TotalBudget:
             try:
                 return self._decide(request)
             except ConfigError as error:  # The results file cannot be written, so nothing more may be spent.
-                self.error, self.stopped = error, True
+                self.error = error
                 return "stop"
 
     def close(self) -> None:
@@ -89,7 +89,7 @@ class TotalBudget:
             used = request.spent.plus(request.holds)
             self._closed = self._closed.plus(used)
             self._write(attempt, used)
-        if request.ended or self.stopped:
+        if request.ended or self.stopped or self.error:
             return "stop"
         if not any(request.wants):
             return "go"
@@ -163,17 +163,14 @@ class RunBudget(Budget):
 
     async def end(self) -> None:
         async with self._reporting:
-            await self._send(Amount(), ended=True)
+            await self._report(Amount(), ended=True)
         self._sender.shutdown(wait=False)
 
-    async def _send(self, wants: Amount, *, ended: bool = False) -> Verdict:
+    async def _report(self, wants: Amount, *, ended: bool = False) -> Verdict:
         spent, holds = Amount(self.spent.tokens, self.spent.cost), Amount().plus(*self._granted)
         request = BudgetRequest(self._attempt, spent, holds, wants, ended)
-        return await asyncio.wrap_future(self._sender.submit(self._ask, request))
-
-    async def _report(self, wants: Amount) -> Verdict:
-        verdict = await self._send(wants)
-        if verdict == "stop" and not self._tree.halted:
+        verdict = await asyncio.wrap_future(self._sender.submit(self._ask, request))
+        if verdict == "stop" and not ended and not self._tree.halted:
             self.cut_short = True
             self._tree.halt("interrupted", "The evaluation stopped, or its total budget is spent.")
         return verdict

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from helpers import BIN, command, until
 from loopback import HANG, Status, repl
@@ -87,6 +88,14 @@ def test_a_worker_is_killed_midway(server, cluster):
     assert all((Path(result.trace) / "trace.ipynb").exists() for result in results)
     assert billed(server, 9) <= results.spent[0] <= 100_000
     assert not list(Path("elsewhere").rglob("events.jsonl"))
+
+
+@pytest.mark.full_size
+def test_a_trace_comes_back_with_its_images(server, cluster):
+    server.sub = "red"
+    task = Task("t", "Colour?", Image.new("RGB", (9, 9), "red"), "red")
+    results = evaluate([task], strategies="direct", scheduler=cluster[0], output="out.jsonl")
+    assert results.scores == {"direct": 1} and list(Path(results[0].trace, "images").iterdir())
 
 
 @pytest.mark.full_size

@@ -76,6 +76,15 @@ def test_failures_score_zero_and_stay_in_the_mean(server):
     assert "no such thing" in found["t2"].error
 
 
+def test_a_quiet_evaluation_says_why_every_run_failed(server, capsys):
+    server.turn, server.sub = Status(400, "no such thing"), "1"
+    for _ in range(2):  # The second call has nothing left to run.
+        results = evaluate(tasks(2), strategies="direct,rlm", quiet=True)
+        (notice,) = capsys.readouterr().err.splitlines()
+        assert notice.startswith("Every rlm run failed") and "no such thing" in notice
+        assert notice in repr(results)
+
+
 @pytest.mark.full_size
 def test_the_same_call_resumes_and_may_widen(server):
     server.turn, server.sub = LENGTH, "1"
