@@ -4,7 +4,7 @@ from .floats import as_written
 from .json_data import as_text, distinct_names, jsonable, summarised
 from .kinds import is_blank, is_pandas, loaded, native
 from .previews import described, evenly_spaced, preview, size, table, type_name
-from .stored import VALUE_LIMIT, put, restore, store, whole
+from .stored import VALUE_LIMIT, restore, store, whole
 
 __all__ = [
     "VALUE_LIMIT",
@@ -19,7 +19,6 @@ __all__ = [
     "loaded",
     "native",
     "preview",
-    "put",
     "restore",
     "size",
     "store",

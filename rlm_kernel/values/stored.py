@@ -14,7 +14,7 @@ from typing import Any
 from ..answers.quotes.quote import restored
 from ..trace.events import StoredQuote, Value
 from . import arrow
-from .json_data import jsonable
+from .json_data import distinct_names, jsonable
 from .kinds import is_pandas, native
 from .previews import described, table, type_name
 
@@ -22,33 +22,8 @@ VALUE_LIMIT = 16_000_000
 _DEEPEST = 100
 
 
-def _room_after(value: Any, room: int, tables: dict[int, Value], depth: int = 0) -> int:
-    """What is left of `room` once `value` is written; negative if it is too large, or not JSON and tables.
-
-    The `tables` in it are stored on the way, each under the `id` of the object.
-    """
-    value = native(value)
-    if isinstance(value, str):
-        return room - len(value) - 2
-    if value is None or isinstance(value, bool) or (isinstance(value, float) and math.isfinite(value)):
-        return room - len(repr(value))
-    if isinstance(value, int) and value.bit_length() < 10_000:
-        return room - len(repr(value))
-    if not isinstance(value, list | dict):
-        if not is_pandas(value) or "kind" not in (stored := whole(value, room)):
-            return -1
-        tables[id(value)] = Value(type=stored["type"], preview="", table=table(value)) | stored
-        return room - arrow.size(stored["data"])
-    if depth > _DEEPEST or 2 * len(value) > room:
-        return -1
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            return -1
-        room -= sum(len(key) + 3 for key in value)
-    for item in value.values() if isinstance(value, dict) else value:
-        if (room := _room_after(item, room - 1, tables, depth + 1)) < 0:
-            break
-    return room
+class _CannotStore(Exception):
+    """A value is too large, or is not made of JSON and tables."""
 
 
 def store(value: Any, limit: int = VALUE_LIMIT, describe: Callable[[Any], Value] = described) -> Value:
@@ -59,42 +34,58 @@ def store(value: Any, limit: int = VALUE_LIMIT, describe: Callable[[Any], Value]
 def whole(value: Any, limit: int = VALUE_LIMIT) -> Value:
     """Its type, and its data if it is up to `limit` bytes of JSON, a table, or JSON with tables in it."""
     stored = Value(type=type_name(value))
-    tables: dict[int, Value] = {}
     if is_pandas(value):
         is_series = is_pandas(value, "Series")
         if data := arrow.write(value.to_frame() if is_series else value, limit):
             stored["kind"] = "series" if is_series else "frame"
             stored["data"] = data | {"named": is_series and value.name is not None}
         return stored
-    if _room_after(value, limit, tables) < 0:
-        return stored
-    if tables:
-        placed: list[Any] = []
-        rest = _without_tables(value, [], tables, placed)
-        stored["kind"], stored["data"] = "tables", {"rest": rest, "tables": placed}
-    else:
-        stored["kind"], stored["data"] = "json", jsonable(value)
+    with suppress(_CannotStore):
+        rest, tables = _taken_apart(value, limit)
+        stored["kind"] = "tables" if tables else "json"
+        stored["data"] = {"rest": rest, "tables": tables} if tables else rest
     return stored
 
 
-def _without_tables(value: Any, path: list[Any], tables: dict[int, Value], placed: list[Any]) -> Any:
-    """`value` as JSON with None for each table, which is added to `placed` with the path that leads to it."""
-    if id(value) in tables:
-        placed.append([path, tables[id(value)]])
+def _taken_apart(value: Any, room: int) -> tuple[Any, list[Any]]:
+    """`value` as JSON with None for each table, and each stored table with the path that leads to it."""
+    tables: list[Any] = []
+
+    def take(size: int) -> None:
+        nonlocal room
+        room -= size
+        if room < 0:
+            raise _CannotStore
+
+    def convert(item: Any, path: tuple[Any, ...]) -> Any:
+        item = native(item)
+        if isinstance(item, str):
+            take(len(item) + 2)
+            return jsonable(item)
+        if _is_scalar(item):
+            take(len(repr(item)))
+            return item
+        if isinstance(item, list | dict) and len(path) <= _DEEPEST:
+            take(len(item))
+            if isinstance(item, list):
+                return [convert(each, (*path, at)) for at, each in enumerate(item)]
+            if all(isinstance(key, str) for key in item):
+                take(sum(len(key) + 3 for key in item))
+                pairs = zip(distinct_names(item), item.values(), strict=True)
+                return {name: convert(each, (*path, name)) for name, each in pairs}
+        if not is_pandas(item) or "kind" not in (stored := whole(item, room)):
+            raise _CannotStore
+        take(arrow.size(stored["data"]))
+        tables.append([list(path), Value(type=stored["type"], preview="", table=table(item)) | stored])
         return None
-    if isinstance(value, dict):
-        return {
-            str(key): _without_tables(item, [*path, str(key)], tables, placed) for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_without_tables(item, [*path, at], tables, placed) for at, item in enumerate(value)]
-    return jsonable(value)
+
+    return convert(value, ()), tables
 
 
-def put(data: Any, path: list[Any], item: Any) -> None:
-    """Set what `path` leads to in nested lists and dicts."""
-    *parents, last = path
-    reduce(getitem, parents, data)[last] = item
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, int):
+        return value.bit_length() < 10_000
+    return value is None or (isinstance(value, float) and math.isfinite(value))
 
 
 def restore(stored: Value) -> Any:
@@ -111,7 +102,7 @@ def restore(stored: Value) -> Any:
         inside = [each for each in quotes if each.get("path", [])[: len(path)] == path]
         cells: list[StoredQuote] = [each | {"path": each["path"][len(path) :]} for each in inside]
         try:
-            put(value, path, _with_quoted_cells(_restore_table(inner), cells))
+            reduce(getitem, path[:-1], value)[path[-1]] = _with_quoted_cells(_restore_table(inner), cells)
         except IndexError:
             raise ValueError(f"A table has no place at {path}.") from None
     return value
