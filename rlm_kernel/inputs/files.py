@@ -39,20 +39,14 @@ def locate(path: str | Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
-def read(path: Path, within: Path | None = None) -> str | Path:
-    """A text file or document as text, and any other file as its path. `within` is the folder that it is part of."""
+def read(path: Path, name: str | None = None) -> str | Path:
+    """A text file or document as text, and any other file as its path. Remarks on it call it `name`."""
     path = locate(path)
-    name = path.relative_to(within).as_posix() if within and path.is_relative_to(within) else path.name
     try:
         content, remarks = _read(path)
-    except ConfigError as error:
-        if within and isinstance(error.__cause__, ImportError):  # Code that catches it must not hide it.
-            tell(name, {"a missing extra": f"it was not read. {error}"})
-        elif within:  # A folder goes on without the file.
-            reason = str(error).removeprefix(f"Cannot read {path}: ")
-            tell(name, {"errors": f"it cannot be read, so it is given as its Path: {reason}"})
-        raise
-    tell(name, remarks)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    tell(name or path.name, remarks)
     return content
 
 
@@ -106,28 +100,23 @@ def describe(path: Path) -> str:
 
 
 def _read(path: Path) -> Reading:
-    try:
-        with path.open("rb") as file:
-            if read_document := _DOCUMENTS.get(path.suffix.lower()):
-                return read_document(path)
-            size = os.fstat(file.fileno()).st_size
-            if _is_binary(file.peek(_SAMPLE_BYTES)):
-                text, remarks = None, dict[str, str]()
-            elif why := why_too_large(size):
-                remark = f"{why} ({size:,} bytes), so it is given as its Path and not as text."
-                return Reading(path, {"too much text to load": remark})
-            else:
-                text, remarks = _text_and_remarks(file.read())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if text is None and path.suffix.lower() in _UNREAD_DOCUMENTS:
-        remark = "this format is not read, so it is given as its Path. Save it as PDF, .docx or .xlsx."
-        return Reading(path, {"a format that is not read": remark})
+    with path.open("rb") as file:
+        if read_document := _DOCUMENTS.get(path.suffix.lower()):
+            return read_document(path)
+        if _is_binary(file.peek(_SAMPLE_BYTES)):
+            remark = "this format is not read, so it is given as its Path. Save it as PDF, .docx or .xlsx."
+            is_document = path.suffix.lower() in _UNREAD_DOCUMENTS
+            return Reading(path, {"a format that is not read": remark} if is_document else {})
+        if why := why_too_large(size := path.stat().st_size):
+            remark = f"{why} ({size:,} bytes), so it is given as its Path and not as text."
+            return Reading(path, {"too much text to load": remark})
+        text, remarks = _text_and_remarks(file.read())
     return Reading(path if text is None else text, remarks)
 
 
 def _is_binary(start: bytes) -> bool:
-    return b"\0" in start[:_SAMPLE_BYTES] and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    wide = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
+    return b"\0" in start[:_SAMPLE_BYTES] and not start.startswith(wide)
 
 
 def _try_encodings(data: bytes) -> tuple[str | None, str]:
@@ -152,19 +141,14 @@ def _text_and_remarks(data: bytes) -> tuple[str | None, dict[str, str]]:
         return None, {"an unknown encoding": remark}
     remarks = {}
     if encoding == "cp1252":
-        remarks["text read as Windows-1252"] = (
-            f"it is not valid UTF-8 at byte {_first_bad_byte(data):,}, so it was read as Windows-1252. If that is "
-            "not its encoding, letters outside ASCII are garbled and searches miss them: save it as UTF-8."
-        )
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            remarks["text read as Windows-1252"] = (
+                f"it is not valid UTF-8 at byte {error.start:,}, so it was read as Windows-1252. If that is "
+                "not its encoding, letters outside ASCII are garbled and searches miss them: save it as UTF-8."
+            )
     return text.replace("\r\n", "\n").replace("\r", "\n"), remarks
-
-
-def _first_bad_byte(data: bytes) -> int:
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        return error.start
-    return len(data)
 
 
 def _sample(path: Path) -> str | None:

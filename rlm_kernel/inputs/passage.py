@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..errors import ConfigError
+from ..errors import ConfigError, whole_number
 
 _PAGE_MARKER = re.compile(r"\[page (\d{1,5}) of \d+[]:]")  # See documents/pdf.py.
 
@@ -62,16 +62,12 @@ def partition(text: str, max_chars: int, *, separator: str = "\n", overlap: int 
     """
     if not isinstance(text, str):
         raise ConfigError(f"partition cuts a str, not a {type(text).__name__}. For records, use llm_map.")
-    if not _is_whole(max_chars) or max_chars < 1:
-        raise ConfigError(f"max_chars must be a whole number of at least 1, not {max_chars!r}.")
-    if not _is_whole(overlap) or not 0 <= overlap < max_chars:
-        raise ConfigError(
-            f"overlap must be a whole number of characters from 0 to {max_chars - 1:,}, which is less than "
-            f"max_chars, not {overlap!r}."
-        )
+    max_chars, overlap = whole_number("max_chars", max_chars, 1), whole_number("overlap", overlap, 0)
+    if overlap >= max_chars:
+        raise ConfigError(f"overlap must be less than max_chars, which is {max_chars:,}, not {overlap:,}.")
     if not isinstance(separator, str) or not separator:
         raise ConfigError(f"separator must be a str that is not empty, not {separator!r}.")
-    (offset, line, source), max_chars, overlap = place(text), int(max_chars), int(overlap)
+    offset, line, source = place(text)
     pieces, start, covered, page = [], 0, 0, page_at(text, 0)
     while covered < len(text):
         end = start + max_chars
@@ -85,7 +81,3 @@ def partition(text: str, max_chars: int, *, separator: str = "\n", overlap: int 
         page = page_at(text, following, start) or page
         start, covered = following, end
     return pieces
-
-
-def _is_whole(number: object) -> bool:
-    return not isinstance(number, bool) and hasattr(number, "__index__")

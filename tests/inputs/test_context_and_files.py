@@ -39,6 +39,12 @@ def test_unicode_files_are_never_misread(text, encoding):
     assert files.decode(text.encode(encoding)) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_of_either_order_makes_a_file_text(encoding):
+    Path("data.csv").write_bytes(f"\ufeff{TEXT}".encode(encoding))
+    assert files.read(Path("data.csv")) == TEXT
+
+
 def test_a_str_is_data_even_if_it_names_a_file(read):
     Path("a.txt").write_text("inside")
     assert read("a.txt") == "a.txt" and "pass Path('a.txt')" in rlm.last.notices[0]

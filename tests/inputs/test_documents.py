@@ -12,7 +12,7 @@ from helpers import command
 from loopback import repl
 from rlm_kernel import ConfigError, Quote, llm, rlm
 from rlm_kernel.inputs import files
-from rlm_kernel.inputs.documents import pdf_pages, render_page
+from rlm_kernel.inputs.documents.pdf import pdf_pages, render_page
 from rlm_kernel.kernels import sandbox
 
 openpyxl = pytest.importorskip("openpyxl")

@@ -129,6 +129,8 @@ class Workbook:
                 stored, formula = "", None
             elif tag == "row" and parent == "sheetData":
                 row = int(float(attributes.get("r", row + 1)))
+                if cells:
+                    check(self.package.path, row, 1_048_576, "rows or more")
                 note(tag, attributes | {"r": str(row)})
                 yield row, cells
                 column, cells = 0, {}

@@ -5,12 +5,15 @@ from __future__ import annotations
 import posixpath
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from xml.parsers import expat
 
-from .limits import check
+from ...errors import ConfigError, RLMError
+from .limits import MOST_BYTES, check
 
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # How Office stores an encrypted document, and its formats before 2007.
 _DEEPEST = 1000
 _LONGEST_TAG = 5_000_000  # Bytes.
 
@@ -29,14 +32,14 @@ class Package:
     """The parts of one file, of which at most `most_xml` bytes are read, whatever their names."""
 
     def __init__(self, path: Path, archive: zipfile.ZipFile, most_xml: int) -> None:
-        self.path, self._archive, self._most_xml = path, archive, most_xml
+        self.path, self.archive, self._most_xml = path, archive, most_xml
         self._names = {name.lower(): name for name in archive.namelist()}
         self._read = 0
 
     def elements(self, part: str) -> Iterator[Ended]:
         """Each element of a part as it ends, so that children come before their parent."""
         name = self._names.get(part.lower(), part)
-        self._read += self._archive.getinfo(name).file_size
+        self._read += self.archive.getinfo(name).file_size
         check(self.path, self._read, self._most_xml, "bytes of XML when unpacked")
         parents: list[tuple[str, dict[str, str]]] = [("", {})]
         ended: list[Ended] = []
@@ -55,7 +58,7 @@ class Package:
         parser.buffer_text, parser.StartDoctypeDeclHandler = True, _refuse_doctype
         parser.StartElementHandler, parser.EndElementHandler = start, end
         parser.CharacterDataHandler = text.append
-        with self._archive.open(name) as file:
+        with self.archive.open(name) as file:
             while chunk := file.read(2**16):
                 parser.Parse(chunk)
                 if len(parents) > _DEEPEST or file.tell() - parser.CurrentByteIndex > _LONGEST_TAG:
@@ -85,6 +88,31 @@ class Package:
         for relation in relations.values():
             if relation.kind == kind and relation.target.lower() in self._names:
                 yield from self.elements(relation.target)
+
+
+@contextmanager
+def opened(path: Path, most_xml: int) -> Iterator[Package]:
+    """Open a Word or Excel file. Any error in the body is taken for damage to it."""
+    check(path, path.stat().st_size, MOST_BYTES, "bytes")
+    with path.open("rb") as file:
+        if file.read(4) == _COMPOUND_FILE:
+            raise ConfigError(
+                f"Cannot read {path}: it is encrypted, or in the format of Office 2003. "
+                f"Save a copy as {path.suffix} with no password."
+            )
+        try:
+            with zipfile.ZipFile(file) as archive:
+                parts = archive.infolist()  # zipfile never unpacks more than the size that is stated here.
+                xml = sum(part.file_size for part in parts if part.filename.endswith((".xml", ".rels")))
+                check(path, xml, most_xml, "bytes of XML when unpacked")
+                check(path, sum(part.file_size for part in parts), MOST_BYTES, "bytes when unpacked")
+                yield Package(path, archive, most_xml)
+        except RLMError:
+            raise
+        except Exception as error:  # The readers raise whatever the damage leads to.
+            raise ConfigError(
+                f"Cannot read {path}: it is damaged, or no {path.suffix} document ({type(error).__name__}: {error})."
+            ) from None
 
 
 def _refuse_doctype(*_: object) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import ConfigError, require
 from . import pdf_text
-from .limits import check, check_characters, check_size
+from .limits import MOST_BYTES, check, check_characters
 from .remarks import Reading, ranges
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 HOW_TO_SEE = "llm([prompt, path]), with the Path of the PDF, sends such pages as images."
 MOST_PAGES = 10_000
 ATTACHED = "[attached files left out]"
-_PICTURES = ": its pictures are left out"
 # A page that pictures fill is a scan if it has less text than this: a stamp, a footer or a page number.
 _STAMP_CHARACTERS = 600
 _NOTABLE_PICTURE = 0.1  # Of the page. A smaller one is taken for a logo.
@@ -30,11 +29,7 @@ _pdfium_lock = threading.Lock()  # PDFium is not thread-safe, even across docume
 class Page(NamedTuple):
     text: str  # It begins with the page's marker line.
     is_scan: bool  # What the page shows is not in its text.
-
-    @property
-    def has_pictures(self) -> bool:
-        """Whether it is a page of text, with pictures that its text leaves out."""
-        return _PICTURES in self.text.partition("\n")[0]
+    has_pictures: bool  # It is a page of text, with pictures that its text leaves out.
 
 
 def read(path: Path) -> Reading:
@@ -73,7 +68,6 @@ def pdf_pages(path: Path) -> list[Page]:
 
 def render_page(path: Path, index: int, longest_side: int) -> Image:
     """The page at `index`, from 0, with `longest_side` pixels on its longer side."""
-    require("PIL.Image", "documents")
     with _opened(path) as (_, pdf), closing(pdf[index]) as page:
         # The size is rounded up, so an exact scale could give one pixel too many.
         with closing(page.render(scale=(longest_side - 0.01) / max(page.get_size()))) as bitmap:
@@ -85,7 +79,7 @@ def render_page(path: Path, index: int, longest_side: int) -> Image:
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     pdfium = require("pypdfium2", "documents")
     try:
-        check_size(path)
+        check(path, path.stat().st_size, MOST_BYTES, "bytes")
         with _pdfium_lock, closing(pdfium.PdfDocument(path)) as pdf:
             check(path, len(pdf), MOST_PAGES, "pages")
             pdf.init_forms()
@@ -106,13 +100,15 @@ def _read(pdfium: Any, page: Any, notes: list[pdf_text.Note], place: str) -> Pag
     pictures = [each for each in drawn if each.type == pdfium.raw.FPDF_PAGEOBJ_IMAGE]
     covered = min(sum(map(_area, pictures)) / max(page.get_width() * page.get_height(), 1), 1)
     outlined = len(drawn) > _MANY_SHAPES + 2 * len(text) and len(text) < _STAMP_CHARACTERS
+    is_scan, has_pictures = True, False
     if not any(map(str.isalnum, text)):
-        remark, is_scan = ": no text", True
+        remark = ": no text"
     elif len(text) < _STAMP_CHARACTERS * covered or outlined:
-        remark, is_scan = ": a scan or picture, with no text but this", True
+        remark = ": a scan or picture, with no text but this"
     else:
-        remark, is_scan = _PICTURES if covered > _NOTABLE_PICTURE else "", False
-    return Page(f"[{place}{remark}]\n{whole}".rstrip() + "\n", is_scan)
+        is_scan, has_pictures = False, covered > _NOTABLE_PICTURE
+        remark = ": its pictures are left out" if has_pictures else ""
+    return Page(f"[{place}{remark}]\n{whole}".rstrip() + "\n", is_scan, has_pictures)
 
 
 def _area(drawn: Any) -> float:

@@ -13,9 +13,9 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from ...errors import require
 from ...support.text import plural
-from .limits import check, check_characters, office_archive
+from .limits import check, check_characters
 from .marks import raised, struck
-from .office import Package
+from .office import Package, opened
 from .remarks import Reading
 
 MOST_XML = 50_000_000
@@ -32,8 +32,8 @@ _CHANGES = ("ins", "del", "moveFrom", "moveTo")
 def read(path: Path) -> Reading:
     docx = require("mammoth.docx", "documents")
     found: Counter[str] = Counter()
-    with office_archive(path, MOST_XML) as archive:
-        result = docx.read(_prepared(path, archive, found))
+    with opened(path, MOST_XML) as package:
+        result = docx.read(_prepared(package, found))
         writer = _Writer(path, result.value)
         text = writer.whole()
     remarks = {}
@@ -65,15 +65,15 @@ def _story_names(package: Package, names: list[str]) -> list[str]:
     return stories
 
 
-def _prepared(path: Path, archive: zipfile.ZipFile, found: Counter[str]) -> io.BytesIO:
+def _prepared(package: Package, found: Counter[str]) -> io.BytesIO:
     """A copy of the document's XML, with headers and footers moved into its body."""
     names = sorted(
         part.filename
-        for part in archive.infolist()
+        for part in package.archive.infolist()
         if part.filename.endswith((".xml", ".rels")) and part.file_size and not _UNUSED.search(part.filename)
     )
-    with_text = _story_names(Package(path, archive, MOST_XML), names)
-    parts = {name: archive.read(name) for name in names}
+    with_text = _story_names(package, names)
+    parts = {name: package.archive.read(name) for name in names}
     stories = {name: fromstring(parts[name]) for name in with_text}
     styles = fromstring(parts.get("word/styles.xml", "<styles/>"))
     for root in stories.values():

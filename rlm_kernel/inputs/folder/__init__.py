@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ...errors import ConfigError
 from .. import files
+from ..documents.remarks import tell
 from ..passage import Passage
 from . import git, walk
 
@@ -110,11 +111,14 @@ class Folder(Mapping[str, Any]):
             why = self.withheld.get(name)
             raise KeyError(f"{name} is left out, as it is {why}. Do without it." if why else name)
         try:
-            found = files.read(self.root / name, within=self.root)
+            found = files.read(self.root / name, name)
         except ConfigError as error:
-            if isinstance(error.__cause__, ImportError):
+            if isinstance(error.__cause__, ImportError):  # Code that catches it must not hide it.
+                tell(name, {"a missing extra": f"it was not read. {error}"})
                 raise
             found = self.root / name  # One damaged file must not end a loop over the rest.
+            reason = str(error).removeprefix(f"Cannot read {found}: ")
+            tell(name, {"errors": f"it cannot be read, so it is given as its Path: {reason}"})
         is_hidden = any(map(walk.is_hidden, name.removeprefix(".github/").split("/")))
         kind = Private if is_hidden or name in self.withheld else Passage
         return Unread(found) if isinstance(found, Path) else kind(found, source=name)

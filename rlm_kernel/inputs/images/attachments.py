@@ -12,7 +12,8 @@ from typing import Any
 from ... import values
 from ...errors import ConfigError
 from ...support.text import plural
-from .. import documents, faithful
+from .. import faithful
+from ..documents import pdf
 from ..documents.remarks import Remarks, collected
 from ..faithful import Unreadable
 from ..folder import Unread
@@ -91,7 +92,7 @@ class Attachments:
         return prepared.mark
 
     def _pdf(self, path: Path) -> str:
-        pages, parts = documents.pdf_pages(path), []
+        pages, parts = pdf.pdf_pages(path), []
         if (scans := sum(page.is_scan for page in pages)) > marks.MOST_IN_A_CALL:
             raise ConfigError(
                 f"{path} has {scans:,} scanned pages, and a call takes {marks.MOST_IN_A_CALL} images. Pass each "
@@ -99,13 +100,15 @@ class Attachments:
             )
         if any(page.has_pictures for page in pages):
             self._caveats["PDF", _PICTURES] += 1
-        if documents.pdf.ATTACHED in pages[0].text:
+        if pdf.ATTACHED in pages[0].text:
             self._caveats["PDF", "had attached files, which were left out"] += 1
         with path.open("rb") as file:
             whole = hashlib.file_digest(file, "sha256").digest()
         for index, page in enumerate(pages):
             if page.is_scan:
-                rendered = documents.render_page(path, index, prepare.LONGEST_SIDE)
-                mark = self._mark(prepare.page(prepare.id_of([whole, b"%d" % index]), rendered))
+                rendered = pdf.render_page(path, index, prepare.LONGEST_SIDE)
+                mark = self._mark(
+                    prepare.spooled(prepare.id_of([whole, b"%d" % index]), rendered.size, rendered)
+                )
             parts.append(f"{page.text}{mark}\n" if page.is_scan else page.text)
         return "\n".join(parts)

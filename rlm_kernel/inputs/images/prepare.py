@@ -98,7 +98,7 @@ def image(value: Any) -> Prepared:
         upright = _upright(_within_limit(value, "a PIL image"))
         pixels = (strip.tobytes() for strip in _on_white(upright, _STRIP))
         id = id_of(chain([repr(upright.size).encode()], pixels))
-        return _one_frame(value, _spooled(id, upright.size, upright))
+        return _one_frame(value, spooled(id, upright.size, upright))
 
 
 def of_bytes(data: bytes, name: str) -> Prepared:
@@ -107,7 +107,7 @@ def of_bytes(data: bytes, name: str) -> Prepared:
         is_on_its_side = found.getexif().get(_ORIENTATION, 1) > 4
         size = found.size[::-1] if is_on_its_side else found.size
         found.draft("RGB", (2 * LONGEST_SIDE, 2 * LONGEST_SIDE))  # A JPEG can be decoded at a smaller size.
-        return _one_frame(found, _spooled(id_of([data]), size, found))
+        return _one_frame(found, spooled(id_of([data]), size, found))
 
 
 def _one_frame(image: Any, prepared: Prepared) -> Prepared:
@@ -115,10 +115,6 @@ def _one_frame(image: Any, prepared: Prepared) -> Prepared:
     if image.format != "MPO" and getattr(image, "is_animated", False):
         return prepared._replace(caveat="had several frames or pages, of which one was sent")
     return prepared
-
-
-def page(id: str, rendered: Any) -> Prepared:
-    return _spooled(id, rendered.size, rendered)
 
 
 def flattened(image: Any, side: int) -> Any:
@@ -158,7 +154,8 @@ def _on_white(image: Any, rows: int) -> Iterator[Any]:
         yield strip.convert("RGB")
 
 
-def _spooled(id: str, size: tuple[int, int], image: Any) -> Prepared:
+def spooled(id: str, size: tuple[int, int], image: Any) -> Prepared:
+    """Write an image to the spool, unless it is there. `size` is its whole size when upright."""
     from PIL import Image
 
     scale = min(LONGEST_SIDE / max(size), 1)

@@ -9,8 +9,8 @@ from typing import Any
 from ...errors import ConfigError
 from ..documents import remarks
 from ..documents.cells import MOST_CELLS, MOST_XML, Cell, Workbook
-from ..documents.limits import check, office_archive
-from ..documents.office import Package
+from ..documents.limits import check
+from ..documents.office import opened
 from ..files import locate
 from . import grid
 from .grid import Line
@@ -47,14 +47,13 @@ def read(path: Path, columns: Sequence[str], sheet: str | None, *, all_rows: boo
 def _sheets(path: Path) -> dict[str, list[Line]]:
     """The rows that hold anything, by sheet."""
     sheets: dict[str, list[Line]] = {}
-    with office_archive(file := locate(path), MOST_XML) as archive:
-        book = Workbook(Package(file, archive, MOST_XML))
+    with opened(locate(path), MOST_XML) as package:
+        book = Workbook(package)
         for sheet in book.sheets:
             for number, row in book.rows(sheet):
                 width = max(row, default=1)
                 book.cells += width
                 check(path, book.cells, MOST_CELLS, "or more cells")
-                check(path, number, 1_048_576, "rows or more")
                 cells = [_value(row[at]) if at in row else "" for at in range(1, width + 1)]
                 if grid.filled(cells):
                     sheets.setdefault(sheet["name"], []).append((number, cells))
