@@ -2,13 +2,16 @@
 
 import base64
 import re
+from collections import namedtuple
 
 import pytest
 from page import Page, folds, words
 
 from helpers import by_record, until
 from loopback import repl
+from rlm_kernel.inputs import context
 from rlm_kernel.kernels.sandbox import unavailable
+from rlm_kernel.views.inspect.reader import read
 
 pytest.importorskip("ipykernel", minversion="7", reason="ipykernel 6 reads no click during a cell")
 
@@ -112,6 +115,19 @@ def test_every_kind_opens_by_pages_and_says_when_it_is_not_as_the_block_left_it(
     server.script(repl("RETURN(2)"))
     kernel.value("del run\nrlm('Next.', quiet=True)")
     assert "12 rows" in page.open("frame")
+
+
+def test_a_folder_opens_by_its_files_and_a_named_tuple_by_its_fields(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/a.txt").write_text("Its text.")
+    names = {"folder": context.load(tmp_path / "src")[0], "pair": namedtuple("Pair", "x y")(1, [2])}
+
+    def opened(name, *path):
+        return read(names, {"span": "", "name": name, "path": path})["part"]
+
+    assert [(each["label"], each["about"]) for each in opened("folder")["entries"]] == [("a.txt", "9 bytes")]
+    assert opened("folder", (0, "a.txt"))["text"] == "Its text."
+    assert opened("pair", (1, "y"))["entries"][0]["preview"] == "2"
 
 
 def test_a_polars_frame_opens_by_pages(kernel, server):

@@ -10,7 +10,7 @@ import types
 import uuid
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -29,10 +29,15 @@ _FETCHING = ("__iter__", "__getitem__", "__len__", "__next__", "__await__", "__a
 
 
 class Contents(NamedTuple):
-    """What a container holds. `between` gives each entry in a range: its label, and a function for its value."""
+    """What a container holds, to be read once. `pairs` are its keys and values, and `label` writes a key."""
 
     size: int
-    between: Callable[[int, int], Iterable[tuple[str, Callable[[], Any]]]]
+    pairs: Iterable[tuple[Any, Any]]
+    label: Callable[[Any], str] = str
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[str, Any]]:
+        # They are all taken first, since a running block may change the container while one is written.
+        return ((self.label(key), item) for key, item in list(islice(self.pairs, start, stop)))
 
 
 def is_a(value: object, *kinds: Any) -> bool:
@@ -75,8 +80,8 @@ def brief(value: Any, limit: int = 200, depth: int = 3) -> str:
         return f"<{name}>"
     parts, left = [], limit
     shown = min(found.size, limit // 3) if depth else 0
-    for label, get in found.between(0, shown):
-        parts.append(_prefix(value, label) + brief(get(), max(left, 20), depth - 1))
+    for label, item in found.between(0, shown):
+        parts.append(_prefix(value, label) + brief(item, max(left, 20), depth - 1))
         left -= len(parts[-1]) + 2
         if left <= 0:
             break
@@ -101,38 +106,20 @@ def _enclosed(holder: object, inside: str) -> str:
 
 def contents(value: Any) -> Contents | None:
     """The entries of a container. A subclass's own methods are not called: they may load or add entries."""
-    if is_a(value, Folder):
-        return Contents(len(value), lambda a, b: ((key, _getter(value, key)) for key in islice(value, a, b)))
+    if is_a(value, Folder):  # Its sizes stand for its files, which are read only when they are opened.
+        return Contents(len(value), ((name, value.sizes[name]) for name in value))
     if is_a(value, dict):
         ordered = OrderedDict if is_a(value, OrderedDict) else dict
-        return _of_pairs(
-            dict.__len__(value), lambda: iter(ordered.items(value)), lambda key: brief(key, 80, 1)
-        )
+        return Contents(dict.__len__(value), ordered.items(value), lambda key: brief(key, 80, 1))
     if base := next((base for base in _CONTAINERS if is_a(value, base)), None):
         fields = getattr(type(value), "_fields", ()) if base is tuple else ()
-        return _of_pairs(
-            base.__len__(value),
-            lambda: enumerate(base.__iter__(value)),
-            lambda at: str(fields[at] if at < len(fields) else at),
-        )
+        keys = chain(fields, count(len(fields)))
+        return Contents(base.__len__(value), zip(keys, base.__iter__(value), strict=False))
     if is_a(value, values.loaded("numpy", "ndarray")) and value.ndim:
-        return Contents(len(value), lambda a, b: ((str(at), _getter(value, at)) for at in range(a, b)))
+        return Contents(len(value), enumerate(value))
     if is_simple(value) or not (found := attributes(value)):
         return None
-    return _of_pairs(len(found), lambda: iter(found.items()), str)
-
-
-def _of_pairs(
-    count: int, pairs: Callable[[], Iterator[tuple[Any, Any]]], label: Callable[[Any], str]
-) -> Contents:
-    def between(start: int, stop: int) -> Iterator[tuple[str, Callable[[], Any]]]:
-        return ((label(key), _getter([item], 0)) for key, item in list(islice(pairs(), start, stop)))
-
-    return Contents(count, between)
-
-
-def _getter(holder: Any, key: Any) -> Callable[[], Any]:
-    return lambda: holder[key]
+    return Contents(len(found), found.items())
 
 
 def is_record(value: object) -> bool:

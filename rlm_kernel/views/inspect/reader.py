@@ -29,9 +29,9 @@ _sheets: dict[str, Sheet] = {}  # So that turning a page does not search and sor
 
 def read(namespace: Mapping[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     request = parts.Request(**asked)
+    reprs.slow_types.set(set())
     try:
-        with reprs.one_reading():
-            reading = _reading(namespace, request)
+        reading = _reading(namespace, request)
     except BaseException as error:  # Any code of the value's own may raise anything.
         cause = f"{type(error).__name__}: {objects.brief(error.args[0] if error.args else '', 300)}"
         reading = _problem(f"It could not be read. {cause}")
@@ -52,7 +52,8 @@ def _reading(namespace: Mapping[str, Any], request: parts.Request) -> parts.Read
         found = [*inside.between(position, position + 1)] if inside and position < inside.size else []
         if not found or _label(found[0][0]) != label:
             return _problem(f"{request.name} has changed since this list was made. Open it anew.")
-        value = found[0][1]()
+        key, item = found[0]
+        value = value[key] if is_a(value, Folder) else item
     return parts.Reading(part=_part(value, request), size=size, digest=request.digest)
 
 
@@ -75,7 +76,7 @@ def _part(value: Any, request: parts.Request) -> parts.Part:
     start, stop = request.between or (0, inside.size)
     start, stop = min(start, inside.size), min(stop, inside.size)
     pairs = inside.between(start, stop) if stop - start <= parts.ENTRIES else ()
-    entries = [_entry(value, at, label, get) for at, (label, get) in enumerate(pairs, start)]
+    entries = [_entry(value, at, label, item) for at, (label, item) in enumerate(pairs, start)]
     words = (
         parts.Words() if request.between or objects.size(value) or objects.is_record(value) else _words(value)
     )
@@ -107,11 +108,11 @@ def _label(label: str) -> str:
     return head(label, 200)
 
 
-def _entry(holder: Any, position: int, label: str, get: Callable[[], Any]) -> parts.Entry:
+def _entry(holder: Any, position: int, label: str, value: Any) -> parts.Entry:
     place: dict[str, Any] = {"position": position, "label": _label(label)}
-    if is_a(holder, Folder):  # A file is read only when it is opened.
-        return parts.Entry(**place, about=f"{holder.sizes[label]:,} bytes", preview="", opens=True)
-    preview = objects.brief(value := get())
+    if is_a(holder, Folder):
+        return parts.Entry(**place, about=f"{value:,} bytes", preview="", opens=True)
+    preview = objects.brief(value)
     is_all = objects.is_simple(value) or (is_a(value, str) and len(value) <= 40)
     shown = "" if preview == f"<{type(value).__name__}>" else preview  # The type is beside it already.
     return parts.Entry(

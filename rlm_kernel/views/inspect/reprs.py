@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,24 +14,15 @@ from ...support.text import head, without_addresses
 _SECONDS = 2.0
 _SLOW = 0.5  # Seconds. After one that took so long, a page asks no more values of that type.
 _TRUSTED = ("builtins", "datetime", "decimal", "fractions", "numpy", "pandas", "pathlib", "uuid")
-_slow: ContextVar[set[type]] = ContextVar("slow_reprs")
+slow_types: ContextVar[set[type]] = ContextVar("slow_types")  # Each reading of a page starts it anew.
 
 
 def is_trusted(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in _TRUSTED
 
 
-@contextmanager
-def one_reading() -> Iterator[None]:
-    token = _slow.set(set())
-    try:
-        yield
-    finally:
-        _slow.reset(token)
-
-
 def written(value: Any, limit: int) -> str:
-    kind, slow = type(value), _slow.get(set())
+    kind, slow = type(value), slow_types.get(set())
     if kind in (int, float, bool, type(None)) or issubclass(kind, values.loaded("numpy", "generic")):
         return _repr(values.native(value), limit)
     shown: list[str] = []

@@ -91,21 +91,12 @@ class _Records(Sheet):
         return {"failed": sum(self.status(row) == "failed" for row in range(self.size))}
 
 
-def is_table(value: Any) -> bool:
-    kinds = [loaded("pandas", name) for name in ("DataFrame", "Series", "Index")]
-    kinds += [loaded("polars", name) for name in ("DataFrame", "Series")]
-    kinds += [loaded("pyarrow", name) for name in ("Table", "RecordBatch", "Array", "ChunkedArray")]
-    return is_a(value, *kinds) or (is_a(value, loaded("numpy", "ndarray")) and value.ndim in (1, 2))
-
-
 def of(value: Any) -> Sheet | None:
     if is_a(value, Batch):
         with suppress(ConfigError):  # Once it is reordered, it is a list like any other.
             return _Records(value)
     if type(value) in (list, tuple):
         return _of_records(value)
-    if not is_table(value):
-        return None
     if is_a(value, loaded("pandas", "Index")):
         return _Frame(value.to_frame(index=False))
     if is_a(value, loaded("pandas", "DataFrame"), loaded("pandas", "Series")):
@@ -115,8 +106,10 @@ def of(value: Any) -> Sheet | None:
         return _Columns(frame.columns, len(frame), lambda at, rows: frame.to_series(at)[rows].to_list())
     if is_a(value, loaded("pyarrow", "Table"), loaded("pyarrow", "RecordBatch")):
         return _Columns(value.schema.names, len(value), lambda at, rows: value.column(at)[rows].to_pylist())
-    if not is_a(value, loaded("numpy", "ndarray")):
+    if is_a(value, loaded("pyarrow", "Array"), loaded("pyarrow", "ChunkedArray")):
         return _Columns(["value"], len(value), lambda _, rows: value[rows].to_pylist())
+    if not is_a(value, loaded("numpy", "ndarray")) or value.ndim not in (1, 2):
+        return None
     if value.ndim == 2:
         return _Columns(range(value.shape[1]), len(value), lambda at, rows: list(value[rows, at].flat))
     names = value.dtype.names
