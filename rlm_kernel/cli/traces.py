@@ -127,7 +127,8 @@ def replay(run: str | None, as_json: bool, **keywords: Any) -> None:
 
     launch = plan.replay(find_run(run, keywords["trace_dir"]), given(keywords))
     if departure := conclude(launch, as_json=as_json).departure:
-        raise TraceError(f"The replay departs from the recorded run. {departure}")
+        untold = f" {departure}" if launch.tree.settings.quiet else ""  # Otherwise its view has said where.
+        raise TraceError(f"The replay departs from the recorded run.{untold}")
 
 
 @click.command(cls=Command)

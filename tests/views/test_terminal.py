@@ -8,6 +8,9 @@ import pytest
 
 from helpers import BIN, command
 from loopback import HANG, repl
+from rlm_kernel import rlm
+from rlm_kernel.trace.trace import Trace
+from rlm_kernel.views.terminal import log
 
 pexpect = pytest.importorskip("pexpect", reason="needs a pseudo-terminal")
 
@@ -66,6 +69,38 @@ def test_a_terminal_shows_the_tree_while_it_grows_and_gets_its_cursor_back(serve
     child.expect("Stopped")
     child.expect(pexpect.EOF)
     assert (tmp_path / "answer").read_text() == ""
+
+
+def test_a_notice_reaches_a_terminal_once_and_before_the_end(server, monkeypatch):
+    monkeypatch.delenv("RLM_PRICE")
+    server.script(HANG)
+    child = terminal(f"exec {BIN}/rlm 'Count them'")
+    child.expect("no listed price")
+    child.expect("Running")
+    between = child.before
+    child.sendintr()
+    assert "no listed price" not in between + child.read()
+
+
+def test_the_log_has_a_slow_batchs_last_line_once(server, monkeypatch, capsys):
+    monkeypatch.setattr(log, "_PROGRESS_EVERY", 0)
+    server.script(BATCH, repl("RETURN(1)"))
+    trace = Trace()
+    lines = log.Lines(trace, "progress")
+    for event in rlm.run("Count them").events:
+        trace.apply(event)
+        lines(event)
+    said = capsys.readouterr().err
+    assert "1 of 3 prompts answered" in said and said.count("3 of 3 prompts answered") == 1
+
+
+@pytest.mark.parametrize("flag", ["--no-quiet", "--quiet"])
+@pytest.mark.quick_cases(1)
+def test_a_replay_says_once_where_it_departs(server, flag):
+    server.script(repl("import os\nRETURN(os.urandom(8).hex())"))
+    rlm.run("Vary")
+    done = command("rlm-kernel", "replay", flag)
+    assert done.returncode == 1 and done.stderr.count("where the earlier run returned") == 1
 
 
 def test_escapes_and_rich_markup_stay_text(server):

@@ -43,6 +43,11 @@ def batch_line(batch: BatchSpan, *, timed: bool = False) -> str:
     return f"{batch.kind}: {refusal or format.progress(batch, timed=timed)}{causes}{counts}"
 
 
+def grounds(run: RunSpan) -> list[str]:
+    """What stands under an answer: its quotes, the labels that it rests on, and their corrected figures."""
+    return list(filter(None, [*wording.lines(run.stored_value), format.basis(run), *chart.lines(run)]))
+
+
 def summary(trace: Trace, run: RunSpan | None, only: BatchSpan | None = None) -> str:
     if run is None:
         batches = map(batch_line, format.lone_batches(trace, only))
@@ -50,11 +55,7 @@ def summary(trace: Trace, run: RunSpan | None, only: BatchSpan | None = None) ->
     lines = [
         f"{format.status(run, format.lasting(run.status))}: {format.line(run.query)}",
         head(format.result(run), 2000),
-    ]
-    lines += [
-        *wording.lines(run.stored_value),
-        format.basis(run),
-        *chart.lines(run),
+        *grounds(run),
         readable.late_changes_and_advice(run),
     ]
     lines.append("".join(format.under_way(run) if run.ended is None else format.how_to_continue(run)))
@@ -115,9 +116,7 @@ class Lines:
             run = self._trace.spans[event.parent]
             yield from format.remarks(run)
             if run.depth == 0:
-                yield format.basis(run)
-                yield from chart.lines(run)
-                yield from wording.lines(run.stored_value)
+                yield from grounds(run)
 
     def _progress(self, event: ev.Event) -> str:
         span: Any = self._trace.spans.get(event.parent)
@@ -130,8 +129,9 @@ class Lines:
             case ev.CellEnded() if event.status not in ("ok", "returned"):
                 return f"  {event.status}: {format.line(event.error or '')}".rstrip(": ")
             case ev.RecordsEvent() if event.time - max(self._reported, span.started) >= _PROGRESS_EVERY:
-                self._reported = event.time
-                return f"  {batch_line(span.mends or span, timed=True)}"
+                if span.answered + span.failed < format.asked(span):  # Or its end is about to say the same.
+                    self._reported = event.time
+                    return f"  {batch_line(span.mends or span, timed=True)}"
             case ev.BatchEnded() if span.kind not in ("llm", "rlm") or span.failed:
                 return f"  {batch_line(span if span.refused else span.mends or span)}"
             case ev.RunEnded():

@@ -13,7 +13,6 @@ from rich.live import Live
 from rich.text import Text
 from rich.tree import Tree as Branch
 
-from ...answers.quotes import wording
 from ...run.tree import Tree
 from ...support.text import plural
 from ...trace import events as ev
@@ -105,6 +104,7 @@ class Screen:
         self._console = Console(file=sys.stderr, force_terminal=True)
         self._live: Live | None = None
         self._drawing = threading.RLock()
+        self._told: set[str] = set()
         self._redrawer = Redrawer(self._draw, tree)
 
     @harmless()
@@ -133,12 +133,25 @@ class Screen:
             if self._live is None:
                 self._live = transient(self._console)
                 self._live.start()
+            self._tell()
             self._live.update(self._render(max(self._console.height // 6, 1)), refresh=True)
         finally:
             self._drawing.release()
 
+    def _tell(self) -> None:
+        """Print new notices above the tree. In it, they would be repeated by any frame that is not erased."""
+        if (run := self._tree.trace.run) is None or run.ended:
+            return
+        for text in tuple(run.notices):
+            if text not in self._told:
+                self._told.add(text)
+                self._console.print(Text(format.printable(text), _style(text)))
+
     def _render(self, most: int | None) -> Group:
-        """The tree with its latest `most` iterations, as a terminal cannot redraw what has scrolled away."""
+        """The tree with its latest `most` iterations, as a terminal cannot redraw what has scrolled away.
+
+        With no `most` it is the last drawing, which has the remarks that are still to be told.
+        """
         with self._tree.lock:
             trace, only = self._tree.trace, self._tree.retrying
             if (run := trace.run) is None or only:
@@ -152,11 +165,11 @@ class Screen:
             for iteration in run.iterations[-most:] if most else run.iterations:
                 add_iteration(branch, iteration)
             add_batches(branch, run.own_batches)
-            below = [(f"{format.status(run, run.status)} · {run.model} · {log.figures(run)}", "dim")]
-            below += [(text, _style(text)) for text in (*format.delay(trace), *format.remarks(run))]
-            if basis := format.basis(run):
-                below.insert(0, (basis, ""))
-            below[:0] = [(text, "") for text in wording.lines(run.stored_value)]
+            below = [(text, "") for text in log.grounds(run)]
+            below.append((f"{format.status(run, run.status)} · {run.model} · {log.figures(run)}", "dim"))
+            below += [(text, "yellow") for text in format.delay(trace)]
+            if most is None:
+                below += [(text, _style(text)) for text in format.remarks(run) if text not in self._told]
             if self._alone and run.ended:
                 below.insert(0, (format.line(format.result(run), 400), "bold"))
                 if run.path:
