@@ -36,7 +36,6 @@ STATUS = {
     "consent": "Waiting for you",
 }
 UNDER_WAY = ("running", "paused", "step", "consent")
-HOW_TO_SETTLE = "Until you settle one with correct({index: label}), it is a Failure of kind disputed."
 _LABELS = 8
 _SHARED_START = 32  # Characters. A narrow row shows little more of a child's question.
 _SAMPLE = re.compile(r"(?m)^(?:All of it|It starts|Sample): (.*)")
@@ -81,7 +80,14 @@ def money(usd: float | None) -> str:
     return f"${usd:,.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
+def usage(used: Totals) -> str:
+    """Tokens and cost, for a line in which no heading says what they are."""
+    return f"{tokens(used)} · {'cost unknown' if used.cost is None else money(used.cost)}"
+
+
 def tokens(used: Totals) -> str:
+    if used.tokens is None:
+        return "tokens unknown"
     cached = f" ({count(used.cached_tokens)} cached)" if used.cached_tokens else ""
     noun = "token" if used.input_tokens == 1 else "tokens"
     return f"{count(used.input_tokens)} {noun} in{cached}, {count(used.output_tokens)} out"
@@ -119,21 +125,11 @@ def basis(run: RunSpan) -> str:
 
 
 def earlier_verdicts(checks: Checks) -> str:
-    """Why some verdicts do not count in an audit. Empty if all do."""
-    if not checks.tuned:
-        return ""
+    """Why some verdicts do not count in an audit that has `tuned` ones."""
     return (
         f"{plural(len(checks.tuned), 'record')} had been checked before this wording was first used. Those verdicts "
         "are kept, but they may have shaped it, so they are no evidence of its accuracy."
     )
-
-
-def about_verdicts(checks: Checks, other_coders: list[str]) -> str:
-    """Which verdicts an audit leaves out, and why."""
-    if not other_coders:
-        return earlier_verdicts(checks)
-    hidden = f"The verdicts of {' and '.join(other_coders)} are not shown here. They count in counts() and agreement()."
-    return f"{earlier_verdicts(checks)} {hidden}".strip()
 
 
 def skipped(records: int) -> str:

@@ -141,19 +141,19 @@ def display(run: RunSpan) -> None:
 def audit(findings: Findings, review: Review | None) -> AuditView:
     """Start the user's review, if there is one. On a terminal this returns when that is over."""
     from .audit import report
-    from .terminal import audit as on_terminal
+    from .terminal import review as typed
 
-    text, html = partial(on_terminal.report, findings), partial(report.saved, findings)
+    text, html = partial(report.text, findings), partial(report.saved, findings)
     if current_kernel():
         from .audit import widget
 
         if review and not draws_widgets():
-            on_terminal.review_by_input(review)
+            typed.in_input_box(review)
             review = None
         shown = widget.ReviewOutput(review).show if review else partial(widget.show_findings, findings)
         return AuditView(shown, text, html)
     if review and sys.stderr and sys.stderr.isatty() and dialogue.has_terminal():
-        on_terminal.review(review)
+        typed.on_terminal(review)
     elif review and review.slot is not None:
         raise ConfigError("A review with no judge needs you, in a notebook or on a terminal. Pass judge=.")
     return AuditView(lambda: print(text()), text, html)

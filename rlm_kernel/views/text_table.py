@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -33,10 +34,10 @@ class TextTable:
 
     title: str
     columns: list[str]
-    rows: list[list[str | FileLink]]
+    rows: Sequence[Sequence[str | FileLink]]
     note: str = ""
     remarks: list[str] = field(default_factory=list)
-    prose: tuple[int, ...] = (0,)
+    prose: Sequence[int] = (0,)
 
     def markup(self, buttons: Content = None) -> Html:
         def cell(name: str, at: int, content: str | FileLink) -> Html:

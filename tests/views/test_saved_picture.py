@@ -110,6 +110,12 @@ def test_an_unknown_cost_is_not_shown_as_zero(server):
     assert "Costunknown" in Page(rlm.run("Unmetered")).text
 
 
+def test_a_batch_and_a_call_with_no_price_say_what_is_unknown(kernel, server):
+    done = kernel.run("_ = llm_batch(['a'], price=None)")
+    html = done.of("update_display_data")[-1]["data"]["text/html"]
+    assert html.count("out · cost unknown<") == 2 and "· unknown" not in html
+
+
 def test_markup_stays_text(server):
     markup = '"><script>1</script><iframe onload=1></style></textarea>'
     frame = "pandas.DataFrame({text: [text]}, index=[text])"

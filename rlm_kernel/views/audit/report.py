@@ -1,22 +1,24 @@
-"""Draws what an audit shows: agreement, corrected counts, the confusion matrix and the disagreements."""
+"""Draws the report on an audit or a comparison, as HTML or as text."""
 
 from __future__ import annotations
 
 from collections import Counter
+from itertools import islice
+from typing import Any
 
 from ...audit.audit import Findings
-from ...audit.differences import Differences
 from ...records import readable
-from ...support.text import plural
 from .. import format
-from ..html.markup import Content, Html, faint, fold, framed, join, spaced, tag
+from ..html.markup import Html, faint, fold, framed, join, spaced, tag
 from ..html.table import of_cells
-from . import changes, chart
+from ..text_table import TextTable
+from . import chart, contents
 
 _WHOLE_MATRIX = 12  # With more labels than this, the matrix has only those that were confused.
 _MOST_IN_MATRIX = 80
 _COMMONEST = 8
-_MOST_DISAGREEMENTS = 200
+_MOST_ROWS, _MOST_ROWS_AS_TEXT = 200, 20
+_CONFUSED = ["Model", "Verdict", "Records"]
 
 
 def saved(findings: Findings, remark: str = "") -> str:
@@ -26,54 +28,76 @@ def saved(findings: Findings, remark: str = "") -> str:
 
 
 def draw(findings: Findings) -> Html:
-    if isinstance(findings, Differences):
-        return changes.draw(findings)
-    pairs, start = findings.pairs(), findings.batch.start
-    about = spaced(tag("b", "Audit"), field(findings), tag("span.faint", format.line(start.instruction, 300)))
-    parts: list[Content] = [tag("p", about), agreement(findings)]
-    parts += [faint(format.about_verdicts(findings.checks, findings.other_coders())), _disputes(findings)]
-    if findings.audit.is_by_model:
-        parts.append(
-            tag("p.faint", "Mistakes that the two models share stay unseen, and outside the intervals.")
-        )
-    if pairs:
-        wrong = [pair for pair in pairs if pair[1] != pair[2]]
-        parts += [
-            chart.Chart.of(findings.figures()).draw(),
-            _confusion(findings, Counter((truth, said) for _, said, truth in pairs)),
-            _disagreements(findings, wrong) if wrong else tag("p.faint", "No disagreements."),
-        ]
-    return tag("div.audit", parts)
+    found = contents.of(findings)
+    question = tag("span.faint", format.line(findings.batch.start.instruction, 300))
+    listings = (
+        fold("aside", each.title, of_cells(*_listed(findings, each, _MOST_ROWS)), open=True, data_key=key)
+        for key, each in found.listings.items()
+    )
+    return tag(
+        "div.audit",
+        tag("p", spaced(tag("b", found.title), field(findings), question)),
+        tag("p.accuracy", found.result),
+        faint(" ".join(found.remarks)),
+        found.chart.draw() if found.chart else None,
+        _matrix(findings, found.confusion),
+        listings,
+    )
+
+
+def text(findings: Findings) -> str:
+    found = contents.of(findings)
+    parts = [format.printable(" ".join([f"{found.title}: {found.result}", *found.remarks]))]
+    if found.chart:
+        parts.append(repr(TextTable("Corrected, with 95% intervals", chart.COLUMNS, found.chart.cells())))
+    if confused := _commonest(findings, found.confusion):
+        parts.append(repr(TextTable("Commonest confusions", _CONFUSED, confused, prose=(0, 1))))
+    for listing in found.listings.values():
+        columns, rows, note = _listed(findings, listing, _MOST_ROWS_AS_TEXT)
+        for row in rows:
+            row[1] = format.line(readable.text(row[1]), 80)
+        parts.append(repr(TextTable(listing.title, columns, rows, note, prose=range(len(columns)))))
+    return "\n\n".join(parts)
 
 
 def field(findings: Findings) -> Html | None:
     return tag("code", name) if (name := findings.labelling.field) else None
 
 
-def agreement(findings: Findings) -> Html:
-    rests_on = f"It rests on {findings.rests_on()}."
-    if not findings.pairs():
-        return tag("p.faint", "No answer of the model has been checked.")
-    estimate, low, high = (figures := findings.figures()).accuracy()
-    figure = spaced(f"{figures.who} on", tag("b", f"{estimate:.1%}"), f"({low:.1%} to {high:.1%}).")
-    return tag("p", spaced(tag("span.accuracy", figure), figures.how_far_off(), rests_on))
+def _listed(
+    findings: Findings, listing: contents.Listing, most: int
+) -> tuple[list[str], list[list[Any]], str]:
+    """The columns, the first rows and the caption of a listing."""
+    table = findings.table
+    rows = [
+        [readable.text(table.label(slot)), readable.beside_index(table, slot), *cells]
+        for slot, cells in islice(listing.cells.items(), most)
+    ]
+    cut = f"These are the first {most}. " if len(listing.cells) > most else ""
+    return ["Index", "Record", *listing.columns], rows, cut + listing.note
 
 
-def _confusion(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | None:
-    """The confusion matrix, whose `cells` count the records by verdict and by the model's label."""
-    if findings.labelling.kind != "label":
+def _commonest(findings: Findings, cells: Counter[tuple[int, int]]) -> list[list[str]]:
+    names = findings.labelling.names
+    rows = [
+        [names[said], names[truth], f"{n:,}"] for (truth, said), n in cells.most_common() if truth != said
+    ]
+    return rows[:_COMMONEST]
+
+
+def _matrix(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | None:
+    if findings.labelling.kind != "label" or not cells:
         return None
     names, whose = findings.labelling.names, findings.checks.whose
-    codes, above = list(range(len(names))), list[Content]()
+    codes, above = list(range(len(names))), None
     if is_large := len(names) > _WHOLE_MATRIX:
-        wrong = [(pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]]
+        wrong = [pair for pair, _ in cells.most_common() if pair[0] != pair[1]]
         # In this order, labels that are taken for each other stand together.
-        codes = [*dict.fromkeys(code for pair, _ in wrong for code in pair)][:_MOST_IN_MATRIX]
+        codes = [*dict.fromkeys(code for pair in wrong for code in pair)][:_MOST_IN_MATRIX]
         if not codes:
             return None
-        rows = [[names[said], names[truth], f"{count:,}"] for (truth, said), count in wrong[:_COMMONEST]]
         shown = f"The matrix has the {len(codes):,} most confused of {len(names):,} labels."
-        above = [of_cells(["Model", "Verdict", "Records"], rows, shown)]
+        above = of_cells(_CONFUSED, _commonest(findings, cells), shown)
     most = max(cells.values())
 
     def cell(truth: int, said: int) -> Html:
@@ -97,28 +121,3 @@ def _confusion(findings: Findings, cells: Counter[tuple[int, int]]) -> Html | No
     return fold(
         "aside", f"Confusion matrix · verdicts by {whose}", above, matrix, open=True, data_key="matrix"
     )
-
-
-def _disputes(findings: Findings) -> Html | None:
-    if not (disputes := findings.disputes()):
-        return None
-    table, listed = findings.table, list(disputes.items())[:_MOST_DISAGREEMENTS]
-    rows = [
-        [readable.text(table.label(slot)), readable.beside_index(table, slot), said] for slot, said in listed
-    ]
-    shown = of_cells(["Index", "Record", "Dispute"], rows, format.HOW_TO_SETTLE)
-    return fold(
-        "aside", f"{plural(len(disputes), 'dispute')} to settle", shown, open=True, data_key="disputes"
-    )
-
-
-def _disagreements(findings: Findings, wrong: list[tuple[int, int, int]]) -> Html:
-    names, table = findings.labelling.names, findings.table
-    rows = [
-        [readable.text(table.label(slot)), readable.beside_index(table, slot), names[said], names[truth]]
-        for slot, said, truth in wrong[:_MOST_DISAGREEMENTS]
-    ]
-    rest = len(wrong) - len(rows)
-    more = f"{rest:,} more are in .disagreements." if rest else ""
-    shown = of_cells(["Index", "Record", "Model", "Verdict"], rows, more)
-    return fold("aside", plural(len(wrong), "disagreement"), shown, open=True, data_key="wrong")

@@ -8,7 +8,6 @@ from typing import Any
 from ...answers.quotes.records import file_names
 from ...audit.audit import Findings, Review
 from ...audit.checks import AuditName
-from ...audit.differences import Differences
 from ...audit.labelling import labelling_of
 from ...errors import ConfigError, ReturnTypeError
 from ...records import people
@@ -17,7 +16,7 @@ from ...trace.spans import BatchSpan
 from .. import format, thumbnails
 from ..html import basis, record_detail, table
 from ..html.markup import Content, Html, button, faint, fold, spaced, tag, text_box
-from . import chart, report
+from . import chart, contents, report
 
 _KEYS = 9  # With more labels than this, they are searched.
 _RECORD_CHARS = 200_000
@@ -81,19 +80,20 @@ class Reviewer:
         review, findings = self.review, self.review.findings
         if review.slot is None:
             return report.draw(findings)
-        if isinstance(findings, Differences):
+        shown: Content
+        if findings.audit.pair:
             blind = "The two batches differ on these records. Which said what is shown at the end."
-            return tag("div.audit", tag("p.faint.passing", blind))
-        if review.verdict() is not None:
-            return tag("div.audit", tag("p.faint", "The chart is hidden while you look at a record again."))
-        if len(findings.pairs()) < _FEWEST:
+            shown = tag("p.faint.passing", blind)
+        elif review.verdict() is not None:
+            shown = faint("The chart is hidden while you look at a record again.")
+        elif len(findings.pairs()) < _FEWEST:
             soon = tag("p.faint.passing", f"A chart appears after {_FEWEST} verdicts.")
-            return tag(
-                "div.audit", faint(format.about_verdicts(findings.checks, findings.other_coders())), soon
-            )
-        return tag(
-            "div.audit", report.agreement(findings), chart.Chart.of(findings.figures()).draw(with_raw=False)
-        )
+            shown = [map(faint, contents.left_out(findings)), soon]
+        else:
+            found = chart.Chart.of(findings.figures())
+            rests_on = faint(f"It rests on {found.rests_on}.")
+            shown = [tag("p.accuracy", found.agreement), rests_on, found.draw(with_raw=False)]
+        return tag("div.audit", shown)
 
     def _draw_card(self, problem: str) -> Html:
         review, findings, slot = self.review, self.review.findings, self.review.slot

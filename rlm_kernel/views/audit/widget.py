@@ -15,7 +15,6 @@ from ..front_end import current_kernel
 from ..html import gone
 from ..html.markup import Html
 from ..redraw import Redrawer
-from ..terminal import audit as on_terminal
 from ..widget import cell_output
 from ..widget.transport import ViewWidget
 from ..widget.view import Message, View
@@ -24,7 +23,7 @@ from .reviewer import Reviewer
 
 
 def show_findings(findings: Findings) -> None:
-    display({"text/plain": on_terminal.report(findings), "text/html": report.saved(findings)}, raw=True)
+    display({"text/plain": report.text(findings), "text/html": report.saved(findings)}, raw=True)
 
 
 class ReviewView(View):
@@ -54,7 +53,7 @@ class ReviewView(View):
         return report.saved(review.findings, "" if review.slot is None else remark)
 
     def text(self) -> str:
-        return on_terminal.report(self._review.findings)
+        return report.text(self._review.findings)
 
     def act(self, message: Message) -> None:
         if "review" in message:

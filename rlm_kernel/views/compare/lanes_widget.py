@@ -72,7 +72,7 @@ def _heading(lane: Lane) -> Html:
 
 @contextmanager
 def live(lanes: list[Lane], draw: Callable[[], TextTable]) -> Iterator[None]:
-    widgets = [ViewWidget(LiveView(lane.tree, steerable=hears_clicks())) for lane in lanes]
+    widgets = [ViewWidget(LiveView(lane.tree)) for lane in lanes]
     table = ViewWidget(ComparisonView(lanes, draw))
     titles = [_heading(lane) for lane in lanes]
 

@@ -18,6 +18,10 @@ from .markup import Html, TextRange, badge, block, fold, join, marked, passing, 
 _SHOWN_APART = 4  # With more batches than this in a cell, those of one kind share a grid.
 _UNDER_WAY = ("retrying", "running", "queued")
 _STATES = ("done", "reused", "failed", "mended", "stopped", "unfinished", *_UNDER_WAY)
+_CALL_CHARS = 200_000
+Marks = Mapping[
+    str, Callable[[str], list[TextRange]]
+]  # By a text's name, what finds the parts to mark in it.
 
 
 @dataclass
@@ -94,13 +98,10 @@ class Grid:
         shown = (tag("p.problem", format.line(problem, 440)) for problem in problems[:12])
         return tag("div", tag("div.line", title), shown)
 
-    def states(self) -> list[str]:
-        """The state of each call. A failed one is mended once all its slots have answers."""
+    def states(self, calls: list[Call] | None = None) -> list[str]:
+        """The state of these `calls`, or of all. A failed one is mended once all its slots have answers."""
         mended = {call for batch in self.batches for call in _mended(batch)}
-        return [
-            "mended" if (own := _state(call)) == "failed" and call.id in mended else self._shown_state(own)
-            for call in self.calls
-        ]
+        return [self._shown_state(_state(call, mended)) for call in calls or self.calls]
 
     def _shown_state(self, state: str) -> str:
         return "unfinished" if self.lasting and state in _UNDER_WAY else state
@@ -144,6 +145,10 @@ class Grid:
         stretches = ([slot for _, slot in group] for _, group in groups)
         return " ".join(f"{'' if each[0] is None else each[0]}:{len(each)}" for each in stretches)
 
+    def describe(self, call: Call, marks: Marks) -> Html:
+        """One call in full, for the widget."""
+        return _describe(call, self.states([call])[0], _CALL_CHARS, marks)
+
     def static(self, marks: int, details: int, chars: int, *, packs: bool = True) -> Html:
         """The grid for a snapshot: at most `marks` squares and `details` calls in full, failed ones first.
 
@@ -154,35 +159,26 @@ class Grid:
         states = self.states()
         ranked = sorted(range(len(calls)), key=lambda at: (states[at] != "failed", states[at] != "mended"))
         shown = tag("div.marks", _marks(states, sorted(ranked[:marks])) if marks else None)
-        rows = [
-            fold(
-                "row",
-                _row(at, calls[at], states[at], packs),
-                describe(calls[at], chars, prompt=packs, state=states[at]),
-            )
-            for at in ranked[:details]
-            if packs or states[at] == "failed"
-        ]
+        rows = []
+        for at in ranked[:details]:
+            call, state = calls[at], states[at]
+            if packs or state == "failed":
+                whole = _describe(call, state, chars, {}, prompt=packs)
+                rows.append(fold("row", _row(at, call, state, packs), whole))
         if not packs:
             return join([shown, _legend(self.stretches()), rows])
         title = "Calls" if len(rows) == len(calls) else f"{len(rows):,} of {plural(len(calls), 'call')}"
         return join([shown, _legend(self.stretches()), fold("aside", title, rows) if rows else None])
 
 
-def _state(call: Call) -> str:
+def _state(call: Call, mended: set[str | None]) -> str:
     if call.ended is None:
         return "retrying" if call.retries else "running"
+    if call.failure == "interrupted":
+        return "stopped"
     if call.failure:
-        return "stopped" if call.failure == "interrupted" else "failed"
+        return "mended" if call.id in mended else "failed"
     return "done" if call.source == "live" else "reused"
-
-
-def _latest_state(call: Call) -> str:
-    state, batch = _state(call), call.enclosing
-    is_mended = (
-        state == "failed" and isinstance(batch, BatchSpan) and call.id in _mended(batch.mends or batch)
-    )
-    return "mended" if is_mended else state
 
 
 def _mended(batch: BatchSpan) -> set[str | None]:
@@ -234,28 +230,20 @@ def _row(position: int, call: Call, state: str, prompt: bool) -> Html:
     )
 
 
-def describe(
-    call: Call,
-    chars: int,
-    marks: Mapping[str, Callable[[str], list[TextRange]]] = {},
-    *,
-    prompt: bool = True,
-    state: str | None = None,
-) -> Html:
-    """A call's prompt, reply, tokens, time and retries. `marks` finds what to mark in a text, by its name."""
+def _describe(call: Call, state: str, chars: int, marks: Marks, *, prompt: bool = True) -> Html:
+    """A call's prompt, reply, tokens, time and retries."""
 
     def shown(name: str, whole: str) -> Html:
         text = clip(whole, chars)
         return tag("pre.text", marked(text, marks[name](text))) if name in marks else block(text)
 
-    used, slot = call.usage, _slot(call)
-    facts = [call.model, format.duration(call.seconds)]
+    slot, facts = _slot(call), [call.model, format.duration(call.seconds)]
     if call.records > 1:
         facts.insert(0, plural(call.records, "record"))
     elif slot is not None:
         facts.insert(0, f"slot {slot}")
     if call.ended is not None and call.source == "live":
-        facts += [format.tokens(used), format.money(used.cost)]
+        facts.append(format.usage(call.usage))
     if call.retries:
         facts.append(f"{len(call.retries)} {'retry' if len(call.retries) == 1 else 'retries'}")
     texts = {
@@ -266,7 +254,6 @@ def describe(
         "Retries": "\n".join(format.retries(call.retries)),
         "Error": call.error,
     }
-    state = state or _latest_state(call)
     if state == "failed":
         status = badge(call.failure or "", "bad")
     elif state in _UNDER_WAY:

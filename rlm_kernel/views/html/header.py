@@ -71,7 +71,7 @@ def of_batches(trace: Trace, only: BatchSpan | None, buttons: Content = None, *,
     mark = _status(batches_state(trace, only), live)
     names = [batch.model["name"] for batch in batches if batch.model]
     models = ", ".join(dict.fromkeys(names + [child.model for batch in batches for child in batch.children]))
-    facts = f"{models} · {format.tokens(used)} · {format.money(used.cost)}" if models else ""
+    facts = f"{models} · {format.usage(used)}" if models else ""
     facts = f"Retry · {facts}" if only and facts else facts
     return tag("div.head", tag("div.line", spaced(mark, tag("span.gist.faint", facts, title=facts), buttons)))
 

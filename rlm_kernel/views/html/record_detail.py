@@ -20,8 +20,6 @@ from . import call_grid
 from .markup import Html, TextRange, join, tag
 from .table import entry
 
-_CALL_CHARS = 200_000
-
 
 def draw(batch: BatchSpan, slot: int) -> Html:
     assert batch.table
@@ -70,10 +68,10 @@ def _call(batch: BatchSpan, table: RecordTable, slot: int) -> Html | None:
     if call.records == 1:
         own = record if isinstance(record, str) else line(record)
         marks = {"Prompt": lambda text: [(at, at + len(own))] if (at := text.rfind(own)) >= 0 else []}
-        return call_grid.describe(call, _CALL_CHARS, marks)
+        return call_grid.Grid([batch]).describe(call, marks)
     ids = _ids(call.prompt, table, slot, result.slots)
     lines = {"Prompt": lambda text: _lines(text, ids), "Reply": lambda text: _results(text, ids)}
-    return call_grid.describe(call, _CALL_CHARS, lines)
+    return call_grid.Grid([batch]).describe(call, lines)
 
 
 def _ids(prompt: str, table: RecordTable, slot: int, settled: Sequence[int]) -> list[str]:

@@ -99,7 +99,7 @@ def _row(row: Row, live: bool) -> Html:
         tag("td.asked", spaced(query, *map(badge, marks))),
         tag("td.gave" if run.answer is not None else "td.gave.faint", tag("span.clamp", said, dir="auto")),
         tag("td.ended", tag("span.status", format.STATUS[run.status], data_state=run.status)),
-        tag("td.cost", format.money(run.cost)),
+        tag("td.cost", None if run.cost is None else format.money(run.cost)),
         last,
         data_key=row.key,
     )

@@ -34,7 +34,7 @@ _in_this_cell: weakref.WeakSet[ViewWidget] = weakref.WeakSet()
 
 @contextmanager
 def live(tree: Tree) -> Iterator[ViewWidget]:
-    widget, trace = ViewWidget(LiveView(tree, steerable=hears_clicks())), tree.trace
+    widget, trace = ViewWidget(LiveView(tree)), tree.trace
     with shown("run", widget, [widget], widget.bundle, ready=lambda: trace.run or trace.batches):
         _in_this_cell.add(widget)
         yield widget

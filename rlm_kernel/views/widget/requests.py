@@ -24,8 +24,6 @@ from ..tables import answers
 from ..tables.records import RecordSheet, of_batch
 from ..tables.sheet import Query, Sheet
 
-_CALL_CHARS = 200_000
-
 
 def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> object:
     """Answer one request of the page. Raises `LookupError` for what is not in the trace."""
@@ -56,7 +54,7 @@ def answer(trace: Trace, again: Recomputed | None, message: dict[str, Any]) -> o
         if what == "find":
             return grid.find(message["text"])
         calls, at = grid.calls, message["position"]
-        return call_grid.describe(calls[at], _CALL_CHARS) if at < len(calls) else None
+        return grid.describe(calls[at], {}) if at < len(calls) else None
 
 
 def _findings(run: RunSpan) -> Html:

@@ -14,6 +14,7 @@ from ...trace.run_span import RunSpan
 from ...trace.spans import BatchSpan
 from ...trace.trace import Trace
 from ..audit.reviewer import Reviewer
+from ..front_end import hears_clicks
 from ..html import basis, gone, snapshot
 from ..html.markup import Html, tag
 from ..html.renderer import RunRenderer
@@ -74,11 +75,11 @@ class _TraceView(View):
 
 
 class LiveView(_TraceView):
-    """Follows a tree from before its first event. It has buttons if it is `steerable`."""
+    """Follows a tree from before its first event. It has buttons if clicks reach a busy kernel."""
 
-    def __init__(self, tree: Tree, *, steerable: bool) -> None:
+    def __init__(self, tree: Tree) -> None:
         super().__init__()
-        self.trees, self.is_deaf = [tree], not steerable
+        self.trees, self.is_deaf = [tree], not hears_clicks()
         self._tree = tree
         self._renderer = RunRenderer(tree.trace, live=True, only=tree.retrying)
         self._watch(tree.trace)

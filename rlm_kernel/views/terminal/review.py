@@ -1,27 +1,23 @@
-"""An audit on a terminal: the user's review of one record at a time, and the findings as text."""
+"""The user's review of one record at a time, by keys or typed answers."""
 
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TextIO
+from typing import TextIO
 
-from ...audit.audit import Findings, Review
-from ...audit.differences import Differences
+from ...audit.audit import Review
 from ...errors import ReturnTypeError
 from ...records import readable
-from ...support.text import clip, plural
+from ...support.text import clip
 from .. import format
-from ..audit import changes, chart
-from ..text_table import TextTable
+from ..audit import report
 from .dialogue import TTY
 
 _KEYS = 9  # With more labels than this, they are typed.
 _RECORD_CHARS = 4000
-_LISTED = 12
 _WANTED = {
     "label": "A label or part of one",
     "labels": "A label to tick, or Enter when done",
@@ -30,14 +26,12 @@ _WANTED = {
 }
 
 
-def review(session: Review) -> None:
+def on_terminal(session: Review) -> None:
     """Ask for a verdict on each record, until the last or until the user quits. Each is stored at once."""
     labelling = session.findings.labelling
     names = labelling.names
     with open(TTY, "w", errors="replace") as screen, open(TTY, errors="replace") as keys:
-
-        def say(text: str, end: str = "\n") -> None:
-            print(format.printable(text), end=end, file=screen, flush=True)
+        say = partial(_say, file=screen)
 
         def ask(text: str) -> str:
             say(text, end="")
@@ -48,14 +42,18 @@ def review(session: Review) -> None:
                 _go_through(session, partial(_pressed, names, keys, say), say)
         else:
             _go_through(session, partial(_typed, session, ask, say), say)
-        say(f"\n{report(session.findings)}")
+        say(f"\n{report.text(session.findings)}")
         if session.skipped:
             say(format.skipped(session.skipped))
 
 
-def review_by_input(session: Review) -> None:
+def in_input_box(session: Review) -> None:
     """The same in the input box of a front end that draws no widget."""
-    _go_through(session, partial(_typed, session, input, print), print)
+    _go_through(session, partial(_typed, session, input, _say), _say)
+
+
+def _say(text: str, end: str = "\n", file: TextIO | None = None) -> None:
+    print(format.printable(text), end=end, file=file, flush=True)
 
 
 def _go_through(session: Review, choose: Callable[[], int | str], say: Callable[..., None]) -> None:
@@ -153,36 +151,3 @@ def _typed(session: Review, ask: Callable[[str], str], say: Callable[..., None])
         else:
             ticked = sorted(set(ticked) ^ set(best))
             say(f"So far: {', '.join(names[code] for code in ticked) or 'none'}")
-
-
-def report(findings: Findings) -> str:
-    if isinstance(findings, Differences):
-        return changes.text(findings)
-    names, pairs, table = findings.labelling.names, findings.pairs(), findings.table
-    left_out = format.about_verdicts(findings.checks, findings.other_coders())
-    figures = findings.figures()
-    title = f"Audit: {findings.rests_on()}. {figures.agreement()} {left_out}".strip()
-    if not pairs:
-        return title
-    rows: list[list[Any]] = chart.Chart.of(figures).cells()
-    tables = [TextTable(title, chart.COLUMNS, rows, "The intervals are 95%.")]
-    if wrong := [pair for pair in pairs if pair[1] != pair[2]]:
-        cells = Counter(pair[1:] for pair in wrong).most_common(_LISTED)
-        rows = [[names[said], names[truth], f"{count:,}"] for (said, truth), count in cells]
-        tables.append(TextTable("Commonest confusions", ["model", "verdict", "records"], rows, prose=(0, 1)))
-        rows = [
-            [
-                readable.text(table.label(slot)),
-                format.line(readable.text(table.records[slot]), 80),
-                names[said],
-                names[truth],
-            ]
-            for slot, said, truth in wrong[:_LISTED]
-        ]
-        heading = plural(len(wrong), "disagreement") + (f", the first {_LISTED}" if wrong[_LISTED:] else "")
-        tables.append(TextTable(heading, ["index", "record", "model", "verdict"], rows, prose=(0, 1, 2, 3)))
-    if disputes := findings.disputes():
-        rows = [[readable.text(table.label(slot)), said] for slot, said in list(disputes.items())[:_LISTED]]
-        heading = f"{plural(len(disputes), 'dispute')} to settle"
-        tables.append(TextTable(heading, ["index", "dispute"], rows, format.HOW_TO_SETTLE, prose=(0, 1)))
-    return "\n\n".join(map(repr, tables))
