@@ -118,7 +118,6 @@ _LEAST = {each.name: each.metadata.get("least") for each in fields(Settings)}
 OF_A_MODEL = ("api_base", "api_key", "price", "context_window", "model_options")
 OF_THE_SUB_MODEL = tuple(f"sub_{name}" for name in OF_A_MODEL)
 _KEYS = ("api_key", "sub_api_key")
-_PROVIDERS = {"openai", "anthropic", "gemini", "openrouter"}  # No two of which take the same key.
 _NOT_STORED = frozenset(
     {*_KEYS, "api_key_file", "trace_dir", "labels_dir", "coder", "cache", "step", "quiet", "allow"}
 )
@@ -242,12 +241,15 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 
 def _leaves_its_provider(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    providers = {prefix(each.get("model")) for each in (old, new)}
+    """Whether both the provider and the server change. A name such as gpt-4o does not say what its provider is."""
+    models = [old.get("model"), new.get("model")]
+    if None in models or prefix(models[0]) == prefix(models[1]):
+        return False
     # Not urlsplit, which refuses a stored address whose password is masked.
     hosts = {(each.get("api_base") or "//").split("/")[2] for each in (old, new)}
-    if len(providers) == 1 or None in providers:
-        return False
-    return len(hosts) > 1 if old.get("api_base") else hosts == {""} and providers <= _PROVIDERS
+    if hosts != {""}:
+        return len(hosts) > 1
+    return all(isinstance(model, str) and "/" in model for model in models)
 
 
 def prefix(model: str | Model | None) -> object:

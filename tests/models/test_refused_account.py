@@ -103,3 +103,26 @@ def test_litellms_estimate_of_a_turn_does_not_pass_for_its_usage(profile):
     finally:
         server.close()
     assert silent.tokens is None and counted.input_tokens == server.turns[1].input_tokens
+
+
+def test_a_key_for_a_providers_own_server_reaches_no_other(other):
+    rlm.configure(model="anthropic/claude-haiku-4-5", api_key="sk-ant-mine")
+    other.script(repl("RETURN(llm('Hello.'))"))
+    assert rlm("Go.", model="endpoint/x", api_base=other.url) == "echo Hello."
+    assert [seen.headers.get("authorization") for seen in other.requests] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_kept"),
+    [
+        ("openai/a", "anthropic/b", False),
+        ("openai/a", "groq/b", False),
+        ("mistral/a", "openai/b", False),
+        ("groq/a", "groq/b", True),
+        ("gpt-4o", "gpt-4o-mini", True),
+        ("gpt-4o", "openai/gpt-4o", True),
+    ],
+)
+def test_a_key_stays_with_the_provider_that_it_was_set_for(old, new, is_kept):
+    rlm.configure(model=old, api_key="sk-mine")
+    assert bool(rlm.configure(model=new)["api_key"]) is is_kept
