@@ -9,9 +9,10 @@ import sys
 import threading
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import typing_extensions
@@ -19,7 +20,7 @@ import typing_extensions
 from ..errors import ConfigError
 from . import fitting
 from .codebook import Codebook
-from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema
+from .schemas import KIND, MEMBERS, OTHER_KEYS, QUOTE, Schema, has_quotes
 
 _HOOK = "__get_pydantic_core_schema__"
 _hooking = threading.RLock()
@@ -72,16 +73,6 @@ def _typed_dicts_accepted(returns: Any) -> Iterator[None]:
                 delattr(cls, _HOOK)
 
 
-def mentions(returns: Any, wanted: type) -> bool:
-    """Whether a class lies anywhere in a type."""
-    waiting = [returns]
-    for each in waiting:
-        fields = (field.annotation for field in getattr(each, "__pydantic_fields__", {}).values())
-        hints = _classes(each, {}).get(each, {}).values() if isinstance(each, type) else ()
-        waiting += [inner for inner in (*typing.get_args(each), *fields, *hints) if inner not in waiting]
-    return wanted in waiting
-
-
 def _classes(annotation: Any, found: dict[Any, dict[str, Any]]) -> dict[Any, dict[str, Any]]:
     """The classes with fields that lie anywhere in a type, each with the types of its fields."""
     cls, inner = typing.get_origin(annotation) or annotation, list(typing.get_args(annotation))
@@ -116,6 +107,20 @@ def _hook(cls: Any, hints: dict[str, Any]) -> Any:
     )
 
 
+def holds_a_quote(adapter: Any) -> bool:
+    """Whether there is a `Quote` in a type that has no JSON Schema as a whole."""
+    from pydantic import PydanticUserError
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Partial(GenerateJsonSchema):
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+            return {}
+
+    with suppress(PydanticUserError):
+        return has_quotes(adapter.json_schema(schema_generator=Partial))
+    return False
+
+
 def marked_schema(adapter: Any) -> tuple[Schema | None, list[list[Any]]]:
     """The type's JSON Schema if it has one, and the members of each Enum that is marked in it."""
     from pydantic import PydanticUserError
@@ -123,48 +128,33 @@ def marked_schema(adapter: Any) -> tuple[Schema | None, list[list[Any]]]:
 
     enums: list[list[Any]] = []
 
-    def with_members(node: Schema, options: list[Any]) -> Schema:
-        names = [option.name if isinstance(option, Enum) else None for option in options]
-        if not any(names):
-            return node
-        enums.append(options)
-        return node | {MEMBERS: {"names": names, "of": len(enums) - 1}}
-
     class Marking(GenerateJsonSchema):
-        def enum_schema(self, schema: Any) -> Schema:
-            return with_members(super().enum_schema(schema), schema["members"])
-
-        def literal_schema(self, schema: Any) -> Schema:
-            return with_members(super().literal_schema(schema), schema["expected"])
-
-        def decimal_schema(self, schema: Any) -> Schema:
-            return _with_kind(super().decimal_schema(schema), "decimal")
-
-        def date_schema(self, schema: Any) -> Schema:
-            return _with_kind(super().date_schema(schema), "date")
-
-        def datetime_schema(self, schema: Any) -> Schema:
-            return _with_kind(super().datetime_schema(schema), "datetime")
-
-        def time_schema(self, schema: Any) -> Schema:
-            return _with_kind(super().time_schema(schema), "time")
-
-        def timedelta_schema(self, schema: Any) -> Schema:
-            return _with_kind(super().timedelta_schema(schema), "timedelta")
-
-        def model_schema(self, schema: Any) -> Schema:
-            return _with_other_keys(super().model_schema(schema), schema["cls"])
-
-        def function_before_schema(self, schema: Any) -> Schema:
-            return _read_by_user(super().function_before_schema(schema))
-
-        def function_wrap_schema(self, schema: Any) -> Schema:
-            return _read_by_user(super().function_wrap_schema(schema))
+        def build_schema_type_to_method(self) -> Any:
+            writers = super().build_schema_type_to_method()
+            return {kind: partial(_marked, write, enums) for kind, write in writers.items()}
 
     try:
         return adapter.json_schema(schema_generator=Marking), enums
     except PydanticUserError:
         return None, []
+
+
+def _marked(write: Callable[[Any], Schema], enums: list[list[Any]], core: Any) -> Schema:
+    """What pydantic writes for one part of its core schema, with our marks."""
+    node = write(core)
+    match core:
+        case {"type": "enum", "members": options} | {"type": "literal", "expected": options}:
+            names = [option.name if isinstance(option, Enum) else None for option in options]
+            if any(names):
+                enums.append(options)
+                return node | {MEMBERS: {"names": names, "of": len(enums) - 1}}
+        case {"type": "decimal" | "date" | "datetime" | "time" | "timedelta" as kind}:
+            return _with_kind(node, kind)
+        case {"type": "model", "cls": model}:
+            return _with_other_keys(node, model)
+        case {"type": "function-before" | "function-wrap"}:
+            return _read_by_user(node)
+    return node
 
 
 def _with_kind(node: Schema, kind: str) -> Schema:

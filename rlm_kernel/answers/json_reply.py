@@ -20,7 +20,8 @@ _TOKEN = re.compile(
     r"""\s*+("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[{}\[\]:,]|[^\s{}\[\]:,"']++|\Z)""", re.DOTALL
 )
 _ONLY_CLOSERS = re.compile(r"[\s}\]]*+\Z")
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_COLON = re.compile(r"\s*+:")
+_WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _CLOSER = {"{": "}", "[": "]"}
 _DEEPEST = 200
 FULL_STOPS = ".。｡．।॥۔։።။។"  # noqa: RUF001  (Of Latin, Chinese, Indian, Arabic and other scripts.)
@@ -65,9 +66,13 @@ def read_json(text: str, *, ended: bool = True, in_prose: bool = True) -> Any:
     with suppress(ValueError):
         if not (bracket := _BRACKET.search(text)) or text.startswith('"'):
             word = text.rstrip(FULL_STOPS)
-            return word.lower() == "yes" if word.lower() in ("yes", "no") else _word(word)
-        value, end = _LenientParser(text, bracket.start(), ended).read()
-        before, after = text[: bracket.start()], text[end:]
+            return (
+                word.lower() == "yes"
+                if word.lower() in ("yes", "no")
+                else loads(_WORDS.get(word.lower(), word))
+            )
+        repaired, end = _repaired(text, bracket.start(), ended)
+        value, before, after = loads(repaired), text[: bracket.start()], text[end:]
         introduced = not before or before.rstrip(" \t").endswith((":", "\n"))
         alone = not before and after in ("", ".")
         if introduced and _AFTER_VALUE.fullmatch(after) and (alone or in_prose):
@@ -117,82 +122,54 @@ def _refuse_drafts(prose: str) -> None:
         raise ReturnTypeError("it has reasoning around its JSON, which may be only a draft")
 
 
-def _word(word: str) -> Any:
-    return _WORDS[word.lower()] if word.lower() in _WORDS else loads(word)
+def _repaired(text: str, at: int, ended: bool) -> tuple[str, int]:
+    """The array or object that starts here with JSON's punctuation, and where it ends. Raises `ValueError`.
+
+    It mends Python's quotes and words, keys with no quotes, a comma too many at the end, a comma that is
+    missing beside a quote or a bracket, and brackets that were left open. Other faults stay in, for `loads`.
+    """
+    written, closers = [text[at]], [_CLOSER[text[at]]]
+    at += 1
+    while closers:
+        if not (found := _TOKEN.match(text, at)) or len(closers) > _DEEPEST:
+            raise ValueError
+        token, previous = found[1], written[-1]
+        follows_a_value = previous not in ("{", "[", ":", ",")
+        if token == closers[-1]:
+            if previous == ",":
+                written.pop()
+            written.append(closers.pop())
+        elif token in ("", "}", "]"):
+            if not (ended and follows_a_value and _ONLY_CLOSERS.match(text, at)):
+                raise ValueError
+            written.append(closers.pop())
+            continue  # The token may yet close an outer bracket.
+        elif token in (":", ","):
+            if not follows_a_value:
+                raise ValueError
+            written.append(token)
+        else:
+            if follows_a_value and _are_two_values(previous, text[at : found.start(1)], token):
+                written.append(",")
+            written.append(_as_json(token, is_key=bool(_COLON.match(text, found.end()))))
+            if token in _CLOSER:
+                closers.append(_CLOSER[token])
+        at = found.end()
+    return " ".join(written), at
 
 
-def _string(token: str) -> str:
+def _are_two_values(previous: str, gap: str, token: str) -> bool:
+    """Whether they surely are, as `"a" "b"` and `{}{}` are. `12 500` and `"a""b"` may be one."""
+    return previous in ("}", "]") or "\n" in gap or bool(gap and token[0] in "\"'")
+
+
+def _as_json(token: str, *, is_key: bool) -> str:
     if token[0] == "'":
         swaps = {"\\'": "'", '"': '\\"'}
         token = '"' + re.sub(r'\\.|"', lambda found: swaps.get(found[0], found[0]), token[1:-1]) + '"'
-    text: str = json.loads(token, strict=False)
-    return text
-
-
-class _LenientParser:
-    """Reads an array or object in one pass, and raises `ValueError` where a value would have to be guessed.
-
-    It takes Python's quotes and words, keys with no quotes, a comma too many at the end, a comma that is
-    missing beside a quote or a bracket, and brackets that were left open.
-    """
-
-    def __init__(self, text: str, start: int, ended: bool) -> None:
-        self._text, self._ended = text, ended
-        self._token, self._previous, self._start, self._end = "", "", start, start
-        self._used = start  # The end of the last token that is part of the value.
-
-    def read(self) -> tuple[Any, int]:
-        """The value, and where it ends."""
-        self._advance()
-        return self._value(0), self._used
-
-    def _advance(self) -> str:
-        """Use up the token that is next, and give it."""
-        self._previous, self._used = self._token, self._end
-        found = _TOKEN.match(self._text, self._end)
-        # A string that never ends is no token. That is a fault only if the value needs it.
-        self._token = found[1] if found else ":"
-        self._start, self._end = found.span(1) if found else (self._end, self._end)
-        return self._previous
-
-    def _value(self, depth: int) -> Any:
-        token = self._advance()
-        if token not in _CLOSER:
-            return _string(token) if token.startswith(('"', "'")) else _word(token)
-        if depth > _DEEPEST:
-            raise ValueError
-        items: list[Any] = []
-        while not self._closes(_CLOSER[token]):
-            if items and self._previous != "," and not self._needs_no_comma():
-                raise ValueError
-            items.append((self._key(), self._value(depth + 1)) if token == "{" else self._value(depth + 1))
-            if self._token == ",":
-                self._advance()
-        return _without_conflicts(items) if token == "{" else items
-
-    def _key(self) -> str:
-        key = self._advance()
-        if key in "{}[]:," or self._advance() != ":":
-            raise ValueError
-        return _string(key) if key[0] in "\"'" else key
-
-    def _closes(self, closer: str) -> bool:
-        if self._token == closer:
-            self._advance()
-            return True
-        if self._token not in ("", "}", "]"):
-            return False
-        # After a comma or an opening bracket, more was to come.
-        if self._ended and self._previous not in ",{[" and _ONLY_CLOSERS.match(self._text, self._start):
-            return True
-        raise ValueError
-
-    def _needs_no_comma(self) -> bool:
-        """Whether these are surely two values, as `"a" "b"` and `{}{}` are. `12 500` and `"a""b"` may be one."""
-        if self._previous in "}]":
-            return True
-        gap = self._text[self._used : self._start]
-        return "\n" in gap or bool(gap and self._token[0] in "\"'")
+    if token[0] == '"':
+        return json.dumps(json.loads(token, strict=False))  # It may hold a line break as it is.
+    return json.dumps(token) if is_key and token not in _CLOSER else _WORDS.get(token.lower(), token)
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

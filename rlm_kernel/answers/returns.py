@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import re
 import sys
@@ -109,7 +108,7 @@ class ReturnType:
         # Of a choice among rows. Its data is a row's key, which outlives any order, and its value that row's label.
         self.rows: dict[str, Any] | None = (self.marked or {}).get(schemas.ROWS)
         self._candidates: Sequence[str] = ()
-        if self.marked is None and self._adapter and adapters.mentions(returns, Quote):
+        if self.marked is None and self._adapter and adapters.holds_a_quote(self._adapter):
             self.require_json("What holds a Quote")
 
     def _default_label(self) -> str:
@@ -121,23 +120,21 @@ class ReturnType:
 
     def within(self, texts: Texts) -> ReturnType:
         """This type, with quotes that must occur in these texts."""
-        if not self.has_quotes:
-            return self
-        bound = copy.copy(self)
-        bound.texts = texts
-        return bound
+        return self._with(texts=texts) if self.has_quotes else self
 
     def among(self, candidates: Sequence[str]) -> ReturnType:
         """This choice among rows, for a record whose candidates have these keys."""
-        bound = copy.copy(self)
-        vars(bound).update(_candidates=candidates, _cache={})
-        return bound
+        return self._with(_candidates=candidates, _cache={})
+
+    def _with(self, **changes: Any) -> ReturnType:
+        changed = object.__new__(ReturnType)  # `copy` would build it anew, by `__reduce__`.
+        vars(changed).update(vars(self), **changes)
+        return changed
 
     @cached_property
     def _keys(self) -> dict[Any, str]:
-        return {
-            label: key.partition(".")[0] for key, label in (self.rows or {}).items()
-        }  # Identical rows are one.
+        """The key of each row, by its label. Identical rows are one."""
+        return {label: key.partition(".")[0] for key, label in (self.rows or {}).items()}
 
     def of_row(self, label: Any) -> Answer:
         """The answer that names the row with this label, or with a missing value, none."""
@@ -162,11 +159,6 @@ class ReturnType:
     @property
     def _locate(self) -> Callable[..., Quote] | None:
         return self.texts.locate if self.texts else None
-
-    def __copy__(self) -> ReturnType:
-        copied = object.__new__(ReturnType)
-        vars(copied).update(vars(self))
-        return copied
 
     @classmethod
     def of(cls, returns: Any) -> ReturnType | None:
