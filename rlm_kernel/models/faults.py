@@ -11,7 +11,7 @@ from typing import Any
 
 from ..support.text import head
 from . import rate_limits
-from .model import Fault, Request
+from .model import Fault, ModelInfo, Request
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -65,10 +65,10 @@ _FEWEST_TOKENS = 64  # Credit for a shorter reply than this is as good as none.
 class _Error:
     """A server's error. `said` is its own sentence."""
 
-    def __init__(self, body: str, request: Request | None) -> None:
+    def __init__(self, body: str, request: Request) -> None:
         self.body = re.sub(r"\\+[nrt]", "\n", body[:_MOST_CHARS_READ])
         self.said = head(" ".join(" ".join(_messages(body))[:_MOST_CHARS_READ].split()), 300)
-        self._sent = "\n".join(each["content"] for each in request.messages).lower() if request else ""
+        self._sent = "\n".join(each["content"] for each in request.messages).lower()
 
     def says(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Some errors quote the request, so words that were sent do not count."""
@@ -95,20 +95,15 @@ def _messages(body: str) -> Iterator[str]:
 
 
 def of_response(
-    name: str,
-    status: int,
-    body: str,
-    headers: Mapping[str, str],
-    request: Request | None = None,
-    key: str = "api_key",
+    model: ModelInfo, request: Request, status: int, body: str, headers: Mapping[str, str]
 ) -> Fault:
-    """An HTTP error of the model `name` as a fault. `key` names where the user sets the key."""
+    """An HTTP error as a fault."""
     error, wait = _Error(body, request), rate_limits.retry_after(headers, body[:_MOST_CHARS_READ])
     fault = (
-        _account_fault(name, status, error, wait, key)
-        or _overflow_fault(name, status, error)
-        or _transient_fault(name, status, error, wait)
-        or _request_fault(name, status, error)
+        _account_fault(model.name, status, error, wait, model.key_name)
+        or _overflow_fault(status, error)
+        or _transient_fault(model.name, status, error, wait)
+        or _request_fault(model.name, status, error)
     )
     fault.limits = rate_limits.read(headers)
     return fault
@@ -118,12 +113,9 @@ def _account_fault(name: str, status: int, error: _Error, wait: float | None, ke
     if status >= 500 or "in_flight_budget_exhausted" in error.body:
         return None
     if status == 402 or error.says(_NO_CREDIT):
-        fault = Fault(
-            "auth", f"The account behind {key} has no credit for {name}: add some, or use another key."
-        )
+        message = f"The account behind {key} has no credit for {name}: add some, or use another key."
         affordable = error.number(_AFFORDABLE) or 0
-        fault.max_output = affordable if affordable >= _FEWEST_TOKENS else None
-        return fault
+        return Fault("auth", message, max_output=affordable if affordable >= _FEWEST_TOKENS else None)
     # Gemini names a wait of seconds even for a day's quota. Others have days that slide, and mean their wait.
     if (spent := error.says(_QUOTA_SPENT)) and (wait is None or wait > 3600 or "per day" not in spent[0]):
         return Fault("auth", f"The quota of {name} is used up, and waiting will not help: {error.said}")
@@ -141,14 +133,12 @@ def _account_fault(name: str, status: int, error: _Error, wait: float | None, ke
     return None
 
 
-def _overflow_fault(name: str, status: int, error: _Error) -> Fault | None:
+def _overflow_fault(status: int, error: _Error) -> Fault | None:
     minute = error.number(_TOKENS_PER_MINUTE)
     if not (minute or status == 413 or (status != 429 and error.says(_OVERFLOW))):
         return None
-    fault = Fault("overflow", error.said)
-    fault.window = minute or error.number(_WINDOW)
-    fault.counts_the_reply = bool(error.says(_COUNTS_THE_REPLY))
-    return fault
+    window = minute or error.number(_WINDOW)
+    return Fault("overflow", error.said, window=window, counts_the_reply=bool(error.says(_COUNTS_THE_REPLY)))
 
 
 def _transient_fault(name: str, status: int, error: _Error, wait: float | None) -> Fault | None:
@@ -177,21 +167,16 @@ def _request_fault(name: str, status: int, error: _Error) -> Fault:
 def of_connecting(name: str, address: str | None, error: BaseException) -> Fault:
     """The fault for a connection that could not be made."""
     where = f"at {address}" if address else "at its provider"
-    ssl_errors = [each for each in causes(error) if isinstance(each, ssl.SSLError)]
-    if ssl_errors:
-        ssl_error = ssl_errors[-1]
-        reason = getattr(ssl_error, "verify_message", None) or getattr(ssl_error, "reason", None)
-        if isinstance(ssl_error, ssl.SSLCertVerificationError):
-            text = f"its certificate is not trusted ({reason}). If you trust its issuer, set SSL_CERT_FILE."
-        else:
-            text = f"no secure connection could be made ({reason}). Check that it serves https."
-        fault = Fault("unreachable", f"Cannot reach {name} {where}: {text}")
-        fault.lasting = isinstance(ssl_error, ssl.SSLCertVerificationError)
-        return fault
-    return Fault(
-        "unreachable",
-        f"Cannot reach {name} {where}: check that the server is up, and api_base and the network.",
-    )
+    ssl_error = next((each for each in reversed(causes(error)) if isinstance(each, ssl.SSLError)), None)
+    reason = getattr(ssl_error, "verify_message", None) or getattr(ssl_error, "reason", None)
+    is_untrusted = isinstance(ssl_error, ssl.SSLCertVerificationError)
+    if is_untrusted:
+        text = f"its certificate is not trusted ({reason}). If you trust its issuer, set SSL_CERT_FILE."
+    elif ssl_error:
+        text = f"no secure connection could be made ({reason}). Check that it serves https."
+    else:
+        text = "check that the server is up, and api_base and the network."
+    return Fault("unreachable", f"Cannot reach {name} {where}: {text}", lasting=is_untrusted)
 
 
 def of_breaking(name: str, error: BaseException, *, begun: bool) -> Fault:
@@ -200,9 +185,8 @@ def of_breaking(name: str, error: BaseException, *, begun: bool) -> Fault:
     return Fault(kind, f"The connection to {name} broke: {type(error).__name__}.")
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or error.__context__
+def causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain

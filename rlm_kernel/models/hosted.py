@@ -64,9 +64,10 @@ class Hosted:
                 "unknown_model",
             ) from None
         wire = WIRES.get(self._provider)
-        self._key_name, key = self._find_key(name, api_base, api_key, key_setting)
+        key_name, key = self._find_key(name, api_base, api_key, key_setting)
         # Given no key, litellm would send the provider's own from the environment to `api_base`.
-        self._connection: Json = {"api_base": api_base, "api_key": key if api_base or api_key else None}
+        given_key = key if api_base or api_key else None
+        self._connection: Json = {"model": name, "api_base": api_base, "api_key": given_key}
         if api_base and not api_key:
             self._connection |= _sign_in(self._provider, options or {})
         googles = os.environ.get("GOOGLE_GEMINI_BASE_URL", "").rstrip("/")  # litellm does not read it.
@@ -88,6 +89,7 @@ class Hosted:
             takes_images=_takes_images(listed, self._provider),
             address=api_base or litellm.api_base or (base if wire else _address(self._provider, found_base)),
             server=http.server_key(base, key),
+            key_name=key_name,
             reports_cost=self._provider == "openrouter",
             prompt_cache=prompt_cache.of_model(name, listed, self._makers_listing()),
         )
@@ -97,11 +99,9 @@ class Hosted:
         is_plain_chat = listed.get("mode", "chat") == "chat" and not self._model.startswith("responses/")
         # Anthropic's OAuth tokens, and Gemini's previews, need other headers or addresses.
         is_special = (key or "").startswith("sk-ant-oat") or listed.get("gemini_uses_v1alpha_api")
-        if wire and any(map(os.environ.get, wire.other_variables)):
-            is_special = True
-        if wire and key and is_plain_chat and not is_special:
+        if wire and key and is_plain_chat and not (is_special or any(map(os.getenv, wire.other_variables))):
             headers = self._headers | wire.headers(key)
-            self._poster = http.Poster(name, wire.url(base, self._model), headers, self._key_name)
+            self._poster = http.Poster(name, wire.url(base, self._model), headers)
 
     def _find_key(
         self, name: str, api_base: str | None, api_key: str | None, setting: str
@@ -137,26 +137,17 @@ class Hosted:
         if self._provider not in ("openai", "azure") and openai_wire.is_open(request.schema):
             request = replace(request, schema=None)  # litellm or the provider may close it, which leaves {}.
         builder = openai_wire.ReplyBuilder(self.info, request, on_text)
-        options = openai_wire.body(self.info.name, request, stream=bool(on_text))
-        del options["model"]
-        del options["messages"]
+        options = openai_wire.options(self.info.name, request, stream=bool(on_text))
         messages, fields = prompt_cache.marked(request, self.info.prompt_cache)
         own = {*request.options, *options.get("extra_body", ())}
         if fields and not own & {"prompt_cache_options", "prompt_cache_retention"}:
             options["extra_body"] = fields | options.get("extra_body", {})
         if self._poster and not on_text and (worded := self._direct_options(request, options)) is not None:
             wire = WIRES[self._provider]
-            body = wire.body(self._model, messages, worded)
-            reply = builder.reply(
-                await self._poster.post(request, body, lambda data: builder.add(wire.read(data)))
-            )
+            reply = await self._poster.post(wire.body(self._model, messages, worded), builder, wire.read)
         else:
-            arguments = (
-                self._for_litellm(options)
-                | self._connection
-                | {"model": self.info.name, "messages": messages}
-            )
-            reply = await through_litellm.complete(arguments, builder, request, on_text, self._key_name)
+            arguments = self._for_litellm(options) | self._connection | {"messages": messages}
+            reply = await through_litellm.complete(arguments, builder)
         if reply.input_tokens is None:
             return reply
         cost = self._prices.cost(builder.usage, builder.tier) if reply.cost is None else reply.cost

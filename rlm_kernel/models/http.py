@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -17,7 +17,8 @@ from ..errors import ConfigError
 from ..support import background
 from ..support.text import digest
 from . import faults
-from .model import Fault, Request
+from .model import Fault, Reply
+from .openai_wire import ReplyBuilder
 
 PROXY_ERRORS = (aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError)
 
@@ -35,13 +36,9 @@ def refused_redirect(url: str, location: str) -> Fault | None:
     if old.hostname == new.hostname and (is_same_port or (new.scheme == "https" and ports == [80, 443])):
         return None
     here, there = (f"{each.scheme}://{each.netloc.rpartition('@')[2]}" for each in (old, new))
-    fault = Fault(
-        "unreachable",
-        f"{here} redirects to another server, {there}, and nothing was sent there. "
-        "If you trust it with your key and data, give its address as api_base.",
-    )
-    fault.lasting = True
-    return fault
+    message = f"{here} redirects to another server, {there}, and nothing was sent there."
+    advice = "If you trust it with your key and data, give its address as api_base."
+    return Fault("unreachable", f"{message} {advice}", lasting=True)
 
 
 def _proxy_for(url: str) -> str | None:
@@ -63,9 +60,8 @@ def proxy_fault(name: str, url: str, status: int | None) -> Fault:
     proxy = _shown(_proxy_for(url) or url)
     did = f"answered HTTP {status}" if status else "does not answer"
     advice = "Check its address, user and password in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, or set NO_PROXY."
-    fault = Fault("unreachable", f"Cannot reach {name}: the proxy {proxy} {did}. {advice}")
-    fault.lasting = status in (403, 407)
-    return fault
+    message = f"Cannot reach {name}: the proxy {proxy} {did}. {advice}"
+    return Fault("unreachable", message, lasting=status in (403, 407))
 
 
 async def _check_redirect(_: object, __: object, redirect: aiohttp.TraceRequestRedirectParams) -> None:
@@ -101,10 +97,10 @@ def _ssl_context(*_: str | None) -> ssl.SSLContext:
 
 
 class Poster:
-    """Posts to `url` for the model `name`. `key` names where the user sets the key in `headers`."""
+    """Posts to `url` for the model `name`."""
 
-    def __init__(self, name: str, url: str, headers: dict[str, str], key: str = "api_key") -> None:
-        self._name, self._url, self._headers, self._key = name, url, headers, key
+    def __init__(self, name: str, url: str, headers: dict[str, str]) -> None:
+        self._url, self._headers = url, headers
         address = urlsplit(url)
         self._shown_url, self._proxy = _shown(url), _proxy_for(url)
         if address.username and "Authorization" in headers:
@@ -116,38 +112,35 @@ class Poster:
         self._ssl = address.scheme != "https" or _ssl_context(*ssl.get_default_verify_paths()[:2])
 
     async def post(
-        self, request: Request, body: dict[str, Any], take: Callable[[Any], None]
-    ) -> Mapping[str, str]:
-        """Hand the reply's JSON, or each event of its stream, to `take`. Gives the reply's headers."""
-        session, name, begun = _session(asyncio.get_running_loop()), self._name, False
-        given = self._headers | (request.options.get("extra_headers") or {})
+        self, body: dict[str, Any], builder: ReplyBuilder, translate: Callable[[Any], Any] = lambda same: same
+    ) -> Reply:
+        """One attempt. `translate` puts the response's JSON into OpenAI's form."""
+        session, name = _session(asyncio.get_running_loop()), builder.model.name
+        given = self._headers | (builder.request.options.get("extra_headers") or {})
         headers = {header.lower(): str(text) for header, text in given.items()}
         try:
             async with session.post(
                 self._url, json=body, headers=headers, proxy=self._proxy, ssl=self._ssl
             ) as response:
-                if response.status == 407:
-                    raise proxy_fault(name, self._url, 407)
-                if response.status >= 400:
+                if (status := response.status) == 407:
+                    raise proxy_fault(name, self._url, status)
+                if status >= 400:
                     text = await response.text(errors="replace")
-                    raise faults.of_response(
-                        name, response.status, text, response.headers, request, self._key
-                    )
+                    raise faults.of_response(builder.model, builder.request, status, text, response.headers)
                 if response.content_type == "text/event-stream":
                     async for line in response.content:
                         if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"[DONE]", b""):
-                            begun = True
-                            take(json.loads(data))
+                            builder.add(translate(json.loads(data)))
                 else:
-                    take(json.loads(await response.read()))
-                return response.headers
+                    builder.add(translate(json.loads(await response.read())))
         except PROXY_ERRORS as error:
             raise proxy_fault(name, self._url, getattr(error, "status", None)) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             raise faults.of_connecting(name, self._shown_url, error) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:
-            raise faults.of_breaking(name, error, begun=begun) from None
+            raise faults.of_breaking(name, error, begun=builder.begun) from None
         except (ValueError, AttributeError, TypeError, KeyError):
             raise Fault(
                 "server", f"{self._shown_url} did not answer with a chat completion: check api_base."
             ) from None
+        return builder.reply(response.headers)

@@ -17,7 +17,7 @@ import httpx
 from ..support import background
 from ..support.text import head
 from . import faults, http
-from .model import UNSTATED, Fault, OnText, Reply, Request
+from .model import UNSTATED, Fault, Reply
 from .openai_wire import ReplyBuilder
 
 # Without these, litellm fetches lists from GitHub, and loads any .env file above the working folder.
@@ -129,18 +129,16 @@ class _ProviderReply:
                 self.reason = self.reason or default
 
 
-async def complete(
-    arguments: dict[str, Any], builder: ReplyBuilder, request: Request, on_text: OnText | None, key: str
-) -> Reply:
-    """One attempt. `key` names where the user sets the key."""
+async def complete(arguments: dict[str, Any], builder: ReplyBuilder) -> Reply:
+    """One attempt."""
     original = _ProviderReply()
     refused: list[Fault] = []
     watching = _refused_redirects.set(refused)
     try:
-        if on_text:
+        if builder.on_text:
             response = await litellm.acompletion(**arguments | _ONE_ATTEMPT)
             original.watch(response)
-            await _drain(response, builder, arguments["model"])
+            await _drain(response, builder)
             original.reason = original.reason or response.received_finish_reason
         else:
             response = await litellm.acompletion(**arguments | _ONE_ATTEMPT, logger_fn=original.log)
@@ -155,7 +153,7 @@ async def complete(
         has_http_error = any(isinstance(each, httpx.HTTPStatusError) for each in faults.causes(error))
         if original.error and not has_http_error:
             builder.add(original.error)
-        raise _fault(error, arguments, request, key, begun=builder.begun) from None
+        raise _fault(error, arguments["api_base"], builder) from None
     finally:
         _refused_redirects.reset(watching)
     builder.usage = {**builder.usage, **original.bill}
@@ -174,7 +172,7 @@ def _as_chunk(response: Any) -> dict[str, Any]:
     return {"choices": [choice], "usage": usage and usage.model_dump(), "service_tier": tier}
 
 
-async def _drain(stream: Any, builder: ReplyBuilder, name: str) -> None:
+async def _drain(stream: Any, builder: ReplyBuilder) -> None:
     try:
         async for chunk in stream:
             # Where the provider counted nothing, litellm ends with its own estimate, which is not among `chunks`.
@@ -186,7 +184,7 @@ async def _drain(stream: Any, builder: ReplyBuilder, name: str) -> None:
             await stream.aclose()
     # When a stream just ends, litellm makes up a last chunk that says "stop".
     if not (stream.received_finish_reason or getattr(stream, "intermittent_finish_reason", None)):
-        raise Fault("broken_stream", f"The reply of {name} broke off before its end.")
+        raise Fault("broken_stream", f"The reply of {builder.model.name} broke off before its end.")
 
 
 def _counts_the_prompt(chunk: Any) -> bool:
@@ -206,17 +204,17 @@ def refused_option(name: str, error: Exception) -> Fault:
     return Fault("option", f"{name} does not take its model_options: {said.rstrip('.')}. {advice}")
 
 
-def _fault(error: Exception, arguments: dict[str, Any], request: Request, key: str, *, begun: bool) -> Fault:
-    name, chain = arguments["model"], list(faults.causes(error))
+def _fault(error: Exception, api_base: str | None, builder: ReplyBuilder) -> Fault:
+    name, chain = builder.model.name, faults.causes(error)
     if isinstance(error, litellm.UnsupportedParamsError):
         return refused_option(name, error)
-    url = arguments["api_base"] or "https://"
+    url = api_base or "https://"
     if of_proxy := next((cause for cause in chain if isinstance(cause, http.PROXY_ERRORS)), None):
         return http.proxy_fault(name, url, getattr(of_proxy, "status", None))
     if any(isinstance(cause, httpx.ConnectError | aiohttp.ClientConnectorError) for cause in chain):
-        return faults.of_connecting(name, arguments["api_base"], error)
-    if begun or any(isinstance(cause, httpx.TransportError | aiohttp.ClientError) for cause in chain):
-        return faults.of_breaking(name, chain[-1], begun=begun)
+        return faults.of_connecting(name, api_base, error)
+    if builder.begun or any(isinstance(cause, httpx.TransportError | aiohttp.ClientError) for cause in chain):
+        return faults.of_breaking(name, chain[-1], begun=builder.begun)
     # litellm remaps status codes, rewords bodies and drops headers, so prefer the provider's own response.
     answers = [cause.response for cause in chain if isinstance(cause, httpx.HTTPStatusError)]
     status = answers[-1].status_code if answers else getattr(error, "status_code", 400)
@@ -227,4 +225,4 @@ def _fault(error: Exception, arguments: dict[str, Any], request: Request, key: s
     for answer in answers:
         with suppress(httpx.ResponseNotRead):
             body = answer.text or body
-    return faults.of_response(name, status, body, headers, request, key)
+    return faults.of_response(builder.model, builder.request, status, body, headers)

@@ -97,21 +97,23 @@ class Reply:
     prompt_was_cut: bool = False  # The server read only part of the prompt, and gave no error.
 
 
+@dataclass(eq=False)
 class Fault(Exception):
     """A request got no reply. `kind` becomes that of the `Failure`."""
 
-    def __init__(
-        self, kind: str, message: str, *, retry_after: float | None = None, status: int | None = None
-    ) -> None:
-        super().__init__(message)
-        self.kind, self.message, self.retry_after = kind, message, retry_after
-        self.status = status  # Of the HTTP response, if it was a server's error.
-        self.window: int | None = None  # The model's limits, where the error states them.
-        self.max_output: int | None = None
-        self.counts_the_reply = False  # Whether `max_tokens` is part of what did not fit.
-        self.limit_name: str | None = None  # The name for `max_tokens` that the server asks for.
-        self.limits: tuple[RateLimit, ...] = ()
-        self.lasting = False  # It will not pass, though others of its kind do.
+    kind: str
+    message: str
+    retry_after: float | None = None
+    status: int | None = None  # Of the HTTP response, if it was a server's error.
+    window: int | None = None  # The model's limits, where the error states them.
+    max_output: int | None = None
+    counts_the_reply: bool = False  # Whether `max_tokens` is part of what did not fit.
+    limit_name: str | None = None  # The name for `max_tokens` that the server asks for.
+    limits: tuple[RateLimit, ...] = ()
+    lasting: bool = False  # It will not pass, though others of its kind do.
+
+    def __str__(self) -> str:
+        return self.message
 
     @property
     def may_be_billed(self) -> bool:
@@ -133,6 +135,7 @@ class ModelInfo:
     pack_size: int | None = None  # The most records that `llm_map` gives it at once, unless `per_call` says.
     address: str = ""  # That of its server, or what tells its weights apart if it runs here.
     server: str = ""  # A hash of its server and key. Models with the same one share a scheduler.
+    key_name: str = "api_key"  # The setting or variable in which the user would set another key.
     takes_images: bool | None = None  # None if that is not known.
     reports_cost: bool = False  # Each reply says what it cost, so `max_cost` can be held with no price.
     prompt_cache: PromptCache | None = None

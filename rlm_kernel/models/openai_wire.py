@@ -53,10 +53,9 @@ def _text_part(text: str) -> list[dict[str, Any]]:
     return [{"type": "text", "text": text}] if text.strip() else []  # Anthropic refuses a blank one.
 
 
-def body(model: str, request: Request, *, stream: bool) -> dict[str, Any]:
-    """The body of a chat completion request."""
-    sent = {**request.options, "model": model, "messages": messages(request)}
-    sent[request.limit_name] = request.max_tokens
+def options(model: str, request: Request, *, stream: bool) -> dict[str, Any]:
+    """The body of a chat completion request, but for its model and messages."""
+    sent = {**request.options, request.limit_name: request.max_tokens}
     if stream:
         sent |= {"stream": True, "stream_options": {"include_usage": True}}
     # Claude is given only closed objects, and all that fits a closed `dict` is {}. A proxy may lead to it too.
@@ -95,13 +94,13 @@ def _is_strict(schema: Any) -> bool:
 
 
 class ReplyBuilder:
-    """Builds a reply from a whole response, or from the chunks of a stream."""
+    """Builds a model's reply to one request, from a whole response or from the chunks of a stream."""
 
     def __init__(self, model: ModelInfo, request: Request, on_text: OnText | None) -> None:
         self.begun = False
         self.usage: Mapping[str, Any] = {}
         self.tier: str | None = None  # The service tier that the server says it used.
-        self._model, self._request, self._on_text = model, request, on_text
+        self.model, self.request, self.on_text = model, request, on_text
         self._by_ollama = model.name.startswith("ollama")
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -113,7 +112,7 @@ class ReplyBuilder:
         if error := chunk.get("error"):
             code = error.get("code") if isinstance(error, dict) else None
             status, said = code if isinstance(code, int) else 500, json.dumps({"error": error})
-            raise faults.of_response(self._model.name, status, said, {}, self._request)
+            raise faults.of_response(self.model, self.request, status, said, {})
         self.usage = chunk.get("usage") or self.usage
         self.tier = chunk.get("service_tier") or self.usage.get("service_tier") or self.tier
         self._by_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
@@ -129,8 +128,8 @@ class ReplyBuilder:
             self._finish = (
                 choice.get("finish_reason") or self._finish or (UNSTATED if choice.get("message") else None)
             )
-            if self._on_text and (text or reasoning):
-                self._on_text(text, reasoning)
+            if self.on_text and (text or reasoning):
+                self.on_text(text, reasoning)
 
     def reply(self, headers: Mapping[str, str], original_finish: str | None = None) -> Reply:
         """`original_finish` is the provider's own reason, if the chunks have been through a translation."""
@@ -139,8 +138,8 @@ class ReplyBuilder:
             finish = original_finish
         finish = "error" if finish is None else str(finish).lower()
         if finish == "error":
-            raise Fault("broken_stream", f"The reply of {self._model.name} broke off before its end.")
-        if finish == UNSTATED and (self.usage.get("completion_tokens") or 0) >= self._request.max_tokens:
+            raise Fault("broken_stream", f"The reply of {self.model.name} broke off before its end.")
+        if finish == UNSTATED and (self.usage.get("completion_tokens") or 0) >= self.request.max_tokens:
             finish = "length"
         # Some servers, and litellm, write zeros where nothing was counted.
         is_counted = self.usage.get("prompt_tokens") and (
@@ -155,10 +154,10 @@ class ReplyBuilder:
             read,
             usage.get("completion_tokens"),
             (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-            _billed(usage) if self._model.reports_cost else None,
+            _billed(usage) if self.model.reports_cost else None,
             (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
             rate_limits.read(headers),
-            bool(read and _was_cut(self._request, read, by_ollama=self._by_ollama)),
+            bool(read and _was_cut(self.request, read, by_ollama=self._by_ollama)),
         )
 
 

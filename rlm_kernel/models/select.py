@@ -72,13 +72,8 @@ class Choice:
                     f"{self.model} needs api_base, such as http://localhost:8000/v1, "
                     "or sub_api_base if it is the sub_model of another kind of model."
                 )
-            return Endpoint(
-                ModelInfo(self.model, address=self.api_base),
-                rest,
-                self.api_base,
-                self.api_key,
-                self.key_setting,
-            )
+            info = ModelInfo(self.model, address=self.api_base, key_name=self.key_setting)
+            return Endpoint(info, rest, self.api_base, self.api_key)
         if provider == "scripted":
             raise ConfigError("The replies of a scripted model are not in its trace: pass model= to go on.")
         from .hosted import Hosted

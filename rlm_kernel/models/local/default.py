@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -25,62 +25,38 @@ _MODELS = {
         f"{SMOL_360M}-GGUF/smollm2-360m-instruct-q8_0.gguf": 1_400_000_000,
         SMOL_360M: 1_400_000_000,
     },
+    "SmolLM2-135M": {SMOL_135M: 0},
 }
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The chosen weights. `download` is in bytes, 0 if they are cached. `reason` says why none larger were."""
-
+class Choice(NamedTuple):
     name: str
-    download: int | None
-    reason: str
-
-    def __str__(self) -> str:
-        size = "not cached" if self.download is None else f"{in_words(self.download)} to download"
-        because = f", because {self.reason}" if self.reason else ""
-        return f"{self.name} ({'cached' if self.download == 0 else size}){because}"
-
-
-class _Unavailable(Exception):
-    """Why a model cannot be used, in words that follow its name."""
+    state: str  # Whether it is cached, or how much there is to download.
+    because: str  # A clause that says why nothing larger was taken, or nothing.
 
 
 def choose() -> Choice:
-    """The largest model that can be used, or else the 135M one. It asks the hub, but downloads nothing."""
-    free, hub = free_memory(), _Hub()
-    obstacles: list[str] = []
+    """The largest model that can be used, or else the smallest. It asks the hub, but downloads nothing."""
+    free, obstacles = free_memory(), list[str]()
+    # Once the hub has given no answer it is left alone, as each try may take a timeout.
+    hub_answers, cause = True, ""
     for model, forms in _MODELS.items():
-        try:
-            if not (fitting := [name for name, memory in forms.items() if memory <= free]):
-                least = min(forms.values())
-                raise _Unavailable(f"needs {in_words(least)} of memory and {in_words(free)} is free")
-            return Choice(*hub.first_of(fitting), "; ".join(obstacles))
-        except _Unavailable as obstacle:
-            obstacles.append(f"{model} {obstacle}")
-    with suppress(_Unavailable):
-        return Choice(*hub.first_of([SMOL_135M]), "; ".join(obstacles))
-    return Choice(SMOL_135M, None, "; ".join(obstacles))
-
-
-class _Hub:
-    """Asks the hub for weights. Once it has given no answer it is left alone, as each try may take a timeout."""
-
-    def __init__(self) -> None:
-        self._cause, self._answers = "", True
-
-    def first_of(self, names: list[str]) -> tuple[str, int]:
-        """The first that is cached, or else the first that is served, with the bytes to download."""
-        for name in filter(weights.is_cached, names):
-            return name, 0
-        for name in names:
+        because = f", because {'; '.join(obstacles)}" if obstacles else ""
+        if not (fitting := [name for name, memory in forms.items() if memory <= free]):
+            least = min(forms.values())
+            obstacles.append(f"{model} needs {in_words(least)} of memory and {in_words(free)} is free")
+            continue
+        for name in filter(weights.is_cached, fitting):
+            return Choice(name, "cached", because)
+        for name in fitting:
             try:
-                if self._answers:
-                    return name, weights.download_size(name)
+                if hub_answers:
+                    return Choice(name, f"{weights.download_size(name)} to download", because)
             except Exception as error:  # Its HTTP client, whose errors these are, differs between versions.
-                self._cause, self._answers = weights.cause(error), weights.is_refusal(error)
-        raise _Unavailable(f"was not served by the hub ({self._cause})")
+                hub_answers, cause = weights.is_refusal(error), weights.cause(error)
+        obstacles.append(f"{model} was not served by the hub ({cause})")
+    return Choice(SMOL_135M, "not cached", because)
 
 
 def free_memory() -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-import threading
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -14,6 +13,7 @@ from typing import Any
 from ...errors import ConfigError, SetupError, require
 from ...run.loop import prompt
 from ...support import background
+from ...support.per_process import PerProcess
 from ...support.text import digest
 from ..endpoint import Endpoint
 from ..model import Fault, Lines, Model, ModelInfo, OnText, Reply, Request
@@ -30,13 +30,6 @@ _CAVEATS = {
     "360M": "This 360M model only shows the loop: its answers are often wrong.",
     "135M": "This 135M model only shows the loop: its answers are often wrong.",
 }
-_opening = threading.Lock()
-
-
-def open_local(rest: str) -> Model:
-    """The model `local/rest`. The first use fetches and starts it, and later ones share it."""
-    with _opening:
-        return _open(rest)
 
 
 def describe() -> str:
@@ -47,7 +40,8 @@ def describe() -> str:
         return f"local is not installed. {missing}"
     from .default import choose
 
-    return f"local would use {choose()}."
+    name, state, because = choose()
+    return f"local would use {name} ({state}){because}."
 
 
 def _require_extra() -> None:
@@ -60,21 +54,19 @@ def _require_extra() -> None:
 _server = cache(Server)  # Two names for one file share a server.
 
 
-@cache
-def _open(rest: str) -> Model:
+@PerProcess
+def open_local(rest: str) -> Model:
+    """The model `local/rest`. The first use fetches and starts it, and later ones share it."""
     _require_extra()
     from .default import choose
     from .weights import fetch
 
     name, notice = rest, ""
     if not rest:
-        choice = choose()
-        name, notice = choice.name, f"The local model is {choice.name}."
-        if choice.reason:
-            notice = (
-                f"The local model is {name}, because {choice.reason}. "
-                "For real work set a provider's key, or model=local/PATH.gguf."
-            )
+        name, _, because = choose()
+        notice = f"The local model is {name}{because}."
+        if because:
+            notice += " For real work set a provider's key, or model=local/PATH.gguf."
     weights = fetch(name)
     smol = _SMOL.match(weights.name)
     server = _server(weights.path, _SMOL_WINDOW if smol else _WINDOW)
@@ -108,11 +100,12 @@ class _Local:
         except SetupError as error:
             raise Fault(error.kind, str(error)) from None
         endpoint = Endpoint(self.info, "local", f"{serving.address}/v1", self._server.key)
-        endpoint.headers["Connection"] = "close"  # llama.cpp drops a connection after a stream, unannounced.
         return await endpoint.complete(self._adapted(request), on_text)
 
     def _adapted(self, request: Request) -> Request:
         options: dict[str, Any] = {"chat_template_kwargs": {"enable_thinking": False}}
+        # llama.cpp drops a connection after a stream, unannounced.
+        headers = {"Connection": "close", **(request.options.get("extra_headers") or {})}
         if self.info.compact:
             options["temperature"] = 0
             # Reading the worked turns takes far longer than any answer, so turns keep a slot to themselves.
@@ -128,7 +121,7 @@ class _Local:
             *earlier, latest = (message for message in request.messages if message["role"] == "assistant")
             if latest in earlier:  # Greedy decoding would write the same failing block for ever.
                 options |= {"temperature": 1, "seed": len(earlier)}
-        return replace(request, options=options | request.options)
+        return replace(request, options=options | request.options | {"extra_headers": headers})
 
 
 def _literal(text: str) -> str:

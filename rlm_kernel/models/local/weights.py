@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from ...errors import SetupError, require
 from ...support.drafts import replacing
@@ -22,14 +21,12 @@ _CONVERTIBLE = {
     SMOL_360M: "a10cc1512eabd3dde888204e902eca88bddb4951",
     SMOL_135M: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
 }
-_SAFETENSORS = "model.safetensors"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/(?![^/]*\.gguf$)[\w.-]+)(?:/(.+\.gguf))?")
 _NOT_A_WHOLE_MODEL = re.compile(r"mmproj|-\d{5}-of-\d{5}")
 _FORMS = "Write local/OWNER/REPO, local/OWNER/REPO/FILE.gguf or local/PATH.gguf."
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     """The model `local/{name}` is these weights."""
 
     name: str
@@ -46,8 +43,8 @@ def fetch(name: str) -> Weights:
     try:
         if name in _CONVERTIBLE:
             return Weights(name, _convert(name))
-        repo, file = parts[1], parts[2] or _pick(parts[1])
-        return Weights(f"{repo}/{file}", _download(repo, file))
+        file = name if parts[2] else f"{name}/{_pick(name)}"
+        return Weights(file, _download(file))
     except SetupError:
         raise
     except Exception as error:  # The hub's HTTP client, whose errors these are, differs between its versions.
@@ -60,20 +57,20 @@ def fetch(name: str) -> Weights:
 
 def is_cached(name: str) -> bool:
     """Whether `fetch` has nothing to download. `name` is that of a file on the hub, or of a model that we convert."""
-    return _converted(name).exists() if name in _CONVERTIBLE else bool(_cached(*_source(name)))
+    return _converted(name).exists() if name in _CONVERTIBLE else bool(_cached(name))
 
 
-def download_size(name: str) -> int:
-    """The bytes that `fetch` would download, for a name as `is_cached` takes. Raises what the hub's client does."""
-    return int(_metadata(*_source(name)).size)
+def download_size(name: str) -> str:
+    """How much `fetch` would download, for a name as `is_cached` takes. Raises what the hub's client does."""
+    return in_words(hub.get_hf_file_metadata(hub.hf_hub_url(**_source(name))).size)
 
 
-def _source(name: str) -> tuple[str, str, str | None]:
-    """The repository, the file and the revision."""
+def _source(name: str) -> dict[str, str]:
+    """The file, as the arguments of the hub's functions."""
     if name in _CONVERTIBLE:
-        return name, _SAFETENSORS, _CONVERTIBLE[name]
+        return {"repo_id": name, "filename": "model.safetensors", "revision": _CONVERTIBLE[name]}
     owner, repo, file = name.split("/", 2)
-    return f"{owner}/{repo}", file, None
+    return {"repo_id": f"{owner}/{repo}", "filename": file}
 
 
 def _pick(repo: str) -> str:
@@ -96,21 +93,17 @@ def _pick(repo: str) -> str:
     raise SetupError(f"{repo} has {len(files) or 'no'} single-file GGUF models. {advice}", "unknown_model")
 
 
-def _cached(repo: str, file: str, revision: str | None = None) -> Path | None:
-    found = hub.try_to_load_from_cache(repo, file, revision=revision)
+def _cached(name: str) -> Path | None:
+    found = hub.try_to_load_from_cache(**_source(name))
     return Path(found) if isinstance(found, str) else None
 
 
-def _metadata(repo: str, file: str, revision: str | None = None) -> Any:
-    return hub.get_hf_file_metadata(hub.hf_hub_url(repo, file, revision=revision))
-
-
-def _download(repo: str, file: str, revision: str | None = None) -> Path:
-    if cached := _cached(repo, file, revision):
+def _download(name: str) -> Path:
+    if cached := _cached(name):
         return cached
-    size = in_words(_metadata(repo, file, revision).size)
-    print(f"Downloading {repo} ({size}) to {hub_constants.HF_HUB_CACHE}, once.", file=sys.stderr)
-    return Path(hub.hf_hub_download(repo, file, revision=revision))
+    size = download_size(name)
+    print(f"Downloading {name} ({size}) to {hub_constants.HF_HUB_CACHE}, once.", file=sys.stderr)
+    return Path(hub.hf_hub_download(**_source(name)))
 
 
 def _converted(repo: str) -> Path:
@@ -121,7 +114,7 @@ def _convert(repo: str) -> Path:
     if not (target := _converted(repo)).exists():
         from .convert import convert
 
-        source = _download(*_source(repo)).parent
+        source = _download(repo).parent
         for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
             hub.hf_hub_download(repo, file, revision=_CONVERTIBLE[repo])
         print("Converting it for llama.cpp, once.", file=sys.stderr)
