@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import base64
-import copy
 import io
 import re
 import threading
 import traceback
-from collections import deque
 from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import Any
@@ -32,8 +30,10 @@ class Capture:
         self.limit = limit
         self.has_unread = False  # Whether anything came since `outputs` was last read.
         self._changed = changed
-        self._ends = _HeadAndTail(limit // 2 + LONGEST)
-        self._screen = Screen(self._ends.add)
+        self._side = limit // 2 + LONGEST  # The least that is kept at each end.
+        self._pieces: list[Piece] = []  # What has left the screen, without the middle of a flood.
+        self._total = self._dropped = 0  # The size of all that has left it, and of that middle.
+        self._screen = Screen(self._keep)
         self._image_bytes = 0
         self._lock = threading.RLock()
 
@@ -49,7 +49,7 @@ class Capture:
             self._image_bytes += sum(len(data.get(form, "")) for form in IMAGES)
             if self._image_bytes > _IMAGE_BYTES:
                 data = {form: item for form, item in data.items() if form not in IMAGES}
-            size = min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._ends.side)
+            size = min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._side)
             self._screen.show((kind, data, size))
             self._mark_unread()
 
@@ -58,61 +58,43 @@ class Capture:
             self.has_unread = True
             self._changed()
 
+    def _keep(self, piece: Piece) -> None:
+        self._pieces.append(piece)
+        self._total += piece[2]
+        if self._total - self._dropped > 4 * self._side:
+            start = _take(self._pieces, self._side, from_end=False)
+            self._pieces = start + _take(self._pieces, self._side, from_end=True)
+            self._dropped = self._total - _size(self._pieces)
+
     def outputs(self) -> list[Output]:
         with self._lock:
             self.has_unread = False
-            visible, ends = self._screen.visible(), self._ends.copy()
-        for piece in visible:
-            ends.add(piece)
-        first, last, total = ends.head, list(ends.tail), ends.total
-        whole = total == sum(size for *_, size in first + last)
-        if whole and total <= self.limit + 2 * _DISPLAY_WEIGHT:
-            return [output(name, content) for name, content, _ in _merged(first + last)]
-        half = self.limit // 2
-        start = _take(_merged(first), half, from_end=False)
-        end = _take(_merged(first + last if whole else last), min(half, total - half), from_end=True)
-        displayed = {id(content) for _, content, _ in start if isinstance(content, dict)}
-        end = [piece for piece in end if id(piece[1]) not in displayed]
-        left_out = total - sum(size for *_, size in start + end)
-        between = [("stdout", gap(left_out), 0)] if left_out > 0 else []
-        return [output(name, content) for name, content, _ in _merged(start + between + end)]
+            visible = self._screen.visible()
+            pieces, total = self._pieces + visible, self._total + _size(visible)
+        if total > self.limit + 2 * _DISPLAY_WEIGHT:
+            pieces = _shortened(pieces, self.limit // 2, total)
+        return [output(name, content) for name, content, _ in _merged(pieces)]
 
 
-class _HeadAndTail:
-    """The first and the last `side` characters of the pieces that were added, and the size of them all."""
+def _size(pieces: list[Piece]) -> int:
+    return sum(size for *_, size in pieces)
 
-    def __init__(self, side: int) -> None:
-        self.side = side
-        self.head: list[Piece] = []
-        self.tail: deque[Piece] = deque()
-        self.total = self._head_size = self._tail_size = 0
 
-    def add(self, piece: Piece) -> None:
-        name, content, size = piece
-        self.total += size
-        room = 0 if self.tail else max(self.side - self._head_size, 0)
-        if not isinstance(content, str):
-            self._keep(piece, first=room > 0)
-            return
-        if start := content[:room]:
-            self._keep((name, start, len(start)), first=True)
-        if rest := content[max(room, size - self.side) :]:
-            self._keep((name, rest, len(rest)), first=False)
+def _shortened(pieces: list[Piece], half: int, total: int) -> list[Piece]:
+    """The first and last `half` characters, and between them how many of the `total` are left out."""
+    start, end = _masked_end(pieces, half, from_end=False), _masked_end(pieces, half, from_end=True)
+    displayed = {id(content) for _, content, _ in start if isinstance(content, dict)}
+    end = [piece for piece in end if id(piece[1]) not in displayed]
+    left_out = total - _size(start + end)
+    return [*start, ("stdout", gap(left_out), 0), *end] if left_out > 0 else start + end
 
-    def _keep(self, piece: Piece, *, first: bool) -> None:
-        if first:
-            self.head.append(piece)
-            self._head_size += piece[2]
-        else:
-            self.tail.append(piece)
-            self._tail_size += piece[2]
-            while self._tail_size - self.tail[0][2] >= self.side:
-                self._tail_size -= self.tail.popleft()[2]
 
-    def copy(self) -> _HeadAndTail:
-        twin = copy.copy(self)
-        twin.head, twin.tail = self.head.copy(), self.tail.copy()
-        return twin
+def _masked_end(pieces: list[Piece], room: int, *, from_end: bool) -> list[Piece]:
+    """One end of the output. It is read past the cut, so that a key across that is masked whole."""
+    read = _take(pieces, room + LONGEST, from_end=from_end)
+    masked = _merged(read)
+    # Masks make the text shorter. What was read past the cut may end in half a key, and must not move up.
+    return _take(masked, room - max(_size(read) - _size(masked), 0), from_end=from_end)
 
 
 def _merged(pieces: list[Piece]) -> list[Piece]:

@@ -77,3 +77,15 @@ def test_memory_is_bounded(text):
         assert tracemalloc.get_traced_memory()[1] < 3_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("pad", range(3))
+def test_no_part_of_a_key_shows_where_a_flood_is_cut(monkeypatch, pad):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "QZ7" * 20)
+    text = printed(f"for _ in range(5000): print(context, '-' * {pad})", key)
+    assert "characters left out" in text and "[key masked]" in text and "QZ7" not in text
+
+
+def test_a_counter_is_seen_once_though_the_other_stream_comes_between():
+    code = "import sys\nfor n in range(3): print(n, end='\\r'); print('row', file=sys.stderr)"
+    assert printed(code) == "row\nrow\nrow\n2"
