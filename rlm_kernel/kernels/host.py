@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -177,7 +177,8 @@ class Host:
     def _in_kernel(
         self, caller: Caller, child: Child, progress: BatchProgress, at: int, sealed: bool
     ) -> None:
-        with closing(self.kernels.lease(caller.tree, self.depth + 1, wait=child.text is None)) as lease:
+        turn = self.kernels.turn(caller.tree, self.depth + 1) if child.text is None else nullcontext()
+        with turn, closing(KernelLease(self.kernels)) as lease:
             repl = partial(lease.child_repl, child, sealed=sealed)
             run = self._run_child(caller, child, progress.id, progress.slots[at], repl)
         is_sealed = sealed and child.text is None

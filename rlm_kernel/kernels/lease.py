@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -102,9 +100,8 @@ class Kernels:
         self.sandbox = Sandbox(files, piped, settings.sandbox_memory) if settings.sandbox else None
         self.tools: Tools = {}  # The user's, which run on the host when their run does not.
         self.most_idle = max(settings.max_children * (settings.max_depth - 1), settings.max_children) + 1
-        self._semaphores: dict[int, threading.Semaphore] = defaultdict(
-            lambda: threading.Semaphore(settings.max_children)
-        )
+        self._max_children = settings.max_children
+        self._semaphores: dict[int, threading.Semaphore] = {}
         self._pool: Pool | None = None
         self._lock = threading.Lock()
 
@@ -126,12 +123,16 @@ class Kernels:
             bindings = replace(bindings, tools=dict(stubs))
         return serialize.pickle_bindings(bindings, whose, sandboxed=self.sandbox is not None)
 
-    def lease(self, tree: Tree, depth: int, *, wait: bool) -> KernelLease:
-        with self._lock:
-            semaphore = self._semaphores[depth] if wait else None
-        while semaphore and not semaphore.acquire(timeout=0.05):
+    @contextmanager
+    def turn(self, tree: Tree, depth: int) -> Iterator[None]:
+        """Wait until there is room for one more child at this depth, and hold that."""
+        semaphore = self._semaphores.setdefault(depth, threading.Semaphore(self._max_children))
+        while not semaphore.acquire(timeout=0.05):
             tree.check()
-        return KernelLease(self, semaphore)
+        try:
+            yield
+        finally:
+            semaphore.release()
 
     def __enter__(self) -> Kernels:
         return self
@@ -144,8 +145,8 @@ class Kernels:
 class KernelLease:
     """A kernel that is taken from the pool when it is first needed, and wiped before it goes back."""
 
-    def __init__(self, kernels: Kernels, semaphore: threading.Semaphore | None = None) -> None:
-        self._kernels, self._semaphore = kernels, semaphore
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels = kernels
         self._kernel: Kernel | None = None
         self._repl: RemoteRepl | None = None
 
@@ -171,24 +172,18 @@ class KernelLease:
         answer: Any = "data" if self._kernels.sandbox else "pickled"
         if sealed:
             answer = "sealed"
-        plain = not (self._kernels.sandbox or self._kernels.name)
-        place = {"folder": str(Path.cwd()), "path": sys.path} if plain else {}
-        self._repl = RemoteRepl(connect, host, answer, pickled, return_type, place, context)
+        self._repl = RemoteRepl(connect, host, answer, pickled, return_type, context)
         return self._repl
 
     def close(self) -> None:
-        try:
-            if kernel := self._kernel:
-                self._kernel, clean = None, False
-                with suppress(Crashed, RLMError):
-                    clean = kernel.peer.ask("wipe", seconds=5).body.get("clean") is True
-                if clean:
-                    self._kernels.pool.give_back(kernel, self._kernels.most_idle)
-                else:
-                    kernel.kill()
-        finally:
-            if self._semaphore:
-                self._semaphore.release()
+        if kernel := self._kernel:
+            self._kernel, clean = None, False
+            with suppress(Crashed, RLMError):
+                clean = kernel.peer.ask("wipe", seconds=5).body.get("clean") is True
+            if clean:
+                self._kernels.pool.give_back(kernel, self._kernels.most_idle)
+            else:
+                kernel.kill()
 
 
 Workspace = InProcess | KernelLease  # One namespace, which a run and its follow-ups use in turn.

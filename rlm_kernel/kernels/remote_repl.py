@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import inspect
 import json
-import threading
+import os
+import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -47,14 +49,13 @@ Answer = Literal["pickled", "sealed", "data", "kept"]
 
 @dataclass
 class RemoteRepl:
-    """A `Repl` in another kernel. `pickled` gives the run's bindings, and `place` its folder and import path."""
+    """A `Repl` in another kernel. `pickled` gives the run's bindings."""
 
     connect: Callable[[], Peer]
     host: Host
     answer: Answer
     pickled: Callable[[], bytes] = bytes
     return_type: ReturnType | None = None
-    place: dict[str, Any] = field(default_factory=dict)
     context: Any = None  # In which the quotes of an answer that is data are checked again.
     sealed: Packet | None = None
     _peer: Peer | None = None
@@ -64,9 +65,11 @@ class RemoteRepl:
         host, pickled = self.host, self.pickled()
         peer, self._token = self.connect(), host.caller.tree.new_id()
         settings = host.caller.settings
-        body = self.place | {"token": self._token, "answer": self.answer, "sandboxed": settings.sandbox}
+        body: dict[str, Any] = {"token": self._token, "answer": self.answer, "sandboxed": settings.sandbox}
         body |= {"depth": host.depth, "max_depth": host.max_depth, "calls": settings.max_calls != 0}
         body |= {"rules": None if settings.sandbox else vars(host.rules())}
+        if self.answer != "kept" and not (host.kernels.sandbox or host.kernels.name):  # It is this Python's.
+            body |= {"folder": os.getcwd(), "path": sys.path}
         peer.ask("open", Packet(body, [pickled]), seconds=max(settings.cell_timeout or 0, 300))
         self._peer = peer
         return {}
@@ -163,25 +166,23 @@ class RemoteRepl:
                     objects.variables = validate.variables(reply.body.get("variables"))
 
 
-class SlotPacket:
+class Slots(Packet):
     """The slots of a batch as a packet: each is data, a failure, or the position of a sealed answer."""
 
     def __init__(self) -> None:
-        self.packet = Packet({"slots": []})
+        super().__init__({"slots": []})
 
     def fill(self, positions: Sequence[int], results: Sequence[Any], origin: Origin) -> None:
         for position, result in zip(positions, results, strict=True):
-            self._add(position, result, origin)
-
-    def _add(self, position: int, result: Any, origin: Origin) -> None:
-        if isinstance(result, Failure):
-            slot: dict[str, Any] = {"failure": [result.kind, result.message]}
-        elif isinstance(result, Packet):
-            slot = {"sealed": len(self.packet.buffers)}
-            self.packet.buffers.append(b"".join(result.buffers))
-        else:
-            slot = {"data": result}
-        self.packet.body["slots"].append(slot | {"at": position, "origin": origin[:3]})
+            slot = {"at": position, "origin": origin[:3]}
+            if isinstance(result, Failure):
+                slot["failure"] = [result.kind, result.message]
+            elif isinstance(result, Packet):
+                slot["sealed"] = len(self.buffers)
+                self.buffers.append(b"".join(result.buffers))
+            else:
+                slot["data"] = result
+            self.body["slots"].append(slot)
 
 
 class Relay:
@@ -189,41 +190,29 @@ class Relay:
 
     def __init__(self, peer: Peer, host: Host) -> None:
         self._peer, self._host = peer, host
-        self._serving: dict[threading.Event, str] = {}
+        self._serving: dict[Future[None], str] = {}
+        self._handlers = {"work": self._sub_calls, "estimate": self._estimate, "images": self._images}
+        self._handlers |= {"child": self._child, "children": self._children, "tool": self._tool}
+        if not host.kernels.sandbox:  # Its code needs none, and must learn nothing of the host's files.
+            self._handlers["consent"] = self._consent
 
     @property
     def busy(self) -> bool:
         """Whether the block is waiting on models or the user."""
-        return any(op != "tool" for op in list(self._serving.values()))
+        return any(op != "tool" and not work.done() for work, op in self._serving.items())
 
     def start(self, request: Incoming) -> None:
+        self._serving = {work: op for work, op in self._serving.items() if not work.done()}
+        answer = partial(self._peer.connection.answer, request)
         if len(self._serving) >= _MOST_AT_ONCE:
-            self._peer.connection.answer(request, self._refuse)
+            answer(self._refuse)
         else:
-            self._serving[done := threading.Event()] = request.op
-            background.spawn(partial(self._serve, request, done), "request")
+            handler = self._handlers.get(request.op, self._refuse)
+            self._serving[background.submit(partial(answer, handler), "request")] = request.op
 
     def settle(self, seconds: float) -> None:
         """Let requests that were cut short close their spans before their cell does."""
-        deadline = time.monotonic() + seconds
-        for done in list(self._serving):
-            done.wait(deadline - time.monotonic())
-
-    def _serve(self, request: Incoming, done: threading.Event) -> None:
-        handlers = {
-            "work": self._sub_calls,
-            "child": self._child,
-            "children": self._children,
-            "tool": self._tool,
-        }
-        handlers |= {"estimate": self._estimate, "images": self._images}
-        if not self._host.kernels.sandbox:  # Its code needs none, and must learn nothing of the host's files.
-            handlers["consent"] = self._consent
-        try:
-            self._peer.connection.answer(request, handlers.get(request.op, self._refuse))
-        finally:
-            del self._serving[done]
-            done.set()
+        wait(self._serving, seconds)
 
     def _refuse(self, request: Incoming) -> Packet:
         raise ConfigError(
@@ -231,13 +220,9 @@ class Relay:
         )
 
     def _sub_calls(self, request: Incoming) -> Packet:
-        results = SlotPacket()
-        self._host.sub_calls(
-            validate.parse(BatchRequest, request.body["request"]),
-            _return_type(request.body["schema"]),
-            results.fill,
-        )
-        return results.packet
+        slots = Slots()
+        self._host.sub_calls(*_read_batch(request.body), slots.fill)
+        return slots
 
     def _images(self, request: Incoming) -> Packet:
         for id, data in zip(validate.parse(list[str], request.body["ids"]), request.buffers, strict=True):
@@ -249,8 +234,7 @@ class Relay:
         return Packet({"refusal": self._host.refusal(attempt, request.body["ask"])})
 
     def _estimate(self, request: Incoming) -> Packet:
-        asked = validate.parse(BatchRequest, request.body["request"])
-        return Packet(vars(self._host.estimate(asked, _return_type(request.body["schema"]))))
+        return Packet(vars(self._host.estimate(*_read_batch(request.body))))
 
     def _child(self, request: Incoming) -> Packet:
         peer = Peer(self._peer.connection, request.id, self._peer.kill)
@@ -260,14 +244,12 @@ class Relay:
         return Packet({"events": list(map(ev.encode, run.events))})
 
     def _children(self, request: Incoming) -> Packet:
-        results = SlotPacket()
         children = [
             self._read_child(*each) for each in zip(request.body["children"], request.buffers, strict=True)
         ]
-        self._host.children(
-            children, validate.parse(Placement, request.body["place"]), results.fill, sealed=True
-        )
-        return results.packet
+        place, slots = validate.parse(Placement, request.body["place"]), Slots()
+        self._host.children(children, place, slots.fill, sealed=True)
+        return slots
 
     def _read_child(self, body: dict[str, Any], pickled: bytes) -> Child:
         question = validate.parse(Question, body["question"])
@@ -297,6 +279,10 @@ class Relay:
             result = self._host.kernels.tools[name](*arguments, **options)
             result = asyncio.run(result) if inspect.iscoroutine(result) else result
         return Packet({}, [serialize.dumps(result, "A tool's result")])
+
+
+def _read_batch(body: dict[str, Any]) -> tuple[BatchRequest, ReturnType | None]:
+    return validate.parse(BatchRequest, body["request"]), _return_type(body["schema"])
 
 
 def _as_given(text: str) -> Any:

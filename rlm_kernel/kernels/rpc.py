@@ -53,7 +53,10 @@ class Connection:
             inbox.put((content, buffers))
 
     def tell(self, within: str, op: str, body: dict[str, Any]) -> None:
-        self._send({"within": within, "id": "", "op": op, "body": json.dumps(body)}, [])
+        self._post(within, op, Packet(body))
+
+    def _post(self, within: str, op: str, packet: Packet, id: str = "") -> None:
+        self._send({"within": within, "id": id, "op": op, "body": json.dumps(packet.body)}, packet.buffers)
 
     def call(
         self,
@@ -67,9 +70,7 @@ class Connection:
         id = secrets.token_hex(8)
         inbox = self._inboxes[id] = queue.Queue()
         try:
-            self._send(
-                {"within": within, "id": id, "op": op, "body": json.dumps(packet.body)}, packet.buffers
-            )
+            self._post(within, op, packet, id)
             while not self.broken:
                 with suppress(queue.Empty):
                     content, buffers = inbox.get(timeout=0.05)
@@ -88,8 +89,7 @@ class Connection:
 
     def answer(self, request: Incoming, handler: Callable[[Incoming], Packet]) -> None:
         try:
-            reply = handler(request)
-            self._send({"within": request.id, "op": "reply", "body": json.dumps(reply.body)}, reply.buffers)
+            self._post(request.id, "reply", handler(request))
         except (Exception, errors.Halt) as error:
             body = {
                 "type": type(error).__name__,
