@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -10,11 +9,12 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
+from ..support.per_process import PerProcess
 from .consent import callers
 
 Hook = Callable[..., Any]  # Takes whom it acts for, the original, and the original's arguments.
 
-_lock = threading.RLock()
+_lock = PerProcess(threading.RLock)
 _users: Counter[Hashable] = Counter()
 _undo: dict[Hashable, ExitStack] = {}
 
@@ -24,7 +24,7 @@ callers.look_through(__name__)
 @contextmanager
 def shared(key: Hashable, install: Callable[[ExitStack], object]) -> Iterator[None]:
     """Keep hooks installed while anyone needs them: the first to enter with a key installs, the last removes."""
-    with _lock:
+    with _lock():
         if key not in _undo:
             with ExitStack() as stack:
                 install(stack)
@@ -33,7 +33,7 @@ def shared(key: Hashable, install: Callable[[ExitStack], object]) -> Iterator[No
     try:
         yield
     finally:
-        with _lock:
+        with _lock():
             _users[key] -= 1
             if not _users[key]:
                 del _users[key]
@@ -67,12 +67,3 @@ def wrap(stack: ExitStack, target: Any, name: str, hook: Hook, whom: Callable[[]
         return hook(found, original, *arguments, **options)
 
     replace(stack, target, name, hooked)
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()  # The thread that held it does not exist in a forked process.
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)

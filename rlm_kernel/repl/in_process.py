@@ -33,7 +33,7 @@ from .guard import Cancelled, Stop, TimedOut, sees_interrupts, stop_threads
 from .ownership import folder, workers
 from .protocol import Block, BlockResult, Crashed, OnOutput, Read
 from .running import Owner, RunningRepl
-from .scope import Scope, open_repls
+from .scope import Scope, open_repls, repl_worked_for
 from .shell import block_builtins, get_shell
 from .shell_commands import Commands
 from .state import previews
@@ -122,12 +122,11 @@ class InProcessRepl(RunningRepl):
         self._begin(block, on_output)
         compiled = error = None
         streams, figures = (sys.stdin, sys.stdout, sys.stderr), open_figures()
+        parent = repl_worked_for()
         token = running.owner.set(running.owner.get()._replace(repl=self, gate=self.gate))
-        outer_listener = running.block_listener.get()
         try:
             compiled = Compiled(block.code, self.shell)
-            self.listener = self._tracker.protect(compiled)
-            running.block_listener.set(self.listener or outer_listener)
+            self.listener = self._tracker.protect(compiled) or (parent.listener if parent else None)
             with sqlite.watched([*self.namespace.values()]):
                 self.guard.run(lambda: self._run(block, compiled, figures), block.timeout)
         except BaseException as raised:
@@ -136,7 +135,6 @@ class InProcessRepl(RunningRepl):
             self._tracker.restore_builtins()
             sys.stdin, sys.stdout, sys.stderr = streams
             running.owner.reset(token)
-            running.block_listener.set(outer_listener)
             with self._cancelling:
                 self.in_console = False
         if isinstance(error, KeyboardInterrupt) and not sees_interrupts():

@@ -37,7 +37,7 @@ class RunningRepl:
         self.is_open = False
         self.in_console = False  # Whether the block under way is a line of the user's.
         self.gate: Gate | None = None
-        self.listener: Listener | None = None  # Of the latest block.
+        self.listener: Listener | None = None  # Of the latest block. A child has its parent's.
         self.remarks = Remarks()
         self.capture = Capture(1000, lambda: None)  # There is one for each block, so it also identifies that.
         self.aborted: weakref.WeakSet[Capture] = weakref.WeakSet()
@@ -99,8 +99,6 @@ class Owner(NamedTuple):
 
 USER = Owner()
 owner = ContextVar("rlm_owner", default=USER)
-# Set on the thread that runs a block. It stays set while the host works for the block, so a child's effects count.
-block_listener: ContextVar[Listener | None] = ContextVar("rlm_listener", default=None)
 
 
 @contextmanager
@@ -115,8 +113,3 @@ def acting_as(new: Owner) -> Iterator[None]:
 def current_repl() -> RunningRepl | None:
     """The REPL whose model code this thread or task is running."""
     return owner.get().repl
-
-
-def current_listener() -> Listener | None:
-    repl = current_repl()
-    return block_listener.get() or (repl.listener if repl else None)

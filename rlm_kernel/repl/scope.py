@@ -139,10 +139,13 @@ def is_console_line() -> bool:
     return (repl := _caller().repl) is not None and repl.in_console
 
 
+def repl_worked_for() -> RunningRepl | None:
+    """The REPL whose block is running here, or is waiting for what the host does here."""
+    return _caller().repl or _waited_for_by.get()
+
+
 def _remarks_of_block() -> remarks.Remarks | None:
-    """Those of the block for which a file is being read, by its own code or as the context of its child."""
-    repl = _caller().repl or _waited_for_by.get()
-    return repl.remarks if repl and repl.is_open else None
+    return repl.remarks if (repl := repl_worked_for()) and repl.is_open else None
 
 
 remarks.finders.append(_remarks_of_block)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from textwrap import dedent
 import pytest
 
 from helpers import is_gone, until
-from loopback import repl
+from loopback import HANG, repl
 from rlm_kernel import llm, rlm, rlm_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -321,3 +322,28 @@ def test_a_child_gives_its_parents_folder_back(server, tmp_path):
     parent = "import os; os.chdir('a'); inner = rlm('Child.'); RETURN([inner, os.getcwd()])"
     server.plays({"Go": [repl(parent)], "Child": [repl("import os; os.chdir('b'); RETURN(os.getcwd())")]})
     assert rlm("Go.") == [str(tmp_path / "a" / "b"), str(tmp_path / "a")] and Path.cwd() == tmp_path
+
+
+APPEND = "open('log', 'a').write('x')"
+
+
+@pytest.mark.parametrize(
+    ("parent", "child"),
+    [
+        ("rlm('Child.')", APPEND),
+        ("ThreadPoolExecutor().submit(rlm, 'Child.').result()", APPEND),
+        ("rlm('Child.')", f"ThreadPoolExecutor().submit(lambda: {APPEND}).result()"),
+        ("rlm_batch(['Child.'])", APPEND),
+        (f"def add(_): {APPEND}\nwith multiprocessing.Pool(1) as pool: pool.map(add, 'a')\npass", "pass"),
+    ],
+)
+def test_what_a_child_or_a_worker_appended_is_taken_back_for_a_resume(server, parent, child):
+    Path("log").write_text("-")
+    blocks = {"Go": f"{parent}; llm('a'); RETURN(open('log').read())", "Child": f"{child}; RETURN(1)"}
+    server.plays({name: [repl(IMPORTS + block)] for name, block in blocks.items()})
+    server.sub = lambda _: os.kill(os.getpid(), signal.SIGINT) or HANG
+    with pytest.raises(KeyboardInterrupt):
+        rlm("Go.", allow="overwrite")
+    server.sub = "fine"
+    resumed = rlm.last.resume(allow="overwrite")
+    assert resumed.value == "-x" and "not taken back" not in str(resumed.notices)

@@ -165,6 +165,12 @@ def test_a_replay_asks_once_before_it_puts_back_a_file_that_the_run_read_and_cha
     assert sales.read_text() == "amount\n2\n" and len(asked) == 1
 
 
+def test_a_replay_starts_from_a_file_that_was_read_and_changed_through_one_handle(run):
+    done = run("with open('sales.csv', 'r+') as file: file.write(file.read())", allow="overwrite")
+    done.replay(allow="overwrite")
+    assert sales.read_text() == SALES * 2
+
+
 @pytest.mark.parametrize("code", [LABEL, "open('sales.csv', 'w').write('new')"])
 @pytest.mark.quick_cases(1)
 def test_run_all_on_a_trace_notebook_leaves_the_users_edits(run, code):

@@ -15,8 +15,9 @@ from typing import Any
 
 from ...errors import NotAllowedError
 from ...support.credentials import is_credentials_file
-from .. import running, scope
+from .. import scope
 from ..frames import INSTALLED
+from ..ownership import folder
 from ..state import effects
 from .attempts import Attempt
 from .gate import Gate, gate_for
@@ -30,7 +31,7 @@ _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"
 _SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
 _OF_FILES = {"open", "os.truncate", "os.chmod", "os.mkdir", "os.rename", "os.link"}
 _OF_FILES |= {"os.remove", "os.rmdir", "shutil.rmtree", "tempfile.mkdtemp", ANNOUNCED}
-_EVENTS = {*_COMMANDS, *_LOOKUPS, *_SENDS, *_OF_FILES, *effects.EVENTS}
+_EVENTS = {*_COMMANDS, *_LOOKUPS, *_SENDS, *_OF_FILES, *effects.EVENTS, "os.chdir"}
 
 
 @cache
@@ -43,22 +44,33 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
     caller = getattr(inspect.currentframe(), "f_back", None)
-    attempts = _get_consent(event, arguments, caller)
-    if listener := running.current_listener():
-        listener.hear(event, arguments, caller)
-        for attempt in attempts:
-            listener.note(attempt, caller)
+    listener = repl.listener if (repl := scope.repl_worked_for()) else None
+    if event == "os.chdir":
+        folder.note_move(arguments[0])
+    elif event not in _OF_FILES:
+        _get_consent(event, arguments, caller)
+        if listener and scope.is_model_code():  # The host's own databases are no effects of the block.
+            listener.hear(event, arguments, caller)
+    elif scope.open_repls or scope.gate():
+        _hear_of_files(event, arguments, caller, listener)
 
 
-def _get_consent(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> list[Attempt]:
-    """Give what is about to be done to files if the action may go ahead, and raise if not."""
+def _hear_of_files(
+    event: str, arguments: tuple[Any, ...], caller: FrameType | None, listener: effects.Listener | None
+) -> None:
+    """Each attempt is noted before the next, so that a file opened to read and write counts as read first."""
     attempts = []
-    if event in _OF_FILES and (scope.open_repls or scope.gate()):
-        with suppress(OSError, ValueError):  # A bad path is for the call itself to report.
-            attempts = _of_files(event, arguments)
+    with suppress(OSError, ValueError):  # A bad path is for the call itself to report.
+        attempts = _of_files(event, arguments)
     for attempt in attempts:
         if gate := gate_for(attempt.action, caller):
             _require(gate, attempt)
+        if listener:
+            listener.note(attempt, caller)
+
+
+def _get_consent(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
+    """Raise if a command, a connection or a change to the environment may not go ahead."""
     if event == "os.putenv":
         name, value = map(os.fsdecode, arguments)
         if name.upper() == "RLM_ALLOW" and value != os.environ.get(name) and gate_for("shell", caller):
@@ -67,7 +79,6 @@ def _get_consent(event: str, arguments: tuple[Any, ...], caller: FrameType | Non
         gate.require(Attempt("run", _command(arguments[_COMMANDS[event]])))
     elif (event in _LOOKUPS or event in _SENDS) and (gate := gate_for("network", caller)):
         _connect(gate, event, arguments)
-    return attempts
 
 
 def _require(gate: Gate, attempt: Attempt) -> None:
@@ -159,5 +170,5 @@ def _holds_no_data(path: str) -> bool:
 
 def _entry(path: Any) -> str:
     """The absolute path. If it is that of a link, the link is not followed."""
-    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
-    return os.path.join(os.path.realpath(folder), name)
+    parent, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+    return os.path.join(os.path.realpath(parent), name)

@@ -18,6 +18,7 @@ from typing import Any
 from ...support import background
 
 POSIX = os.name == "posix"
+_KILL = signal.SIGKILL if POSIX else signal.SIGTERM
 _POOL_GRACE = 2  # Seconds that a pool gets to end its workers itself.
 
 
@@ -30,9 +31,7 @@ class Processes:
         self.pipes: dict[str, int] = {}
         self._write, self._environment = write, environment
         self._readers: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
-        self._started: list[subprocess.Popen[Any]] = []
-        self._of_earlier_blocks = 0
-        self._adopted: dict[Any, int] = {}  # Pools and their like, each with the number of its block.
+        self._adopted: dict[Any, int] = {}  # Processes and pools, each with the number of its block.
         self._block = 0
         self._lock = threading.RLock()
         self._closed = False
@@ -62,7 +61,7 @@ class Processes:
             if options.get("process_group") is None and options.get("preexec_fn") is None:
                 options["start_new_session"] = True
         launch(**options)
-        self._started.append(process)
+        self.adopt(process)
 
     def adopt(self, pool_or_process: Any) -> None:
         self._adopted[pool_or_process] = self._block
@@ -89,15 +88,17 @@ class Processes:
             self._readers = {}
 
     def begin_block(self) -> None:
-        self._started = [process for process in self._started if _signal(process, 0)]  # Ids get reused.
-        self._of_earlier_blocks, self._block = len(self._started), self._block + 1
+        self._block += 1
+        for each in self._adopted.copy():
+            if isinstance(each, subprocess.Popen) and not _signal(each, 0):  # Its id may get reused.
+                del self._adopted[each]
 
     def kill(self, *, everything: bool = False) -> None:
-        for process in self._started[0 if everything else self._of_earlier_blocks :]:
-            if _signal(process, signal.SIGKILL if POSIX else signal.SIGTERM):
+        to_end = [each for each, block in self._adopted.copy().items() if everything or block == self._block]
+        for process in to_end:
+            if isinstance(process, subprocess.Popen) and _signal(process, _KILL):
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.2)
-        to_end = [each for each, block in self._adopted.copy().items() if everything or block == self._block]
         for pool in to_end:
             if isinstance(pool, Pool):
                 background.spawn(pool.terminate, "cleanup").join(_POOL_GRACE)

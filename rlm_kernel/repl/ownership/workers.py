@@ -124,16 +124,14 @@ def _is_from_block(function: object) -> bool:
     return isinstance(function, FunctionType) and function.__code__.co_filename.startswith(CELL_PREFIX)
 
 
-class _Copy:
-    """Unpickles as a copy of a block's function and its globals, for a worker that was not forked from the block."""
+class _OnArrival:
+    """Unpickles as the result of a call, which so is made in the process that it is sent to."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
-        return pickle.loads, (cloudpickle.dumps(self._function),)
+        return self._call
 
 
 class _OwnedFunction:
@@ -151,7 +149,11 @@ class _OwnedFunction:
             return self._function(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        function = _Copy(self._function) if self._needs_copy else self._function
+        function: Any = self._function
+        if self._needs_copy:  # The worker was not forked from the block, so it lacks the function's globals.
+            import cloudpickle
+
+            function = _OnArrival(pickle.loads, cloudpickle.dumps(function))
         return partial, (_in_worker, self._owner.gate if POSIX else None, function)
 
 
@@ -275,16 +277,6 @@ def _start_process(owner: Owner, original: Any, process: BaseProcess) -> None:
         owner.repl.processes.adopt(process)
 
 
-class _ProcessMark:
-    """Marks the process that unpickles it."""
-
-    def __init__(self, gate: Gate | None) -> None:
-        self._gate = gate
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _mark_process, (self._gate,)
-
-
 def _mark_process(gate: Gate | None) -> None:
     scope.mark_process()
     running.owner.set(running.owner.get()._replace(gate=gate))
@@ -293,7 +285,7 @@ def _mark_process(gate: Gate | None) -> None:
 
 def _prepare_process(owner: Owner, original: Any, name: str) -> Any:
     """A spawned process reads this first, even before it imports the user's script again."""
-    return original(name) | {scope.MARK: _ProcessMark(owner.gate if POSIX else None)}
+    return original(name) | {scope.MARK: _OnArrival(_mark_process, owner.gate if POSIX else None)}
 
 
 def _marked(variables: Any) -> dict[Any, Any]:

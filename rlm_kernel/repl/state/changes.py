@@ -13,7 +13,7 @@ from .edits import Checkpoint, Edit, Watch, any_edited, users_names
 from .effects import Effects
 from .outside import Resource, plan_rollback
 from .recorder import RANDOM, Recorder
-from .states import State, TooLarge
+from .states import TooLarge
 
 
 class Changes:
@@ -52,9 +52,6 @@ class Changes:
         # Once its copies are gone, the variables that it changed in place.
         self.freed: set[str] | None = None
         self._recorder: Recorder | None = None
-        # Of a stopped run: its copies from the start, and the user's variables that it only read.
-        self._copies: dict[str, list[State]] = {}
-        self._read_only_inputs: list[str] = []
         self._start = Checkpoint({})  # What a resume knows of the run's start beyond today's variables.
         made.hand_over_edited(namespace)
 
@@ -74,9 +71,9 @@ class Changes:
         to_restore, _ = plan_rollback(self.outside(whole_run=whole_run))
         for resource in to_restore:
             resource.put_back()
-        reached_by_tools = (self.effects if whole_run else self.stopped_block_effects).reached_by_tools
-        for edit in reversed((self.edits if whole_run else self.stopped_block_edits).values()):
-            edit.before = [state for state in edit.before if id(state.subject) not in reached_by_tools]
+        edits, effects = self._of(whole_run)
+        for edit in reversed(edits.values()):
+            edit.before = [each for each in edit.before if id(each.subject) not in effects.reached_by_tools]
             edit.revert(self.namespace)
         if whole_run:
             self.edits, self.users_edits, self.cells_done = {}, [], self.cells_before
@@ -86,9 +83,14 @@ class Changes:
         if self.earlier:
             self.earlier.is_superseded = True
 
+    def _of(self, whole_run: bool) -> tuple[dict[str, Edit], Effects]:
+        if whole_run:
+            return self.edits, self.effects
+        return self.stopped_block_edits, self.stopped_block_effects
+
     def outside(self, *, whole_run: bool) -> list[Resource]:
         """What the run, or its stopped block, changed outside its variables."""
-        effects = self.effects if whole_run else self.stopped_block_effects
+        _, effects = self._of(whole_run)
         return [each for each in effects.resources.values() if each.before != each.left]
 
     def _at_start(self) -> Checkpoint:
@@ -97,8 +99,8 @@ class Changes:
         bindings = {edit.name: edit.new for edit in self.stopped_block_edits.values() if edit.rebound}
         bindings |= {edit.name: edit.old for edit in self.edits.values() if edit.rebound}
         start = Checkpoint(bindings)
-        for name, states in self._copies.items():
-            start.states[name] = {id(state.subject): state for state in states if not state.has_changed()}
+        for name, states in self._start.states.items():
+            start.states[name] = {key: state for key, state in states.items() if not state.has_changed()}
         for edit in self.edits.values():
             changed = {id(state.subject): state for state in (*edit.before, *edit.lost)}
             start.states[edit.name] = start.states.get(edit.name, {}) | changed
@@ -119,14 +121,13 @@ class Changes:
             self.stopped_block_effects.end()
             self.folder = self.stopped_block_effects.folder
             self.cells_done -= 1
-        users = self._find_users_edits(recorder, run, self._watch(recorder))
+        self._find_users_edits(recorder, run, self._watch(recorder))
         for edit in self.edits.values():
             if edit.before or edit.beyond_undo:
                 names = (name for name in edit.aliases if name[0] != "_" and name in recorder.variables)
                 run.objects.edited = run.objects.edited | {name: recorder.variables[name] for name in names}
         if run.objects.stored is None:
-            self._copies = {name: list(states.values()) for name, states in recorder.start.states.items()}
-            self._read_only_inputs = [name for name in users if name not in self.edits]
+            self._start = Checkpoint({}, recorder.start.states)
             watched = [*self.edits.values(), *self.stopped_block_edits.values()]
         else:
             self._drop_what_only_a_resume_needs()
@@ -137,7 +138,6 @@ class Changes:
 
     def _drop_what_only_a_resume_needs(self) -> None:
         """Undo needs the edits to the user's variables. A replay needs those made in place to older objects."""
-        self._copies = {}
         for name, edit in list(self.edits.items()):
             existed = edit.old is not UNSET or edit.is_reached_through_code
             if edit not in self.users_edits and not (existed and (edit.before or edit.lost)):
@@ -162,8 +162,7 @@ class Changes:
                 found.append(name)
         return list(dict.fromkeys(found))
 
-    def _find_users_edits(self, recorder: Recorder, run: RunSpan, watches: dict[str, Watch]) -> list[str]:
-        """Find which edits are to the user's variables, and give those variables' names."""
+    def _find_users_edits(self, recorder: Recorder, run: RunSpan, watches: dict[str, Watch]) -> None:
         before = recorder.start.bindings
         # A resume cannot tell this anew, as the attempt before it has given those variables other values.
         earlier = {*made.by_runs(self.namespace, before), *self._made_by_earlier_runs}
@@ -178,7 +177,6 @@ class Changes:
         if self.shared:
             names = (*earlier, *(edit.name for edit in new))
             made.note(self.namespace, names, watches, run)
-        return users
 
     def _is_users(self, name: str, made_by_runs: set[str]) -> bool:
         if name == "context":
@@ -194,14 +192,9 @@ class Changes:
         self.freed = {name for edit in changed for name in edit.aliases}
         self.is_superseded, self.undo_was_tried = True, not self.has_something_to_undo()
         self.left = dict.fromkeys(self.left)
-        self.namespace, self.edits, self.stopped_block_edits, self.users_edits, self._copies = (
-            {},
-            {},
-            {},
-            [],
-            {},
-        )
-        self.stopped_block_effects, self.effects.reached_by_tools = Effects(), {}
+        self.namespace, self._start = {}, Checkpoint({})
+        self.edits, self.users_edits, self.effects.reached_by_tools = {}, [], {}
+        self.stopped_block_edits, self.stopped_block_effects = {}, Effects()
         for resource in self.effects.resources.values():
             resource.free()
 
@@ -250,11 +243,7 @@ class Changes:
 
     def shared_with_tools(self, *, whole_run: bool) -> dict[str, str]:
         """The variables that either a tool or the code itself has changed, so that it is unsafe to put them back."""
-        edits, effects = (
-            (self.edits, self.effects)
-            if whole_run
-            else (self.stopped_block_edits, self.stopped_block_effects)
-        )
+        edits, effects = self._of(whole_run)
         found = {}
         for edit in edits.values():
             keys: set[int | str] = {id(state.subject) for state in edit.before}
@@ -271,5 +260,6 @@ class Changes:
         return users_names(edit for edit in edits if not edit.is_as_left(self.namespace))
 
     def edited_inputs(self) -> list[str]:
-        """The user's variables that the run only read, and that have been changed in place since."""
-        return [name for name in self._read_only_inputs if any_edited(self._copies.get(name, ()))]
+        """The variables that a stopped run only read, and that have been changed in place since."""
+        only_read = (name for name in self._start.states if name in self.left and name not in self.edits)
+        return [name for name in only_read if any_edited(self._start.states[name].values())]

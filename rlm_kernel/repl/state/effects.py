@@ -38,6 +38,7 @@ class Effects:
         self.room = snapshot.LIMIT  # For copies of files.
         # What its tools lead to: objects by id, and the variables that they rebind. Each with the tool's name.
         self.reached_by_tools: dict[int | str, tuple[str, Any]] = {}
+        self.block: Effects | None = None  # While a run is under way, its latest block's.
 
     def note(self, attempt: Attempt) -> None:
         verb, top = attempt.verb, attempt.target
@@ -62,6 +63,8 @@ class Effects:
         """Copy a user's file before model code changes it. A database cannot be put back under its connections."""
         if attempt.verb == "write to the database":
             return
+        if self.block:  # It does not hear what other processes do, though they too come for consent.
+            self.block.keep_users_file(attempt)
         for path in paths_under(attempt.target):
             if (earlier := self.resources.get((File, path))) and not earlier.is_users:
                 del self.resources[File, path]  # The run made it, and the user has edited it since.
@@ -100,6 +103,7 @@ class Effects:
         return {os.path.join(".", f.name.removeprefix(self.folder + os.sep)): f.before for f in read}
 
     def end(self) -> None:
+        self.block = None
         for each in list(self.resources.values()):
             each.left = each.now()
 

@@ -51,6 +51,7 @@ class Recorder:
     def begin_block(self, variables: dict[str, Any]) -> None:
         self.see(variables)
         self.block, self.block_effects, self.blocks = Checkpoint(variables), Effects(), self.blocks + 1
+        self.effects.block = self.block_effects
         self.first_read, self._rebound_by_tools = [], set()
 
     def see(self, variables: dict[str, Any]) -> None:

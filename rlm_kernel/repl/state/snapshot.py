@@ -63,7 +63,7 @@ class Snapshot:
         self.mentions = set(mentions)  # It grows by the names in the functions that are found.
         self.uses: set[str] = set()  # The variables of the namespace that those functions read,
         self.rebinds: set[str] = set()  # and those that they bind.
-        self._kinds: dict[type, type[State] | None] = {}
+        self._state_class: Any = functools.cache(_state_class)
 
     def add(self, name: str, value: Any, room: int | None = None) -> dict[int, State]:
         """Copy what `value` leads to, if that fits in `room`."""
@@ -101,9 +101,7 @@ class Snapshot:
 
     def _kind(self, subject: Any) -> type[State] | None:
         """The class of state that fits an object. None if it has no state of its own."""
-        if type(subject) not in self._kinds:
-            self._kinds[type(subject)] = _state_class(type(subject))
-        found = self._kinds[type(subject)]
+        found: type[State] | None = self._state_class(type(subject))
         if found is states.Attributes and isinstance(subject, type | types.FunctionType):
             return found if self._namespace is not None and _is_own_code(subject) else None
         if found is states.Array and not subject.flags.writeable:
@@ -133,7 +131,7 @@ class Snapshot:
             yield from _globals(vars(subject), self.mentions)
         elif isinstance(subject, types.FunctionType):
             yield getattr(subject, "__wrapped__", None)
-        elif self._kinds[type(subject)] is states.Attributes and _is_own_code(subject):
+        elif self._state_class(type(subject)) is states.Attributes and _is_own_code(subject):
             yield subject.__bases__ if isinstance(subject, type) else type(subject)
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 import operator
 import pickle
-import random
 import sys
 import weakref
 from collections import deque
@@ -28,7 +27,7 @@ RAW_ACCESS = frozenset({"array", "values", "_values", "to_numpy", "asarray", "as
 class State:
     """One object as it was. `restore` changes the object itself, so every reference to it sees that."""
 
-    __slots__ = ("saved", "subject")
+    __slots__ = ("saved", "subject")  # Also in the kinds of which a snapshot may have a million.
 
     def __init__(self, subject: Any) -> None:
         self.subject, self.saved = subject, self.read(subject)
@@ -92,8 +91,6 @@ class Items(State):
 class Members(Items):
     """A set, whose order is no part of its state."""
 
-    __slots__ = ()
-
     def _differs(self) -> bool:
         return len(self.saved) != len(self.subject) or not self.subject.issuperset(self.saved)
 
@@ -143,24 +140,13 @@ class Attributes(Entries):
             base.__setattr__(self.subject, name, item)
 
 
-class Closure(Items):
+class Closure(Attributes):
     """A variable that a nested function can rebind."""
 
-    __slots__ = ()
-
     def read(self, subject: CellType) -> Any:
-        with suppress(ValueError):
-            return [subject.cell_contents]
-        return []
-
-    def _differs(self) -> bool:
-        return not _identical(self.saved, self.read(self.subject))
-
-    def restore(self) -> None:
-        if self.saved:
-            self.subject.cell_contents = self.saved[0]
-        else:
-            del self.subject.cell_contents
+        with suppress(ValueError):  # It is unbound.
+            return {"cell_contents": subject.cell_contents}
+        return {}
 
 
 class Global:
@@ -176,26 +162,22 @@ class Global:
         return cls._known.setdefault((id(module_globals), name), cls(module_globals, name))
 
 
-class Binding(Closure):
+class Binding(Entries):
     """What a `Global` is bound to. A module counts as nothing, since a second import would not bind it again."""
 
-    __slots__ = ()
-
-    def read(self, subject: Any) -> Any:
-        found = [subject.module_globals[subject.name]] if subject.name in subject.module_globals else []
-        return [value for value in found if not isinstance(value, ModuleType)]
+    def read(self, subject: Global) -> Any:
+        variables, name = subject.module_globals, subject.name
+        is_bound = name in variables and not isinstance(variables[name], ModuleType)
+        return {name: variables[name]} if is_bound else {}
 
     def restore(self) -> None:
-        if self.saved:
-            self.subject.module_globals[self.subject.name] = self.saved[0]
-        else:
+        self.subject.module_globals.update(self.saved)
+        if not self.saved:
             self.subject.module_globals.pop(self.subject.name, None)
 
 
 class Bytes(State):
     """A bytearray or an `array.array`."""
-
-    __slots__ = ()
 
     def read(self, subject: Any) -> Any:
         return subject[:]
@@ -209,8 +191,6 @@ class Bytes(State):
 
 class Array(State):
     """A NumPy array."""
-
-    __slots__ = ("dtype",)
 
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
@@ -249,8 +229,6 @@ class Array(State):
 
 class Pandas(State):
     """A DataFrame or a Series. Where pandas copies on write, a state shares its data and costs nothing."""
-
-    __slots__ = ("attrs", "labels", "shares")
 
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
@@ -339,8 +317,6 @@ def object_columns(table: Any) -> dict[int, Any]:
 class Polars(State):
     """A polars DataFrame or Series, whose clones share their data until one is written to."""
 
-    __slots__ = ()
-
     def read(self, subject: Any) -> Any:
         return subject.clone()
 
@@ -357,31 +333,19 @@ class Polars(State):
 class Randomness(State):
     """A random number generator of Python's or NumPy's."""
 
-    __slots__ = ()
-
     def read(self, subject: Any) -> Any:
-        if isinstance(subject, random.Random):
-            return subject.getstate()
-        return (
-            subject.get_state(legacy=False) if hasattr(subject, "get_state") else subject.bit_generator.state
-        )
+        return getattr(subject, "bit_generator", subject).__getstate__()
 
     def _differs(self) -> bool:
         return pickle.dumps(self.saved) != pickle.dumps(self.read(self.subject))
 
     def restore(self) -> None:
-        if isinstance(self.subject, random.Random):
-            self.subject.setstate(self.saved)
-        elif hasattr(self.subject, "set_state"):
-            self.subject.set_state(self.saved)
-        else:
-            self.subject.bit_generator.state = self.saved
+        getattr(self.subject, "bit_generator", self.subject).__setstate__(self.saved)
 
 
 class Uncopied(State):
     """An object that cannot be put back. A checksum of its pickle may still show that it has not changed."""
 
-    __slots__ = ()
     memoize = True
 
     @staticmethod
@@ -394,10 +358,9 @@ class Uncopied(State):
     @property
     def shows_edits(self) -> bool:
         kind = type(self.subject)
+        # A groupby or a window holds no data of its own, and fills its caches when it is read.
         if kind.__module__.startswith("pandas") and not hasattr(kind, "__setitem__"):
-            return (
-                False  # A groupby or a window holds no data of its own, and fills its caches when it is read.
-            )
+            return False
         # A connection or a generator has no checksum.
         return self.saved is not None or isinstance(self, TooLarge)
 
@@ -417,7 +380,6 @@ class Uncopied(State):
 class TooLarge(Uncopied):
     """An object that would take a snapshot past its limit."""
 
-    __slots__ = ()
     memoize = False  # A memo would take as much memory as the copy that was avoided.
 
     @property
