@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import ConfigError
-from ..support.masking import LONGEST, mask
+from ..support.masking import LONGEST, end_of
 from ..support.text import head, plural
 from .documents import excel, pdf, word
 from .documents.remarks import Reading, tell
@@ -164,4 +164,4 @@ def _sample(path: Path) -> str | None:
         end = file.read(2 * _SAMPLE_BYTES + LONGEST)  # All the rest, but with a limit in case the file grows.
     decoder = codecs.getincrementaldecoder(encoding)("replace")  # It keeps the byte order for the end.
     first, last = decoder.decode(start), decoder.decode(end)
-    return f"Encoding of this sample: {encoding}\nIt starts: {head(first, 500)!r}\nIt ends: {mask(last)[-200:]!r}"
+    return f"Encoding of this sample: {encoding}\nIt starts: {head(first, 500)!r}\nIt ends: {end_of(last, 200)!r}"

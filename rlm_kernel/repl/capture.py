@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from .. import values
-from ..support.masking import LONGEST, mask
+from ..support.masking import LONGEST, end_of, mask, start_of
 from ..support.text import clip, encodable, gap, head
 from ..trace.events import TABLE, Output
 from .frames import CELL_PREFIX, OURS
@@ -153,9 +153,10 @@ def inert(bundle: Mapping[str, Any], limit: int) -> dict[str, Any]:
 def bundle_of(value: Any, limit: int, formatter: Callable[..., Any]) -> dict[str, Any]:
     """The MIME bundle that shows a value. `formatter` is IPython's."""
     if isinstance(value, str | bytes) and len(value) > limit:
-        half = limit // 2 + LONGEST  # A repr of the whole could double the memory in use.
-        start, end = (mask(repr(part)) for part in (value[:half], value[-half:]))
-        return {"text/plain": start[: limit // 3] + gap(len(value) - 2 * (limit // 3)) + end[-(limit // 3) :]}
+        third = limit // 3
+        read = third + LONGEST  # A repr of the whole could double the memory in use.
+        start, end = start_of(repr(value[:read]), third), end_of(repr(value[-read:]), third)
+        return {"text/plain": start + gap(len(value) - 2 * third) + end}
     if isinstance(value, values.loaded("matplotlib.figure", "Figure")):
         image = io.BytesIO()
         value.savefig(image, format="png", bbox_inches="tight")

@@ -172,6 +172,18 @@ def mask(text: str) -> str:
     return text
 
 
+def start_of(text: str, size: int) -> str:
+    """At most `size` characters, masked. What is read past them may end in half a key, and is never shown."""
+    read = text[: size + LONGEST]
+    return (mask(read)[:-LONGEST] if len(read) == size + LONGEST else mask(read))[:size]
+
+
+def end_of(text: str, size: int) -> str:
+    """As `start_of`, from the other end."""
+    read = text[-size - LONGEST :]
+    return (mask(read)[LONGEST:] if len(read) == size + LONGEST else mask(read))[-size:]
+
+
 def mask_json(value: Any) -> Any:
     if isinstance(value, str):
         return mask(value)

@@ -6,12 +6,12 @@ import hashlib
 import json
 import re
 
-from .masking import LONGEST, mask
+from .masking import LONGEST, end_of, mask, start_of
 
 
 def head(text: str, limit: int) -> str:
     """The start of `text`, with keys masked."""
-    start = mask(text[: limit + LONGEST])
+    start = start_of(text, limit + 1)
     return start if len(start) <= limit and len(text) <= limit + LONGEST else start[:limit] + "…"
 
 
@@ -24,11 +24,7 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return mask(text)
     half = max(limit // 2, 1)
-    return (
-        mask(text[: half + LONGEST])[:half]
-        + gap(len(text) - 2 * half)
-        + mask(text[-half - LONGEST :])[-half:]
-    )
+    return start_of(text, half) + gap(len(text) - 2 * half) + end_of(text, half)
 
 
 def byte_length(text: str) -> int:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from ...errors import ConfigError
 from ...inputs.passage import page_at, place
-from ...support.masking import LONGEST, MASK, mask
+from ...support.masking import LONGEST, MASK, end_of, start_of
 from ...support.text import head
 from ...trace.events import StoredQuote
 from ..schemas import QUOTE_SCHEMA
@@ -140,8 +140,9 @@ def cut(text: str, start: int, end: int) -> Quote:
     quote, (offset, line, source) = Quote(text[start:end]), place(text)
     quote.start, quote.line, quote.source = offset + start, line + text.count("\n", 0, start), source
     quote.page = page_at(text, start)
-    before = "\n".join(mask(text[max(start - _AROUND - LONGEST, 0) : start]).split("\n")[-2:])
-    after = "\n".join(mask(text[end : end + _AROUND + LONGEST]).split("\n")[:2])
+    reach = _AROUND + 1 + LONGEST
+    before = "\n".join(end_of(text[max(start - reach, 0) : start], _AROUND + 1).split("\n")[-2:])
+    after = "\n".join(start_of(text[end : end + reach], _AROUND + 1).split("\n")[:2])
     quote.before = ("…" + before[-_AROUND:] if len(before) > _AROUND else before).lstrip("\n")
     quote.after = (after[:_AROUND] + "…" if len(after) > _AROUND else after).rstrip()
     return quote

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from ... import values
-from ...support.masking import LONGEST, mask
+from ...support.masking import end_of, mask
 from ...support.text import head, plural
 from .. import files
 from ..folder import Folder, Private
@@ -88,7 +89,7 @@ def _text(value: str, room: int) -> str:
         return f"{start}\nIt is {value.stand_in()}."
     if len(value) <= room // 2:
         return f"{start}\nAll of it: {mask(value)!r}"
-    end = mask(value[-room // 6 - LONGEST :])[-room // 6 :]
+    end = end_of(value, math.ceil(room / 6))
     return f"{start}\nIt starts: {head(value, room // 3)!r}\nIt ends: {end!r}"
 
 
