@@ -231,9 +231,11 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     What was set for one sub-model is not used for one that is reached another way, or for the model. Nor does
     the key that was set with one model go to another provider's server.
     """
-    if _leaves_its_provider(below, below | above):
-        below = {name: value for name, value in below.items() if name != "api_key"}
-    old, new, model = below.get("sub_model"), above.get("sub_model"), (below | above).get("model")
+    merged = below | above
+    keys = ["api_key"] if merged.get("sub_model") or merged.get("sub_api_base") else _KEYS
+    if any(map(below.get, keys)) and _leaves_its_provider(below, merged):
+        below = {name: value for name, value in below.items() if name not in keys}
+    old, new, model = below.get("sub_model"), above.get("sub_model"), merged.get("model")
     is_replaced = old is not None and "sub_model" in above and new != old
     if is_replaced and (prefix(new) != prefix(old) or new == model):
         below = {name: value for name, value in below.items() if name not in OF_THE_SUB_MODEL}
@@ -241,7 +243,7 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 
 def _leaves_its_provider(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether both the provider and the server change. A name such as gpt-4o does not say what its provider is."""
+    """Whether both the provider and the server change."""
     models = [old.get("model"), new.get("model")]
     if None in models or prefix(models[0]) == prefix(models[1]):
         return False
@@ -249,7 +251,16 @@ def _leaves_its_provider(old: dict[str, Any], new: dict[str, Any]) -> bool:
     hosts = {(each.get("api_base") or "//").split("/")[2] for each in (old, new)}
     if hosts != {""}:
         return len(hosts) > 1
-    return all(isinstance(model, str) and "/" in model for model in models)
+    return len(set(map(_provider, models)) - {None}) > 1
+
+
+def _provider(model: Any) -> object:
+    """Who would get this model's key. Only litellm knows that of a name such as gpt-4o."""
+    if not isinstance(model, str) or "/" in model or model == "local":
+        return prefix(model)
+    from .models.litellm import provider_of
+
+    return provider_of(model)
 
 
 def prefix(model: str | Model | None) -> object:

@@ -48,6 +48,12 @@ _ONE_ATTEMPT = {"num_retries": 0, "max_retries": 0, "timeout": 86_400}
 _refused_redirects: ContextVar[list[Fault]] = ContextVar("refused_redirects")  # Set during a call of ours.
 
 
+def provider_of(name: str) -> str | None:
+    with suppress(litellm.BadRequestError):
+        return str(litellm.get_llm_provider(name)[1])
+    return None
+
+
 def _guard_redirects(client: Any) -> None:
     """litellm's many HTTP clients follow any redirect with the key, and it has no setting that reaches them all."""
     build = client._build_redirect_request

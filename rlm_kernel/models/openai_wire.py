@@ -10,10 +10,10 @@ from typing import Any
 
 from ..inputs.images import marks
 from ..inputs.images.store import format_of
-from ..records.estimate import tokens
 from ..support.text import head
 from . import faults, rate_limits
 from .model import UNSTATED, Fault, ModelInfo, OnText, Reply, Request
+from .tokens import tokens
 
 # The providers' words for why a reply ended, in lower case. Any other one is an early end.
 _FINISH = {

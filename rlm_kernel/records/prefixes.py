@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from ..models.model import PromptCache
-from .estimate import tokens
+from ..models.tokens import tokens
 
 _LIFETIME = 300  # Seconds. That of Claude's cache, which is the shortest.
 _MOST_REMEMBERED = 1000

@@ -10,7 +10,7 @@ from provider_errors import GeminiErrors, OllamaErrors, OpenRouterErrors
 from helpers import by_record
 from loopback import Say, Status, repl
 from rlm_kernel import CallError, ConfigError, llm, llm_batch, llm_map, rlm
-from rlm_kernel.records.estimate import tokens
+from rlm_kernel.models.tokens import tokens
 
 TEXTS = {
     "Russian": "Я заказал новую карту две недели назад, но она до сих пор не пришла. Подскажите, что мне делать? ",

@@ -121,8 +121,19 @@ def test_a_key_for_a_providers_own_server_reaches_no_other(other):
         ("groq/a", "groq/b", True),
         ("gpt-4o", "gpt-4o-mini", True),
         ("gpt-4o", "openai/gpt-4o", True),
+        ("gpt-4o", "o3", True),
+        ("gpt-4o", "local", False),
+        ("gpt-4o", "claude-haiku-4-5", False),
+        ("gpt-4o", "anthropic/claude-haiku-4-5", False),
+        ("anthropic/claude-haiku-4-5", "gpt-4o", False),
     ],
 )
 def test_a_key_stays_with_the_provider_that_it_was_set_for(old, new, is_kept):
-    rlm.configure(model=old, api_key="sk-mine")
-    assert bool(rlm.configure(model=new)["api_key"]) is is_kept
+    rlm.configure(model=old, api_key="sk-mine", sub_api_key="sk-also-mine")
+    now = rlm.configure(model=new)
+    assert (bool(now["api_key"]), bool(now["sub_api_key"])) == (is_kept, is_kept)
+
+
+def test_a_sub_models_key_stays_when_only_the_model_moves():
+    rlm.configure(model="openai/a", sub_model="groq/b", sub_api_key="sk-mine")
+    assert rlm.configure(model="anthropic/c")["sub_api_key"]
