@@ -34,6 +34,12 @@ def pytest_configure(config):
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Quick tests often wait, so they get a spare worker. At full size, a model or a browser uses every core."""
+    return 2 if FULL_SIZE else min(os.cpu_count() or 1, 7) + 1
+
+
 def _spread(cases, count):
     """So many cases, evenly spaced from the first to the last. In a grid, those two differ in every parameter."""
     step = (len(cases) - 1) / max(count - 1, 1)
