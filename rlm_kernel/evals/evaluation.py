@@ -95,10 +95,13 @@ def evaluate(
         for text in (models[0].reason, models[1].reason, suite.caveat, f"Results go to {path}"):
             say(text)
         if queue.pending():
+            if scheduler is None:
+                for model in models:
+                    say(model.open().info.notice)  # Importing litellm is only safe on this thread.
             count, now = len(chosen), time.time()
             plan = Plan(tasks=count, strategies=names, revision=suite.revision, version=__version__, time=now)
             writer.append(plan)
-            _work(queue, models, scheduler, parallel)
+            _work(queue, scheduler, parallel)
     if left := queue.pending():
         why = total_budget.refusal or "A worker lost touch with this process."
         more = " with a larger budget" if total_budget.refusal else ""
@@ -108,11 +111,9 @@ def evaluate(
     return results
 
 
-def _work(queue: TaskQueue, models: Iterable[select.Choice], scheduler: Any, parallel: int | None) -> None:
+def _work(queue: TaskQueue, scheduler: Any, parallel: int | None) -> None:
     """Do the runs in this process, or on the cluster."""
     if scheduler is None:
-        for model in models:
-            queue.say(model.open().info.notice)  # Importing litellm is only safe on this thread.
         queue.work(partial(perform, ask=queue.total_budget.ask), parallel or _PARALLEL)
     else:
         with connected(scheduler, queue.total_budget) as cluster:

@@ -39,6 +39,7 @@ class TaskQueue:
     total_budget: TotalBudget
     say: Callable[[str], None]
     running: dict[Future[Outcome], tuple[Task, str, Loaded]] = field(default_factory=dict)
+    _done: int = 0
 
     def pending(self) -> list[tuple[Task, str]]:
         """The tasks and strategies that have no result yet."""
@@ -47,6 +48,7 @@ class TaskQueue:
 
     def work(self, perform: Callable[[Job], Outcome], parallel: int) -> None:
         waiting, budget = deque(self.pending()), self.total_budget
+        self._done = len(self.wanted) - len(waiting)
         latest: tuple[Task, Loaded] | None = None
         try:
             while self.running or (waiting and not budget.refusal):
@@ -76,8 +78,6 @@ class TaskQueue:
         task, strategy, loaded = self.running.pop(future)
         outcome = future.result()
         if outcome.files and outcome.trace:
-            for name in outcome.files:
-                (outcome.trace / name).parent.mkdir(parents=True, exist_ok=True)
             self.say(store.receive(outcome.files, outcome.trace) or "")
         if outcome.cut_short:
             return
@@ -102,6 +102,7 @@ class TaskQueue:
             **facts,
         )
         self.writer.append(result)
+        self._done += 1
         self._show(result)
 
     def _show(self, result: Result) -> None:
@@ -110,7 +111,7 @@ class TaskQueue:
         results, total = self.writer.results, len(self.wanted)
         cause = f" ({result.cause})" if result.cause else ""
         self.say(
-            f"[{total - len(self.pending())}/{total}] {result.task} {result.strategy}: {result.score:.2f}{cause} | "
+            f"[{self._done}/{total}] {result.task} {result.strategy}: {result.score:.2f}{cause} | "
             f"mean {results.scores[result.strategy]:.3f}, cost {money(results.cost)}"
         )
 

@@ -102,9 +102,8 @@ def load(task: Task) -> Loaded:
     else:
         whole = values.as_text(context)  # As text, since a fingerprint only samples a collection.
         length = len(whole)
-    scorer = (
-        [] if task.scorer == "auto" else [scorers.name_of(task.scorer)]
-    )  # So a resume cannot mix two scorers.
+    # So that a resume cannot mix two scorers.
+    scorer = [] if task.scorer == "auto" else [scorers.name_of(task.scorer)]
     hashed = digest(task.query, fingerprint(whole), values.jsonable(task.answer), *scorer)
     return Loaded(context, length if task.length is None else task.length, hashed)
 

@@ -57,6 +57,7 @@ class LabelRunner(MapRunner):
                 iter(store.find(self._about_packs, ["size"]).values), (packing.MOST, 0)
             )
         self._distills = bool(request.distill)
+        self._planned: list[Sequence[int]] = []  # For all that is not reused, whether or not it is sent.
 
     @property
     def _needs_small_packs(self) -> bool:

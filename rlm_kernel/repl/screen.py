@@ -1,7 +1,7 @@
-"""Applies carriage returns and cursor movements to a block's latest text, so that a progress bar is kept once.
+"""Applies carriage returns and cursor movements to a block's latest lines, so that a progress bar is kept once.
 
 It differs from a terminal in two ways, so that no line is a blend of two texts: each stream has a cursor of
-its own, and what is written at the cursor replaces all that followed it.
+its own, and writing in a line ends it there.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 Piece = tuple[str, Any, int]  # A stream's name and text, or an output type and its data; then its size.
 
-_HEIGHT = 100  # Lines that the cursor can go up at once.
-_REACH = 2**14  # Characters that can still be redrawn.
-_CHUNK = 2**16  # Characters that are read at a time.
+_HEIGHT = 100  # Lines that the cursor can reach.
+_WIDTH = 2000  # The longest line that is waited for as a progress bar.
+_CHUNK = 2**16  # Characters that are read at a time, and the most that stay on the screen.
 _CONTROL = re.compile(r"(\r(?!\n)|\x08|\x1b\[[0-9;?]{0,64}[A-Za-z])")
 _UNFINISHED = re.compile(r"(?:\r|\x1b(?:\[[0-9;?]{0,64})?)\Z")
 _PLAIN_RETURN = "\ufdd0"  # Stands for a "\r" that is data. Unicode reserves it for such use inside a program.
@@ -28,81 +29,45 @@ def as_printed(text: str) -> str:
     return text if text.startswith(("\r", "\b", "\x1b")) else text.replace("\r", _PLAIN_RETURN)
 
 
-class _Stream:
-    """The text of one stream that can still be redrawn, and the cursor's place in it."""
+@dataclass(eq=False, slots=True)
+class _Line:
+    name: str
+    text: str = ""
+    end: str = ""
+    redrawn: bool = False
+    display: Piece | None = None
 
-    def __init__(self) -> None:
-        self.text = ""
-        self._cursor = 0
-        self._in_bar = False  # Whether the cursor has moved back since it last began a line.
-        self._unfinished = ""  # The start of a control sequence, or a "\r" that "\n" may follow.
+    def piece(self) -> Piece:
+        text = (self.text.rstrip(" ") if self.redrawn else self.text) + self.end  # Bars erase with spaces.
+        return self.display or (self.name, text.replace(_PLAIN_RETURN, "\r"), len(text))
 
-    def write(self, text: str) -> None:
-        text = self._unfinished + text
-        self._unfinished = found[0] if (found := _UNFINISHED.search(text[-70:])) else ""
-        text = text.removesuffix(self._unfinished)
-        parts = _CONTROL.split(text) if any(char in text for char in "\r\b\x1b") else [text]
-        for at, part in enumerate(parts):
-            if at % 2:
-                self._apply(part)
-            elif part:
-                self._print(part)
 
-    def visible(self) -> str:
-        return self.text.rstrip(" ") if self._in_bar else self.text  # Bars erase with spaces.
+@dataclass
+class _Cursor:
+    """A stream's lines and its place in them. `row` is one past the last line until the next is written."""
 
-    def bar_start(self) -> int:
-        """Where the line that is being redrawn starts, or the end of the text if there is none."""
-        return self._line_start() if self._in_bar or self._unfinished else len(self.text)
+    lines: list[_Line] = field(default_factory=list)
+    row: int = 0
+    column: int = 0
+    unfinished: str = ""  # The start of a control sequence, or a "\r" that "\n" may follow.
 
-    def scroll(self, count: int) -> str:
-        """Put the first `count` characters out of reach, and give them."""
-        gone, self.text, self._cursor = self.text[:count], self.text[count:], max(self._cursor - count, 0)
-        return gone
+    @property
+    def line(self) -> _Line | None:
+        return self.lines[self.row] if self.row < len(self.lines) else None
 
-    def _line_start(self) -> int:
-        return self.text.rfind("\n", 0, self._cursor) + 1
-
-    def _print(self, text: str) -> None:
-        line, newline, rest = text.partition("\n")
-        if line in ("", "\r"):  # To leave a line does not erase it.
-            line = self.text[self._cursor :].partition("\n")[0] + line
-        self.text = self.text[: self._cursor] + line
-        if newline:
-            self.text, self._in_bar = self.visible() + newline + rest, False
-        self._cursor = len(self.text)
-
-    def _apply(self, control: str) -> None:
-        """Move or erase as progress bars do. Colours and all other sequences are dropped."""
-        count = int(control[2:-1]) if control[2:-1].isdigit() else 0
-        match control[-1]:
-            case "\r":
-                self._go(self._line_start())
-            case "\b":
-                self._go(max(self._cursor - 1, self._line_start()))
-            case "A":
-                for _ in range(min(count or 1, _HEIGHT)):
-                    self._go(max(self._line_start() - 1, 0))
-                self._go(self._line_start())
-            case "K":
-                if count:
-                    self._go(self._line_start())
-                self.text = self.text[: self._cursor]
-
-    def _go(self, place: int) -> None:
-        self._cursor, self._in_bar = place, True
+    def go(self, row: int, column: int) -> None:
+        self.row, self.column = max(row, len(self.lines) - _HEIGHT, 0), max(column, 0)
+        if line := self.line:
+            line.redrawn = True
 
 
 class Screen:
-    """The latest output, which can still be redrawn. What goes out of reach is passed to `keep`, in order.
-
-    When other output comes, only a stream's progress bar stays, and so is seen after that output.
-    """
+    """The latest lines of output, which can still be redrawn. What scrolls out of reach goes to `keep`, in order."""
 
     def __init__(self, keep: Callable[[Piece], None]) -> None:
         self._keep = keep
-        self._streams: defaultdict[str, _Stream] = defaultdict(_Stream)
-        self._latest = "stdout"  # The stream that was written to last.
+        self._lines: list[_Line] = []
+        self._cursors: defaultdict[str, _Cursor] = defaultdict(_Cursor)
         self._unread: list[tuple[str, str]] = []  # Reading many small writes at once is much faster.
         self._unread_size = 0
 
@@ -118,27 +83,85 @@ class Screen:
 
     def show(self, display: Piece) -> None:
         self._catch_up()
-        self._scroll(self._streams[self._latest].bar_start())
-        self._keep(display)
+        self._lines.append(_Line(display[0], display=display))
 
     def visible(self) -> list[Piece]:
         self._catch_up()
-        names = dict.fromkeys([self._latest, *self._streams])
-        return [_piece(name, text) for name in names if (text := self._streams[name].visible())]
+        return [line.piece() for line in self._lines]
 
     def _catch_up(self) -> None:
         unread, self._unread, self._unread_size = self._unread, [], 0
         for name, writes in groupby(unread, itemgetter(0)):
-            if name != self._latest:
-                self._scroll(self._streams[self._latest].bar_start())
-            self._latest, stream = name, self._streams[name]
-            stream.write("".join(map(itemgetter(1), writes)))
-            self._scroll(len(stream.text) - _REACH)
+            cursor = self._cursors[name]
+            text = cursor.unfinished + "".join(map(itemgetter(1), writes))
+            cursor.unfinished = found[0] if (found := _UNFINISHED.search(text[-70:])) else ""
+            text = text.removesuffix(cursor.unfinished)
+            parts = _CONTROL.split(text) if any(char in text for char in "\r\b\x1b") else [text]
+            for at, part in enumerate(parts):
+                if at % 2:
+                    _apply_control(cursor, part)
+                elif part:
+                    self._print(name, cursor, part)
+        self._scroll()
 
-    def _scroll(self, count: int) -> None:
-        if count > 0:
-            self._keep(_piece(self._latest, self._streams[self._latest].scroll(count)))
+    def _print(self, name: str, cursor: _Cursor, text: str) -> None:
+        # Lines that would scroll out of reach at once stay in one piece.
+        *whole, last = (
+            text.rsplit("\n", _HEIGHT + 1) if cursor.row + 1 >= len(cursor.lines) else text.split("\n")
+        )
+        for part in whole:
+            line = self._put(name, cursor, part.removesuffix("\r"))
+            line.end = "\r\n" if part.endswith("\r") else "\n"
+            cursor.row, cursor.column = cursor.row + 1, 0
+        if last:
+            self._put(name, cursor, last)
+
+    def _put(self, name: str, cursor: _Cursor, text: str) -> _Line:
+        line = cursor.line
+        if line and not (line.redrawn or line.end) and line is not self._lines[-1]:
+            # Other output came in the middle of a plain line, and keeps its place.
+            line, cursor.row, cursor.column = None, len(cursor.lines), 0
+        if line is None:
+            line = _Line(name)
+            cursor.lines.append(line)
+            self._lines.append(line)
+        if text:
+            line.text = line.text[: cursor.column].ljust(cursor.column) + text
+            cursor.column = len(line.text)
+        return line
+
+    def _scroll(self) -> None:
+        staying, size = set(), 0
+        for line in reversed(self._lines[-_HEIGHT:]):
+            if (size := size + len(line.text)) > _CHUNK:
+                break
+            staying.add(line)
+        if len(staying) == len(self._lines):
+            return
+        for cursor in self._cursors.values():
+            if (here := cursor.line) and here.redrawn:  # A bar stays, however much the other stream prints.
+                staying.update(
+                    each for each in cursor.lines[cursor.row :][:_HEIGHT] if len(each.text) <= _WIDTH
+                )
+            if here and here not in staying:
+                cursor.column = 0
+            cursor.row = sum(each in staying for each in cursor.lines[: cursor.row])
+            cursor.lines = [each for each in cursor.lines if each in staying]
+        for line in self._lines:
+            if line not in staying:
+                self._keep(line.piece())
+        self._lines = [line for line in self._lines if line in staying]
 
 
-def _piece(name: str, text: str) -> Piece:
-    return name, text.replace(_PLAIN_RETURN, "\r"), len(text)
+def _apply_control(cursor: _Cursor, control: str) -> None:
+    """Move or erase as progress bars do. Colours and all other sequences are dropped."""
+    count = int(control[2:-1]) if control[2:-1].isdigit() else 0
+    match control[-1]:
+        case "\r":
+            cursor.go(cursor.row, 0)
+        case "\b":
+            cursor.go(cursor.row, cursor.column - 1)
+        case "A":
+            cursor.go(cursor.row - (count or 1), cursor.column)
+        case "K" if line := cursor.line:
+            line.text = "" if count else line.text[: cursor.column]

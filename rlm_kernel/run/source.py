@@ -1,7 +1,7 @@
 """Where a run's replies, cells and calls come from: made live, or taken from an earlier attempt.
 
-The loop, the caller, batches and the host ask a `Source` and never know which they have. This class is the
-live one. `RecordedLabels`, `RecordedCalls` and `RecordedTurns` override it for replay, resume, fork and follow-ups.
+The loop takes a `Source`'s recorded turns, if it has any, and the caller, batches and the host ask it for answers. This
+class is the live one. `RecordedLabels`, `RecordedCalls` and `RecordedTurns` override it for reruns and follow-ups.
 """
 
 from __future__ import annotations

@@ -70,6 +70,7 @@ def receive(files: dict[str, bytes], folder: Path) -> str | None:
     """Store a run's files that were written on another machine. Gives a notice as `write_notebook` does."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in files.keys() - {NOTEBOOK}:
+        (folder / name).parent.mkdir(exist_ok=True)
         with suppress(FileExistsError), (folder / name).open("xb") as file:
             file.write(files[name])
     if NOTEBOOK not in files:

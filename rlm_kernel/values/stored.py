@@ -65,7 +65,7 @@ def _taken_apart(value: Any, room: int) -> tuple[Any, list[Any]]:
         if _is_scalar(item):
             take(len(repr(item)))
             return item
-        if isinstance(item, list | dict) and len(path) <= _DEEPEST:
+        if isinstance(item, list | dict) and len(path) <= _DEEPEST and 2 * len(item) <= room:
             take(len(item))
             if isinstance(item, list):
                 return [convert(each, (*path, at)) for at, each in enumerate(item)]

@@ -88,4 +88,9 @@ def test_no_part_of_a_key_shows_where_a_flood_is_cut(monkeypatch, pad):
 
 def test_a_counter_is_seen_once_though_the_other_stream_comes_between():
     code = "import sys\nfor n in range(3): print(n, end='\\r'); print('row', file=sys.stderr)"
-    assert printed(code) == "row\nrow\nrow\n2"
+    assert printed(code).replace("row\n", "") == "2"
+
+
+def test_redrawing_an_upper_line_keeps_those_below_it():
+    code = r"print('working\nresult 1\nresult 2'); print('\x1b[3A\rdone\x1b[K\n\n'); print('end')"
+    assert printed(code).split("\n")[:4] == ["done", "result 1", "result 2", "end"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...support.text import plural
@@ -42,23 +42,25 @@ def read(path: Path) -> Reading:
 
 
 class _Sheet:
-    """The text of a sheet's cells. A row is kept as one string, since a list would take ten times the memory."""
+    """The text of a sheet's cells. A finished row is kept as one string, since a list would take ten times the memory."""
 
     def __init__(self, book: Workbook, attributes: dict[str, str]) -> None:
         self.title, self.is_visible = attributes["name"], attributes.get("state", "visible") == "visible"
         self.height = self._width = self.uncalculated = 0
         self._book, self._utils = book, book.openpyxl.utils
-        self._rows: dict[int, str] = {}
+        self._finished: dict[int, str] = {}
+        self._row_number, self._row = 0, [""]
         self._hidden_rows: list[int] = []
         self._hidden_columns: dict[str, None] = {}
         self._relations = book.package.relations(book.relations[relation_id(attributes)].target)
         self.has_drawings = any(each.kind == "drawing" for each in self._relations.values())
         for row, cells in book.rows(attributes, self._note):
-            self.uncalculated += sum(cell.kind == "f" for cell in cells.values())
-            self._put(row, ((column, _shown(cell)) for column, cell in cells.items()))
+            for column, cell in cells.items():
+                self.uncalculated += cell.kind == "f"
+                self._put(row, column, _shown(cell))
         for comment, text in book.texts_in(book.package.linked(self._relations, "comments"), "comment"):
-            row, column, shown = self._cell(comment["ref"])
-            self._put(row, [(column, f"{shown} [comment: {text.strip()}]".lstrip())])
+            place = self._place(comment["ref"])
+            self._put(*place, f"{self._get(*place)} [comment: {text.strip()}]".lstrip())
 
     def _note(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "row" and attributes.get("hidden") in TRUE:
@@ -67,38 +69,43 @@ class _Sheet:
             first, last = (self._utils.get_column_letter(int(attributes[end])) for end in ("min", "max"))
             self._hidden_columns[f"column {first}" if first == last else f"columns {first}-{last}"] = None
         elif tag == "hyperlink" and (link := self._relations.get(relation_id(attributes))):
-            row, column, shown = self._cell(attributes["ref"])
+            shown = self._get(*(place := self._place(attributes["ref"])))
             if not shown or shown not in link.target:
-                self._put(row, [(column, f"{shown} <{link.target}>" if shown else link.target)])
+                self._put(*place, f"{shown} <{link.target}>" if shown else link.target)
 
-    def _cell(self, reference: str) -> tuple[int, int, str]:
-        """The row, column and text of a cell, or of the first cell of a range."""
-        column, row, _, _ = (bound or 1 for bound in self._utils.range_boundaries(reference))
-        return row, column, "".join(self._row(row)[column - 1 : column])
+    def _place(self, reference: str) -> tuple[int, int]:
+        """The row and column of a cell, or of the first cell of a range."""
+        column, row, _, _ = self._utils.range_boundaries(reference)
+        return row or 1, column or 1
 
-    def _row(self, row: int) -> list[str]:
-        return self._rows.get(row, "").split("\0")
+    def _open_row(self, row: int) -> list[str]:
+        if row != self._row_number:
+            self._finished[self._row_number] = "\0".join(self._row)
+            self._row_number, self._row = row, self._finished.pop(row, "").split("\0")
+        return self._row
 
-    def _put(self, row: int, texts: Iterable[tuple[int, str]]) -> None:
-        """Set cells of a row, each given by its column."""
-        book, cells = self._book, self._row(row)
-        for column, text in texts:
-            if row > self.height or column > self._width:
-                book.cells -= self.height * self._width
-                self.height, self._width = max(row, self.height), max(column, self._width)
-                book.cells += self.height * self._width
-                check(book.package.path, book.cells, MOST_CELLS, "or more cells")
-            book.characters += len(text)
-            check_characters(book.package.path, book.characters)
-            cells += [""] * (column - len(cells))
-            cells[column - 1] = text
-        if any(cells):
-            self._rows[row] = "\0".join(cells)
+    def _get(self, row: int, column: int) -> str:
+        return "".join(self._open_row(row)[column - 1 : column])
+
+    def _put(self, row: int, column: int, text: str) -> None:
+        book = self._book
+        if row > self.height or column > self._width:
+            book.cells -= self.height * self._width
+            self.height, self._width = max(row, self.height), max(column, self._width)
+            book.cells += self.height * self._width
+            check(book.package.path, book.cells, MOST_CELLS, "or more cells")
+            check(book.package.path, row, 1_048_576, "rows or more")
+        book.characters += len(text)
+        check_characters(book.package.path, book.characters)
+        cells = self._open_row(row)
+        cells += [""] * (column - len(cells))
+        cells[column - 1] = text
 
     def rows(self) -> Iterator[list[str]]:
         """All rows, each as wide as the widest. They can be taken only once."""
+        self._open_row(-1)
         for row in range(1, self.height + 1):
-            cells = self._rows.pop(row, "").split("\0")
+            cells = self._finished.pop(row, "").split("\0")
             yield cells + [""] * (self._width - len(cells))
 
     def hidden(self) -> str:

@@ -27,7 +27,7 @@ RAW_ACCESS = frozenset({"array", "values", "_values", "to_numpy", "asarray", "as
 class State:
     """One object as it was. `restore` changes the object itself, so every reference to it sees that."""
 
-    __slots__ = ("saved", "subject")  # Also in the kinds of which a snapshot may have a million.
+    __slots__ = ("saved", "subject")  # A snapshot may have a million of these.
 
     def __init__(self, subject: Any) -> None:
         self.subject, self.saved = subject, self.read(subject)
@@ -90,6 +90,8 @@ class Items(State):
 
 class Members(Items):
     """A set, whose order is no part of its state."""
+
+    __slots__ = ()
 
     def _differs(self) -> bool:
         return len(self.saved) != len(self.subject) or not self.subject.issuperset(self.saved)

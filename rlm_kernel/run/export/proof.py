@@ -173,10 +173,8 @@ class _FromTheRecord(RecordedCalls):
 
     def find(self, placed: list[BatchSpan], job: Job, wanted: Wanted) -> Iterator[Found]:
         yield from super().find(placed, job, wanted)
-        known, left = (
-            self.outcomes(job.task),
-            {at: key for each in wanted.chunks() for key, at in each.items()},
-        )
+        known = self.outcomes(job.task)
+        left = {at: key for each in wanted.chunks() for key, at in each.items()}
         yield from grouped({at: known[key][-1] for at, key in left.items() if known.get(key)}, {})
         labelled = {label["record"] for labels in self._labels.values() for label in labels}
         if missing := [at for at in left if at in wanted and labelled.isdisjoint(job.items.keys([at]))]:

@@ -110,9 +110,8 @@ def _value(title: str, stored: ev.Value) -> str:
 
 
 def _used(totals: Totals) -> str:
-    tokens = "tokens unknown" if totals.tokens is None else format.tokens(totals)
     reused = f"; {totals.reused:,} reused at no cost" if totals.reused else ""
-    return f"{plural(totals.calls, 'call')}, {tokens}{reused}"
+    return f"{plural(totals.calls, 'call')}, {format.tokens(totals)}{reused}"
 
 
 def opening(iteration: Iteration, inline_reasoning: str) -> str:

@@ -38,9 +38,8 @@ class Recomputed:
 def outcome(run: RunSpan, *, live: bool) -> Html:
     """The answer, or why there is none."""
     if (stored := run.stored_value) is None:
-        way = join(
-            format.how_to_continue(run)
-        )  # Once the kernel is gone, the line at the top takes its place.
+        # Once the kernel is gone, the line at the top takes its place.
+        way = join(format.how_to_continue(run))
         said = spaced(clip(run.error or "", 4000), passing(way))
         return join(tag("p.no-answer", said) if said else None)
     if run.start.exports:

@@ -19,9 +19,8 @@ _SHOWN_APART = 4  # With more batches than this in a cell, those of one kind sha
 _UNDER_WAY = ("retrying", "running", "queued")
 _STATES = ("done", "reused", "failed", "mended", "stopped", "unfinished", *_UNDER_WAY)
 _CALL_CHARS = 200_000
-Marks = Mapping[
-    str, Callable[[str], list[TextRange]]
-]  # By a text's name, what finds the parts to mark in it.
+# By a text's name, what finds the parts to mark in it.
+Marks = Mapping[str, Callable[[str], list[TextRange]]]
 
 
 @dataclass
