@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 from ..records import keys, labels
@@ -180,6 +180,9 @@ class Audits:
         if table.start.sample and table.stored > table.start.sample:  # What was sampled first is random too.
             sampled = set(islice(table.in_order(), table.start.sample))
             candidates.append([slot for slot in walked if slot in sampled])
+        # A finished audit takes in no row that is unchecked, since the same audit() would never ask about it.
+        if 0 < size <= len(finished := list(takewhile(own.__contains__, walked))):
+            candidates = [finished]
         _, checks.sample = min(best_start(each, own) for each in candidates)
         return checks
 

@@ -89,8 +89,10 @@ class Parts:
         return floor + rest * (self.records - floor.sum()) / rest.sum()
 
     def trust(self, rates: Any, among: int) -> Any:
-        """By label, how far the checked records speak against these rates."""
-        rates, misses = require("numpy", "tables").asarray(rates), self.checked - self.hits
+        """By label, how far the checked records speak against these rates, as corrections have moved them."""
+        numpy, misses = require("numpy", "tables"), self.checked - self.hits
+        moved = numpy.clip(rates * self.unchecked, self.least, self.most) / numpy.maximum(self.unchecked, 1)
+        rates = numpy.where(self.unchecked > 0, moved, rates)
         spread = (self.hits * (1 - rates) ** 2 + misses * rates**2).sum(0)
         return trust((self.hits - self.checked * rates).sum(0), spread, among)
 

@@ -154,3 +154,23 @@ def test_intervals_cover_after_a_sort_new_rows_and_a_tuned_wording_and_with_iden
     assert min(coverage.values()) >= 0.8, coverage
     assert sum(coverage.values()) / len(coverage) >= 0.93
     assert found["100% new, extended"][4] < 0.2 < 0.4 < found["100% new"][4]
+
+
+def test_after_new_rows_the_same_audit_leaves_none_waiting():
+    for added in range(5, 40, 3):
+        rows = [*ROWS, *(f"a new {n}" for n in range(added))]
+        options = {"returns": Literal["a", "b"], "name": f"topic {added}"}
+        llm_map("Topic?", ROWS, **options).audit(150, judge=truth, coder="ann")
+        grown = llm_map("Topic?", rows, **options)
+        grown.audit(150, judge=truth, coder="ann")
+        assert "wait for audit()" not in grown.counts().attrs["rests_on"]
+
+
+def test_corrections_that_all_go_one_way_do_not_push_the_estimate_off(server):
+    """The model takes 150 of each label for the other, so its count is right until one kind of mistake is mended."""
+    rows = [f"{'ab'[n % 2]} {n}" for n in range(2000)]
+    server.sub = by_record(lambda row: "ab"[(row[0] == "b") != (int(row[2:]) < 300)])
+    batch = label(rows).correct(dict.fromkeys(range(0, 300, 2), "a"))
+    batch.audit(400, judge=truth)
+    found = batch.counts().loc["a"]
+    assert found.labelled == 1150 and found.low <= 1000 <= found.high and abs(found.estimate - 1000) < 50
