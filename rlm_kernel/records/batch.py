@@ -125,7 +125,7 @@ class Batch(list[Any]):
         refuse_failures(corrections)
         answers = ledger.check(corrections, positions=positions)
         data = {slot: answer.data for slot, answer in answers.items()}
-        for slot in ledger.keep(ledger.span, data) if ledger.keep and data else data:
+        for slot in ledger.keep(ledger.span, data, positions) if ledger.keep and data else data:
             self[slot] = answers[slot].value
         # An earlier assignment gives way, even where the trace has not changed.
         if table := ledger.span and ledger.span.table:

@@ -20,7 +20,7 @@ from ..kernels.host import Host
 from ..repl import scope
 from ..settings import validate
 from ..support.sampling import shuffled
-from ..support.text import plural
+from ..support.text import digest, plural
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
@@ -42,6 +42,10 @@ _IN_A_RUN = ("cache", "repeat", "quiet")  # The settings that a batch may have o
 _OVERRULED = (
     "You had made the same correction to {}, such as {!r}, and a colleague has overruled it since. Theirs stands. "
     "To insist, choose your label in the table, or correct the record to theirs and then to yours."
+)
+_MOVED = (
+    "Left out {}, such as that of {!r}: you made the same when that key meant another record, which keeps your label. "
+    "If you do mean today's record, choose its label in the table, or correct it {} positions=True."
 )
 _ONLY_THE_VARIABLE = (
     "This batch is in a child's or the sandbox's kernel, so only the variable is corrected. "
@@ -178,7 +182,7 @@ def _refresh(batch: BatchSpan) -> None:
         amend.refresh(batch.trace, batch)
 
 
-def _keep(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
+def _keep(batch: BatchSpan | None, data: dict[int, Any], positions: bool) -> list[int]:
     """Store the user's corrections, and give the slots that are only to be set in the list.
 
     A run's own code is no person, and makes its corrections again whenever it runs.
@@ -199,7 +203,14 @@ def _keep(batch: BatchSpan | None, data: dict[int, Any]) -> list[int]:
             _OVERRULED.format(plural(len(overruled), "record"), batch.table.label(overruled[0])),
             file=sys.stderr,
         )
-    given = {slot: {"value": value, "how": "picked"} for slot, value in data.items()}
+    table, given = batch.table, {}
+    for slot, value in data.items():
+        key = digest(slot if positions else table.label(slot), positions)[:8]
+        given[slot] = {"value": value, "how": "picked", "key": key}
+    if moved := people.meant_for_others(batch, given):
+        given = {slot: label for slot, label in given.items() if slot not in moved}
+        example, other_way = (moved[0], "without") if positions else (table.label(moved[0]), "with")
+        print(_MOVED.format(plural(len(moved), "correction"), example, other_way), file=sys.stderr)
     if len(rows := scope.waiting(lambda: amend.label(batch, given))) > len(given):
         print(f"Corrected {len(rows):,} rows, as identical records share a label.", file=sys.stderr)
     return []

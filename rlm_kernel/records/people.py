@@ -213,6 +213,25 @@ def new_among(batch: BatchSpan, data: dict[int, Any]) -> tuple[dict[int, Any], l
     return new, overruled
 
 
+def meant_for_others(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[int]:
+    """The slots whose `key` and `value` this coder has given to another of these records, and never to this one.
+
+    That is what a cell with `correct` does when it runs again after a sort or a new row.
+    """
+    assert batch.table
+    name, earlier = coder(batch), defaultdict(list)
+    for slot, found in batch.table.given.items():
+        for label in found:
+            if label["coder"] == name and "key" in label:
+                earlier[label["key"]].append((slot, label["value"]))
+    moved = []
+    for slot, new in given.items():
+        slots = [at for at, value in earlier[new["key"]] if value == new["value"]]
+        if slots and slot not in slots:
+            moved.append(slot)
+    return moved
+
+
 def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.RecordsLabelled]:
     """Store a new label for each of these slots, and give the event that brings them to the batch.
 

@@ -130,6 +130,9 @@ class Label(TypedDict):
     choices: NotRequired[dict[str, str]]  # By field, a hash of the labels that it was chosen from.
     field: NotRequired[str]
     overrules: NotRequired[list[str]]  # The labels of other coders that this one's had seen.
+    key: NotRequired[
+        str
+    ]  # Of one from `correct`: a hash of the index label or position that it was given by.
     # Of one that was drawn: the `seed` and `size` of its audit.
     seed: NotRequired[int]
     size: NotRequired[int]

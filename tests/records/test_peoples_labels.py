@@ -290,3 +290,18 @@ def test_a_label_that_the_index_repeats_is_corrected_by_position(server):
     with pytest.raises(ConfigError, match="such as 0 or 1, with positions=True"):
         batch.correct({2: "b"})
     assert batch.correct({1: "b"}, positions=True).correct({0: "c"}) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("positions", [False, True])
+@pytest.mark.parametrize("rows", [ROWS[::-1], ["zero", *ROWS]])
+def test_a_cell_of_corrections_that_runs_again_after_a_sort_labels_no_other_record(capsys, rows, positions):
+    label().correct({0: "b"}, positions=positions)
+    again = label(rows).correct({0: "b", rows.index("two"): "c"}, positions=positions)
+    assert again == [{"one": "b", "two": "c"}.get(row, "a") for row in rows]
+    assert "Left out 1 correction, such as that of 0" in capsys.readouterr().err
+    assert again.correct({0: "b"}, positions=not positions)[0] == "b"
+
+
+def test_the_same_key_corrects_a_record_of_other_data():
+    label().correct({0: "b"})
+    assert label(["four", "five"]).correct({0: "b"}) == ["b", "a"]
