@@ -21,6 +21,7 @@ from .screen import Piece, Screen
 IMAGES = ("image/png", "image/jpeg")
 _IMAGE_BYTES = 20_000_000  # For one block.
 _DISPLAY_WEIGHT = 100  # The least that a display counts for, so that their number is bounded too.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Capture:
@@ -52,6 +53,12 @@ class Capture:
             size = min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._side)
             self._screen.show((kind, data, size))
             self._mark_unread()
+
+    def drop_frame(self) -> None:
+        with self._lock:
+            if frame := self._screen.take_last_display():
+                self._image_bytes -= sum(len(frame[1].get(form, "")) for form in IMAGES)
+                self._mark_unread()
 
     def _mark_unread(self) -> None:
         if not self.has_unread:
@@ -130,9 +137,8 @@ def output(name: str, content: str | dict[str, Any]) -> Output:
 
 def inert(bundle: Mapping[str, Any], limit: int) -> dict[str, Any]:
     """Of a MIME bundle, only text, raster images and our own table form: no HTML, SVG or script."""
-    data: dict[str, Any] = {
-        "text/plain": encodable(clip(str(bundle.get("text/plain", "[a rich output]")), limit))
-    }
+    text = _COLOUR.sub("", str(bundle.get("text/plain", "[a rich output]")))
+    data: dict[str, Any] = {"text/plain": encodable(clip(text, limit))}
     for form in IMAGES:
         image = bundle.get(form)
         if isinstance(image, bytes):
@@ -161,6 +167,10 @@ def bundle_of(value: Any, limit: int, formatter: Callable[..., Any]) -> dict[str
         image = io.BytesIO()
         value.savefig(image, format="png", bbox_inches="tight")
         return {"text/plain": "[a figure, shown to the user]", "image/png": image.getvalue()}
+    if isinstance(
+        value, values.loaded("ipywidgets", "Widget")
+    ):  # Its repr would stay as it began, as 0% done.
+        return {"text/plain": "[a widget, which is not shown]"}
     if values.is_pandas(value):
         return {"text/plain": repr(value), **({TABLE: values.table(value)} if value.ndim == 2 else {})}
     data: dict[str, Any] = formatter(value, include=("text/plain", *IMAGES))[0]

@@ -45,7 +45,7 @@ def install(shell: Any, stack: ExitStack) -> None:
         (shell, "transform_ast", _rewrite),
         (shell.display_formatter, "format", _format),
         (shell.display_pub, "publish", _publish),
-        (shell.display_pub, "clear_output", _do_nothing),
+        (shell.display_pub, "clear_output", _clear_output),
         (shell.hooks, "show_in_pager", _page),
     ]
     if POSIX:
@@ -115,6 +115,11 @@ def _format(repl: RunningRepl, original: Any, value: Any, **_: Any) -> tuple[dic
 def _publish(repl: RunningRepl, _: Any, data: dict[str, Any], *__: Any, **___: Any) -> None:
     repl.processes.drain()
     repl.capture.display(data)
+
+
+def _clear_output(repl: RunningRepl, *_: Any, **__: Any) -> None:
+    """Only the display that came just before goes, as a frame of an animation does. Printed text stays."""
+    repl.capture.drop_frame()
 
 
 def _system(_: RunningRepl, __: Any, command: str) -> int:

@@ -85,6 +85,11 @@ class Screen:
         self._catch_up()
         self._lines.append(_Line(display[0], display=display))
 
+    def take_last_display(self) -> Piece | None:
+        """Remove the latest output, if that is a display."""
+        self._catch_up()
+        return self._lines.pop().display if self._lines and self._lines[-1].display else None
+
     def visible(self) -> list[Piece]:
         self._catch_up()
         return [line.piece() for line in self._lines]

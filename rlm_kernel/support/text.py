@@ -8,6 +8,10 @@ import re
 
 from .masking import LONGEST, end_of, mask, start_of
 
+_TIMES_OF_A_BAR = re.compile(
+    r"(?<= \[)\d[\d:]{4,12}(?:<[\d:?]{1,12})?, {1,5}[\d.?]{1,12}[^,\]\n/]{1,20}/[^,\]\n]{1,20}"
+)
+
 
 def head(text: str, limit: int) -> str:
     """The start of `text`, with keys masked."""
@@ -39,6 +43,11 @@ def encodable(text: str) -> str:
 def without_addresses(text: str) -> str:
     """`text` without the memory addresses that differ between two runs of the same code."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+
+
+def comparable(text: str) -> str:
+    """What code printed, without the addresses and the times of progress bars, which differ in each run of it."""
+    return _TIMES_OF_A_BAR.sub("", without_addresses(text))
 
 
 def digest(*parts: object) -> str:

@@ -94,3 +94,13 @@ def test_a_counter_is_seen_once_though_the_other_stream_comes_between():
 def test_redrawing_an_upper_line_keeps_those_below_it():
     code = r"print('working\nresult 1\nresult 2'); print('\x1b[3A\rdone\x1b[K\n\n'); print('end')"
     assert printed(code).split("\n")[:4] == ["done", "result 1", "result 2", "end"]
+
+
+def test_only_the_last_frame_of_an_animation_is_kept_and_no_widget_shows_as_it_began():
+    code = (
+        "from IPython.display import clear_output, display\nimport ipywidgets\n"
+        "display(ipywidgets.IntProgress(value=0)); print('kept')\n"
+        "for n in range(5): clear_output(wait=True); display({'text/plain': f'\\x1b[35mframe {n}\\x1b[0m'}, raw=True)"
+    )
+    run = rlm.run("Go.", model=Scripted([repl(code), repl("RETURN(1)")]), trace_dir=None)
+    assert run.cells()[0].output.splitlines() == ["[a widget, which is not shown]", "kept", "frame 4"]

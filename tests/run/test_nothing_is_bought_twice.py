@@ -237,3 +237,49 @@ def test_an_evaluation_goes_on_for_another_coder(server):
     tasks = [Task("one", "Root", "a", 1)]
     first = evaluate(tasks, coder="ana")
     assert evaluate(tasks, coder="ben", labels_dir="team").path == first.path and len(server.turns) == 1
+
+
+def test_a_progress_bar_does_not_make_the_next_turn_new(server, plays):
+    bar = "import random, sys; print(f'100%|##| 9/9 [00:0{random.randrange(9)}<00:00, {random.random()*99:5.2f}it/s]')"
+    plays(Bar=[bar, "RETURN($N)"])
+    first = rlm.run("Bar")
+    assert rlm("Bar") == first.value and len(server.turns) == 2
+    assert first.replay().departure is None
+
+
+WRITE = [
+    "open('out.csv', 'w').write('head')",
+    "with open('out.csv', 'a') as out: out.write(' row')",
+    "RETURN($N)",
+]
+
+
+def test_the_same_run_writes_its_file_again(server, plays):
+    plays(Save=WRITE)
+    assert len({script("print(rlm('Save'))") for _ in range(3)}) == 1
+    assert len(server.turns) == 3 and Path("out.csv").read_text() == "head row"
+
+
+@pytest.mark.parametrize(
+    ("edit", "question", "settings"),
+    [
+        ("mine", "Save", {}),
+        (None, "Save it.", {}),
+        (None, "Save", {"repeat": 2}),
+        (None, "Save", {"cache": False}),
+    ],
+)
+def test_an_edited_file_or_another_runs_is_not_written_again(plays, edit, question, settings):
+    plays(Save=WRITE)
+    rlm("Save")
+    if edit:
+        Path("out.csv").write_text(edit)
+    again = rlm.run(question, **settings)
+    assert [cell.status for cell in again.cells()] == ["error", "error", "returned"]
+    assert Path("out.csv").read_text() == (edit or "head row")
+
+
+def test_the_same_run_does_not_append_twice(plays):
+    plays(Log=WRITE[1:])
+    rlm("Log")
+    assert rlm.run("Log").cells()[0].status == "error" and Path("out.csv").read_text() == " row"

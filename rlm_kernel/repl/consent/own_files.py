@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from ...trace import events as ev
 
@@ -17,6 +18,13 @@ _USERS = "the user's"
 _MOST_STORED = 1000  # Paths in one event.
 # How rebuilds in this process have left their runs' files, which those runs' traces cannot know.
 _rewritten: dict[str, str] = {}
+
+
+class Remembered(Protocol):
+    """The files that the same run left when it was made before, by name and fingerprint."""
+
+    def add(self, fingerprints: dict[str, str]) -> None: ...
+    def has(self, name: str, fingerprint: str) -> bool: ...
 
 
 class OwnFiles:
@@ -29,6 +37,7 @@ class OwnFiles:
         self._users_files: dict[str | None, set[str]] = {}  # By run: what its block has changed with consent.
         # Of the run that this one builds on: each fingerprint that a path had, and if that cell finished.
         self._inherited: dict[str, dict[str, bool]] = {}
+        self.left_before: Remembered | None = None
 
     def inherit(self, events: Iterable[ev.Event]) -> None:
         for event in events:
@@ -55,7 +64,8 @@ class OwnFiles:
                 continue
             now, earlier = file_fingerprint(path) or "", self._inherited.get(path, {})
             is_inherited = now in earlier and (replaced or (earlier[now] and not repeated))
-            if now != self._left.get(path) and not is_inherited:
+            is_own = now == self._left.get(path) or is_inherited
+            if not (is_own or (replaced and self.left_before and self.left_before.has(self.name(path), now))):
                 return False
         return True
 
@@ -79,7 +89,10 @@ class OwnFiles:
             self._writing.pop(path, None)
         self._writing |= dict.fromkeys(_open_files() & left.keys(), run)
         stored = list((left | users_files).items())[:_MOST_STORED]
-        return {self.name(path): fingerprint for path, fingerprint in stored} or None
+        wrote = {self.name(path): fingerprint for path, fingerprint in stored}
+        if wrote and self.left_before:
+            self.left_before.add(wrote)
+        return wrote or None
 
     def name(self, path: str) -> str:
         return path.removeprefix(self._start + os.sep)

@@ -15,7 +15,7 @@ from ...inputs.files import locate
 from ...repl import scope
 from ...repl.protocol import Block, BlockResult, Crashed, OnOutput, Read
 from ...settings import Settings
-from ...support.text import digest, head, without_addresses
+from ...support.text import comparable, digest, head
 from ...trace import events as ev
 from ...trace import store
 from ...trace.run_span import UNSET, LiveObjects, RunSpan
@@ -59,7 +59,7 @@ def export(run: RunSpan, path: Path, keywords: dict[str, Any], rlm: object) -> L
 
 def _name_of_try(tree: Tree, plan: PlannedRun) -> str:
     """What this try's turns are stored under. One that saved its module is repeated, and one that failed is not."""
-    asked = digest([without_addresses(message.content) for message in plan.history], plan.brief)
+    asked = digest([comparable(message.content) for message in plan.history], plan.brief)
     names = (f"export {asked} {number}" for number in count())
     return next(name for name in names if not (tree.store and tree.store.first_noted(f"failed {name}")))
 

@@ -10,7 +10,7 @@ from ...inputs.images import prepare
 from ...models.caller import Caller, CallSpec
 from ...models.route import Route
 from ...support.masking import mask
-from ...support.text import byte_length, clip, digest, without_addresses
+from ...support.text import byte_length, clip, comparable, digest, without_addresses
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
 from ...trace.spans import Iteration
@@ -51,7 +51,7 @@ class Conversation:
         if keep:
             self.kept.add(len(self.history))
         self.caller.tree.emit(ev.MessageAdded(parent=self.run.id, role=role, content=content, aside=aside))
-        paragraphs = without_addresses(self.history[-1].content).split("\n\n")
+        paragraphs = comparable(self.history[-1].content).split("\n\n")
         self.key = digest(self.key, role, [each for each in paragraphs if each and each not in self._notes])
 
     def add_reply(self, reply: Parsed) -> None:

@@ -17,6 +17,7 @@ from .. import flow
 from ..source import Turn
 from . import lifecycle, namespaces, prompt, reading
 from .conversation import Conversation
+from .left_files import LeftFiles
 from .question import Question
 
 _MOST_IDLE = 3  # Replies in a row with no code.
@@ -29,6 +30,9 @@ class Loop:
         self._conversation, self._repl, self._run = conversation, repl, conversation.run
         caller = conversation.caller
         self._tree, self._settings, self._source = caller.tree, caller.settings, caller.source
+        self._files = self._tree.steering.permissions.files
+        if not self._run.depth:
+            self._files.left_before = LeftFiles(self._tree, self._run)
 
     def drive(self, question: Question, warning: str = "") -> None:
         """Run the loop, and end the run in the trace. Only an interrupt or a bug of ours is raised.
@@ -208,7 +212,7 @@ class Loop:
                 fingerprints=result.fingerprints,
                 changed=result.changed,
                 maybe_changed=result.maybe_changed,
-                wrote=self._tree.steering.permissions.files.end_block(self._run.id),
+                wrote=self._files.end_block(self._run.id),
             )
             kept = [] if self._run.depth else self._tree.set_aside.put_back()
             namespaces.remember(self._run, cell, result.digests)

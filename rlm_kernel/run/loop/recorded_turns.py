@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from ...errors import Halt, NotAllowedError
 from ...records.recorded_calls import RecordedCalls
-from ...support.text import head, plural, without_addresses
+from ...support.text import comparable, head, plural, without_addresses
 from ...trace import events as ev
 from ...trace.run_span import UNSET, RunSpan
 from ...trace.spans import BatchSpan, Cell
@@ -214,4 +214,4 @@ def _lines(cell: Cell) -> list[str]:
     # Tracebacks name this machine's files, and the two streams of a subprocess interleave freely.
     outputs = sorted(cell.outputs, key=lambda output: output.get("name") == "stderr")
     text = "".join(output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs)
-    return re.split(r"\r?\n", without_addresses(text))
+    return re.split(r"\r?\n", comparable(text))
