@@ -67,10 +67,11 @@ class Host:
         return map_plan.runner(self.caller, request, return_type).estimate(self._cell)
 
     def refusal(self, attempt: Attempt, ask: bool) -> str | None:
+        permissions, set_aside = self.caller.tree.steering.permissions, self.caller.tree.set_aside
         if self.console_line == "typed" and attempt.verb != "create":
+            permissions.keep_copy(attempt, False)
             return None
         repeated = self.caller.source.exact
-        permissions, set_aside = self.caller.tree.steering.permissions, self.caller.tree.set_aside
         decide = partial(permissions.refusal, attempt, self.run, repeated=repeated)
         refusal = decide(ask=ask and not set_aside.covers(attempt, repeated=repeated))
         if set_aside.takes(attempt, repeated=repeated, allowed=refusal is None):

@@ -14,7 +14,7 @@ from textwrap import dedent
 
 import pytest
 
-from helpers import is_gone, until
+from helpers import is_gone, skip_without_libraries, until
 from loopback import HANG, repl
 from rlm_kernel import llm, rlm, rlm_batch
 
@@ -324,26 +324,68 @@ def test_a_child_gives_its_parents_folder_back(server, tmp_path):
     assert rlm("Go.") == [str(tmp_path / "a" / "b"), str(tmp_path / "a")] and Path.cwd() == tmp_path
 
 
-APPEND = "open('log', 'a').write('x')"
+# Each calls `work` twice.
+WORKERS = {
+    "child": "for _ in 'ab': rlm('Child.')",
+    "child on a thread": "for _ in 'ab': ThreadPoolExecutor().submit(rlm, 'Child.').result()",
+    "thread of a child": "for _ in 'ab': rlm('Threads.')",
+    "rlm_batch": "for _ in 'ab': rlm_batch(['Child.'])",
+    "pool of a child in a kernel": "rlm_batch(['Pool.'])",
+    "fork": "with multiprocessing.get_context('fork').Pool(2) as pool: pool.map(work, 'ab')",
+    "loky": JOBLIB + "Parallel(2)(delayed(work)(each) for each in 'ab')",
+}
+APPEND = "os.makedirs('out', exist_ok=True); open('out/log', 'a').write('x')"
+log = Path("out/log")
 
 
-@pytest.mark.parametrize(
-    ("parent", "child"),
-    [
-        ("rlm('Child.')", APPEND),
-        ("ThreadPoolExecutor().submit(rlm, 'Child.').result()", APPEND),
-        ("rlm('Child.')", f"ThreadPoolExecutor().submit(lambda: {APPEND}).result()"),
-        ("rlm_batch(['Child.'])", APPEND),
-        (f"def add(_): {APPEND}\nwith multiprocessing.Pool(1) as pool: pool.map(add, 'a')\npass", "pass"),
-    ],
-)
-def test_what_a_child_or_a_worker_appended_is_taken_back_for_a_resume(server, parent, child):
-    Path("log").write_text("-")
-    blocks = {"Go": f"{parent}; llm('a'); RETURN(open('log').read())", "Child": f"{child}; RETURN(1)"}
-    server.plays({name: [repl(IMPORTS + block)] for name, block in blocks.items()})
+def play(server, worker, work, first="pass"):
+    skip_without_libraries(WORKERS[worker])
+    blocks = {
+        "Go": [first, WORKERS[worker] + "\nllm('a'); RETURN(open('out/log').read())"],
+        "Child": ["work(); RETURN(1)"],
+        "Threads": ["ThreadPoolExecutor().submit(work).result(); RETURN(1)"],
+        "Pool": [WORKERS["fork"] + "\nRETURN(1)"],
+    }
+    start = f"{IMPORTS}def work(_=None): {work}\n"
+    server.plays({name: [repl(start + block) for block in each] for name, each in blocks.items()})
+
+
+def stopped_and_resumed(server, **settings):
     server.sub = lambda _: os.kill(os.getpid(), signal.SIGINT) or HANG
     with pytest.raises(KeyboardInterrupt):
-        rlm("Go.", allow="overwrite")
+        rlm("Go.", **settings)
     server.sub = "fine"
-    resumed = rlm.last.resume(allow="overwrite")
-    assert resumed.value == "-x" and "not taken back" not in str(resumed.notices)
+    return rlm.last.resume(**settings)
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+def test_what_a_child_or_a_worker_appended_is_taken_back_for_a_resume(server, worker):
+    log.parent.mkdir()
+    log.write_text("-")
+    play(server, worker, APPEND)
+    resumed = stopped_and_resumed(server, allow="overwrite")
+    assert resumed.value == "-xx" and "not taken back" not in str(resumed.notices)
+    assert resumed.undo() == ["out/log"] and log.read_text() == "-"
+
+
+@pytest.mark.parametrize("worker", WORKERS)
+def test_a_file_that_a_child_or_a_worker_made_is_made_anew_by_a_resume(server, worker):
+    play(server, worker, APPEND)
+    resumed = stopped_and_resumed(server)
+    assert resumed.value == "xx" and not resumed.notices
+    assert resumed.undo() == [] and log.read_text() == "xx"
+
+
+@pytest.mark.parametrize("worker", ["fork", "loky"])
+def test_what_a_worker_added_to_an_earlier_blocks_file_is_taken_back_for_a_resume(server, worker):
+    play(server, worker, APPEND, first="work()")
+    resumed = stopped_and_resumed(server)
+    assert resumed.value == "xxx" and not resumed.notices
+
+
+@pytest.mark.parametrize("worker", ["child", "rlm_batch"])
+def test_a_replay_starts_from_a_file_that_a_child_read_and_changed(server, worker):
+    log.parent.mkdir()
+    log.write_text("x")
+    play(server, worker, "text = open('out/log').read(); open('out/log', 'w').write(text * 2)")
+    assert rlm.run("Go.", allow="overwrite").replay(allow="overwrite").value == "xxxx"

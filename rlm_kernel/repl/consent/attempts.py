@@ -22,6 +22,9 @@ class Attempt:
 
     verb: Verb
     target: str
+    # For a change to a file from another process, which no block's listener hears: what that would have noted.
+    unheard: Verb | None = None
+    was_read: bool = False
 
     @property
     def action(self) -> Action:

@@ -9,6 +9,7 @@ import socket
 import stat
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -20,6 +21,7 @@ from ..frames import INSTALLED
 from ..ownership import folder
 from ..state import effects
 from .attempts import Attempt
+from .callers import is_model_code
 from .gate import Gate, gate_for
 from .native_libraries import ANNOUNCED
 from .own_files import paths_under
@@ -44,7 +46,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
     caller = getattr(inspect.currentframe(), "f_back", None)
-    listener = repl.listener if (repl := scope.repl_worked_for()) else None
+    repl = scope.repl_worked_for()
+    listener = repl.listener if repl and repl in scope.open_repls else None  # A fork has only a copy of it.
     if event == "os.chdir":
         folder.note_move(arguments[0])
     elif event not in _OF_FILES:
@@ -64,7 +67,8 @@ def _hear_of_files(
         attempts = _of_files(event, arguments)
     for attempt in attempts:
         if gate := gate_for(attempt.action, caller):
-            _require(gate, attempt)
+            is_unheard = not listener and is_model_code(gate.rules.tools, "effect", caller) is not False
+            _require(gate, attempt, is_unheard=is_unheard)
         if listener:
             listener.note(attempt, caller)
 
@@ -81,16 +85,20 @@ def _get_consent(event: str, arguments: tuple[Any, ...], caller: FrameType | Non
         _connect(gate, event, arguments)
 
 
-def _require(gate: Gate, attempt: Attempt) -> None:
+def _require(gate: Gate, attempt: Attempt, *, is_unheard: bool) -> None:
     verb, path = attempt.verb, attempt.target
     if verb == "read":
         gate.read.add(real := os.path.realpath(path))
         if real == gate.rules.key_file or (not real.startswith(INSTALLED) and is_credentials_file(path)):
             gate.require(Attempt("read", real))
-    elif not os.path.lexists(path):
-        gate.require(Attempt("create", path))
-    else:
-        gate.require(Attempt("change", path) if verb == "overwrite" and path in gate.read else attempt)
+        return
+    if is_unheard:
+        attempt = replace(attempt, unheard=verb, was_read=path in gate.read)
+    if not os.path.lexists(path):
+        attempt = replace(attempt, verb="create")
+    elif verb == "overwrite" and path in gate.read:
+        attempt = replace(attempt, verb="change")
+    gate.require(attempt)
 
 
 def _command(words: Any) -> str:

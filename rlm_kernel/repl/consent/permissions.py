@@ -39,7 +39,8 @@ class Permissions:
         self.passed: set[str] = set()  # Paths that the user gave as context, which may be read.
         key_file = steering.tree.settings.api_key_file
         self.rules = Rules([], os.path.realpath(key_file) if key_file else "")
-        self.keep_copy: Callable[[Attempt], None] = lambda _: None  # Called before a user's file is changed.
+        # Called before a file is changed, with whether that is a file of the user's.
+        self.keep_copy: Callable[[Attempt, bool], None] = lambda *_: None
         self._steering = steering
         self._for_run: set[Action] = set(steering.tree.settings.allow)
         # By cell, action and target: None for "once", or why not. With no cell, it holds for all of them.
@@ -56,6 +57,7 @@ class Permissions:
         """
         repeated = repeated or (attempt.target == IN_MEMORY and self._is_in_stopped_block())
         if self._is_own(attempt, run.id if run else None, repeated):
+            self.keep_copy(attempt, False)
             return None
         cells = run.cells() if run else []
         cell = cells[-1].id if cells else None
@@ -67,7 +69,7 @@ class Permissions:
         if not self._is_granted(attempt, cell, repeated):
             return self._answers.get(key) or "The user has not been asked."
         if attempt.action == "overwrite":
-            self.keep_copy(attempt)
+            self.keep_copy(attempt, True)
             self.files.add_users(attempt.target, run.id if run else None)
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, Literal
@@ -39,6 +40,7 @@ class Effects:
         # What its tools lead to: objects by id, and the variables that they rebind. Each with the tool's name.
         self.reached_by_tools: dict[int | str, tuple[str, Any]] = {}
         self.block: Effects | None = None  # While a run is under way, its latest block's.
+        self._lock = threading.RLock()  # No worker may write to a file while it is being copied for another.
 
     def note(self, attempt: Attempt) -> None:
         verb, top = attempt.verb, attempt.target
@@ -52,23 +54,34 @@ class Effects:
 
     def keep_file(self, path: str, *, replaced: bool) -> Resource:
         """Copy a file that is about to change. If it is `replaced` whole and unread, a resume needs no copy."""
-        if (File, path) not in self.resources:
-            file = self.resources[File, path] = File(path, self.room)
-            file.is_input = path in self.read and file.before is not None
-            file.needed = file.is_input or not replaced
-            self.room -= len(file.saved)
-        return self.resources[File, path]
+        with self._lock:
+            if (File, path) not in self.resources:
+                file = self.resources[File, path] = File(path, self.room)
+                file.is_input = path in self.read and file.before is not None
+                file.needed = file.is_input or not replaced
+                self.room -= len(file.saved)
+            return self.resources[File, path]
 
-    def keep_users_file(self, attempt: Attempt) -> None:
+    def keep_users_file(self, attempt: Attempt, is_users: bool) -> None:
+        """Note an attempt that may go ahead. This is all that a run learns of what its other processes do."""
+        if block := self.block:
+            block.keep_users_file(attempt, is_users)
+        if attempt.was_read:
+            self.read.add(attempt.target)
+        if is_users:
+            self._keep_for_undo(attempt)
+        elif attempt.unheard:
+            self.note(Attempt(attempt.unheard, attempt.target))
+
+    def _keep_for_undo(self, attempt: Attempt) -> None:
         """Copy a user's file before model code changes it. A database cannot be put back under its connections."""
         if attempt.verb == "write to the database":
             return
-        if self.block:  # It does not hear what other processes do, though they too come for consent.
-            self.block.keep_users_file(attempt)
-        for path in paths_under(attempt.target):
-            if (earlier := self.resources.get((File, path))) and not earlier.is_users:
-                del self.resources[File, path]  # The run made it, and the user has edited it since.
-            self.keep_file(path, replaced=attempt.verb == "overwrite").is_users = True
+        with self._lock:
+            for path in paths_under(attempt.target):
+                if (earlier := self.resources.get((File, path))) and not earlier.is_users:
+                    del self.resources[File, path]  # The run made it, and the user has edited it since.
+                self.keep_file(path, replaced=attempt.verb == "overwrite").is_users = True
 
     def users_files(self) -> list[Resource]:
         """The user's files that the run has changed or deleted, oldest change first."""
