@@ -324,6 +324,16 @@ def test_a_child_gives_its_parents_folder_back(server, tmp_path):
     assert rlm("Go.") == [str(tmp_path / "a" / "b"), str(tmp_path / "a")] and Path.cwd() == tmp_path
 
 
+def test_joblibs_workers_follow_each_block_and_are_left_in_the_users_folder(server):
+    pytest.importorskip("joblib")
+    where = "{os.path.basename(each) for each in Parallel(2)(delayed(os.getcwd)() for _ in range(9))}"
+    server.turn = lambda _: repl(f"{IMPORTS}{JOBLIB}os.chdir(context); RETURN([*{where}])")
+    for name in "ab":
+        Path(name).mkdir()
+    code = f"import os\n{JOBLIB}print(*rlm('Go.', 'a'), *rlm('Go.', 'b'), *{where})"
+    assert script(code) == ["a", "b", Path.cwd().name]
+
+
 # Each calls `work` twice.
 WORKERS = {
     "child": "for _ in 'ab': rlm('Child.')",

@@ -26,6 +26,22 @@ def note_move(target: Any) -> None:
             _moves.append((current_repl(), working_folder()))
 
 
+def users() -> str:
+    """The working folder, but for the moves that open runs will take back."""
+    with _lock():
+        found = working_folder()
+        for mover, left in reversed(_moves):
+            if mover not in _open:
+                break
+            found = left
+        return found
+
+
+def go(folder: str) -> None:
+    with suppress(OSError):  # It may have been deleted.
+        os.chdir(folder)
+
+
 @contextmanager
 def restored(run: RunningRepl, start: str) -> Iterator[None]:
     """Take back the run's changes of folder when it ends. If `start` is set, it begins in that folder."""
@@ -54,6 +70,5 @@ def _take_back(run: RunningRepl) -> None:
             kept.append((mover, back or left))
             back = None
     if back:
-        with suppress(OSError):
-            os.chdir(back)
+        go(back)
     _moves[:] = kept

@@ -30,10 +30,11 @@ from ...errors import ConfigError, Halt, RLMError
 from .. import compat, hooks, running, scope
 from ..consent import audit_events, callers, environment, sqlite
 from ..consent.gate import Gate
+from ..consent.own_files import working_folder
 from ..frames import CELL_PREFIX
 from ..guard import Stop
 from ..running import USER, Owner
-from . import subprocesses
+from . import folder, subprocesses
 from .subprocesses import POSIX
 
 _POOL_METHODS = ["apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"]
@@ -83,6 +84,7 @@ def _install(stack: ExitStack) -> None:
     wrap(asyncio.BaseEventLoop, "create_task", _create_task)
     wrap(threading.Thread, "start", _start_thread)
     wrap(BaseProcess, "start", _start_process)
+    hooks.wrap(stack, BaseProcess, "start", _start_lokys_worker, folder.users)
     wrap(spawn, "get_preparation_data", _prepare_process)
     wrap(subprocess.Popen, "__init__", _popen)
     for name in {"posix_spawn", "posix_spawnp"} & vars(os).keys():
@@ -182,6 +184,15 @@ def _in_worker(gate: Gate | None, function: Callable[..., Any], /, *arguments: A
         return function(*arguments, **options)
 
 
+def _in_folder(path: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    back = working_folder()
+    folder.go(path)
+    try:
+        return function(*arguments, **options)
+    finally:
+        folder.go(back)
+
+
 def _callback(owner: Owner, function: Callable[[Any], object]) -> Callable[[Any], None]:
     """Wrap a callback, so that no error of model code ends the thread that delivers all of a pool's results."""
 
@@ -231,6 +242,8 @@ def _make_pool(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **opt
 def _submit(owner: Owner, original: Any, pool: Any, /, *arguments: Any, **options: Any) -> Any:
     """An executor starts its workers at this point. They are the run's only if the executor is."""
     function, *rest = arguments or [options.pop("fn")]
+    if _is_lokys(original):  # Its workers stay in the folder in which they began, perhaps many runs ago.
+        function = partial(_in_folder, working_folder(), function)
     with running.acting_as(owner if owner.repl and owner.repl.processes.has(pool) else USER):
         return original(pool, _Task(owner, function, pool), *rest, **options)
 
@@ -275,6 +288,13 @@ def _start_process(owner: Owner, original: Any, process: BaseProcess) -> None:
         original(process)
     if owner.repl and not _is_lokys(type(process)):
         owner.repl.processes.adopt(process)
+
+
+def _start_lokys_worker(users_folder: str, original: Any, process: Any) -> None:
+    """It will serve the user after the run, so it begins in their folder, wherever a block has gone."""
+    if _is_lokys(type(process)):
+        process.rlm_folder = _OnArrival(folder.go, users_folder)
+    original(process)
 
 
 def _mark_process(gate: Gate | None) -> None:
