@@ -160,7 +160,7 @@ class Launch:
             self._here = InProcess.recorded({}, shared=False)
         self._plans[-1].objects.changes = changes = self._here.changes
         if changes:
-            permissions.keep_copy = changes.effects.keep_users_file
+            permissions.keep_copy = changes.effects.note_allowed
         return self._here
 
     def _run(self, plan: PlannedRun, workspace: Workspace, names: dict[str, Any]) -> None:

@@ -62,10 +62,10 @@ class Effects:
                 self.room -= len(file.saved)
             return self.resources[File, path]
 
-    def keep_users_file(self, attempt: Attempt, is_users: bool) -> None:
+    def note_allowed(self, attempt: Attempt, is_users: bool) -> None:
         """Note an attempt that may go ahead. This is all that a run learns of what its other processes do."""
         if block := self.block:
-            block.keep_users_file(attempt, is_users)
+            block.note_allowed(attempt, is_users)
         if attempt.was_read:
             self.read.add(attempt.target)
         if is_users:
