@@ -89,12 +89,12 @@ class Parts:
         return floor + rest * (self.records - floor.sum()) / rest.sum()
 
     def trust(self, rates: Any, among: int) -> Any:
-        """By label, how far the checked records speak against these rates, as corrections have moved them."""
+        """By label, how far the checked records speak against these rates, as they are or as corrections move them."""
         numpy, misses = require("numpy", "tables"), self.checked - self.hits
         moved = numpy.clip(rates * self.unchecked, self.least, self.most) / numpy.maximum(self.unchecked, 1)
-        rates = numpy.where(self.unchecked > 0, moved, rates)
-        spread = (self.hits * (1 - rates) ** 2 + misses * rates**2).sum(0)
-        return trust((self.hits - self.checked * rates).sum(0), spread, among)
+        both = numpy.stack(numpy.broadcast_arrays(rates, numpy.where(self.unchecked > 0, moved, rates)))
+        spread = (self.hits * (1 - both) ** 2 + misses * both**2).sum(1)
+        return trust((self.hits - self.checked * both).sum(1), spread, among).max(0)
 
     def cells(self) -> Any:
         """All that a label's interval depends on, as a row for each."""

@@ -102,7 +102,17 @@ def test_a_line_has_the_hash_value_coder_time_and_how_and_the_file_only_grows():
     before = FILE.read_bytes()
     batch.correct({2: "c"}), label(coder="ann").correct({0: "c"})
     assert FILE.read_bytes().startswith(before) and b"three" not in before
-    assert lines()[0].keys() == {"question", "record", "value", "coder", "time", "how", "wording", "choices"}
+    assert lines()[0].keys() == {
+        "question",
+        "record",
+        "value",
+        "coder",
+        "time",
+        "how",
+        "wording",
+        "choices",
+        "key",
+    }
     assert [(each["value"], each["coder"], each["how"]) for each in lines()[1:]] == [
         ("c", getpass.getuser(), "picked"),
         ("c", "ann", "picked"),

@@ -317,6 +317,15 @@ def test_overlapping_runs_leave_the_process_where_it_began(server, tmp_path, sec
     assert places == [still_running, tmp_path]
 
 
+def test_a_thread_of_the_users_that_goes_nowhere_leaves_the_run_its_way_back(server, tmp_path):
+    (tmp_path / "a").mkdir()
+    server.script(repl("import os; os.chdir('a'); moved.set(); stayed.wait(); RETURN(1)"))
+    moved, stayed = threading.Event(), threading.Event()
+    threading.Thread(target=lambda: (moved.wait(60), os.chdir(os.getcwd()), stayed.set())).start()
+    rlm("Go.", namespace={"moved": moved, "stayed": stayed})
+    assert Path.cwd() == tmp_path
+
+
 def test_a_child_gives_its_parents_folder_back(server, tmp_path):
     (tmp_path / "a" / "b").mkdir(parents=True)
     parent = "import os; os.chdir('a'); inner = rlm('Child.'); RETURN([inner, os.getcwd()])"

@@ -22,7 +22,7 @@ def note_move(target: Any) -> None:
     """Hear that the calling code is about to change the working folder."""
     with _lock():
         is_same_mover = bool(_moves) and _moves[-1][0] is current_repl()
-        if _open and os.path.isdir(target) and not is_same_mover:
+        if _open and not is_same_mover and os.path.isdir(target) and not os.path.samefile(target, "."):
             _moves.append((current_repl(), working_folder()))
 
 
