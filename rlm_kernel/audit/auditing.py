@@ -12,7 +12,7 @@ from .. import values
 from ..answers.failure import Failure
 from ..errors import CallError, ConfigError, ReturnTypeError, whole_number
 from ..models.model import Model
-from ..records import amend, indexes, labels, people
+from ..records import amend, indexes, labels, people, reruns
 from ..records.ledger import Ledger
 from ..records.rows import as_candidates
 from ..repl import scope
@@ -27,6 +27,11 @@ from .labelling import Labelling, auditable_fields
 
 # Takes records and a model, and gives its answers.
 AskModel = Callable[[Findings, list[Any], Any], Iterable[Any]]
+
+_OLD_ORDER = (
+    "These labels of {} go by keys that now mean other records, as after a sort, so none was read again. "
+    "Those that were read before stay with their records."
+)
 
 
 def audit(
@@ -202,6 +207,13 @@ def _take_sheet(sheet: Any, findings: Findings, size: int, ledger: Ledger) -> No
         if not values.is_blank(answer) or (answer is None and labelling.takes_none)
     }
     findings.begin(size)
+    coder = findings.audit.coder
+    if reruns.is_of_an_earlier_order(
+        table, coder, {slot: labelling.labels[code] for slot, code in codes.items()}
+    ):
+        print(_OLD_ORDER.format(coder), file=sys.stderr)
+        return
+    _refuse_other_numbering(codes, findings, size, ledger)
     order = islice(chain(Audits.of(table).order(checks), checks.tuned), size)
     drawn = [slot for slot in order if slot in codes]
     key_of, changed = dict(zip(drawn, table.keys_of(drawn), strict=True)), set()
@@ -216,6 +228,20 @@ def _take_sheet(sheet: Any, findings: Findings, size: int, ledger: Ledger) -> No
             f"{plural(left, 'label')} of {findings.audit.coder} lie outside this sample of {size:,}, and were not "
             f"taken. n={table.stored} takes them all.",
             file=sys.stderr,
+        )
+
+
+def _refuse_other_numbering(codes: dict[int, int], findings: Findings, size: int, ledger: Ledger) -> None:
+    """A sheet that was sent out has the start of the draw. If it has not, its numbers may be of another order."""
+    table, checks = findings.table, findings.checks
+    if not indexes.is_positions(ledger.index):
+        return
+    start = {*islice(Audits.of(table).order(checks), max(size, len(codes))), *checks.tuned}
+    if 2 * (outside := len(codes.keys() - start)) > len(codes):
+        raise ConfigError(
+            f"Nothing was stored: {outside:,} of the judge's {plural(len(codes), 'label')} are not of this sample. The "
+            "records go by position, so after a sort or a new row its numbers mean others: map them in the order that "
+            f"they had. If its numbers are today's, pass n={table.stored}."
         )
 
 

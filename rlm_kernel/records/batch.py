@@ -112,12 +112,16 @@ class Batch(list[Any]):
                 ask(self, ledger, slots, self._put, **limits)
         return self
 
-    def correct(self, corrections: Mapping[Any, Any], *, positions: bool = False) -> Batch:
+    def correct(
+        self, corrections: Mapping[Any, Any], *, positions: bool = False, insist: bool = False
+    ) -> Batch:
         """Give your own labels, by the records' index label or else by position, and give this batch.
 
         They must fit `returns`. They are kept in `labels_dir`, and hold wherever this question meets these records.
 
         With `positions` the keys are positions whatever the index is, as for one with repeated labels.
+        A correction that you have made before is left out if it has been overruled or disputed since, or if its key
+        now means another record, so that a cell can safely run again. `insist` makes it anew.
 
         >>> labels.correct({1234: "refund"})
         """
@@ -125,7 +129,7 @@ class Batch(list[Any]):
         refuse_failures(corrections)
         answers = ledger.check(corrections, positions=positions)
         data = {slot: answer.data for slot, answer in answers.items()}
-        for slot in ledger.keep(ledger.span, data, positions) if ledger.keep and data else data:
+        for slot in ledger.keep(ledger.span, data, positions, insist) if ledger.keep and data else data:
             self[slot] = answers[slot].value
         # An earlier assignment gives way, even where the trace has not changed.
         if table := ledger.span and ledger.span.table:

@@ -20,12 +20,11 @@ from ..kernels.host import Host
 from ..repl import scope
 from ..settings import validate
 from ..support.sampling import shuffled
-from ..support.text import digest, plural
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
 from ..views import unwatched
-from . import amend, indexes, people, readable, rows, standalone
+from . import amend, indexes, readable, reruns, rows, standalone
 from .batch import Batch, ask_for, new_batch
 from .batch_settings import BatchSettings
 from .chunks import UNSTORED, assign
@@ -39,14 +38,6 @@ from .rows import Records
 Send = Callable[[Ledger, Placement, Fill, set[str]], None]
 
 _IN_A_RUN = ("cache", "repeat", "quiet")  # The settings that a batch may have of its own there.
-_OVERRULED = (
-    "You had made the same correction to {}, such as {!r}, and a colleague has overruled it since. Theirs stands. "
-    "To insist, choose your label in the table, or correct the record to theirs and then to yours."
-)
-_MOVED = (
-    "Left out {}, such as that of {!r}: you made the same when that key meant another record, which keeps your label. "
-    "If you do mean today's record, choose its label in the table, or correct it {} positions=True."
-)
 _ONLY_THE_VARIABLE = (
     "This batch is in a child's or the sandbox's kernel, so only the variable is corrected. "
     "To keep the correction, make it in the records table too."
@@ -182,7 +173,7 @@ def _refresh(batch: BatchSpan) -> None:
         amend.refresh(batch.trace, batch)
 
 
-def _keep(batch: BatchSpan | None, data: dict[int, Any], positions: bool) -> list[int]:
+def _keep(batch: BatchSpan | None, data: dict[int, Any], positions: bool, insist: bool) -> list[int]:
     """Store the user's corrections, and give the slots that are only to be set in the list.
 
     A run's own code is no person, and makes its corrections again whenever it runs.
@@ -197,20 +188,9 @@ def _keep(batch: BatchSpan | None, data: dict[int, Any], positions: bool) -> lis
         return [slot for slot in data if slot not in batch.table.given]
     if scope.is_model_code() and line != "typed":
         return list(data)
-    data, overruled = people.new_among(batch, data)
-    if overruled:
-        print(
-            _OVERRULED.format(plural(len(overruled), "record"), batch.table.label(overruled[0])),
-            file=sys.stderr,
-        )
-    table, given = batch.table, {}
-    for slot, value in data.items():
-        key = digest(slot if positions else table.label(slot), positions)[:8]
-        given[slot] = {"value": value, "how": "picked", "key": key}
-    if moved := people.meant_for_others(batch, given):
-        given = {slot: label for slot, label in given.items() if slot not in moved}
-        example, other_way = (moved[0], "without") if positions else (table.label(moved[0]), "with")
-        print(_MOVED.format(plural(len(moved), "correction"), example, other_way), file=sys.stderr)
+    given, notices = reruns.new_corrections(batch, data, positions=positions, insist=insist)
+    for notice in notices:
+        print(notice, file=sys.stderr)
     if len(rows := scope.waiting(lambda: amend.label(batch, given))) > len(given):
         print(f"Corrected {len(rows):,} rows, as identical records share a label.", file=sys.stderr)
     return []

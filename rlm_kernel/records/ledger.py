@@ -43,7 +43,7 @@ class Ledger:
     return_type: ReturnType | None = None
     ask: Ask | None = None
     limits: dict[str, Any] = field(default_factory=dict)  # Those that were given to `retry`.
-    keep: Callable[[BatchSpan | None, dict[int, Any], bool], list[int]] | None = None
+    keep: Callable[[BatchSpan | None, dict[int, Any], bool, bool], list[int]] | None = None
     refresh: Callable[[BatchSpan], None] | None = None
     audit: Callable[..., Audit] | None = None
     compare: Callable[..., Comparison] | None = None

@@ -47,15 +47,16 @@ class LabelRunner(MapRunner):
     def __init__(self, caller: Caller, request: BatchRequest, return_type: ReturnType | None) -> None:
         super().__init__(caller, request, return_type)
         question, route = keys.question_of(request.name, request.system, request.instruction), self._route
-        self._about_packs = Asked.of(
-            f"packs {question}", route.info.name, self._job.options, 1, route.address
-        )
+        # Kept by the question, to outlive a rewording, and by the wording, whose answers any name may reuse.
+        self._about_packs = [
+            Asked.of(f"packs {each}", route.info.name, self._job.options, 1, route.address)
+            for each in (question, self._job.task)
+        ]
         # What a check found: the most records for a pack, and on how many records alone that rests.
         self._size, self._tried = packing.MOST, 0
         if not request.per_call and (store := caller.tree.store):
-            self._size, self._tried = next(
-                iter(store.find(self._about_packs, ["size"]).values), (packing.MOST, 0)
-            )
+            found = (each for asked in self._about_packs for each in store.find(asked, ["size"]).values)
+            self._size, self._tried = next(found, (packing.MOST, 0))
         self._distills = bool(request.distill)
         self._planned: list[Sequence[int]] = []  # For all that is not reused, whether or not it is sent.
 
@@ -208,7 +209,8 @@ class LabelRunner(MapRunner):
         random.Random(0).shuffle(packed := sorted(packed))
         found = tree.wait(pack_check.check(dict(packed), size, calls, ask, patience))
         self._size, self._tried = found.size if found.harm else packing.MOST, found.tried
-        tree.keep(self._about_packs, ["size"], [[self._size, self._tried]])
+        for asked in self._about_packs:
+            tree.keep(asked, ["size"], [[self._size, self._tried]])
         if found.harm:
             stay = (
                 " Run the map again to replace those that it had before."

@@ -15,7 +15,7 @@ from ..answers.returns import ReturnType
 from ..errors import ConfigError, ReturnTypeError
 from ..settings import resolve
 from ..support import masking
-from ..support.text import head, plural
+from ..support.text import digest, head, plural
 from ..trace import events as ev
 from ..trace import upgrade
 from ..trace.spans import BatchSpan
@@ -142,7 +142,12 @@ def notices(batch: BatchSpan, known: list[ev.Label]) -> Iterator[str]:
                 else "are of other candidates, or of a changed row"
             )
             yield f"People's labels for {plural(len(present), 'record')} of these {why}, and are left out."
-        elif not applied and batch.kind == "llm_map" and not table.start.sample:
+        if edited := _edited_rows(table, known, left_out - present):
+            yield (
+                f"Since people labelled them, {plural(len(edited), 'record')} of these changed, such as "
+                f"{table.label(edited[0])!r}. Those labels are left out: look at the rows, and correct() them again."
+            )
+        elif not present and not applied and batch.kind == "llm_map" and not table.start.sample:
             yield (
                 f"People have labelled {plural(len(labelled), 'record')} for {question!r}, and none is among these. "
                 "With a new or changed column, a row is another record: map the same columns as then."
@@ -157,6 +162,16 @@ def notices(batch: BatchSpan, known: list[ev.Label]) -> Iterator[str]:
             "choices. Look at the corrected rows, and correct() those that one of today's choices fits better."
         )
     yield from _elsewhere(batch)
+
+
+def _edited_rows(table: RecordTable, known: list[ev.Label], gone: set[str]) -> list[int]:
+    """The slots with no label whose place in the index had one, for a record that is now `gone`."""
+    rows = {label["row"] for label in known if label["record"] in gone and "row" in label}
+    if not (rows and table.start.index and any(table.start.index["names"])):  # Mere numbers may mean any row.
+        return []
+    return [
+        slot for slot in table.in_order() if row_key(table.label(slot)) in rows and slot not in table.given
+    ]
 
 
 def _elsewhere(batch: BatchSpan) -> Iterator[str]:
@@ -190,46 +205,9 @@ def _how_to_name(batch: BatchSpan, question: str) -> str:
     return f"follow up with run.ask({follow_up!r})"
 
 
-def new_among(batch: BatchSpan, data: dict[int, Any]) -> tuple[dict[int, Any], list[int]]:
-    """The corrections that this coder has not made already, as by running the same cell before.
-
-    Also the slots where such an old one has been overruled since. To repeat one does settle a dispute.
-    """
-    table, name = batch.table, coder(batch)
-    assert table
-    new, overruled = {}, []
-    for slot, value in data.items():
-        own = [each for each in table.given.get(slot, ()) if each["coder"] == name and "judge" not in each]
-        last = max(own, key=lambda label: label["time"], default=None)
-        is_repeat = (
-            last
-            and "field" not in last
-            and (last["value"], last.get("choices")) == (value, table.choices_for(value))
-        )
-        if not is_repeat or slot in table.disputes:
-            new[slot] = value
-        elif table.value(slot) != value:
-            overruled.append(slot)
-    return new, overruled
-
-
-def meant_for_others(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[int]:
-    """The slots whose `key` and `value` this coder has given to another of these records, and never to this one.
-
-    That is what a cell with `correct` does when it runs again after a sort or a new row.
-    """
-    assert batch.table
-    name, earlier = coder(batch), defaultdict(list)
-    for slot, found in batch.table.given.items():
-        for label in found:
-            if label["coder"] == name and "key" in label:
-                earlier[label["key"]].append((slot, label["value"]))
-    moved = []
-    for slot, new in given.items():
-        slots = [at for at, value in earlier[new["key"]] if value == new["value"]]
-        if slots and slot not in slots:
-            moved.append(slot)
-    return moved
+def row_key(label: Any, *, is_position: bool = False) -> str:
+    """How a label remembers where its record stood. An index may hold names, so it is a hash."""
+    return digest(label, is_position)[:8]
 
 
 def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.RecordsLabelled]:
@@ -250,6 +228,7 @@ def write(batch: BatchSpan, given: Mapping[int, Mapping[str, Any]]) -> list[ev.R
             "question": question,
             "record": key,
             "coder": name,
+            **({} if "judge" in own else {"row": row_key(table.label(slot))}),
             **own,
             "wording": wording,
             "choices": {} if "offered" in own else table.choices_for(own["value"]),

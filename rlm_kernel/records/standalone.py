@@ -100,6 +100,8 @@ def _running(tree: Tree, kind: str, mended: BatchSpan | None) -> Iterator[None]:
             watch_call(tree, compat.takes_input)
             tree.views.append(partial(_tell_of_call, tree))
         tree.start_clock()
+        if kind != "llm":
+            stack.callback(tree.notify_of_unreported_cost)
         if spent.of_one_batch:
             stack.callback(spent.stop_clock)
         try:

@@ -130,9 +130,8 @@ class Label(TypedDict):
     choices: NotRequired[dict[str, str]]  # By field, a hash of the labels that it was chosen from.
     field: NotRequired[str]
     overrules: NotRequired[list[str]]  # The labels of other coders that this one's had seen.
-    key: NotRequired[
-        str
-    ]  # Of one from `correct`: a hash of the index label or position that it was given by.
+    row: NotRequired[str]  # A hash of the record's index label or position at the time.
+    call: NotRequired[Literal["correct", "insist"]]  # If it came from `correct`, which may run again.
     # Of one that was drawn: the `seed` and `size` of its audit.
     seed: NotRequired[int]
     size: NotRequired[int]

@@ -41,16 +41,16 @@ def test_a_verdict_from_before_a_new_label_is_not_taken_for_the_truth(server, ca
 def test_an_old_cell_stores_nothing_and_does_not_overrule_a_colleague(server, capsys):
     server.sub = by_record(lambda _: "other")
 
-    def correct(coder, value):
+    def correct(coder, value, **options):
         rlm.configure(coder=coder)
-        return llm_map("Topic?", ROWS, returns=New, name="topic").correct({0: value})[0]
+        return llm_map("Topic?", ROWS, returns=New, name="topic").correct({0: value}, **options)[0]
 
     assert (correct("ann", "refund"), correct("bob", "shipping")) == ("refund", "shipping")
     before = Path("rlm-labels/topic.jsonl").read_text()
     assert (correct("ann", "refund"), correct("bob", "shipping")) == ("shipping", "shipping")
     assert Path("rlm-labels/topic.jsonl").read_text() == before
-    assert capsys.readouterr().err.count("a colleague has overruled it") == 1
-    assert (correct("ann", "shipping"), correct("ann", "refund")) == ("shipping", "refund")
+    assert capsys.readouterr().err.count("it has been overruled") == 1
+    assert correct("ann", "refund", insist=True) == "refund"
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def test_a_loss_in_packs_is_caught_mended_and_remembered(server, capsys):
     assert "gets 5 records a call" in capsys.readouterr().err
     server.requests = []
     assert accuracy(llm_map("Kind?", RECORDS, returns=Kind, name="kind")) == 1 and not server.requests
+    assert accuracy(llm_map("Kind?", RECORDS, returns=Kind)) == 1 and not server.requests
     assert accuracy(llm_map("Which kind?", RECORDS[:50], returns=Kind, name="kind")) == 1
     assert len(server.requests) == 10 and "changed its answers before" in capsys.readouterr().err
     llm_map("What kind?", RECORDS[:50], returns=Kind, name="kind", per_call=50)

@@ -111,7 +111,8 @@ def test_a_line_has_the_hash_value_coder_time_and_how_and_the_file_only_grows():
         "how",
         "wording",
         "choices",
-        "key",
+        "row",
+        "call",
     }
     assert [(each["value"], each["coder"], each["how"]) for each in lines()[1:]] == [
         ("c", getpass.getuser(), "picked"),
@@ -215,7 +216,7 @@ def test_a_label_that_a_coder_has_seen_is_overruled_and_one_that_they_have_not_i
     early = label(coder="bo")
     label(coder="ann").correct({0: "b", 1: "b"})
     assert early.correct({0: "c"})[0].kind == "disputed"
-    assert early.correct({0: "c", 1: "c"}) == ["c", "c", "a"] == label()
+    assert early.correct({0: "c", 1: "c"}, insist=True) == ["c", "c", "a"] == label()
 
 
 @dataclass
@@ -309,7 +310,7 @@ def test_a_cell_of_corrections_that_runs_again_after_a_sort_labels_no_other_reco
     again = label(rows).correct({0: "b", rows.index("two"): "c"}, positions=positions)
     assert again == [{"one": "b", "two": "c"}.get(row, "a") for row in rows]
     assert "Left out 1 correction, such as that of 0" in capsys.readouterr().err
-    assert again.correct({0: "b"}, positions=not positions)[0] == "b"
+    assert again.correct({0: "b"}, positions=positions, insist=True)[0] == "b"
 
 
 def test_the_same_key_corrects_a_record_of_other_data():
