@@ -232,7 +232,7 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     the key that was set with one model go to another provider's server.
     """
     merged = below | above
-    keys = ["api_key"] if merged.get("sub_model") or merged.get("sub_api_base") else _KEYS
+    keys = ["api_key"] if below.get("sub_model") or below.get("sub_api_base") else _KEYS
     if any(map(below.get, keys)) and _leaves_its_provider(below, merged):
         below = {name: value for name, value in below.items() if name not in keys}
     old, new, model = below.get("sub_model"), above.get("sub_model"), merged.get("model")
@@ -251,7 +251,7 @@ def _leaves_its_provider(old: dict[str, Any], new: dict[str, Any]) -> bool:
     hosts = {(each.get("api_base") or "//").split("/")[2] for each in (old, new)}
     if hosts != {""}:
         return len(hosts) > 1
-    return len(set(map(_provider, models)) - {None}) > 1
+    return _provider(models[0]) != _provider(models[1])
 
 
 def _provider(model: Any) -> object:

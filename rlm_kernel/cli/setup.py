@@ -32,6 +32,7 @@ def install(name: str, display_name: str, prefix: str | None) -> None:
 
     argv = [sys.executable, "-P", "-m", "rlm_kernel.kernel", "-f", "{connection_file}"]
     spec = {"argv": argv, "display_name": display_name, "language": "python", "metadata": {"debugger": True}}
+    spec["env"] = {"PYTHONHASHSEED": "0"}  # A set that prints in another order would make the next turn new.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         for logo in resource_folder("logos").iterdir():

@@ -30,6 +30,7 @@ class Capture:
     def __init__(self, limit: int, changed: Callable[[], None]) -> None:
         self.limit = limit
         self.has_unread = False  # Whether anything came since `outputs` was last read.
+        self.was_cleared = False  # If so, the next display replaces the one just before it, as a frame does.
         self._changed = changed
         self._side = limit // 2 + LONGEST  # The least that is kept at each end.
         self._pieces: list[Piece] = []  # What has left the screen, without the middle of a flood.
@@ -47,18 +48,15 @@ class Capture:
     def display(self, bundle: Mapping[str, Any], kind: str = "display_data") -> None:
         data = inert(bundle, self.limit)
         with self._lock:
-            self._image_bytes += sum(len(data.get(form, "")) for form in IMAGES)
+            if self.was_cleared and (frame := self._screen.take_last_display()):
+                self._image_bytes -= _image_size(frame[1])
+            self.was_cleared = False
+            self._image_bytes += _image_size(data)
             if self._image_bytes > _IMAGE_BYTES:
                 data = {form: item for form, item in data.items() if form not in IMAGES}
             size = min(max(len(data["text/plain"]), _DISPLAY_WEIGHT), self._side)
             self._screen.show((kind, data, size))
             self._mark_unread()
-
-    def drop_frame(self) -> None:
-        with self._lock:
-            if frame := self._screen.take_last_display():
-                self._image_bytes -= sum(len(frame[1].get(form, "")) for form in IMAGES)
-                self._mark_unread()
 
     def _mark_unread(self) -> None:
         if not self.has_unread:
@@ -81,6 +79,10 @@ class Capture:
         if total > self.limit + 2 * _DISPLAY_WEIGHT:
             pieces = _shortened(pieces, self.limit // 2, total)
         return [output(name, content) for name, content, _ in _merged(pieces)]
+
+
+def _image_size(data: Mapping[str, Any]) -> int:
+    return sum(len(data.get(form, "")) for form in IMAGES)
 
 
 def _size(pieces: list[Piece]) -> int:
@@ -167,9 +169,8 @@ def bundle_of(value: Any, limit: int, formatter: Callable[..., Any]) -> dict[str
         image = io.BytesIO()
         value.savefig(image, format="png", bbox_inches="tight")
         return {"text/plain": "[a figure, shown to the user]", "image/png": image.getvalue()}
-    if isinstance(
-        value, values.loaded("ipywidgets", "Widget")
-    ):  # Its repr would stay as it began, as 0% done.
+    # The repr of a widget would stay as it began, such as 0% done.
+    if isinstance(value, values.loaded("ipywidgets", "Widget")):
         return {"text/plain": "[a widget, which is not shown]"}
     if values.is_pandas(value):
         return {"text/plain": repr(value), **({TABLE: values.table(value)} if value.ndim == 2 else {})}

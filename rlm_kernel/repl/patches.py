@@ -118,8 +118,7 @@ def _publish(repl: RunningRepl, _: Any, data: dict[str, Any], *__: Any, **___: A
 
 
 def _clear_output(repl: RunningRepl, *_: Any, **__: Any) -> None:
-    """Only the display that came just before goes, as a frame of an animation does. Printed text stays."""
-    repl.capture.drop_frame()
+    repl.capture.was_cleared = True
 
 
 def _system(_: RunningRepl, __: Any, command: str) -> int:

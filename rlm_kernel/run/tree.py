@@ -26,6 +26,7 @@ from ..repl.consent.set_aside import SetAside
 from ..settings import Settings
 from ..support import background, masking
 from ..support.awaiting import if_cancelled
+from ..support.text import plural
 from ..trace import events as ev
 from ..trace.run_span import RunSpan
 from ..trace.spans import BatchSpan
@@ -145,6 +146,14 @@ class Tree:
                 self._file_notices.add(text)
                 told = text if len(self._file_notices) <= _MAX_FILE_NOTICES else _MORE_FILE_NOTICES
                 self.notify(told, of_files=True)
+
+    def notify_of_unreported_cost(self) -> None:
+        """A total that looks exact must not hide the requests that broke off before they reported their usage."""
+        count = self.budget.spent.unreported
+        if count and self.trace.usage.cost is not None and (self.route.is_paid or self.sub_route.is_paid):
+            self.notify(
+                f"The cost leaves out {plural(count, 'request')} cut off in flight, which may still be billed."
+            )
 
     def keep(self, asked: Asked, keys: list[str], values: list[Any]) -> None:
         """Store answers that were paid for."""

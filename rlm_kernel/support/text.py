@@ -8,8 +8,10 @@ import re
 
 from .masking import LONGEST, end_of, mask, start_of
 
+# As in "| 9/9 [00:01<00:00, 7.50it/s" and "9it [00:01, 1.20s/it".
 _TIMES_OF_A_BAR = re.compile(
-    r"(?<= \[)\d[\d:]{4,12}(?:<[\d:?]{1,12})?, {1,5}[\d.?]{1,12}[^,\]\n/]{1,20}/[^,\]\n]{1,20}"
+    r"(\| [\w.]{1,20}/[\w.]{1,20} |\dit )\[\d\d:[\d:]{2,9}(?:<[\d:?]{1,12})?, {1,5}[\d.?]{1,12}"
+    r"(?: ?\w{1,20}/s|s/ ?\w{1,20})\b"
 )
 
 
@@ -47,7 +49,7 @@ def without_addresses(text: str) -> str:
 
 def comparable(text: str) -> str:
     """What code printed, without the addresses and the times of progress bars, which differ in each run of it."""
-    return _TIMES_OF_A_BAR.sub("", without_addresses(text))
+    return _TIMES_OF_A_BAR.sub(r"\1", without_addresses(text))
 
 
 def digest(*parts: object) -> str:

@@ -114,8 +114,12 @@ def test_pause_holds_retries_and_calls_that_wait_for_the_budget(server):
         assert running.result().value == 1 and sent <= 7
 
 
-def test_a_run_says_that_its_cost_leaves_out_a_call_that_was_cut_off(server):
-    server.script(repl("RETURN(len(llm_batch(['a', 'hang']).failures))"))
-    server.sub = lambda seen: HANG if "hang" in seen.prompt else "ok"
-    run = rlm.run("Go.", price=(1, 1), call_timeout=1, retries=0)
-    assert run.value == 1 and "leaves out 1 call cut off in flight" in run.notices[-1]
+def test_a_run_and_a_batch_say_that_their_cost_leaves_out_a_request_that_was_cut_off(server, capsys):
+    rlm.configure(price=(1, 1), call_timeout=1)
+    replies = iter([HANG, "ok", HANG, "ok"])
+    server.script(repl("RETURN(llm('a'))"))
+    server.sub = lambda _: next(replies)
+    run = rlm.run("Go.", quiet=True)
+    assert run.value == "ok" and "leaves out 1 request cut off in flight" in run.notices[-1]
+    capsys.readouterr()
+    assert llm_batch(["b"]) == ["ok"] and "leaves out 1 request" in capsys.readouterr().err

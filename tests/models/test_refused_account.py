@@ -122,6 +122,7 @@ def test_a_key_for_a_providers_own_server_reaches_no_other(other):
         ("gpt-4o", "gpt-4o-mini", True),
         ("gpt-4o", "openai/gpt-4o", True),
         ("gpt-4o", "o3", True),
+        ("my-alias", "anthropic/b", False),
         ("gpt-4o", "local", False),
         ("gpt-4o", "claude-haiku-4-5", False),
         ("gpt-4o", "anthropic/claude-haiku-4-5", False),

@@ -104,3 +104,9 @@ def test_only_the_last_frame_of_an_animation_is_kept_and_no_widget_shows_as_it_b
     )
     run = rlm.run("Go.", model=Scripted([repl(code), repl("RETURN(1)")]), trace_dir=None)
     assert run.cells()[0].output.splitlines() == ["[a widget, which is not shown]", "kept", "frame 4"]
+
+
+def test_an_animation_that_clears_after_each_frame_keeps_its_last():
+    code = "from IPython.display import *\nfor n in range(3): display(n); clear_output(wait=True)"
+    run = rlm.run("Go.", model=Scripted([repl(code), repl("RETURN(1)")]), trace_dir=None)
+    assert run.cells()[0].output.split() == ["2"]

@@ -4,11 +4,12 @@ import itertools
 import runpy
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from helpers import by_record, sent
+from helpers import Notebook, by_record, sent
 from loopback import Say, Status, repl
 from rlm_kernel import RunError, llm_map, rlm
 from rlm_kernel.evals import Task, evaluate
@@ -283,3 +284,27 @@ def test_the_same_run_does_not_append_twice(plays):
     plays(Log=WRITE[1:])
     rlm("Log")
     assert rlm.run("Log").cells()[0].status == "error" and Path("out.csv").read_text() == " row"
+
+
+@pytest.mark.parametrize("form", ["[10:30, {}/80]", "[10432, {} mg/dL]", "[09:15, {} m/s]"])
+def test_data_that_looks_like_a_bars_times_tells_questions_apart(plays, form):
+    plays(Judge=["RETURN($N)"])
+    assert rlm(f"Judge {form.format(120)}") != rlm(f"Judge {form.format(190)}")
+
+
+def test_a_file_that_the_same_run_writes_otherwise_is_reported_and_can_be_put_back(server, plays):
+    plays(Count=["open('n.txt', 'w').write(str(context.count('X')))", "RETURN(1)"])
+    rlm("Count", "XXX".center(40_000))
+    assert not [text for text in rlm.run("Count", "XXX".center(40_000)).notices if "n.txt" in text]
+    other = rlm.run("Count", "XYY".center(40_000))
+    assert len(server.turns) == 2 and Path("n.txt").read_text() == "1" and "n.txt" in other.notices[-1]
+    other.undo()
+    assert Path("n.txt").read_text() == "3"
+
+
+def test_a_set_prints_alike_in_each_new_kernel(server, plays):
+    plays(Sets=["print(set('abcdefghijklmnop'))", "RETURN($N)"])
+    for _ in range(2):
+        with closing(Notebook()) as kernel:
+            assert kernel.run("rlm('Sets', quiet=True)").ok
+    assert len(server.turns) == 2

@@ -64,10 +64,14 @@ class OwnFiles:
                 continue
             now, earlier = file_fingerprint(path) or "", self._inherited.get(path, {})
             is_inherited = now in earlier and (replaced or (earlier[now] and not repeated))
-            is_own = now == self._left.get(path) or is_inherited
-            if not (is_own or (replaced and self.left_before and self.left_before.has(self.name(path), now))):
+            if now != self._left.get(path) and not is_inherited:
                 return False
         return True
+
+    def was_left_before(self, top: str) -> bool:
+        """Whether a file, or a folder with all that is in it, is as the same run left it when it was made before."""
+        found = ((self.name(path), file_fingerprint(path) or "") for path in paths_under(top))
+        return self.left_before is not None and all(self.left_before.has(*file) for file in found)
 
     def _is_being_written(self, path: str) -> bool:
         """Whether a block is writing it, or it lies in a block's temporary folder, whose path ends in a separator."""
@@ -89,10 +93,9 @@ class OwnFiles:
             self._writing.pop(path, None)
         self._writing |= dict.fromkeys(_open_files() & left.keys(), run)
         stored = list((left | users_files).items())[:_MOST_STORED]
-        wrote = {self.name(path): fingerprint for path, fingerprint in stored}
-        if wrote and self.left_before:
-            self.left_before.add(wrote)
-        return wrote or None
+        if left and self.left_before:
+            self.left_before.add({self.name(path): fingerprint for path, fingerprint in left.items()})
+        return {self.name(path): fingerprint for path, fingerprint in stored} or None
 
     def name(self, path: str) -> str:
         return path.removeprefix(self._start + os.sep)

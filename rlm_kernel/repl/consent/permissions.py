@@ -59,6 +59,10 @@ class Permissions:
         if self._is_own(attempt, run.id if run else None, repeated):
             self.keep_copy(attempt, False)
             return None
+        if attempt.verb in ("overwrite", "delete") and self.files.was_left_before(attempt.target):
+            self.keep_copy(attempt, True)  # If it comes out otherwise, the user is told and can undo that.
+            self.files.add(attempt.target, run.id if run else None)
+            return None
         cells = run.cells() if run else []
         cell = cells[-1].id if cells else None
         key = cell, attempt.action, attempt.target

@@ -19,7 +19,7 @@ class LeftFiles:
         self._tree.keep(self._asked(), keys, [True] * len(keys))
 
     def has(self, name: str, fingerprint: str) -> bool:
-        """A turn that is new may write anything, so it has no claim to them."""
+        """Only while all its turns have come from the cache."""
         store, turns = self._tree.store, [each.call for each in self._run.iterations]
         if not (store and turns and all(call and call.source == "cached" for call in turns)):
             return False

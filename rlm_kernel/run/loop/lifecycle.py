@@ -12,10 +12,8 @@ from ...inputs.images import contexts as image_contexts
 from ...models.caller import Caller
 from ...models.route import Route
 from ...repl.protocol import Crashed
-from ...support.text import plural
 from ...trace import events as ev
 from ...trace.run_span import RunSpan
-from ...trace.spans import Call
 from ..tree import Tree
 from .question import Question
 
@@ -74,19 +72,7 @@ def ending(tree: Tree, run: RunSpan, cleanup: Callable[[], None] = lambda: None)
                 for text in changes.notices():
                     tree.notify(text, run)
             if not run.depth:
-                _tell_of_cut_off_calls(tree)
+                tree.notify_of_unreported_cost()
         finally:
             value = run.objects.stored
             tree.emit(ev.RunEnded(parent=run.id, status=status, error=error, value=value, rebound=rebound))
-
-
-def _tell_of_cut_off_calls(tree: Tree) -> None:
-    with tree.lock:
-        ends = [
-            span.end for span in tree.trace.spans.values() if isinstance(span, Call) and span.source == "live"
-        ]
-    count = sum(bool(end and end.sent and end.failure in ("interrupted", "timeout")) for end in ends)
-    if count and (tree.route.is_paid or tree.sub_route.is_paid):
-        tree.notify(
-            f"The cost leaves out {plural(count, 'call')} cut off in flight, which the provider may still bill."
-        )
