@@ -57,7 +57,9 @@ def serve(release):
     server.script(*TURNS)
 
     async def label(seen):
-        held = len(server.subs) > 15
+        if not seen.records:  # The check of packs asks about a few records alone.
+            return next(topic for text, topic in TICKETS.items() if text in seen.prompt)
+        held = sum(bool(each.records) for each in server.subs) > 15
         while held and not release.is_set():
             await asyncio.sleep(0.05)
         lines = (f"{id} {TICKETS[text]}" for id, text in seen.records.items())
@@ -115,7 +117,7 @@ def an_audit(lab):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, browser.lab(folder) as lab:
-        lab.context = lab.window(viewport={"width": 1080, "height": 1500}, device_scale_factor=1.5)
+        lab.context = lab.window(viewport={"width": 1080, "height": 1600}, device_scale_factor=1.5)
         a_run(lab)
         an_audit(lab)
 
