@@ -117,7 +117,11 @@ class Project:
 
     def correct(self):
         given = {row: self.chance.choice(LABELS) for row in self.chance.sample(self.user.rows, 2)}
-        self.user.session.run(f"batch.correct({ {self.user.rows.index(row): given[row] for row in given} })")
+        by_position, session = {self.user.rows.index(row): given[row] for row in given}, self.user.session
+        session.run("import contextlib, io; told = io.StringIO()")
+        session.run(f"with contextlib.redirect_stderr(told): batch.correct({by_position})")
+        if "insist=True" in session.value("told.getvalue()"):  # By chance it repeats an old correction.
+            session.run(f"batch.correct({by_position}, insist=True)")
         self.reference.labels |= given
 
     def audit(self):
