@@ -14,6 +14,7 @@ if browser.MISSING:
     pytest.skip(f"needs {', '.join(browser.MISSING)}", allow_module_level=True)
 
 from playwright.sync_api import expect
+from test_review_in_lab import GLANCE
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -77,6 +78,7 @@ def test_lesson_nine_runs_and_then_takes_the_learner_s_own_review(tmp_path):
         card = tab.page.locator(".rlm-card")
         expect(card).to_contain_text("Record 1 of 30")
         card.locator(".rlm-record").click()
+        tab.page.wait_for_timeout(GLANCE)
         tab.page.keyboard.press("1")
         expect(card).to_contain_text("Record 2 of 30")
     assert [folder.name for folder in (tmp_path / "rlm-labels").iterdir() if folder.is_dir()] == ["lesson-9"]
